@@ -1,0 +1,1 @@
+"""Private: the BPF sources, as package data."""

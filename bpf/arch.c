@@ -1,0 +1,73 @@
+/* What differs between x86-64 and arm64. The CALL_* ids come from the call tables. */
+
+#define EINTR 4
+#define ERESTARTSYS 512
+#define ERESTART_RESTARTBLOCK 516
+
+INLINE u64 user_registers(void)
+{
+    return (u64)bpf_task_pt_regs(bpf_get_current_task_btf());
+}
+
+INLINE u64 id_in(u64 abi, u64 number)
+{
+    return abi + (number < ABI_CALLS ? number : ABI_CALLS - 1);
+}
+
+#ifdef ARCH_X86_64
+
+#define TS_COMPAT 2
+#define X32_BIT 0x40000000
+#define AT_ARGUMENT_1 AT_REGS_DI
+#define AT_ARGUMENT_3 AT_REGS_DX
+#define AT_ARGUMENT_5 AT_REGS_R8
+#define AT_SIGNAL_FRAME_SP 160
+
+/* The flag follows the way into the kernel, so it is set for int 0x80 in a 64-bit process too. */
+INLINE u64 call_id(char *task, u32 number)
+{
+    if (unlikely(*(u32 *)(task + AT_TASK_STATUS) & TS_COMPAT))
+        return id_in(CALLS_32, number);
+    if (unlikely(number >= ABI_CALLS) && number >> 30 == 1)
+        return id_in(CALLS_EXTRA, number - X32_BIT);
+    return id_in(CALLS_NATIVE, number);
+}
+
+INLINE bool call_was_interrupted(u64 registers)
+{
+    u32 error = -read32(registers + AT_REGS_AX);
+    if ((s32)read32(registers + AT_REGS_ORIG_AX) < 0)
+        return false;
+    return error == EINTR || (error >= ERESTARTSYS && error <= ERESTART_RESTARTBLOCK);
+}
+
+#else
+
+#define TIF_32BIT (1 << 22)
+#define ARM_PRIVATE_BASE 0xf0000
+#define SVC_INSTRUCTION 0xd4000001
+#define AT_ARGUMENT_1 AT_REGS_X0
+#define AT_ARGUMENT_3 (AT_REGS_X0 + 2 * 8)
+#define AT_ARGUMENT_5 (AT_REGS_X0 + 4 * 8)
+#define AT_SIGNAL_FRAME_SP 560
+
+INLINE u64 call_id(char *task, u32 number)
+{
+    if (!unlikely(*(u64 *)(task + AT_TASK_THREAD_FLAGS) & TIF_32BIT))
+        return id_in(CALLS_NATIVE, number);
+    if (number >= ARM_PRIVATE_BASE)
+        return id_in(CALLS_EXTRA, number - ARM_PRIVATE_BASE);
+    return id_in(CALLS_32, number);
+}
+
+/* arm64 winds the registers back to the call before it looks at signals. */
+INLINE bool call_was_interrupted(u64 registers)
+{
+    u64 result = read64(registers + AT_REGS_X0);
+    u32 next;
+    bpf_probe_read_user(&next, sizeof next, (void *)read64(registers + AT_REGS_PC));
+    return result == -EINTR ||
+           (next == SVC_INSTRUCTION && result == read64(registers + AT_REGS_ORIG_X0));
+}
+
+#endif

@@ -1,0 +1,328 @@
+/*
+ * Every layout shared between the kernel programs and user space.
+ *
+ * ebph/kernel/layout.py builds its ctypes from this text, so keep to plain defines, enums and
+ * structs. Pinned maps are taken over only by a build whose layouts are the same.
+ */
+
+/* ---- Calls: one id space for every way into the kernel. Saved profiles use it too. ---- */
+
+#define CALL_IDS 2048
+#define ABI_CALLS 640 /* ids for each ABI; the last stands for every higher number */
+#define CALLS_NATIVE 0
+#define CALLS_32 640
+#define CALLS_EXTRA 1280 /* x32 on x86-64; the private 32-bit calls on arm64 */
+#define CALLS_URING 1920
+
+#define WINDOW 8
+#define FRAME 128
+#define SIGNAL_DEPTH 4
+
+/* ---- Pairs ---- */
+
+/*
+ * A profile numbers its calls from 1 as it meets them, and keeps a matrix of cells by those
+ * indexes, cut into tiles. A tile and the index table together just fit a 32 KB allocation.
+ */
+#define TILE_ROWS 104
+#define TILE_COLUMNS 128
+#define TILE_CELLS (TILE_ROWS * TILE_COLUMNS)
+#define MAX_INDEX 2175 /* above CALL_IDS, since threads that race for an index waste some */
+
+enum pair_set { SET_TRAIN, SET_TEST };
+
+struct tile {
+    u8 cells[2 * TILE_CELLS]; /* train, then test */
+};
+
+struct tile_key {
+    u32 profile;
+    u16 row;
+    u16 column;
+};
+
+/* All that a known call reads of its profile. Nothing here is written on a known call. */
+struct pairs {
+    u64 epoch; /* a change sends the profile's threads through the slow path once */
+    u64 indexes_used;
+    u16 index[CALL_IDS];
+    struct tile first;
+};
+
+/* ---- Profiles ---- */
+
+#define MAX_PROFILES 16384
+#define MAX_EXTRA_TILES 4096
+#define MAX_NAMES 65536
+#define PATH_BYTES 896
+#define SCATTER_BUCKETS 16
+
+/* From STATE_PROBATION on, calls are judged against the test set. */
+enum state { STATE_TRAINING, STATE_FROZEN, STATE_PROBATION, STATE_PROBATION_FROZEN, STATE_NORMAL };
+
+struct scatter_bucket {
+    u64 start;
+    u64 count;
+};
+
+struct profile {
+    u64 state;
+    u64 switching; /* held by whoever moves the profile between states */
+    u64 train_count;
+    u64 last_mod_count;
+    u64 anomalies;
+    u64 runs;
+    u64 modifications; /* these two tell a thread whether its batch of calls still counts */
+    u64 restarts;
+    u64 normal_time; /* on the training clock */
+    u64 last_run;
+    u64 pardoned_at; /* frames last touched before this are void */
+    u64 rules;       /* a bit for each `programs` rule that this executable satisfies */
+    u64 classified;  /* the daemon has filled in the rules */
+    u32 was_normal;
+    u32 upgraded; /* the probation follows a vouched upgrade */
+    u64 newest_bucket;
+    struct scatter_bucket scattered[SCATTER_BUCKETS];
+};
+
+/* A file, told apart without its device number, which a reboot or a remount may change. */
+struct stamp {
+    u64 inode;
+    u64 size;
+    u64 mtime;
+    u32 generation;
+    u32 filesystem;
+};
+
+#define ROOT_HOST 0
+#define ROOT_TRANSIENT 0x8000000000000000 /* this root is gone once its container stops */
+
+enum name_flag { NAME_BY_FILE = 1, NAME_SCRIPT = 2, NAME_DELETED = 4, NAME_TRUNCATED = 8 };
+
+/* A profile is found by root and path or, failing that, by stamp (NAME_BY_FILE). */
+struct name {
+    u64 root;
+    u64 domain; /* non-zero in a unit with profiles of its own */
+    u64 flags;
+    struct stamp stamp;
+    u8 path[PATH_BYTES];
+};
+
+struct alias {
+    u64 profile;
+    u64 seen;
+    struct stamp stamp; /* the file last run under this name */
+};
+
+/* ---- Threads ---- */
+
+#define THREAD_SLOTS 8192
+#define MAX_THREADS 131072
+
+enum mode { MODE_RESPOND, MODE_REPORT, MODE_IGNORE };
+
+/* What a program is to the login path. Any role but ROLE_NONE is exempt from response. */
+enum role { ROLE_NONE, ROLE_SHELL, ROLE_SYSTEM, ROLE_SWITCH_USER, ROLE_LOGIN, ROLE_OWN, ROLE_DAEMON };
+
+struct window {
+    u16 calls[WINDOW]; /* newest first */
+    u32 filled;        /* a bit for each slot in use */
+    u32 interrupted;   /* the newest call will be made again */
+    u64 stack_pointer; /* of the code that a signal handler interrupted */
+};
+
+struct frame {
+    u8 missing[FRAME];
+    u64 touched;
+    u64 held;      /* delay served in this burst */
+    u32 source;    /* the profile of the latest anomaly */
+    u32 position;
+    u32 lfc;
+    u32 score;
+    u32 uncounted; /* the newest anomalies, not yet counted toward the anomaly limit */
+    u32 dense;
+};
+
+struct thread {
+    u64 owner;   /* the kernel's tid; 0 in a free slot */
+    u32 watched; /* the profile, or 0 while calls are ignored */
+    u32 epoch;
+    u32 pending; /* calls not yet added to the profile's counts */
+    u32 batch;   /* the slow path runs when pending reaches this */
+    u32 set;
+    u32 call; /* handed to the slow path */
+    struct window window;
+    u32 profile;
+    u32 pid; /* pid and tid as the daemon sees them */
+    u32 tid;
+    u32 generation;
+    u32 modifications;
+    u32 restarts;
+    u32 mode;
+    u32 role;
+    u32 through_env; /* the next exec is a script's real interpreter */
+    u32 serial;      /* counts calls on the slow path, to join records into a sequence */
+    u32 reported;
+    u32 skipped;
+    u32 signal_depth;
+    u32 signal_top;
+    u64 reporting_since;
+    u64 grace_until;
+    u64 unit_rules;
+    u64 root;
+    struct frame frame;
+    struct window suspended[SIGNAL_DEPTH];
+};
+
+/* ---- Settings and counters ---- */
+
+#define MAX_RULES 64
+#define NEVER 0x3fffffffffffffff
+
+enum scope { SCOPE_HOST, SCOPE_FOLLOW, SCOPE_CGROUP };
+
+struct settings {
+    u64 scope;
+    u64 scope_id;
+    u64 monitoring;
+    u64 generation; /* a change gives every thread a fresh window */
+    u64 paused;     /* time spent switched off, which the training clock leaves out */
+    u64 paused_at;
+    u64 normal_wait;
+    u64 upgrade_wait;
+    u64 min_stable_calls;
+    u64 anomaly_limit;
+    u64 tolerize_limit;
+    u64 log_new_sequences;
+    u64 delay_unit;
+    u64 max_delay;
+    u64 max_hold;
+    u64 deny_exec_lfc;
+    u64 dry_run;
+    u64 lease_until; /* no response after this, unless the daemon renews it */
+    u64 probing_refusal;
+    u64 any_exe_rules; /* bit masks over the `programs` rules */
+    u64 any_unit_rules;
+    u64 report_rules;
+    u64 ignore_rules;
+    u64 has_units;
+};
+
+/* The daemon's place in the system, recorded by the kernel. */
+struct host {
+    u64 daemon;
+    u64 root;
+    u64 user_namespace;
+    u64 pid_namespace;
+    u64 pid_level;
+    u64 commands_done;
+};
+
+struct unit_name {
+    u8 text[256];
+};
+
+struct unit {
+    u64 rules;
+    u64 domain;
+};
+
+enum counter {
+    COUNT_CALLS,
+    COUNT_LOST_EVENTS,
+    COUNT_LOST_THREADS,
+    COUNT_LOST_PROFILES,
+    COUNT_LOST_PAIRS,
+    COUNT_LOST_HOLDS,
+    COUNTERS
+};
+
+/* ---- Events ---- */
+
+#define EVENT_RING_BYTES (2 << 20)
+#define REPORTS_PER_SECOND 256 /* for each thread; further anomalies are only counted */
+
+enum event_type {
+    EVENT_NEW_PROFILE, /* other: the normal profile that ran it, if any */
+    EVENT_REPLACED,    /* followed by a struct name */
+    EVENT_LIBRARY,     /* likewise */
+    EVENT_NORMAL,
+    EVENT_NEW_SEQUENCE,
+    EVENT_ANOMALY, /* value: anomalies skipped since the thread's last record */
+    EVENT_SKIPPED, /* value: likewise, at the end of a burst */
+    EVENT_TOLERIZE_LIMIT,
+    EVENT_ANOMALY_LIMIT,
+    EVENT_DELAY,   /* the first of a burst; value: its length; other: 1 in a dry run */
+    EVENT_REFUSAL, /* followed by a struct name; value: an enum refusal */
+    EVENT_STOPPED, /* holds or stops changed */
+    EVENT_ADOPT    /* value: a pid whose state needs another look */
+};
+
+enum refusal { REFUSAL_DRY_RUN, REFUSAL_LSM, REFUSAL_KILL };
+
+struct event {
+    u32 type;
+    u32 profile;
+    u32 pid;
+    u32 tid;
+    u32 uid;
+    u32 other;
+    u32 lfc;
+    u32 score;
+    u32 serial;
+    u32 call;
+    u32 missing; /* a bit for each distance */
+    u32 filled;
+    u16 window[WINDOW];
+    u8 comm[16];
+    u64 time;
+    u64 cgroup;
+    u64 value;
+};
+
+struct named_event {
+    struct event event;
+    struct name name;
+};
+
+struct library_key {
+    u64 profile;
+    struct stamp stamp;
+};
+
+/* ---- Requests that the daemon makes by running a program ---- */
+
+enum control { CONTROL_SETUP, CONTROL_ADVANCE, CONTROL_TOUCH, CONTROL_SET_RULES, CONTROL_TEACH };
+enum adoption { ADOPT_SKIPPED, ADOPT_NEW, ADOPT_REFRESHED, ADOPT_RETRY };
+
+/*
+ * ---- Holds ----
+ * Any build must be able to resume what another left stopped: these layouts never change.
+ */
+
+#define MAX_HOLDS 32768
+#define HOLD_ANCESTORS 8
+#define HOLD_LINGER 5000000000 /* a parent may react to a stop this long after it ended */
+
+enum hold_state { HOLD_RELEASED, HOLD_ARMED, HOLD_STOPPED };
+
+struct process_key {
+    u64 pid;
+    u64 started;
+};
+
+struct hold {
+    u64 state;
+    u64 since; /* the start of this run of holds */
+    u64 until;
+    u32 profile;
+    u32 source;
+    u32 foreign; /* someone else stopped it too */
+    u32 unused;
+    u32 ancestors[HOLD_ANCESTORS];
+};
+
+struct stop {
+    u64 sender;
+    u64 time;
+};

@@ -1,0 +1,1 @@
+"""Private: argument parsing and rendering, one module a command."""

@@ -1,0 +1,14 @@
+"""Failures that a user can act on. Their text names the cause and, if there is one, the remedy."""
+
+
+class Failure(Exception):
+    exit_code = 1
+
+
+class BadInput(Failure):
+    exit_code = 2
+
+
+def explain_os_error(error: OSError) -> str:
+    reason = error.strerror or str(error)
+    return f"{error.filename}: {reason}" if error.filename else reason

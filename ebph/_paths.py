@@ -1,0 +1,32 @@
+"""Where the daemon's files are."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+
+class Paths:
+    def __init__(self, root: str | os.PathLike[str] | None = None) -> None:
+        self.root = Path(root or os.environ.get("EBPH_ROOT") or "/").resolve()
+        self.config = self.root / "etc/ebpH/ebph.yaml"
+        self.socket = self.root / "run/ebph.sock"
+        self.lock = self.root / "run/ebphd.pid"
+        self.bpffs = self.root / "run/ebph-bpf"
+        self.state = self.root / "var/lib/ebpH"
+        self.cache = self.root / "var/cache/ebpH"
+        self.log = self.root / "var/log/ebpH/ebph.log"
+        self.events = self.root / "var/log/ebpH/events.jsonl"
+
+
+@contextmanager
+def socket_address(path: Path) -> Iterator[str]:
+    """An address for `path` that fits the 108 bytes allowed, however deep the root is."""
+    if len(os.fsencode(path)) < 100:
+        yield str(path)
+        return
+    folder = os.open(path.parent, os.O_PATH)
+    try:
+        yield f"/proc/self/fd/{folder}/{path.name}"
+    finally:
+        os.close(folder)

@@ -1,0 +1,1 @@
+"""Private: configuration, the API server, the logs and the wiring between them."""

@@ -1,0 +1,1 @@
+"""Private: the only code that touches BCC, libbpf, BTF or perf events."""

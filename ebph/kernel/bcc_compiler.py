@@ -1,0 +1,114 @@
+"""Runs BCC. A program of its own, so that LLVM's 100 MB leave with it.
+
+Reads the names of the source files as arguments, and prints the object that `objects` loads.
+"""
+
+import ctypes
+import importlib.util
+import json
+import os
+import sys
+import tempfile
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from ebph._errors import Failure
+from ebph.kernel.btf import KernelTypes
+from ebph.kernel.calls import call_macros
+from ebph.kernel.features import find_bcc
+from ebph.kernel.layout import source
+from ebph.kernel.offsets import offset_macros
+
+_INCLUDED_BY_BCC = (
+    "asm/page.h",
+    "linux/bpf_common.h",
+    "linux/log2.h",
+    "linux/types.h",
+    "linux/version.h",
+    "uapi/linux/bpf.h",
+    "uapi/linux/if_ether.h",
+    "uapi/linux/if_packet.h",
+)
+_LOAD_MAP = b"\x18"
+_MAP_BY_DESCRIPTOR = 1
+
+
+def _import_bcc() -> ModuleType:
+    """Only this one package comes from the system's directory, so a virtualenv stays isolated."""
+    spec = importlib.util.spec_from_file_location("bcc", find_bcc() / "__init__.py")
+    assert spec and spec.loader
+    module = sys.modules["bcc"] = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return module
+
+
+def _joined_sources(names: list[str], macros: dict[str, str]) -> str:
+    # BCC rewrites map calls only in the main text, so #include will not do.
+    definitions = "".join(f"#define {name} {value}\n" for name, value in macros.items())
+    return definitions + "".join(f'#line 1 "{name}"\n{source(name)}' for name in names)
+
+
+def _compile(bcc: ModuleType, text: str) -> Any:
+    with tempfile.TemporaryDirectory() as folder:
+        headers = dict.fromkeys(_INCLUDED_BY_BCC, "") | {"linux/kconfig.h": source("shim.h")}
+        for name, content in headers.items():
+            header = Path(folder, "include", name)
+            header.parent.mkdir(parents=True, exist_ok=True)
+            header.write_text(content)
+        os.environ["BCC_KERNEL_SOURCE"] = folder
+        # Newer BCCs warn about their own prelude, so the strictness starts after it.
+        strict = '#pragma clang diagnostic error "-Wall"\n'
+        return bcc.BPF(text=strict + text)
+
+
+def _describe(lib: Any, module: Any) -> dict[str, Any]:
+    maps, names = {}, {}
+    lib.bpf_num_tables.argtypes = [ctypes.c_void_p]
+    lib.bpf_table_name.argtypes = [ctypes.c_void_p, ctypes.c_size_t]
+    lib.bpf_table_name.restype = ctypes.c_char_p
+    for getter in (lib.bpf_table_key_size_id, lib.bpf_table_leaf_size_id):
+        getter.argtypes = [ctypes.c_void_p, ctypes.c_size_t]
+    for table in range(lib.bpf_num_tables(module)):
+        name = lib.bpf_table_name(module, table)
+        names[lib.bpf_table_fd(module, name)] = name.decode()
+        maps[name.decode()] = [
+            lib.bpf_table_type_id(module, table),
+            lib.bpf_table_key_size_id(module, table),
+            lib.bpf_table_leaf_size_id(module, table),
+            lib.bpf_table_max_entries_id(module, table),
+            lib.bpf_table_flags_id(module, table),
+        ]
+
+    programs = {}
+    for function in range(lib.bpf_num_functions(module)):
+        name = lib.bpf_function_name(module, function)
+        start, size = lib.bpf_function_start(module, name), lib.bpf_function_size(module, name)
+        code = ctypes.string_at(start, size)
+        references = [
+            (at, names[int.from_bytes(code[at + 4 : at + 8], "little")])
+            for at in range(0, size, 8)
+            if code[at : at + 1] == _LOAD_MAP and code[at + 1] >> 4 == _MAP_BY_DESCRIPTOR
+        ]
+        programs[name.decode()] = {"code": code.hex(), "maps": references}
+    return {"maps": maps, "programs": programs}
+
+
+def main() -> None:
+    try:
+        types = KernelTypes()
+        text = _joined_sources(sys.argv[1:], offset_macros(types) | call_macros())
+        bcc = _import_bcc()
+        compiled = _compile(bcc, text)
+    except Failure as error:
+        sys.exit(str(error))
+    except Exception as error:  # BCC raises nothing more specific
+        sys.exit(f"BCC failed: {error}")
+    described = _describe(bcc.lib, compiled.module)
+    described["exec_hook"] = types.lsm_hook("bprm_check_security")
+    print(json.dumps(described), flush=True)
+    os._exit(0)  # spares LLVM's slow teardown
+
+
+if __name__ == "__main__":
+    main()

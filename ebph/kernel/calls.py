@@ -1,0 +1,67 @@
+"""Names for the call ids of bpf/ebph.h."""
+
+import platform
+from functools import cache
+
+import system_calls
+
+from ebph.kernel.layout import const
+
+ARCH = {"aarch64": "arm64"}.get(platform.machine(), platform.machine())
+
+# For each architecture: the first id of an ABI, its table, its first number, and its prefix.
+_ABIS = {
+    "x86_64": [
+        (const.CALLS_NATIVE, "x86_64", 0, ""),
+        (const.CALLS_32, "i386", 0, "i386:"),
+        (const.CALLS_EXTRA, "x32", 0x40000000, "x32:"),
+    ],
+    "arm64": [
+        (const.CALLS_NATIVE, "arm64", 0, ""),
+        (const.CALLS_32, "arm", 0, "arm:"),
+        (const.CALLS_EXTRA, "arm", 0xF0000, "arm:private_"),
+    ],
+}
+ARCHITECTURES = tuple(_ABIS)
+
+_URING_OPERATIONS = """
+    nop readv writev fsync read_fixed write_fixed poll_add poll_remove sync_file_range sendmsg
+    recvmsg timeout timeout_remove accept async_cancel link_timeout connect fallocate openat close
+    files_update statx read write fadvise madvise send recv openat2 epoll_ctl splice
+    provide_buffers remove_buffers tee shutdown renameat unlinkat mkdirat symlinkat linkat msg_ring
+    fsetxattr setxattr fgetxattr getxattr socket uring_cmd send_zc sendmsg_zc read_multishot waitid
+    futex_wait futex_wake futex_waitv fixed_fd_install ftruncate bind listen recv_zc epoll_wait
+    readv_fixed writev_fixed pipe nop128 uring_cmd128
+"""
+
+
+@cache
+def call_names(arch: str = ARCH) -> tuple[str, ...]:
+    """A distinct name for every id."""
+    names: list[str] = []
+    for _, table, first_number, prefix in _ABIS[arch]:
+        numbers = system_calls.syscalls().load_arch_table(table)
+        known = {number - first_number: name for name, number in numbers.items()}
+        names += [prefix + known.get(n, f"syscall_{n}") for n in range(const.ABI_CALLS - 1)]
+        names.append(prefix + "invalid")
+    operations = dict(enumerate(_URING_OPERATIONS.split()))
+    for opcode in range(const.CALL_IDS - const.CALLS_URING):
+        names.append("io_uring:" + operations.get(opcode, f"op_{opcode}"))
+    return tuple(names)
+
+
+def call_macros(arch: str = ARCH) -> dict[str, str]:
+    """The calls that the kernel programs treat specially."""
+    names = call_names(arch)
+
+    def is_any_of(*wanted: str) -> str:
+        ids = [call for call, name in enumerate(names) if name.rpartition(":")[2] in wanted]
+        return "(" + " || ".join(f"(call) == {call}" for call in ids) + ")"
+
+    return {
+        f"ARCH_{arch.upper()}": "1",
+        "CALL_MMAP": str(names.index("mmap")),
+        "IS_SIGRETURN(call)": is_any_of("sigreturn", "rt_sigreturn"),
+        "IS_RESTART_SYSCALL(call)": is_any_of("restart_syscall"),
+        "IS_EXIT(call)": is_any_of("exit", "exit_group"),
+    }

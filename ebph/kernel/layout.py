@@ -1,0 +1,92 @@
+"""The constants and structs of bpf/ebph.h, read from the header so that they are stated once."""
+
+import ast
+import ctypes
+import operator
+import re
+from collections.abc import Callable
+from importlib.resources import files
+from typing import Any
+
+_INTEGERS = {
+    "u8": ctypes.c_uint8,
+    "u16": ctypes.c_uint16,
+    "u32": ctypes.c_uint32,
+    "u64": ctypes.c_uint64,
+}
+_OPERATORS: dict[type, Callable[[int, int], int]] = {
+    ast.Add: operator.add,
+    ast.Mult: operator.mul,
+    ast.LShift: operator.lshift,
+}
+_DECLARATION = re.compile(r"#define (\w+) ([^\n]+)|(enum|struct) (\w+) \{(.*?)\};", re.DOTALL)
+_FIELD = re.compile(r"(\w+) (\w+)(?:\[(.+?)\])?;")
+
+
+class _Names:
+    """Attributes that exist only once the header is read."""
+
+    def __getattr__(self, name: str) -> Any:
+        raise AttributeError(f"bpf/ebph.h declares no {name}")
+
+
+const = _Names()
+struct = _Names()
+
+
+def source(name: str) -> str:
+    return files("ebph._bpf").joinpath(name).read_text()
+
+
+def without_comments(text: str) -> str:
+    return re.sub(r"/\*.*?\*/", "", text, flags=re.DOTALL)
+
+
+def _evaluate(expression: str | ast.expr) -> int:
+    match expression:
+        case str():
+            return _evaluate(ast.parse(expression.strip(), mode="eval").body)
+        case ast.Constant(value=int(value)):
+            return value
+        case ast.Name(id=name):
+            return int(getattr(const, name))
+        case ast.BinOp(left=left, op=op, right=right):
+            return _OPERATORS[type(op)](_evaluate(left), _evaluate(right))
+    raise ValueError(f"bpf/ebph.h: cannot evaluate {ast.unparse(expression)}")
+
+
+def _declare_enum(body: str) -> None:
+    value = -1
+    for member in body.split(","):
+        name, _, expression = member.partition("=")
+        value = _evaluate(expression) if expression else value + 1
+        setattr(const, name.strip(), value)
+
+
+def _declare_struct(name: str, body: str) -> None:
+    fields = []
+    for kind, field, length in _FIELD.findall(body):
+        element: Any = _INTEGERS.get(kind) or getattr(struct, kind)
+        fields.append((field, element * _evaluate(length) if length else element))
+    setattr(struct, name, type(name, (ctypes.Structure,), {"_fields_": fields}))
+
+
+def _read_header(text: str) -> None:
+    for constant, expression, kind, name, body in _DECLARATION.findall(without_comments(text)):
+        if constant:
+            setattr(const, constant, _evaluate(expression))
+        elif kind == "enum":
+            _declare_enum(body)
+        else:
+            _declare_struct(name, body)
+
+
+def c_string(field: Any) -> bytes:
+    return bytes(field).partition(b"\0")[0]
+
+
+def set_bytes(field: Any, data: bytes) -> None:
+    memoryview(field).cast("B")[: len(data)] = data
+
+
+_read_header(source("ebph.h"))

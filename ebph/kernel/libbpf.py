@@ -1,0 +1,134 @@
+"""The calls into libbpf that load, attach, pin and run programs."""
+
+import ctypes
+import errno
+import os
+from ctypes import c_char_p, c_int, c_size_t, c_uint32, c_uint64, c_void_p
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from ebph._errors import Failure
+
+PROGRAM_UPROBE = 2
+PROGRAM_RAW_TRACEPOINT = 17
+PROGRAM_LSM = 29
+_ATTACH_LSM = 27
+_LICENSE = b"Dual MIT/GPL"
+
+
+class Options(ctypes.Structure):
+    """libbpf's option structs start with their own size, so a prefix of one will do."""
+
+    def __init__(self, **fields: Any) -> None:
+        super().__init__(size=ctypes.sizeof(self), **fields)
+
+
+class _MapOptions(Options):
+    _fields_ = (
+        ("size", c_size_t),
+        ("btf", c_uint32 * 4),
+        ("inner_map", c_uint32),
+        ("flags", c_uint32),
+    )
+
+
+class _LoadOptions(Options):
+    _fields_ = (
+        ("size", c_size_t),
+        ("attempts", c_int),
+        ("attach_type", c_uint32),
+        ("unused", c_uint32 * 4),
+        ("attach_btf_id", c_uint32),
+        ("attach_objects", c_uint32 * 2),
+        ("fd_array", c_void_p),
+        ("debug_info", c_uint64 * 4),
+        ("log_level", c_uint32),
+        ("log_size", c_uint32),
+        ("log", c_void_p),
+    )
+
+
+class _RunOptions(Options):
+    _fields_ = (
+        ("size", c_size_t),
+        ("data", c_void_p * 2),
+        ("data_sizes", c_uint32 * 2),
+        ("context", c_void_p),
+        ("context_out", c_void_p),
+        ("context_size", c_uint32),
+        ("context_size_out", c_uint32),
+        ("result", c_uint32),
+        ("repeat", c_int),
+    )
+
+
+@cache
+def library() -> ctypes.CDLL:
+    try:
+        loaded = ctypes.CDLL("libbpf.so.1", use_errno=True)
+    except OSError as error:
+        raise Failure("libbpf 1.0 or later is missing; install libbpf1 (or libbpf)") from error
+    loaded.libbpf_set_print(None)
+    return loaded
+
+
+def checked(result: int, action: str) -> int:
+    if result < 0:
+        raise OSError(-result, f"cannot {action}: {os.strerror(-result)}")
+    return result
+
+
+def create_map(name: str, kind: int, key_size: int, value_size: int, size: int, flags: int) -> int:
+    options = _MapOptions(flags=flags)
+    descriptor = library().bpf_map_create(
+        kind, name.encode(), key_size, value_size, size, ctypes.byref(options)
+    )
+    return checked(descriptor, f"create the BPF map {name}")
+
+
+def load_program(name: str, kind: int, instructions: bytes, lsm_hook: int = 0) -> int:
+    def attempt(options: _LoadOptions) -> int:
+        if lsm_hook:
+            options.attach_type, options.attach_btf_id = _ATTACH_LSM, lsm_hook
+        count = c_size_t(len(instructions) // 8)
+        return int(
+            library().bpf_prog_load(
+                kind, name.encode(), _LICENSE, instructions, count, ctypes.byref(options)
+            )
+        )
+
+    descriptor = attempt(_LoadOptions())
+    if descriptor >= 0 or descriptor == -errno.EPERM:
+        return checked(descriptor, f"load the BPF program {name}")
+    log = ctypes.create_string_buffer(1 << 20)
+    attempt(_LoadOptions(log_level=4, log_size=len(log), log=ctypes.addressof(log)))
+    verdict = "; ".join(log.value.decode(errors="replace").splitlines()[-6:])
+    return checked(descriptor, f"load the BPF program {name} ({verdict})")
+
+
+def attach(program: int, tracepoint: str | None) -> int:
+    """Returns a link. An LSM program names no tracepoint."""
+    name = c_char_p(tracepoint.encode() if tracepoint else None)
+    link = library().bpf_raw_tracepoint_open(name, program)
+    return checked(link, f"attach to {tracepoint or 'the LSM hook'}")
+
+
+def pin(descriptor: int, path: Path) -> None:
+    checked(library().bpf_obj_pin(descriptor, os.fsencode(path)), f"pin {path}")
+
+
+def open_pinned(path: Path) -> int:
+    return checked(library().bpf_obj_get(os.fsencode(path)), f"open {path}")
+
+
+def run(program: int, *arguments: int) -> int:
+    """Runs a raw tracepoint program once, in the calling thread."""
+    context = (c_uint64 * 6)(*arguments)
+    options = _RunOptions(context=ctypes.addressof(context), context_size=ctypes.sizeof(context))
+    checked(library().bpf_prog_test_run_opts(program, ctypes.byref(options)), "run a BPF program")
+    return int(options.result)
+
+
+def possible_cpus() -> int:
+    return checked(library().libbpf_num_possible_cpus(), "count the CPUs")

@@ -1,0 +1,99 @@
+"""Compiled BPF code: made by BCC in a child, cached, and loaded through libbpf."""
+
+import contextlib
+import hashlib
+import json
+import os
+import subprocess
+import sys
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from ebph._errors import Failure
+from ebph.kernel import libbpf
+from ebph.kernel.btf import VMLINUX
+from ebph.kernel.layout import source
+
+_COMPILER_MODULES = ("bcc_compiler.py", "btf.py", "calls.py", "offsets.py")
+_COMPILE_SECONDS = 900
+
+
+@dataclass(frozen=True)
+class CompiledObject:
+    build: str
+    description: dict[str, Any]
+
+    @property
+    def map_names(self) -> list[str]:
+        return list(self.description["maps"])
+
+    def create_map(self, name: str) -> int:
+        return libbpf.create_map(name, *self.description["maps"][name])
+
+    def load(self, name: str, kind: int, maps: Mapping[str, int]) -> int:
+        program = self.description["programs"][name]
+        code = bytearray.fromhex(program["code"])
+        for at, map_name in program["maps"]:
+            code[at + 4 : at + 8] = maps[map_name].to_bytes(4, "little")
+        hook = self.description["exec_hook"] if kind == libbpf.PROGRAM_LSM else 0
+        return libbpf.load_program(name, kind, bytes(code), hook)
+
+
+def compiled(name: str, sources: Sequence[str], cache: Path) -> CompiledObject:
+    build = _fingerprint(sources)
+    cached = cache / f"{name}.bpf"
+    body = _read_cache(cached, build)
+    if body is None:
+        body = _run_compiler(sources)
+        with contextlib.suppress(OSError):  # without a cache, the next start compiles again
+            _write_cache(cached, _seal(build, body) + b"\n" + body)
+    return CompiledObject(build, json.loads(body))
+
+
+def _fingerprint(sources: Sequence[str]) -> str:
+    try:
+        with VMLINUX.open("rb") as types:
+            digest = hashlib.file_digest(types, "sha256")
+    except FileNotFoundError:
+        raise Failure(f"{VMLINUX} is missing; boot a kernel with CONFIG_DEBUG_INFO_BTF") from None
+    for name in ("shim.h", *sources):
+        digest.update(source(name).encode())
+    for module in _COMPILER_MODULES:
+        digest.update(Path(__file__).with_name(module).read_bytes())
+    return digest.hexdigest()[:16]
+
+
+def _seal(build: str, body: bytes) -> bytes:
+    return hashlib.sha256(build.encode() + body).hexdigest().encode()
+
+
+def _read_cache(path: Path, build: str) -> bytes | None:
+    try:
+        with path.open("rb") as file:
+            status = os.fstat(file.fileno())
+            seal, _, body = file.read().partition(b"\n")
+    except OSError:
+        return None
+    only_ours = status.st_uid == os.geteuid() and not status.st_mode & 0o022
+    return body if only_ours and seal == _seal(build, body) else None
+
+
+def _write_cache(path: Path, content: bytes) -> None:
+    path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+    path.unlink(missing_ok=True)
+    with os.fdopen(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb") as file:
+        file.write(content)
+
+
+def _run_compiler(sources: Sequence[str]) -> bytes:
+    command = [sys.executable, "-P", "-m", "ebph.kernel.bcc_compiler", *sources]
+    try:
+        done = subprocess.run(command, capture_output=True, timeout=_COMPILE_SECONDS, check=False)
+    except subprocess.TimeoutExpired:
+        raise Failure(f"BCC did not finish within {_COMPILE_SECONDS} s") from None
+    if done.returncode:
+        reason = done.stderr.decode(errors="replace").strip()[-2000:]
+        raise Failure(reason or f"BCC ended with status {done.returncode}")
+    return done.stdout

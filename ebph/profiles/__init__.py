@@ -1,0 +1,1 @@
+"""Private: the profile model, its storage and the response to anomalies."""
