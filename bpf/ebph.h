@@ -177,6 +177,7 @@ struct thread {
 /* ---- Settings and counters ---- */
 
 #define MAX_RULES 64
+#define MAX_UNITS 2048
 #define NEVER 0x3fffffffffffffff
 
 enum scope { SCOPE_HOST, SCOPE_FOLLOW, SCOPE_CGROUP };
@@ -185,6 +186,7 @@ struct settings {
     u64 scope;
     u64 scope_id;
     u64 monitoring;
+    u64 saving; /* for whoever cleans up after a crash */
     u64 generation; /* a change gives every thread a fresh window */
     u64 paused;     /* time spent switched off, which the training clock leaves out */
     u64 paused_at;

@@ -46,8 +46,12 @@ int on_cgroup_move(struct bpf_raw_tracepoint_args *ctx)
 {
     struct settings *settings = get_settings();
     struct host *host = get_host();
-    if (settings && host && (settings->scope == SCOPE_CGROUP || settings->has_units))
-        report(EVENT_ADOPT, 0, NULL, visible_id(leader_of(ctx->args[2]), host), 0);
+    u64 task = ctx->args[2];
+    if (!settings || !host || (settings->scope != SCOPE_CGROUP && !settings->has_units))
+        return 0;
+    if (find_thread(read32(task + AT_TASK_TID)) ||
+        (settings->scope == SCOPE_CGROUP && in_cgroup(task, settings->scope_id)))
+        report(EVENT_ADOPT, 0, NULL, visible_id(leader_of(task), host), 0);
     return 0;
 }
 

@@ -42,7 +42,7 @@ BPF_F_TABLE("hash", struct name, struct alias, aliases, MAX_NAMES, BPF_F_NO_PREA
 BPF_TABLE("lru_hash", struct library_key, u8, libraries, 8192);
 
 BPF_F_TABLE("hash", struct name, u32, roles, 4096, BPF_F_NO_PREALLOC);
-BPF_F_TABLE("hash", struct unit_name, struct unit, units, 2 * MAX_RULES, BPF_F_NO_PREALLOC);
+BPF_F_TABLE("hash", struct unit_name, struct unit, units, 2 * MAX_UNITS, BPF_F_NO_PREALLOC);
 BPF_F_TABLE("hash", struct process_key, struct hold, holds, MAX_HOLDS, BPF_F_NO_PREALLOC);
 BPF_TABLE("lru_hash", struct process_key, struct stop, stops, 2048);
 

@@ -12,6 +12,7 @@ class Paths:
         self.config = self.root / "etc/ebpH/ebph.yaml"
         self.socket = self.root / "run/ebph.sock"
         self.lock = self.root / "run/ebphd.pid"
+        self.arguments = self.root / "run/ebphd.arguments"
         self.bpffs = self.root / "run/ebph-bpf"
         self.state = self.root / "var/lib/ebpH"
         self.cache = self.root / "var/cache/ebpH"

@@ -1,12 +1,13 @@
 """Runs BCC. A program of its own, so that LLVM's 100 MB leave with it.
 
-Reads the names of the source files as arguments, and prints the object that `objects` loads.
+Takes the programs wanted, joined by commas, then the source files. Prints what `objects` loads.
 """
 
 import ctypes
 import importlib.util
 import json
 import os
+import re
 import sys
 import tempfile
 from pathlib import Path
@@ -18,6 +19,7 @@ from ebph.kernel.btf import KernelTypes
 from ebph.kernel.calls import call_macros
 from ebph.kernel.features import find_bcc
 from ebph.kernel.layout import source
+from ebph.kernel.objects import PROGRAM_START
 from ebph.kernel.offsets import offset_macros
 
 _INCLUDED_BY_BCC = (
@@ -30,6 +32,7 @@ _INCLUDED_BY_BCC = (
     "uapi/linux/if_ether.h",
     "uapi/linux/if_packet.h",
 )
+_FLAGS = (b"-Xclang", b"-disable-llvm-passes")  # BCC runs the optimiser itself afterwards
 _LOAD_MAP = b"\x18"
 _MAP_BY_DESCRIPTOR = 1
 
@@ -49,7 +52,14 @@ def _joined_sources(names: list[str], macros: dict[str, str]) -> str:
     return definitions + "".join(f'#line 1 "{name}"\n{source(name)}' for name in names)
 
 
-def _compile(bcc: ModuleType, text: str) -> Any:
+def _keep_only(programs: list[str], text: str) -> str:
+    def unless_wanted(match: re.Match[str]) -> str:
+        return match[0] if match[1] in programs else "INLINE __attribute__((unused)) " + match[0]
+
+    return PROGRAM_START.sub(unless_wanted, text)
+
+
+def _compile(lib: Any, text: str) -> Any:
     with tempfile.TemporaryDirectory() as folder:
         headers = dict.fromkeys(_INCLUDED_BY_BCC, "") | {"linux/kconfig.h": source("shim.h")}
         for name, content in headers.items():
@@ -59,7 +69,14 @@ def _compile(bcc: ModuleType, text: str) -> Any:
         os.environ["BCC_KERNEL_SOURCE"] = folder
         # Newer BCCs warn about their own prelude, so the strictness starts after it.
         strict = '#pragma clang diagnostic error "-Wall"\n'
-        return bcc.BPF(text=strict + text)
+        flags = (ctypes.c_char_p * len(_FLAGS))(*_FLAGS)
+        # Not bcc.BPF(), which goes on to read all of /proc/kallsyms.
+        module = lib.bpf_module_create_c_from_string(
+            (strict + text).encode(), 0, flags, len(flags), True, None
+        )
+    if not module:
+        raise Failure("BCC could not compile the kernel programs; are you root?")
+    return module
 
 
 def _describe(lib: Any, module: Any) -> dict[str, Any]:
@@ -97,14 +114,11 @@ def _describe(lib: Any, module: Any) -> dict[str, Any]:
 def main() -> None:
     try:
         types = KernelTypes()
-        text = _joined_sources(sys.argv[1:], offset_macros(types) | call_macros())
-        bcc = _import_bcc()
-        compiled = _compile(bcc, text)
+        text = _joined_sources(sys.argv[2:], offset_macros(types) | call_macros())
+        lib = _import_bcc().lib
+        described = _describe(lib, _compile(lib, _keep_only(sys.argv[1].split(","), text)))
     except Failure as error:
         sys.exit(str(error))
-    except Exception as error:  # BCC raises nothing more specific
-        sys.exit(f"BCC failed: {error}")
-    described = _describe(bcc.lib, compiled.module)
     described["exec_hook"] = types.lsm_hook("bprm_check_security")
     print(json.dumps(described), flush=True)
     os._exit(0)  # spares LLVM's slow teardown

@@ -7,6 +7,7 @@ import shutil
 import subprocess
 import threading
 import time
+from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
@@ -45,7 +46,27 @@ _EXEC_CHECK = "on_exec_check"
 
 
 def compile_monitor(cache: Path) -> CompiledObject:
-    return compiled("monitor", SOURCES, cache)
+    return compiled("monitor", SOURCES, cache, half={"on_exec", "adopt", "on_library", _EXEC_CHECK})
+
+
+def try_loading(cache: Path) -> bool:
+    """Puts every program through the verifier, and attaches none. True if the LSM's passed too."""
+    code = compile_monitor(cache)
+    with contextlib.ExitStack() as cleanup:
+
+        def closing(descriptor: int) -> int:
+            cleanup.callback(os.close, descriptor)
+            return descriptor
+
+        maps = {name: closing(code.create_map(name)) for name in code.map_names}
+        for name in (*_PROCESS_HOOKS, *_CALL_HOOKS, *_STAGES, "adopt", "control"):
+            closing(code.load(name, libbpf.PROGRAM_RAW_TRACEPOINT, maps))
+        for name in COMMANDS:
+            closing(code.load(f"on_{name}", libbpf.PROGRAM_UPROBE, maps))
+        try:
+            return bool(closing(code.load(_EXEC_CHECK, libbpf.PROGRAM_LSM, maps)))
+        except OSError:
+            return False
 
 
 def detach_hooks(pins: Path, keep: Path | None = None) -> bool:
@@ -60,6 +81,7 @@ class Monitor:
     """Takes over whatever an earlier daemon left under `pins`, where that is safe."""
 
     def __init__(self, code: CompiledObject, pins: Path) -> None:
+        self.pins = pins
         self._code = code
         self._links = pins / f"links-{code.build}"
         self._programs: dict[str, int] = {}
@@ -109,7 +131,7 @@ class Monitor:
             finally:
                 os.close(link)
 
-    def _attach_all(self, hooks: dict[str, tuple[str, ...]]) -> None:
+    def _attach_all(self, hooks: Mapping[str, tuple[str, ...]]) -> None:
         for name, tracepoints in hooks.items():
             for tracepoint in tracepoints:
                 try:
@@ -123,6 +145,9 @@ class Monitor:
 
     def attach_call_hooks(self) -> None:
         self._attach_all(_CALL_HOOKS)
+
+    def has_call_hooks(self) -> bool:
+        return (self._links / "on_call").exists()
 
     def detach_call_hooks(self) -> None:
         for name in reversed(_CALL_HOOKS):

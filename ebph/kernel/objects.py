@@ -4,9 +4,11 @@ import contextlib
 import hashlib
 import json
 import os
+import re
 import subprocess
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping, Sequence, Set
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -16,6 +18,7 @@ from ebph.kernel import libbpf
 from ebph.kernel.btf import VMLINUX
 from ebph.kernel.layout import source
 
+PROGRAM_START = re.compile(r"^int (\w+)\(", re.MULTILINE)
 _COMPILER_MODULES = ("bcc_compiler.py", "btf.py", "calls.py", "offsets.py")
 _COMPILE_SECONDS = 900
 
@@ -41,12 +44,13 @@ class CompiledObject:
         return libbpf.load_program(name, kind, bytes(code), hook)
 
 
-def compiled(name: str, sources: Sequence[str], cache: Path) -> CompiledObject:
+def compiled(name: str, sources: Sequence[str], cache: Path, half: Set[str]) -> CompiledObject:
+    """The programs in `half` are compiled beside the rest, to use a second core."""
     build = _fingerprint(sources)
     cached = cache / f"{name}.bpf"
     body = _read_cache(cached, build)
     if body is None:
-        body = _run_compiler(sources)
+        body = _compile_halves(sources, half)
         with contextlib.suppress(OSError):  # without a cache, the next start compiles again
             _write_cache(cached, _seal(build, body) + b"\n" + body)
     return CompiledObject(build, json.loads(body))
@@ -87,8 +91,16 @@ def _write_cache(path: Path, content: bytes) -> None:
         file.write(content)
 
 
-def _run_compiler(sources: Sequence[str]) -> bytes:
-    command = [sys.executable, "-P", "-m", "ebph.kernel.bcc_compiler", *sources]
+def _compile_halves(sources: Sequence[str], half: Set[str]) -> bytes:
+    programs = {name for file in sources for name in PROGRAM_START.findall(source(file))}
+    with ThreadPoolExecutor(2) as pool:
+        first, second = pool.map(_run_compiler, [half, programs - half], [sources] * 2)
+    first["programs"] |= second["programs"]
+    return json.dumps(first).encode()
+
+
+def _run_compiler(programs: Set[str], sources: Sequence[str]) -> Any:
+    command = [sys.executable, "-P", "-m", "ebph.kernel.bcc_compiler", ",".join(programs), *sources]
     try:
         done = subprocess.run(command, capture_output=True, timeout=_COMPILE_SECONDS, check=False)
     except subprocess.TimeoutExpired:
@@ -96,4 +108,4 @@ def _run_compiler(sources: Sequence[str]) -> bytes:
     if done.returncode:
         reason = done.stderr.decode(errors="replace").strip()[-2000:]
         raise Failure(reason or f"BCC ended with status {done.returncode}")
-    return done.stdout
+    return json.loads(done.stdout)

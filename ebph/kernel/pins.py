@@ -7,6 +7,7 @@ import shutil
 from pathlib import Path
 
 from ebph._errors import Failure
+from ebph._paths import Paths
 
 _SYSTEM_BPFFS = Path("/sys/fs/bpf")
 _BPFFS_MAGIC = 0xCAFE4A11
@@ -23,9 +24,9 @@ def _is_bpffs(path: Path) -> bool:
 class Pins:
     """Under the system's bpffs for the system's daemon; otherwise on a mount of its own."""
 
-    def __init__(self, own_mount: Path, system_wide: bool) -> None:
-        shared = system_wide and _is_bpffs(_SYSTEM_BPFFS) and not _is_bpffs(own_mount)
-        self._mount = _SYSTEM_BPFFS if shared else own_mount
+    def __init__(self, paths: Paths) -> None:
+        shared = paths.root == Path("/") and _is_bpffs(_SYSTEM_BPFFS) and not _is_bpffs(paths.bpffs)
+        self._mount = _SYSTEM_BPFFS if shared else paths.bpffs
         self.folder = self._mount / "ebph"
 
     def exist(self) -> bool:

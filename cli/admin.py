@@ -1,0 +1,227 @@
+"""ebph-admin."""
+
+import argparse
+import json
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from ebph._errors import BadInput
+from ebph.client import NotRunning
+
+from . import common, lifecycle, logs
+from .common import Arguments, answer
+from .tables import print_table
+
+_TARGETS = ("pid", "key", "exe", "unit")
+_LARGEST_IMPORT = 7 << 20
+_PROFILE_COMMANDS = {
+    "normalize": "make a profile normal now",
+    "tolerize": "put a profile back in training, and release its processes",
+    "sensitize": "forget what a profile learned since it became normal",
+    "reset": "empty a profile",
+    "trust": "vouch for a replaced program, which starts a short probation",
+}
+_STATUS_LABELS = {
+    "scope": "Scope",
+    "calls": "Calls seen",
+    "processes": "Processes",
+    "threads": "Threads",
+    "profiles": "Profiles",
+    "lost_events": "Lost events",
+    "response": "Response",
+    "exec_refusal": "Exec refusal",
+    "held": "Held processes",
+}
+_STATUS_LABELS_IF_ANY = {
+    "evicted": "Evicted profiles",
+    "lost_threads": "Lost threads",
+    "lost_profiles": "Lost profiles",
+    "lost_pairs": "Lost pairs",
+    "lost_responses": "Lost responses",
+    "lost_log_lines": "Lost log lines",
+}
+
+
+def _call(arguments: Arguments, *names: str, **params: Any) -> Any:
+    """Calls the method of the subcommand's name, with those of `names` that were given."""
+    given = {name: value for name in names if (value := getattr(arguments, name)) is not None}
+    with common.client_for(arguments) as client:
+        return client.call(arguments.command, **given, **params)
+
+
+def _fields(rows: dict[str, Any]) -> list[str]:
+    width = max(map(len, rows)) + 1
+    return [
+        f"{label + ':':{width}} {'-' if value is None else value}" for label, value in rows.items()
+    ]
+
+
+def _status(arguments: Arguments) -> None:
+    try:
+        status = _call(arguments)
+    except NotRunning:
+        answer(arguments, {"running": False, "monitoring": False})
+        raise
+    rows = {
+        "Daemon": f"ebphd {status['version']}, PID {status['pid']}",
+        "Monitoring": "on" if status["monitoring"] else "off",
+    }
+    rows |= {label: status[key] for key, label in _STATUS_LABELS.items()}
+    rows |= {label: status[key] for key, label in _STATUS_LABELS_IF_ANY.items() if status[key]}
+    answer(arguments, status, *_fields(rows))
+
+
+def _switch(arguments: Arguments) -> None:
+    answer(arguments, _call(arguments), f"Monitoring is {arguments.command}")
+
+
+def _save(arguments: Arguments) -> None:
+    result = _call(arguments)
+    answer(arguments, result, f"Saved the profiles that had changed: {result['saved']}")
+
+
+def _reload(arguments: Arguments) -> None:
+    result = _call(arguments)
+    answer(arguments, result, f"Reloaded; changed: {', '.join(result['changed']) or 'nothing'}")
+
+
+def _as_yaml(value: Any) -> str:
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+
+
+def _get(arguments: Arguments) -> None:
+    value = _call(arguments, "key")
+    if isinstance(value, dict):
+        answer(arguments, value, *(f"{key}: {_as_yaml(each)}" for key, each in value.items()))
+    else:
+        answer(arguments, value, _as_yaml(value))
+
+
+def _set(arguments: Arguments) -> None:
+    value = _call(arguments, "key", "value")
+    answer(arguments, value, f"{arguments.key}: {_as_yaml(value)} (until a reload or restart)")
+
+
+def _state_line(profile: dict[str, Any]) -> str:
+    return f"{profile['key']} {profile['exe']}: {profile['status']}"
+
+
+def _change_profiles(arguments: Arguments) -> None:
+    profiles = _call(arguments, *_TARGETS)
+    answer(arguments, profiles, *map(_state_line, profiles))
+
+
+def _inspect(arguments: Arguments) -> None:
+    profile = _call(arguments, *_TARGETS)
+    sets = {
+        name: {(cell["call"], cell["earlier"]): cell["distances"] for cell in profile[name]}
+        for name in ("train", "test")
+    }
+    summary = {key: value for key, value in profile.items() if not isinstance(value, list)}
+    summary["distinct_calls"] = len(profile["calls"])
+    summary |= {f"{name}_pairs": sum(map(len, cells.values())) for name, cells in sets.items()}
+    answer(arguments, profile, *_fields(summary), "")
+    if not arguments.json:
+        rows = [
+            [*cell, *(",".join(map(str, cells.get(cell, []))) or None for cells in sets.values())]
+            for cell in sets["train"]
+        ]
+        print_table(["CALL", "AFTER", "TRAIN DISTANCES", "TEST DISTANCES"], rows)
+
+
+def _export(arguments: Arguments) -> None:
+    common.print_json(_call(arguments, *_TARGETS, "format"))
+
+
+def _import(arguments: Arguments) -> None:
+    with sys.stdin.buffer if arguments.file == "-" else Path(arguments.file).open("rb") as file:
+        content = file.read(_LARGEST_IMPORT + 1)
+    if len(content) > _LARGEST_IMPORT:
+        raise BadInput(f"{arguments.file} is over {_LARGEST_IMPORT >> 20} MiB, so not a profile")
+    try:
+        document = json.loads(content)
+        if not isinstance(document, dict):
+            raise ValueError("not an object")
+    except (ValueError, RecursionError) as error:
+        raise BadInput(f"{arguments.file} is not what ebph-admin export writes: {error}") from error
+    profile = _call(arguments, *_TARGETS, "replace", profile=document)
+    answer(
+        arguments,
+        profile,
+        f"{'Merged into' if profile['merged'] else 'Imported'} {_state_line(profile)}",
+    )
+
+
+def _prune(arguments: Arguments) -> None:
+    removed = _call(arguments, "unused_for", "dry_run")
+    verb = "Would remove" if arguments.dry_run else "Removed"
+    lines = [f"{verb} {profile['key']} {profile['exe']}" for profile in removed]
+    answer(arguments, removed, *(lines or ["Nothing to remove"]))
+
+
+def _doctor(arguments: Arguments) -> int:
+    from ebph.daemon.doctor import examine
+
+    findings = examine(common.paths_of(arguments))
+    healthy = all(finding["status"] != "failed" for finding in findings)
+    if arguments.json:
+        common.print_json({"ok": healthy, "checks": findings})
+    else:
+        print_table(["CHECK", "STATUS", "DETAIL"], [list(each.values()) for each in findings])
+    return 0 if healthy else 1
+
+
+def _add_target(parser: argparse.ArgumentParser, required: bool = True) -> None:
+    target = parser.add_mutually_exclusive_group(required=required)
+    target.add_argument("--pid", metavar="N", type=int, help="the profile of this process")
+    target.add_argument("--key", metavar="K", help="the profile with this key, from ebph-ps -p")
+    target.add_argument("--exe", metavar="PATH", help="the profiles of this program on the host")
+    target.add_argument("--unit", metavar="NAME", help="the profiles in use in this systemd unit")
+
+
+def build_parser() -> argparse.ArgumentParser:
+    parser = common.new_parser("ebph-admin", "Control the ebpH daemon and its profiles.")
+    commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
+
+    def add(name: str, handler: Callable[[Arguments], int | None], does: str) -> Any:
+        command = commands.add_parser(name, help=does, description=f"{does[0].upper()}{does[1:]}.")
+        common.add_standard_flags(command)
+        command.set_defaults(handler=handler)
+        return command
+
+    add("status", _status, "show what the daemon is doing")
+    lifecycle.add_daemon_flags(add("start", lifecycle.start, "start the daemon"))
+    add(
+        "stop", lifecycle.stop, "save, stop the daemon, and remove all it put in the kernel"
+    ).add_argument("--nosave", action="store_true", help="drop what a dead daemon left unsaved")
+    lifecycle.add_daemon_flags(add("restart", lifecycle.restart, "restart it, with the same flags"))
+    add("on", _switch, "attach the system-call hook again")
+    add("off", _switch, "save, and detach the system-call hook")
+    add("save", _save, "save the profiles now")
+    add("reload", _reload, "reread the configuration file")
+    add("get", _get, "show settings").add_argument("key", metavar="KEY", nargs="?", help="dotted")
+    setter = add("set", _set, "change a setting until the next reload or restart")
+    setter.add_argument("key", metavar="KEY", help="dotted, as in profiles.normal_wait")
+    setter.add_argument("value", metavar="VALUE", help="as in the YAML")
+    for name, does in _PROFILE_COMMANDS.items():
+        _add_target(add(name, _change_profiles, does))
+    _add_target(add("inspect", _inspect, "show a profile and its pairs"))
+    exporter = add("export", _export, "print a profile, to import on another host")
+    _add_target(exporter)
+    exporter.add_argument("--format", choices=["profile"], help="default: profile")
+    importer = add("import", _import, "merge an exported profile into this host's")
+    importer.add_argument("file", metavar="FILE", help="or - for standard input")
+    importer.add_argument("--replace", action="store_true", help="empty this host's profile first")
+    _add_target(importer, required=False)
+    pruner = add("prune", _prune, "remove the profiles of programs that no longer exist")
+    pruner.add_argument("--unused-for", metavar="DURATION", help="also those not run for this long")
+    pruner.add_argument("--dry-run", action="store_true", help="only list them")
+    logs.add_flags(add("logs", logs.show, "show events"))
+    add("doctor", _doctor, "say what this host lacks, and how to get it")
+    return parser
+
+
+def main() -> None:
+    common.run(build_parser(), lambda arguments: arguments.handler(arguments))

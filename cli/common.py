@@ -1,0 +1,88 @@
+"""What every command shares: its standard flags, its output and its way of failing."""
+
+import argparse
+import json
+import os
+import signal
+import sys
+from collections.abc import Callable
+from typing import Any, NoReturn
+
+from ebph import __version__
+from ebph._errors import BadInput, Failure, explain_os_error
+from ebph._paths import Paths
+from ebph._text import printable
+from ebph.client import Client, Error, RequestError
+
+_BAD_PARAMS = -32602
+_INTERRUPTED = 130
+Arguments = argparse.Namespace
+
+
+def add_standard_flags(parser: argparse.ArgumentParser) -> None:
+    """No defaults here, or a subcommand's would undo a flag given before it."""
+    unset = argparse.SUPPRESS
+    parser.allow_abbrev = False  # an abbreviation would break as soon as a flag is added
+    parser.add_argument("--version", action="version", version=f"ebpH {__version__}")
+    parser.add_argument("--json", action="store_true", default=unset, help="print JSON")
+    parser.add_argument(
+        "--root",
+        metavar="DIR",
+        default=unset,
+        help="where ebpH's files are (default: $EBPH_ROOT or /)",
+    )
+
+
+def new_parser(program: str, description: str) -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog=program, description=description)
+    add_standard_flags(parser)
+    return parser
+
+
+def paths_of(arguments: Arguments) -> Paths:
+    if arguments.root == "":  # an unset variable in a script must not mean the real root
+        raise BadInput("--root is empty")
+    return Paths(arguments.root)
+
+
+def client_for(arguments: Arguments) -> Client:
+    return Client(paths_of(arguments).root)
+
+
+def print_json(value: Any) -> None:
+    print(json.dumps(value), flush=True)
+
+
+def answer(arguments: Arguments, value: Any, *lines: str) -> None:
+    if arguments.json:
+        print_json(value)
+    else:
+        for line in lines:
+            print(printable(line))
+
+
+def describe_failure(error: Exception) -> tuple[str, int]:
+    if isinstance(error, Failure):
+        return str(error), error.exit_code
+    if isinstance(error, OSError):
+        remedy = "; run as root" if isinstance(error, PermissionError) and os.geteuid() else ""
+        return explain_os_error(error) + remedy, 1
+    return str(error), 2 if isinstance(error, RequestError) and error.code == _BAD_PARAMS else 1
+
+
+def run(parser: argparse.ArgumentParser, command: Callable[[Arguments], int | None]) -> NoReturn:
+    for stream in (sys.stdout, sys.stderr):
+        if hasattr(stream, "reconfigure"):
+            stream.reconfigure(errors="backslashreplace")
+    arguments = parser.parse_args(namespace=Arguments(json=False, root=None))
+    try:
+        status = command(arguments) or 0
+        sys.stdout.flush()
+    except BrokenPipeError:
+        os._exit(128 + signal.SIGPIPE)
+    except KeyboardInterrupt:
+        status = _INTERRUPTED
+    except (Failure, Error, OSError) as error:
+        message, status = describe_failure(error)
+        print(f"{parser.prog}: {printable(message)}", file=sys.stderr)
+    sys.exit(status)

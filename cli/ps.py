@@ -1,0 +1,60 @@
+"""ebph-ps."""
+
+from datetime import datetime
+from typing import Any
+
+from . import common
+from .tables import print_table
+
+_NUMERIC = {"PID", "TID", "COUNT", "LAST_MOD", "ANOMALIES", "LFC"}
+_PROFILE_COLUMNS = {
+    "COMM": "comm",
+    "STATUS": "status",
+    "COUNT": "train_count",
+    "LAST_MOD": "last_mod_count",
+    "ANOMALIES": "anomalies",
+    "NORMAL TIME": "normal_time",
+}
+_TIME_FORMATS = {"normal_time": "%Y-%m-%d %H:%M", "held_until": "%H:%M:%S"}
+_SHORT_CONTAINER_ID = 12
+
+
+def _cell(row: dict[str, Any], field: str) -> object:
+    value = row[field]
+    if value and field in _TIME_FORMATS:
+        return datetime.fromisoformat(value).astimezone().strftime(_TIME_FORMATS[field])
+    return value[:_SHORT_CONTAINER_ID] if value and field == "container" else value
+
+
+def _columns(arguments: common.Arguments, rows: list[dict[str, Any]]) -> dict[str, str]:
+    if arguments.profiles:
+        extra = {"ROOT": "root", "UNIT": "own_unit", "EXE": "exe"}
+        return {"KEY": "key"} | _PROFILE_COLUMNS | (extra if arguments.wide else {})
+    columns = {"PID": "pid"} | ({"TID": "tid"} if arguments.threads else {}) | _PROFILE_COLUMNS
+    if any(row["held_until"] for row in rows):
+        columns["HELD UNTIL"] = "held_until"
+    if arguments.wide:
+        columns |= {name.upper(): name for name in ("lfc", "mode", "unit", "container", "cgroup")}
+    return columns
+
+
+def _list(arguments: common.Arguments) -> None:
+    with common.client_for(arguments) as ebph:
+        rows = ebph.profiles() if arguments.profiles else ebph.processes(threads=arguments.threads)
+    if arguments.json:
+        common.print_json(rows)
+        return
+    columns = _columns(arguments, rows)
+    cells = [[_cell(row, field) for field in columns.values()] for row in rows]
+    print_table(list(columns), cells, _NUMERIC)
+
+
+def main() -> None:
+    parser = common.new_parser("ebph-ps", "List the processes that ebpH watches, or its profiles.")
+    view = parser.add_mutually_exclusive_group()
+    view.add_argument("-t", "--threads", action="store_true", help="list threads")
+    view.add_argument("-p", "--profiles", action="store_true", help="list profiles")
+    parser.add_argument(
+        "-w", "--wide", action="store_true", help="add the unit and container, or with -p the path"
+    )
+    common.run(parser, _list)

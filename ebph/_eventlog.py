@@ -1,0 +1,86 @@
+"""Reading events.jsonl, across rotation."""
+
+import json
+import os
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, BinaryIO
+
+Event = dict[str, Any]
+_POLL_SECONDS = 0.1
+_LONGEST_LINE = 1 << 20
+
+
+def _parse(line: bytes) -> Event | None:
+    try:
+        event = json.loads(line)
+    except (ValueError, RecursionError):
+        return None
+    whole = isinstance(event, dict) and all(isinstance(event.get(k), str) for k in ("time", "type"))
+    return event if whole else None
+
+
+class EventReader:
+    """Holds its file open, so it can finish that one wherever it has been moved."""
+
+    def __init__(self, path: Path, from_start: bool) -> None:
+        self._path = path
+        self._partial = b""
+        self._files = self._open_newer_than(None)
+        if not from_start:
+            for file in self._files[:-1]:
+                file.close()
+            del self._files[:-1]
+            for file in self._files:
+                file.seek(0, os.SEEK_END)
+
+    def _open_newer_than(self, current: BinaryIO | None) -> list[BinaryIO]:
+        """Oldest first. Several, if the log was rotated more than once meanwhile."""
+        opened: list[BinaryIO] = []
+        for age in range(1001):
+            try:
+                file = Path(f"{self._path}.{age}" if age else self._path).open("rb")  # noqa: SIM115
+            except FileNotFoundError:
+                if age:
+                    break
+                continue
+            if current and os.path.sameopenfile(file.fileno(), current.fileno()):
+                file.close()
+                return opened
+            if any(os.path.sameopenfile(file.fileno(), other.fileno()) for other in opened):
+                file.close()
+            else:
+                opened.insert(0, file)
+        if current:  # it was deleted or moved elsewhere, so only later writes are news
+            last_write = os.fstat(current.fileno()).st_mtime_ns
+            return [file for file in opened if os.fstat(file.fileno()).st_mtime_ns >= last_write]
+        return opened
+
+    def read(self) -> Iterator[Event]:
+        """Whatever has been written since the last time."""
+        self._files += self._open_newer_than(self._files[-1] if self._files else None)
+        while self._files:
+            yield from self._read_to_end(self._files[0])
+            if len(self._files) == 1:
+                return
+            self._files.pop(0).close()
+            self._partial = b""
+
+    def _read_to_end(self, file: BinaryIO) -> Iterator[Event]:
+        if os.fstat(file.fileno()).st_size < file.tell():  # truncated in place
+            file.seek(0)
+            self._partial = b""
+        while piece := file.readline(_LONGEST_LINE):
+            self._partial = (self._partial + piece)[-_LONGEST_LINE:]
+            if piece.endswith(b"\n"):
+                line, self._partial = self._partial, b""
+                if event := _parse(line):
+                    yield event
+
+    def follow(self) -> Iterator[Event | None]:
+        """Never ends. Gives None whenever there is nothing more for now."""
+        while True:
+            yield from self.read()
+            yield None
+            time.sleep(_POLL_SECONDS)

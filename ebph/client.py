@@ -1,0 +1,196 @@
+"""The Python client of ebphd's socket API. The fields of each result are in docs/api.md.
+
+with Client() as ebph:
+    for profile in ebph.profiles():
+        print(profile["exe"], profile["status"])
+"""
+
+import contextlib
+import json
+import os
+import select
+import socket
+from typing import Any, BinaryIO, Self, TypedDict, Unpack
+
+from ebph._paths import Paths, socket_address
+
+__all__ = ["Client", "Error", "NotRunning", "RequestError", "Target"]
+
+_Object = dict[str, Any]
+
+
+class Error(Exception):
+    """The base of every error raised here."""
+
+
+class NotRunning(Error):
+    """No daemon listens on the socket."""
+
+
+class RequestError(Error):
+    """The daemon refused the request or could not carry it out. `code` is JSON-RPC's."""
+
+    def __init__(self, code: int, message: str) -> None:
+        super().__init__(message)
+        self.code = code
+
+
+class Target(TypedDict, total=False):
+    """Names profiles, by exactly one of these."""
+
+    pid: int
+    key: str
+    exe: str | os.PathLike[str]
+    unit: str
+
+
+class Client:
+    """One connection, made at the first call. Not for several threads at once.
+
+    `root` is the daemon's `--root`; it defaults to $EBPH_ROOT, then to /. `timeout` is in seconds.
+    """
+
+    def __init__(
+        self, root: str | os.PathLike[str] | None = None, *, timeout: float | None = 120
+    ) -> None:
+        self._path = Paths(root).socket
+        self._timeout = timeout
+        self._connection: tuple[socket.socket, BinaryIO] | None = None
+        self._last_id = 0
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        for end in self._connection or ():
+            end.close()
+        self._connection = None
+
+    def call(self, method: str, /, **params: Any) -> Any:
+        """Calls any method of the API."""
+        if params.get("exe") is not None:
+            params["exe"] = _absolute(os.fspath(params["exe"]))
+        self._last_id += 1
+        request = {"jsonrpc": "2.0", "id": self._last_id, "method": method, "params": params}
+        try:
+            reply = json.loads(self._exchange(json.dumps(request).encode() + b"\n"))
+        except (OSError, ValueError) as error:
+            self.close()
+            if isinstance(error, TimeoutError):
+                raise Error(f"ebphd did not answer within {self._timeout} s") from error
+            raise Error("ebphd closed the connection without an answer; see its log") from error
+        if "error" in reply:
+            raise RequestError(reply["error"]["code"], reply["error"]["message"])
+        return reply["result"]
+
+    def _exchange(self, request: bytes) -> bytes:
+        if self._connection and _was_closed(self._connection[0]):
+            self.close()
+        sender, receiver = self._connection = self._connection or self._connect()
+        with contextlib.suppress(BrokenPipeError):  # the daemon says why before it hangs up
+            sender.sendall(request)
+        return receiver.readline()
+
+    def _connect(self) -> tuple[socket.socket, BinaryIO]:
+        connection = socket.socket(socket.AF_UNIX)
+        try:
+            with socket_address(self._path) as address:
+                connection.settimeout(self._timeout)
+                connection.connect(address)
+        except OSError as error:
+            connection.close()
+            if isinstance(error, FileNotFoundError | ConnectionRefusedError):
+                remedy = "start it with ebphd start"
+                raise NotRunning(f"ebphd is not running at {self._path}; {remedy}") from None
+            remedy = "; run as root" if isinstance(error, PermissionError) else ""
+            raise Error(f"cannot connect to {self._path}: {error.strerror}{remedy}") from error
+        return connection, connection.makefile("rb")
+
+    def _object(self, method: str, **params: Any) -> _Object:
+        return dict(self.call(method, **params))
+
+    def _objects(self, method: str, **params: Any) -> list[_Object]:
+        return list(self.call(method, **params))
+
+    def status(self) -> _Object:
+        return self._object("status")
+
+    def profiles(self) -> list[_Object]:
+        return self._objects("profiles")
+
+    def processes(self, *, threads: bool = False) -> list[_Object]:
+        return self._objects("processes", threads=threads)
+
+    def inspect(self, **target: Unpack[Target]) -> _Object:
+        """One profile, with its pairs."""
+        return self._object("inspect", **target)
+
+    def normalize(self, **target: Unpack[Target]) -> list[_Object]:
+        """Makes the profiles normal now. Like the next four, returns them as they then are."""
+        return self._objects("normalize", **target)
+
+    def tolerize(self, **target: Unpack[Target]) -> list[_Object]:
+        """Puts them back in training, with their pairs, and releases their processes."""
+        return self._objects("tolerize", **target)
+
+    def sensitize(self, **target: Unpack[Target]) -> list[_Object]:
+        """Forgets what they learned since they became normal."""
+        return self._objects("sensitize", **target)
+
+    def reset(self, **target: Unpack[Target]) -> list[_Object]:
+        """Empties them."""
+        return self._objects("reset", **target)
+
+    def trust(self, **target: Unpack[Target]) -> list[_Object]:
+        """Vouches for their files as they now are, which starts the upgrade probation."""
+        return self._objects("trust", **target)
+
+    def on(self) -> None:
+        self.call("on")
+
+    def off(self) -> None:
+        """Saves, and detaches the system-call hook."""
+        self.call("off")
+
+    def save(self) -> int:
+        """Returns how many profiles had changed."""
+        return int(self.call("save")["saved"])
+
+    def reload(self) -> list[str]:
+        """Rereads the configuration file. Returns the keys that changed."""
+        return list(self.call("reload")["changed"])
+
+    def get(self, key: str | None = None) -> Any:
+        """A setting by its dotted key; for a section or no key, a dict by dotted keys."""
+        return self.call("get", key=key)
+
+    def set(self, key: str, value: Any) -> Any:
+        """Changes a setting until the next reload or restart. Returns its new value."""
+        return self.call("set", key=key, value=value)
+
+    def prune(self, *, unused_for: str | None = None, dry_run: bool = False) -> list[_Object]:
+        """Removes profiles whose file is gone, or that have not run for a duration such as 90d."""
+        return self._objects("prune", unused_for=unused_for, dry_run=dry_run)
+
+    def export_profile(self, **target: Unpack[Target]) -> _Object:
+        return self._object("export", **target)
+
+    def import_profile(
+        self, profile: _Object, *, replace: bool = False, **target: Unpack[Target]
+    ) -> _Object:
+        """Merges an exported profile into the one for the same path, or into `target`."""
+        return self._object("import", profile=profile, replace=replace, **target)
+
+
+def _absolute(path: str) -> str:
+    return path if path.startswith("/") else os.path.abspath(path)
+
+
+def _was_closed(connection: socket.socket) -> bool:
+    """The daemon never speaks first, so anything to read between calls is the end."""
+    poller = select.poll()
+    poller.register(connection, select.POLLIN)
+    return bool(poller.poll(0))

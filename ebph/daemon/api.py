@@ -1,0 +1,255 @@
+"""The methods of the socket API. docs/api.md describes them; their names and fields are public."""
+
+import asyncio
+import os
+import time
+from typing import TYPE_CHECKING, Any
+
+from ebph import __version__
+from ebph._errors import BadInput, Failure
+from ebph._times import SECOND, parse_duration, rfc3339
+from ebph.daemon import config
+from ebph.daemon.profiling import LOSSES, Profiling
+from ebph.daemon.server import Caller, Method
+from ebph.kernel.layout import const
+from ebph.kernel.monitor import COMMANDS
+from ebph.profiles import archive, housekeeping, record, upgrades, views
+from ebph.profiles.catalog import Entry, is_detecting
+from ebph.profiles.store import require_this_architecture
+
+if TYPE_CHECKING:
+    from ebph.daemon.service import Service
+
+_ONLY_READING = {"status", "profiles", "processes", "inspect", "get"}
+_LONGEST_LOGGED_VALUE = 1000
+Row = dict[str, Any]
+
+
+class Api:
+    def __init__(self, service: "Service") -> None:
+        self._service = service
+
+    def methods(self) -> dict[str, Method]:
+        named = "status profiles processes inspect on off save reload get set prune export stop"
+        return (
+            {name: getattr(self, name) for name in named.split()}
+            | {name: self._command(name) for name in COMMANDS}
+            | {"import": self.import_}
+        )
+
+    def audit(self, caller: Caller, method: str, params: Row, error: str | None) -> None:
+        if method in _ONLY_READING:
+            return
+        shown = {
+            ascii(name)[1:-1][:100]: _loggable(value)
+            for name, value in list(params.items())[:10]
+            if value is not None and name != "profile"
+        }
+        words = " ".join([method, *(f"{name}={value}" for name, value in shown.items())])
+        login = "none" if caller.login_uid is None else caller.login_uid
+        self._service.journal.event(
+            "command",
+            f"Command from login uid {login}: {words}" + (f" failed: {error}" if error else ""),
+            command=method,
+            params=shown,
+            error=error,
+            **caller._asdict(),
+        )
+
+    @property
+    def _profiling(self) -> Profiling:
+        if not self._service.profiling:
+            raise Failure("profiling is switched off; run ebph-admin set profiles.enabled true")
+        return self._service.profiling
+
+    async def _targets(
+        self, pid: int | None, key: str | None, exe: str | None, unit: str | None
+    ) -> list[Entry]:
+        catalog = self._profiling.catalog
+        return await asyncio.to_thread(views.find_targets, catalog, pid, key, exe, unit)
+
+    async def status(self) -> Row:
+        service = self._service
+        counts = await asyncio.to_thread(_count, service.profiling)
+        return {
+            "running": True,
+            "version": __version__,
+            "pid": os.getpid(),
+            "started": rfc3339(service.started),
+            "scope": service.options.scope.describe(),
+            "systemd_unit": service.systemd.unit,
+            **counts,
+            "lost_log_lines": service.journal.lost_lines,
+            "response": _response(service.config),
+        }
+
+    async def profiles(self) -> list[Row]:
+        return await asyncio.to_thread(views.list_profiles, self._profiling.catalog)
+
+    async def processes(self, threads: bool = False) -> list[Row]:
+        catalog, held = self._profiling.catalog, self._profiling.holds.held_until()
+        return await asyncio.to_thread(views.list_processes, catalog, held, threads)
+
+    async def inspect(
+        self,
+        pid: int | None = None,
+        key: str | None = None,
+        exe: str | None = None,
+        unit: str | None = None,
+    ) -> Row:
+        entry = _only(await self._targets(pid, key, exe, unit))
+        return await asyncio.to_thread(views.inspect, self._profiling.catalog, entry)
+
+    def _command(self, name: str) -> Method:
+        async def command(
+            pid: int | None = None,
+            key: str | None = None,
+            exe: str | None = None,
+            unit: str | None = None,
+        ) -> list[Row]:
+            entries = await self._targets(pid, key, exe, unit)
+            profiling = self._profiling
+            if name == "trust":
+                aliases = await asyncio.to_thread(profiling.catalog.aliases)
+                for entry in entries:
+                    upgrades.trust_current_files(entry, aliases.get(entry.id, []))
+            for entry in entries:
+                profiling.command(name, entry)
+            return [self._describe(entry) for entry in entries]
+
+        return command
+
+    def _describe(self, entry: Entry) -> Row:
+        catalog = self._profiling.catalog
+        profile = catalog.tables.profiles.get(entry.id)
+        return catalog.describe(entry, profile, catalog.training_clock()) if profile else {}
+
+    async def on(self) -> Row:
+        await self._profiling.switch_on()
+        return {"monitoring": True}
+
+    async def off(self) -> Row:
+        await self._profiling.switch_off()
+        return {"monitoring": False}
+
+    async def save(self) -> Row:
+        return {"saved": await self._profiling.save()}
+
+    async def reload(self) -> Row:
+        return {"changed": await self._service.reload()}
+
+    async def get(self, key: str | None = None) -> Any:
+        return config.show(self._service.config, key)
+
+    async def set(self, key: str, value: Any) -> Any:
+        await self._service.change_config(lambda old: config.with_value(old, key, value))
+        return config.show(self._service.config, key)
+
+    async def prune(self, unused_for: str | None = None, dry_run: bool = False) -> list[Row]:
+        try:
+            since = (
+                None if unused_for is None else time.time() - parse_duration(unused_for) / SECOND
+            )
+        except ValueError as error:
+            raise BadInput(str(error)) from error
+        profiling = self._profiling
+
+        def prune() -> list[Row]:
+            chosen = housekeeping.choose_prunings(profiling.catalog, since)
+            if not dry_run:
+                housekeeping.remove(profiling.catalog, profiling.store, chosen)
+            return [entry.identity() for entry in chosen]
+
+        return await profiling.in_worker(prune)
+
+    async def export(
+        self,
+        pid: int | None = None,
+        key: str | None = None,
+        exe: str | None = None,
+        unit: str | None = None,
+        format: str = "profile",
+    ) -> Row:
+        if format != "profile":
+            raise BadInput(f"unknown format {format!r}; use profile")
+        entry, catalog = _only(await self._targets(pid, key, exe, unit)), self._profiling.catalog
+
+        def export() -> Row:
+            profile = catalog.up_to_date(views.watched_threads(catalog))[entry]
+            return record.to_document(archive.snapshot(catalog, entry, profile, catalog.aliases()))
+
+        return await self._profiling.in_worker(export)
+
+    async def import_(
+        self,
+        profile: dict,  # type: ignore[type-arg]
+        replace: bool = False,
+        pid: int | None = None,
+        key: str | None = None,
+        exe: str | None = None,
+        unit: str | None = None,
+    ) -> Row:
+        profiling = self._profiling
+        try:
+            incoming = record.from_document(profile)
+            require_this_architecture(incoming)
+        except BadInput as error:
+            raise BadInput(f"cannot import this profile: {error}") from error
+        if (pid, key, exe, unit) != (None,) * 4:
+            entry: Entry | None = _only(await self._targets(pid, key, exe, unit))
+        else:
+            entry = await profiling.in_worker(archive.counterpart, profiling.catalog, incoming)
+        if entry is None:
+            fitted = archive.for_this_host(incoming)
+            entry = await profiling.in_worker(archive.install, profiling.catalog, fitted)
+            return self._describe(entry) | {"merged": False}
+        if replace:
+            profiling.command("reset", entry)
+        await profiling.in_worker(archive.merge, profiling.monitor, entry, incoming)
+        local = profiling.catalog.tables.profiles.get(entry.id)
+        if incoming.state == const.STATE_NORMAL and local and not is_detecting(local):
+            profiling.command("normalize", entry)
+        return self._describe(entry) | {"merged": not replace}
+
+    async def stop(self, restarting: bool = False) -> Row:
+        self._service.request_stop(restarting)
+        return {"pid": os.getpid()}
+
+
+def _only(entries: list[Entry]) -> Entry:
+    if len(entries) > 1:
+        choices = ", ".join(f"{entry.key} ({entry.unit or entry.origin.comm})" for entry in entries)
+        raise BadInput(f"that names {len(entries)} profiles; choose one with --key: {choices}")
+    return entries[0]
+
+
+def _loggable(value: Any) -> Any:
+    if isinstance(value, bool | int):
+        return value
+    return str(value)[:_LONGEST_LOGGED_VALUE].encode(errors="backslashreplace").decode()
+
+
+def _response(settings: config.Config) -> str:
+    delays = settings["response.delay_factor"] > 0
+    if not delays and settings["response.deny_exec_lfc"] == const.NEVER:
+        return "off"
+    return "dry_run" if settings["response.dry_run"] else "on"
+
+
+def _count(profiling: Profiling | None) -> Row:
+    if not profiling:
+        names = ("calls", "processes", "threads", "profiles", "held", "evicted", *LOSSES)
+        return {"monitoring": False, **dict.fromkeys(names, 0), "exec_refusal": None}
+    threads = views.watched_threads(profiling.catalog)
+    handed_in = profiling.monitor.tables.counter(const.COUNT_CALLS)
+    return {
+        "monitoring": profiling.is_monitoring,
+        "calls": handed_in + sum(thread.pending for thread in threads),
+        "processes": len({thread.pid for thread in threads}),
+        "threads": len(threads),
+        "profiles": sum(not entry.ignored for entry in profiling.catalog.profiles()),
+        "held": len(profiling.holds.held_until()),
+        "evicted": profiling.evicted,
+        **profiling.losses(),
+        "exec_refusal": profiling.exec_refusal,
+    }

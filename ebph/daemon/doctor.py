@@ -1,0 +1,141 @@
+"""What this host lacks for ebpH, and how to get it."""
+
+import grp
+import os
+import platform
+import re
+import shutil
+from collections.abc import Callable
+from pathlib import Path
+
+from ebph._errors import Failure, explain_os_error
+from ebph._paths import Paths
+from ebph.client import Client, Error
+from ebph.daemon import config, instance
+from ebph.kernel import libbpf
+from ebph.kernel.btf import VMLINUX
+from ebph.kernel.calls import ARCH, ARCHITECTURES
+from ebph.kernel.features import find_bcc
+from ebph.kernel.monitor import try_loading
+from ebph.kernel.pins import Pins
+from ebph.kernel.uprobes import LIBEBPH, UPROBE_SOURCE
+from ebph.profiles import cgroups
+
+
+class _Shortfall(Failure):
+    """ebpH runs without it, but does less."""
+
+
+def _require(condition: object, found: str, remedy: str, kind: type[Failure] = Failure) -> str:
+    if not condition:
+        raise kind(remedy)
+    return found
+
+
+def _kernel() -> str:
+    release = platform.release()
+    version = tuple(map(int, re.findall(r"\d+", release)[:2]))
+    _require(ARCH in ARCHITECTURES, "", f"{ARCH} is not supported; use x86-64 or arm64")
+    return _require(
+        version >= (6, 1), f"{release} on {ARCH}", f"{release} is too old; boot 6.1 or later"
+    )
+
+
+def _libraries() -> str:
+    libbpf.library()
+    return _require(LIBEBPH.exists(), "libbpf and libebph", f"{LIBEBPH} is missing; reinstall ebpH")
+
+
+def _bpffs() -> str:
+    available = "\tbpf\n" in Path("/proc/filesystems").read_text()
+    return _require(available, "available", "boot a kernel with CONFIG_BPF_SYSCALL")
+
+
+def _group() -> str:
+    try:
+        grp.getgrnam("ebph")
+    except KeyError:
+        raise _Shortfall("only root can read events; run groupadd --system ebph") from None
+    return "its members can read events"
+
+
+def _package_manager() -> str:
+    found = [name for name in ("dpkg-query", "rpm", "pacman") if shutil.which(name)]
+    remedy = "nothing vouches for upgrades; run ebph-admin trust after each"
+    return _require(found, ", ".join(found), remedy, _Shortfall)
+
+
+class _Examination:
+    def __init__(self, paths: Paths) -> None:
+        self._paths = paths
+        self._lsm_loads = False
+
+    def checks(self) -> dict[str, Callable[[], str]]:
+        return {
+            "privileges": lambda: _require(os.geteuid() == 0, "root", "run as root, with sudo"),
+            "kernel": _kernel,
+            "BTF": lambda: _require(
+                VMLINUX.exists(), str(VMLINUX), "boot a kernel with CONFIG_DEBUG_INFO_BTF"
+            ),
+            "uprobes": lambda: _require(
+                UPROBE_SOURCE.exists(), "available", "boot a kernel with CONFIG_UPROBE_EVENTS"
+            ),
+            "bpffs": _bpffs,
+            "libraries": _libraries,
+            "BCC": lambda: str(find_bcc()),
+            "programs": self._programs,
+            "configuration": self._configuration,
+            "exec refusal": self._exec_refusal,
+            "cgroup v2": lambda: _require(
+                cgroups.mount_point(),
+                str(cgroups.mount_point()),
+                "units and --cgroup need it; boot with systemd.unified_cgroup_hierarchy=1",
+                _Shortfall,
+            ),
+            "packages": _package_manager,
+            "group ebph": _group,
+            "daemon": self._daemon,
+        }
+
+    def _programs(self) -> str:
+        _require(os.geteuid() == 0, "", "not tried; run as root")
+        self._lsm_loads = try_loading(self._paths.cache)
+        return "they compile, and the kernel accepts them"
+
+    def _configuration(self) -> str:
+        config.load(self._paths.config)
+        return (
+            str(self._paths.config) if self._paths.config.exists() else "none; using the defaults"
+        )
+
+    def _exec_refusal(self) -> str:
+        try:
+            with Client(self._paths.root, timeout=5) as client:
+                by_lsm = client.status()["exec_refusal"] == "lsm"
+        except Error:
+            active = Path("/sys/kernel/security/lsm")
+            by_lsm = self._lsm_loads and (not active.exists() or "bpf" in active.read_text())
+        remedy = (
+            "kill: a refused process is killed before the new program runs. For EPERM instead,"
+            " boot a kernel with CONFIG_BPF_LSM and add bpf to its lsm= list"
+        )
+        return _require(by_lsm, "lsm: a refused exec returns EPERM", remedy, _Shortfall)
+
+    def _daemon(self) -> str:
+        if pid := instance.holder(self._paths):
+            return f"running as PID {pid}"
+        remedy = "dead, with its programs still learning; run ebphd start, or ebphd stop"
+        return _require(not Pins(self._paths).exist(), "not running", remedy, _Shortfall)
+
+
+def examine(paths: Paths) -> list[dict[str, str]]:
+    findings = []
+    for name, check in _Examination(paths).checks().items():
+        try:
+            status, detail = "ok", check()
+        except Failure as error:
+            status, detail = "warning" if isinstance(error, _Shortfall) else "failed", str(error)
+        except OSError as error:
+            status, detail = "failed", explain_os_error(error)
+        findings.append({"check": name, "status": status, "detail": detail})
+    return findings

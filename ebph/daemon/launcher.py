@@ -1,0 +1,97 @@
+"""Starting and stopping the daemon from another process."""
+
+import contextlib
+import json
+import os
+import select
+import signal
+import subprocess
+import sys
+import sysconfig
+from pathlib import Path
+
+from ebph._errors import BadInput, Failure, explain_os_error
+from ebph._paths import Paths
+from ebph.client import Client, Error
+from ebph.daemon import instance
+from ebph.kernel.pins import Pins
+
+READY_FD = "_EBPH_READY_FD"
+_STOP_SECONDS = 300
+
+
+def start(paths: Paths, arguments: list[str]) -> int:
+    """Returns the daemon's pid once it is ready."""
+    script = Path(sysconfig.get_path("scripts"), "ebphd")
+    command = [str(script)] if script.exists() else [sys.executable, "-P", "-m", "ebph._cli.ebphd"]
+    reading, writing = os.pipe()
+    daemon = subprocess.Popen(
+        [*command, "--nodaemon", f"--root={paths.root}", *arguments],
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.DEVNULL,
+        stderr=subprocess.DEVNULL,
+        cwd="/",
+        env=os.environ | {READY_FD: str(writing)},
+        pass_fds=[writing],
+        start_new_session=True,
+    )
+    os.close(writing)
+    with os.fdopen(reading) as pipe:
+        report = pipe.readline()
+    if report == "null\n":
+        return daemon.pid
+    status = daemon.wait()
+    reason = json.loads(report) if report else f"ebphd ended with status {status}; see {paths.log}"
+    raise (BadInput if status == BadInput.exit_code else Failure)(reason)
+
+
+def report_to_starter(problem: str | None) -> None:
+    if descriptor := os.environ.pop(READY_FD, None):
+        with contextlib.suppress(OSError), os.fdopen(int(descriptor), "w") as pipe:
+            print(json.dumps(problem), file=pipe)
+
+
+def end_process(paths: Paths, restarting: bool) -> int | None:
+    """Returns the pid of the daemon, if one ran, once it has exited."""
+    pid = instance.holder(paths)
+    if pid is None:
+        return None
+    try:
+        pidfd = os.pidfd_open(pid)
+    except ProcessLookupError:
+        return None
+    try:
+        try:
+            with Client(paths.root, timeout=5) as client:
+                client.call("stop", restarting=restarting)
+        except Error:
+            with contextlib.suppress(ProcessLookupError):
+                signal.pidfd_send_signal(pidfd, signal.SIGUSR2 if restarting else signal.SIGTERM)
+                signal.pidfd_send_signal(pidfd, signal.SIGCONT)
+        if not select.select([pidfd], [], [], _STOP_SECONDS)[0]:
+            raise Failure(f"ebphd (PID {pid}) does not stop; kill it, then run ebphd stop again")
+    finally:
+        os.close(pidfd)
+    return pid
+
+
+def stop(paths: Paths, save: bool = True) -> bool:
+    """Also saves and removes what a dead daemon left. False if there was nothing to stop."""
+    from ebph.daemon import recovery  # not needed to start, and slow to import
+
+    was_running, pins = end_process(paths, restarting=False) is not None, Pins(paths)
+    if not pins.exist():
+        return was_running
+    with instance.locked(paths):
+        recovery.release_everyone(pins.folder)
+        try:
+            if save:
+                recovery.save_leftovers(pins.folder, paths.state)
+        except OSError as error:
+            raise Failure(
+                f"cannot save profiles ({explain_os_error(error)}). They stay in the kernel, which"
+                " goes on learning; make room and stop again, or drop them with ebphd stop --nosave"
+            ) from error
+        pins.remove()
+        paths.socket.unlink(missing_ok=True)
+    return True

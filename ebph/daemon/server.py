@@ -1,0 +1,176 @@
+"""JSON-RPC 2.0 on a UNIX socket, one message a line."""
+
+import asyncio
+import contextlib
+import inspect
+import json
+import os
+import socket
+import struct
+import traceback
+import typing
+from collections.abc import Awaitable, Callable, Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from ebph._errors import BadInput, Failure, explain_os_error
+from ebph._paths import socket_address
+from ebph._text import printable
+from ebph.daemon.journal import Journal
+
+LARGEST_REQUEST = 8 << 20
+MOST_CLIENTS = 256
+LONGEST_BATCH = 100
+PARSE_ERROR, INVALID_REQUEST, NO_SUCH_METHOD, BAD_PARAMS, INTERNAL_ERROR = (
+    -32700, -32600, -32601, -32602, -32603,
+)  # fmt: skip
+FAILED = -32000
+_NO_LOGIN = 2**32 - 1
+
+Method = Callable[..., Awaitable[Any]]
+
+
+class Caller(NamedTuple):
+    pid: int
+    uid: int
+    login_uid: int | None
+
+
+def identify(pid: int, uid: int) -> Caller:
+    try:
+        login_uid = int(Path(f"/proc/{pid}/loginuid").read_text())
+    except (OSError, ValueError):
+        login_uid = _NO_LOGIN
+    return Caller(pid, uid, None if login_uid == _NO_LOGIN else login_uid)
+
+
+Audit = Callable[[Caller, str, dict[str, Any], str | None], None]
+
+
+def _error(id: Any, code: int, message: str) -> dict[str, Any]:
+    return {"jsonrpc": "2.0", "id": id, "error": {"code": code, "message": printable(message)}}
+
+
+def _refuse_constant(name: str) -> None:
+    raise ValueError(f"{name} is not JSON")
+
+
+def _check_params(method: Method, params: dict[str, Any]) -> None:
+    try:
+        inspect.signature(method).bind(**params)
+    except TypeError as error:
+        raise BadInput(str(error)) from error
+    hints = typing.get_type_hints(method)
+    for name, value in params.items():
+        allowed = typing.get_args(hints[name]) or (hints[name],)
+        if hints[name] is not Any and type(value) not in allowed:
+            raise BadInput(f"{name} must be of type {allowed[0].__name__}")
+
+
+class Server:
+    def __init__(self, methods: Mapping[str, Method], audit: Audit, journal: Journal) -> None:
+        self._methods = methods
+        self._audit = audit
+        self._journal = journal
+        self._clients: dict[asyncio.StreamWriter, None] = {}  # least recently heard first
+        self._server: asyncio.Server | None = None
+
+    async def listen(self, path: Path) -> None:
+        path.unlink(missing_ok=True)
+        listener = socket.socket(socket.AF_UNIX)
+        os.fchmod(listener.fileno(), 0o600)
+        with socket_address(path) as address:
+            listener.bind(address)
+        self._server = await asyncio.start_unix_server(
+            self._serve, sock=listener, limit=LARGEST_REQUEST, backlog=MOST_CLIENTS
+        )
+
+    def close(self) -> None:
+        if self._server:
+            self._server.close()
+        for client in list(self._clients):
+            client.close()
+
+    async def _serve(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        if len(self._clients) >= MOST_CLIENTS:
+            # Silent clients must not keep an administrator out.
+            quietest = next(iter(self._clients))
+            del self._clients[quietest]
+            quietest.transport.abort()
+        self._clients[writer] = None
+        try:
+            peer = writer.get_extra_info("socket").getsockopt(
+                socket.SOL_SOCKET, socket.SO_PEERCRED, 12
+            )
+            pid, uid, _ = struct.unpack("iII", peer)
+            if uid == 0:
+                await self._converse(reader, writer, identify(pid, uid))
+        except (OSError, asyncio.CancelledError):
+            pass
+        finally:
+            self._clients.pop(writer, None)
+            writer.close()
+
+    async def _converse(
+        self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter, caller: Caller
+    ) -> None:
+        while True:
+            try:
+                line = await reader.readline()
+            except ValueError:
+                limit = f"the request is over {LARGEST_REQUEST >> 20} MiB"
+                await self._send(writer, _error(None, INVALID_REQUEST, limit))
+                return
+            if not line or writer not in self._clients:
+                return
+            self._clients[writer] = self._clients.pop(writer)
+            if line.strip() and (reply := await self._answer(line, caller)):
+                await self._send(writer, reply)
+            await asyncio.sleep(0)  # a client with requests queued still takes turns
+
+    @staticmethod
+    async def _send(writer: asyncio.StreamWriter, reply: Any) -> None:
+        writer.write(json.dumps(reply).encode() + b"\n")
+        await writer.drain()
+
+    async def _answer(self, line: bytes, caller: Caller) -> Any:
+        try:
+            message = json.loads(line, parse_constant=_refuse_constant)
+        except (ValueError, RecursionError):
+            return _error(None, PARSE_ERROR, "the request is not JSON")
+        if not isinstance(message, list):
+            return await self._answer_one(message, caller)
+        if not 0 < len(message) <= LONGEST_BATCH:
+            return _error(None, INVALID_REQUEST, f"a batch holds 1 to {LONGEST_BATCH} requests")
+        return [reply for each in message if (reply := await self._answer_one(each, caller))]
+
+    async def _answer_one(self, request: Any, caller: Caller) -> dict[str, Any] | None:
+        if not isinstance(request, dict):
+            return _error(None, INVALID_REQUEST, "a request is a JSON object")
+        id, name, params = request.get("id"), request.get("method"), request.get("params") or {}
+        if not isinstance(id, str | int | float | None) or id in (float("inf"), -float("inf")):
+            return _error(None, INVALID_REQUEST, "id must be a string or a number")
+        if request.get("jsonrpc") != "2.0" or not isinstance(name, str):
+            return _error(id, INVALID_REQUEST, 'a request needs "jsonrpc": "2.0" and a "method"')
+        if name not in self._methods:
+            reply = _error(id, NO_SUCH_METHOD, f"no such method: {name[:100]}")
+        elif not isinstance(params, dict):
+            reply = _error(id, BAD_PARAMS, "params must be an object")
+        else:
+            reply = await self._call(id, name, params, caller)
+        return reply if "id" in request else None
+
+    async def _call(self, id: Any, name: str, params: dict[str, Any], caller: Caller) -> Any:
+        try:
+            _check_params(self._methods[name], params)
+            reply = {"jsonrpc": "2.0", "id": id, "result": await self._methods[name](**params)}
+        except Failure as error:
+            reply = _error(id, BAD_PARAMS if isinstance(error, BadInput) else FAILED, str(error))
+        except OSError as error:
+            reply = _error(id, FAILED, explain_os_error(error))
+        except Exception as error:
+            self._journal.note("ERROR", traceback.format_exc())
+            reply = _error(id, INTERNAL_ERROR, f"internal error: {error!r}; see ebph.log")
+        with contextlib.suppress(RecursionError):
+            self._audit(caller, name, params, reply.get("error", {}).get("message"))
+        return reply

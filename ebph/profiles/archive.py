@@ -1,0 +1,182 @@
+"""Moving profiles between the kernel and records: save, load, export and import."""
+
+import dataclasses
+import secrets
+from collections.abc import Callable
+from typing import Any
+
+from ebph._errors import BadInput, Failure
+from ebph.kernel.calls import ARCH
+from ebph.kernel.layout import const, struct
+from ebph.kernel.monitor import Monitor
+from ebph.profiles.catalog import (
+    Aliases,
+    Catalog,
+    Entry,
+    is_frozen,
+    last_run_of,
+    normal_time_of,
+)
+from ebph.profiles.names import Name, Stamp
+from ebph.profiles.pairs import read_pairs, write_pairs
+from ebph.profiles.record import Record
+from ebph.profiles.store import Store
+
+_FILES_A_ROUND = 64
+
+
+def snapshot(catalog: Catalog, entry: Entry, profile: Any, aliases: Aliases) -> Record:
+    clock = catalog.training_clock()
+    buckets = [((clock - b.start) % 2**64, b.count) for b in profile.scattered if b.count]
+    return Record(
+        arch=ARCH,
+        origin=entry.origin,
+        unit=entry.unit,
+        aliases=tuple(
+            (name, Stamp.from_kernel(alias.stamp))
+            for name, alias in aliases.get(entry.id, [])
+            if not name.is_transient
+        ),
+        files=dict(entry.files),
+        state=profile.state,
+        was_normal=bool(profile.was_normal),
+        upgraded=bool(profile.upgraded),
+        train_count=profile.train_count,
+        last_mod_count=profile.last_mod_count,
+        anomalies=profile.anomalies,
+        runs=profile.runs,
+        wait_left=max(0, profile.normal_time - clock) if is_frozen(profile) else 0,
+        normal_since=0 if is_frozen(profile) else normal_time_of(entry, profile, clock),
+        last_run=last_run_of(entry, profile),
+        scattered=tuple(sorted(buckets, reverse=True)),
+        pairs=read_pairs(catalog.tables, entry.id),
+    )
+
+
+def _signature(entry: Entry, profile: Any) -> tuple[int, ...]:
+    counters = (profile.train_count, profile.modifications, profile.restarts, profile.runs)
+    return (entry.revision, profile.state, profile.pardoned_at, *counters)
+
+
+def save(catalog: Catalog, store: Store) -> int:
+    """Writes the profiles that changed, and returns how many. Detection goes on meanwhile."""
+    changed = [
+        (entry, profile, _signature(entry, profile))
+        for entry, profile in catalog.up_to_date(list(catalog.tables.threads())).items()
+        if not entry.ignored
+        and (is_frozen(profile) or entry.saved_as != _signature(entry, profile))
+    ]
+    aliases = catalog.aliases() if changed else {}
+    for start in range(0, len(changed), _FILES_A_ROUND):
+        chosen = changed[start : start + _FILES_A_ROUND]
+        store.write({e.key: snapshot(catalog, e, profile, aliases) for e, profile, _ in chosen})
+        for entry, _, signature in chosen:
+            entry.saved_as = signature
+    return len(changed)
+
+
+def load(catalog: Catalog, store: Store, warn: Callable[[str], None]) -> None:
+    """What the kernel already holds is newer than any file."""
+    live = {entry.id for entry in catalog.profiles()}
+    tables = catalog.tables
+    half_loaded = {*tables.origins.keys(), *tables.pairs.keys()} - live
+    catalog.erase({id for id in half_loaded if not id % 2 and not tables.profiles.get(id)}, {})
+    for record in store.load(warn):
+        if entry := catalog.by_key(record.origin.key()):
+            _remember(entry, record)
+            continue
+        try:
+            entry = install(catalog, record)
+        except (OSError, Failure) as error:
+            warn(f"cannot load the profile of {record.origin.exe}: {error}")
+            continue
+        entry.saved_as = (0, record.state, 0, record.train_count, 0, 0, record.runs)
+
+
+def recall(catalog: Catalog, store: Store) -> None:
+    """Gives the kernel's profiles back what only their files hold, and loads no others."""
+    catalog.profiles()
+    for record in store.load(warn=lambda _: None):
+        if entry := catalog.by_key(record.origin.key()):
+            _remember(entry, record)
+
+
+def _remember(entry: Entry, record: Record) -> None:
+    entry.unit = record.unit or entry.unit
+    entry.files.update(record.files)
+    entry.normal_since = record.normal_since
+    entry.last_run = record.last_run
+
+
+def install(catalog: Catalog, record: Record) -> Entry:
+    tables = catalog.tables
+    with catalog.lock:
+        id = 0
+        while not id or tables.origins.get(id):
+            id = secrets.randbits(31) * 2  # the kernel gives out the odd ones
+        entry = Entry(id, record.origin.key(), record.origin)
+        _remember(entry, record)
+        try:
+            tables.origins[id] = record.origin.to_kernel()
+            write_pairs(tables, id, record.pairs)
+            for name, stamp in record.aliases:
+                tables.aliases[name.to_kernel()] = struct.alias(id, 0, stamp.to_kernel())
+            # Last, since this is what makes the rest reachable.
+            tables.profiles[id] = _kernel_profile(record, catalog.training_clock())
+        except OSError:
+            catalog.erase({id}, {})
+            raise
+        catalog.add(entry)
+    return entry
+
+
+def _kernel_profile(record: Record, clock: int) -> Any:
+    profile = struct.profile(
+        state=record.state,
+        train_count=record.train_count,
+        last_mod_count=record.last_mod_count,
+        anomalies=record.anomalies,
+        runs=record.runs,
+        was_normal=record.was_normal,
+        upgraded=record.upgraded,
+    )
+    if is_frozen(profile):
+        profile.normal_time = clock + record.wait_left
+    for index, (age, count) in enumerate(record.scattered):
+        profile.scattered[index] = struct.scatter_bucket(clock - age, count)
+        profile.newest_bucket = index
+    return profile
+
+
+def counterpart(catalog: Catalog, record: Record) -> Entry | None:
+    """The profile that this host already has for the record's program."""
+    catalog.profiles()
+    origin = record.origin
+    # It may have been met first through another hard link, and so have another key.
+    alias = catalog.tables.aliases.get(Name.on_host(origin.path, origin.domain).to_kernel())
+    by_path = catalog.entry(alias.profile) if alias and origin.is_host_file else None
+    return by_path or catalog.by_key(origin.key())
+
+
+def for_this_host(record: Record) -> Record:
+    """Drops what identifies files on the host that made the record."""
+    origin = record.origin
+    if origin.root != const.ROOT_HOST or origin.flags & const.NAME_TRUNCATED:
+        raise BadInput(
+            f"the profile of {origin.exe} belongs to a {origin.root_kind} file of another host;"
+            " run the program once here, and name its profile with --key, --pid or --unit"
+        )
+    by_path = tuple((name, Stamp()) for name, _ in record.aliases if name.path == origin.path)
+    aliases = tuple(pair for pair in by_path if not pair[0].is_by_file)
+    return dataclasses.replace(record, aliases=aliases, files={}, scattered=(), anomalies=0)
+
+
+def merge(monitor: Monitor, entry: Entry, record: Record) -> None:
+    """Adds the record's pairs. What it held as normal joins the test set too."""
+    sets = [(const.SET_TRAIN, record.pairs.train)]
+    if record.state >= const.STATE_PROBATION:
+        sets.append((const.SET_TEST, record.pairs.test))
+    for which, matrix in sets:
+        for cell in record.pairs.cells(matrix):
+            monitor.control(const.CONTROL_TEACH, entry.id, *cell, which)
+    entry.revision += 1

@@ -1,0 +1,92 @@
+"""Joining the kernel's records of single calls into one report for each burst."""
+
+from collections.abc import Container
+from dataclasses import dataclass, field
+from typing import Any
+
+from ebph.kernel.layout import const
+
+_QUIET = 0.2  # seconds without a record that end a burst
+_LONGEST = 1.0  # a burst that goes on is reported once in this time
+_LONGEST_SEQUENCE = 64
+_MOST_CELLS = 4096
+_MOST_OPEN = 10000
+
+
+@dataclass(slots=True)
+class Burst:
+    first: Any
+    context: dict[str, Any]
+    opened: float
+    extended: float
+    not_before: float
+    sequence: list[int] = field(default_factory=list)
+    cells: dict[tuple[int, int], int] = field(default_factory=dict)  # the missing pairs
+    count: int = 0
+    lfc: int = 0
+    score: int = 0
+    serial: int | None = None
+
+    @property
+    def is_anomaly(self) -> bool:
+        return bool(self.first.type != const.EVENT_NEW_SEQUENCE)
+
+    @property
+    def due(self) -> float:
+        return max(min(self.extended + _QUIET, self.opened + _LONGEST), self.not_before)
+
+    def add(self, event: Any, now: float) -> None:
+        self.extended = now
+        self.count += event.value
+        self.lfc, self.score = max(self.lfc, event.lfc), max(self.score, event.score)
+        if event.type == const.EVENT_SKIPPED:
+            return
+        self.count += 1
+        window = event.window[: event.filled.bit_count()]
+        known_calls_between = len(window)
+        if self.serial is not None and self.is_anomaly:
+            known_calls_between = (event.serial - self.serial - 1) % 2**32
+        self.serial = event.serial
+        if len(self.sequence) < _LONGEST_SEQUENCE and (self.is_anomaly or not self.sequence):
+            self.sequence += [*reversed(window[:known_calls_between]), event.call]
+            del self.sequence[_LONGEST_SEQUENCE:]
+        for slot, earlier in enumerate(window):
+            if event.missing >> slot & 1 and len(self.cells) < _MOST_CELLS:
+                cell = (event.call, earlier)
+                self.cells[cell] = self.cells.get(cell, 0) | 1 << slot
+
+
+class Coalescer:
+    def __init__(self) -> None:
+        self._open: dict[tuple[int, int, bool], Burst] = {}
+        self._reported: dict[tuple[int, int, bool], float] = {}
+
+    def __bool__(self) -> bool:
+        return bool(self._open)
+
+    @staticmethod
+    def _key(event: Any) -> tuple[int, int, bool]:
+        return event.tid, event.profile, event.type == const.EVENT_NEW_SEQUENCE
+
+    def find(self, event: Any) -> Burst | None:
+        return self._open.get(self._key(event))
+
+    def begin(self, event: Any, context: dict[str, Any], now: float) -> Burst:
+        not_before = self._reported.get(self._key(event), 0)
+        burst = self._open[self._key(event)] = Burst(event, context, now, now, not_before)
+        return burst
+
+    def of_profile(self, profile: int) -> list[Burst]:
+        return [burst for burst in self._open.values() if burst.first.profile == profile]
+
+    def take_due(self, now: float, keep: Container[int] = ()) -> list[Burst]:
+        """Bursts of the profiles in `keep` wait, unless too many are open."""
+        crowded = len(self._open) > _MOST_OPEN
+        due = [
+            key
+            for key, burst in self._open.items()
+            if crowded or (burst.due <= now and burst.first.profile not in keep)
+        ]
+        self._reported = {key: until for key, until in self._reported.items() if until > now}
+        self._reported |= dict.fromkeys(due, now + _LONGEST)
+        return [self._open.pop(key) for key in due]

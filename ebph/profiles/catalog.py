@@ -1,0 +1,160 @@
+"""The kernel's profiles, with what only the daemon knows about each."""
+
+import threading
+import time
+from collections import defaultdict
+from collections.abc import Callable, Collection
+from dataclasses import dataclass, field
+from typing import Any
+
+from ebph._times import FOREVER, SECOND, rfc3339
+from ebph.kernel.layout import const
+from ebph.kernel.tables import Tables
+from ebph.profiles.names import Name, Stamp
+
+Aliases = dict[int, list[tuple[Name, Any]]]
+STATUSES = ("training", "frozen", "probation", "probation", "normal")
+
+
+@dataclass(slots=True, eq=False)
+class Entry:
+    id: int
+    key: str
+    origin: Name
+    unit: str | None = None
+    files: dict[bytes, Stamp] = field(default_factory=dict)  # libraries, and a script's own file
+    ignored: bool = False
+    normal_since: int = 0  # these two hold what a saved profile knew, in seconds since 1970
+    last_run: int = 0
+    revision: int = 0  # counts changes that the kernel's counters do not show
+    saved_as: tuple[int, ...] | None = None
+    checked_runs: int = -1  # when a script's file was last looked at
+
+    def identity(self) -> dict[str, Any]:
+        return {"key": self.key, "comm": self.origin.comm, "exe": self.origin.exe}
+
+
+def is_detecting(profile: Any) -> bool:
+    return bool(profile.state >= const.STATE_PROBATION)
+
+
+def is_frozen(profile: Any) -> bool:
+    return profile.state in (const.STATE_FROZEN, const.STATE_PROBATION_FROZEN)
+
+
+class Catalog:
+    """Used from the daemon's loop and from its worker; `lock` covers adding and removing."""
+
+    def __init__(self, tables: Tables, on_new: Callable[[Entry], None] = lambda _: None) -> None:
+        self.tables = tables
+        self.lock = threading.RLock()
+        self._on_new = on_new
+        self._by_id: dict[int, Entry] = {}
+        self._by_key: dict[str, Entry] = {}
+
+    def __len__(self) -> int:
+        return len(self._by_id)
+
+    def entries(self) -> list[Entry]:
+        return list(self._by_id.values())
+
+    def by_key(self, key: str) -> Entry | None:
+        return self._by_key.get(key)
+
+    def entry(self, profile: int) -> Entry | None:
+        """Takes note of a profile that the kernel has made, on first sight."""
+        return self._by_id.get(profile) or self._discover(profile)
+
+    def _discover(self, profile: int) -> Entry | None:
+        with self.lock:
+            origin = self.tables.origins.get(profile)
+            if origin is None or profile in self._by_id:
+                return self._by_id.get(profile)
+            name = Name.from_kernel(origin)
+            if twin := self._by_key.get(name.key()):
+                self._fold_into(twin, profile)
+                return None
+            entry = Entry(profile, name.key(), name)
+            self.add(entry)
+            return entry
+
+    def _fold_into(self, twin: Entry, profile: int) -> None:
+        """The kernel made a second profile for one program, having lost the name of the first."""
+        for name, alias in self.aliases().get(profile, []):
+            alias.profile = twin.id
+            self.tables.aliases[name.to_kernel()] = alias
+        self.erase({profile}, {})
+
+    def add(self, entry: Entry) -> None:
+        self._by_id[entry.id] = self._by_key[entry.key] = entry
+        self._on_new(entry)
+
+    def profiles(self) -> dict[Entry, Any]:
+        """The kernel's record of every profile."""
+        found = ((self.entry(id), profile) for id, profile in self.tables.profiles.items())
+        return {entry: profile for entry, profile in found if entry}
+
+    def up_to_date(self, threads: Collection[Any]) -> dict[Entry, Any]:
+        """Like `profiles`, with the calls that threads have yet to hand in."""
+        profiles = self.profiles()
+        for thread in threads:
+            entry = self._by_id.get(thread.profile)
+            profile = profiles.get(entry) if entry else None
+            if profile and thread.restarts == profile.restarts % 2**32:
+                profile.train_count += thread.pending
+                if thread.modifications == profile.modifications % 2**32:
+                    profile.last_mod_count += thread.pending
+        return profiles
+
+    def aliases(self) -> Aliases:
+        by_profile = defaultdict(list)
+        for name, alias in self.tables.aliases.items():
+            by_profile[alias.profile].append((Name.from_kernel(name), alias))
+        return by_profile
+
+    def erase(self, profiles: Collection[int], aliases: Aliases) -> None:
+        for profile in profiles:
+            with self.lock:
+                # Names first, so that a new exec makes a new profile and is not left with none.
+                for name, _ in aliases.get(profile, []):
+                    self.tables.aliases.discard(name.to_kernel())
+                for table in (self.tables.profiles, self.tables.pairs, self.tables.origins):
+                    table.discard(profile)
+                if entry := self._by_id.pop(profile, None):
+                    del self._by_key[entry.key]
+        for key in list(self.tables.tiles.keys()):
+            if key.profile in profiles:
+                self.tables.tiles.discard(key)
+
+    def training_clock(self) -> int:
+        settings = self.tables.settings[0]
+        return int((settings.paused_at or time.monotonic_ns()) - settings.paused)
+
+    def describe(self, entry: Entry, profile: Any, clock: int) -> dict[str, Any]:
+        normal_time = normal_time_of(entry, profile, clock)
+        return entry.identity() | {
+            "status": STATUSES[profile.state],
+            "train_count": profile.train_count,
+            "last_mod_count": profile.last_mod_count,
+            "anomalies": profile.anomalies,
+            "normal_time": rfc3339(normal_time, "seconds") if normal_time else None,
+            "root": entry.origin.root_kind,
+            "own_unit": entry.unit,
+        }
+
+
+def normal_time_of(entry: Entry, profile: Any, clock: int) -> int:
+    """When it became normal or will, in seconds since 1970; 0 if there is no such time."""
+    if profile.state != const.STATE_NORMAL and not is_frozen(profile):
+        return 0
+    if not profile.normal_time:
+        return entry.normal_since
+    if profile.normal_time >= FOREVER // 4 * 3:
+        return 0
+    return int((time.time_ns() + profile.normal_time - clock) // SECOND)
+
+
+def last_run_of(entry: Entry, profile: Any) -> int:
+    if not profile.last_run:
+        return entry.last_run
+    return int((time.time_ns() + profile.last_run - time.monotonic_ns()) // SECOND)

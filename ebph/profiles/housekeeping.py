@@ -1,0 +1,84 @@
+"""Keeping the number of profiles and names bounded."""
+
+from collections.abc import Collection
+from typing import Any
+
+from ebph.kernel.layout import const
+from ebph.profiles.catalog import Catalog, Entry, is_frozen, last_run_of
+from ebph.profiles.names import Name, Stamp
+from ebph.profiles.store import Store
+
+_MOST_PATHS = 1024
+_MOST_FILES = 16
+
+
+def is_gone(entry: Entry, aliases: list[tuple[Name, Any]]) -> bool:
+    """Whether no path leads to the program any more. That of a container cannot be checked."""
+    if entry.origin.root != const.ROOT_HOST or entry.origin.flags & const.NAME_TRUNCATED:
+        return False
+    return not any(name.is_host_file and Stamp.of_file(name.path) for name, _ in aliases)
+
+
+def _idle_profiles(catalog: Catalog) -> dict[Entry, Any]:
+    running = {thread.profile for thread in catalog.tables.threads()}
+    return {entry: p for entry, p in catalog.profiles().items() if entry.id not in running}
+
+
+def remove(catalog: Catalog, store: Store | None, entries: Collection[Entry]) -> None:
+    if store:
+        for entry in entries:
+            store.delete(entry.key)
+    catalog.erase({entry.id for entry in entries}, catalog.aliases())
+
+
+def choose_evictions(catalog: Catalog, limit: int) -> list[Entry]:
+    """A tenth more than needed, so that a stream of one-off programs is handled in batches."""
+    aliases = catalog.aliases()
+    ranked = []
+    for entry, profile in _idle_profiles(catalog).items():
+        gone = is_gone(entry, aliases.get(entry.id, []))
+        one_off = profile.runs <= 1
+        if profile.was_normal and not (gone and one_off):
+            continue
+        worth = (profile.was_normal, not gone, not one_off, is_frozen(profile))
+        ranked.append((worth, last_run_of(entry, profile), entry))
+    ranked.sort(key=lambda item: item[:2])
+    excess = max(0, len(catalog) - limit)
+    spare = [
+        entry for worth, _, entry in ranked[excess : excess + limit // 10] if not any(worth[2:])
+    ]
+    return [entry for _, _, entry in ranked[:excess]] + spare
+
+
+def choose_prunings(catalog: Catalog, unused_since: float | None) -> list[Entry]:
+    aliases = catalog.aliases()
+    return [
+        entry
+        for entry, profile in _idle_profiles(catalog).items()
+        if is_gone(entry, aliases.get(entry.id, []))
+        or (unused_since is not None and last_run_of(entry, profile) < unused_since)
+    ]
+
+
+def drop_stale_names(catalog: Catalog) -> None:
+    by_profile = catalog.aliases()
+    live_roots = {thread.root for thread in catalog.tables.threads()}
+    for profile, aliases in by_profile.items():
+        entry = catalog.entry(profile)
+        needed = _needed_names(entry.origin, aliases, live_roots) if entry else set()
+        for name, _ in aliases:
+            if name not in needed:
+                catalog.tables.aliases.discard(name.to_kernel())
+
+
+def _needed_names(origin: Name, aliases: list[tuple[Name, Any]], live_roots: set[int]) -> set[Name]:
+    names = [name for name, alias in sorted(aliases, key=lambda pair: -pair[1].seen)]
+    paths = [n for n in names if not n.is_by_file and (not n.is_transient or n.root in live_roots)]
+    current = {Stamp.from_kernel(alias.stamp) for name, alias in aliases if not name.is_by_file}
+    files = [name for name in names if name.is_by_file]
+    return {
+        *paths[:_MOST_PATHS],
+        *files[:_MOST_FILES],
+        *(name for name in paths if name.path == origin.path),
+        *(name for name in files if name.stamp == origin.stamp or name.stamp in current),
+    }

@@ -1,0 +1,102 @@
+"""How the kernel names a program, as Python values."""
+
+import hashlib
+import os
+from typing import Any, NamedTuple
+
+from ebph._text import decode
+from ebph.kernel.layout import c_string, const, set_bytes, struct
+
+_COMM_LENGTH = 15
+
+
+class Stamp(NamedTuple):
+    inode: int = 0
+    size: int = 0
+    mtime: int = 0
+    generation: int = 0
+    filesystem: int = 0
+
+    @classmethod
+    def from_kernel(cls, raw: Any) -> "Stamp":
+        return cls(raw.inode, raw.size, raw.mtime, raw.generation, raw.filesystem)
+
+    @classmethod
+    def of_file(cls, path: bytes) -> "Stamp | None":
+        try:
+            status = os.stat(path)
+        except OSError:
+            return None
+        return cls(status.st_ino, status.st_size, status.st_mtime_ns % 2**64)
+
+    def as_stat_sees_it(self) -> "Stamp":
+        return Stamp(self.inode, self.size, self.mtime)
+
+    def to_kernel(self) -> Any:
+        return struct.stamp(*self)
+
+
+class Name(NamedTuple):
+    root: int
+    domain: int
+    flags: int
+    stamp: Stamp
+    path: bytes
+
+    @classmethod
+    def from_kernel(cls, raw: Any) -> "Name":
+        stamp = Stamp.from_kernel(raw.stamp)
+        return cls(raw.root, raw.domain, raw.flags, stamp, c_string(raw.path))
+
+    @classmethod
+    def on_host(cls, path: bytes, domain: int = 0) -> "Name":
+        return cls(const.ROOT_HOST, domain, 0, Stamp(), path)
+
+    def to_kernel(self) -> Any:
+        raw = struct.name(self.root, self.domain, self.flags, self.stamp.to_kernel())
+        set_bytes(raw.path, self.path)
+        return raw
+
+    @property
+    def is_transient(self) -> bool:
+        return bool(self.root & const.ROOT_TRANSIENT)
+
+    @property
+    def is_by_file(self) -> bool:
+        return bool(self.flags & const.NAME_BY_FILE)
+
+    @property
+    def is_script(self) -> bool:
+        return bool(self.flags & const.NAME_SCRIPT)
+
+    @property
+    def is_host_file(self) -> bool:
+        """Whether the daemon can find the file at this path."""
+        return bool(self.root == const.ROOT_HOST and not self.flags & ~const.NAME_SCRIPT)
+
+    @property
+    def root_kind(self) -> str:
+        if self.root == const.ROOT_HOST:
+            return "host"
+        return "container" if self.is_transient else "chroot"
+
+    @property
+    def exe(self) -> str:
+        start = "..." if self.flags & const.NAME_TRUNCATED else ""
+        end = " (deleted)" if self.flags & const.NAME_DELETED else ""
+        return start + decode(self.path) + end
+
+    @property
+    def comm(self) -> str:
+        return decode(self.path.rpartition(b"/")[2])[:_COMM_LENGTH]
+
+    def key(self) -> str:
+        """The same for the same program after a reboot, and for a host's program on any host."""
+        by_stamp = self.is_transient or self.flags & const.NAME_TRUNCATED
+        numbers = (*self.stamp,) if by_stamp else (self.root, self.flags & const.NAME_DELETED)
+        text = ",".join(map(str, (self.domain, *numbers))).encode() + b"," + self.path
+        return hashlib.sha256(text).hexdigest()[:12]
+
+
+def domain_of(unit: str) -> int:
+    return int.from_bytes(hashlib.sha256(unit.encode()).digest()[:8]) | 1

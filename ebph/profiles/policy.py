@@ -1,0 +1,134 @@
+"""The `programs` rules and the login path, put in the form that the kernel reads."""
+
+import os
+import shutil
+import sys
+import sysconfig
+from collections.abc import Iterator, Sequence
+from ctypes import c_uint32
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+from pathlib import Path
+from typing import Any
+
+from ebph.kernel.layout import const, set_bytes, struct
+from ebph.kernel.maps import Map
+from ebph.kernel.monitor import Monitor
+from ebph.profiles.catalog import Entry
+from ebph.profiles.names import Name, domain_of
+
+MODES = ("respond", "report", "ignore")
+OWN_COMMANDS = ("ebphd", "ebph-admin", "ebph-notify", "ebph-ps")
+
+_BIN = "/usr/bin /usr/sbin /bin /sbin /usr/local/bin /usr/local/sbin"
+_SSH = "/usr/lib/openssh /usr/libexec/openssh /usr/lib/ssh /usr/libexec /usr/local/libexec"
+_SPARED = (
+    (const.ROLE_LOGIN, _BIN, "sshd dropbear login"),
+    (const.ROLE_LOGIN, _SSH, "sshd-session sshd-auth"),
+    (const.ROLE_SWITCH_USER, _BIN, "su sudo doas sulogin"),
+    (const.ROLE_SYSTEM, _BIN, "agetty unix_chkpwd dbus-daemon dbus-broker dbus-broker-launch"),
+    (const.ROLE_SYSTEM, "/usr/bin /usr/sbin", "gdm gdm3 sddm lightdm Xorg Xwayland gnome-shell"),
+    (const.ROLE_SYSTEM, "/usr/bin", "kwin_wayland kwin_x11 sway weston Hyprland mutter"),
+    (const.ROLE_SYSTEM, "/usr/lib/xorg /usr/libexec /usr/lib", "Xorg Xorg.wrap gdm-session-worker"),
+    (const.ROLE_SYSTEM, "/usr/lib/systemd /lib/systemd", "systemd systemd-executor"),
+    (const.ROLE_SYSTEM, "/usr/lib/systemd /lib/systemd", "systemd-journald systemd-logind"),
+    (const.ROLE_SYSTEM, "/usr/lib/systemd /lib/systemd", "systemd-userdbd systemd-userwork"),
+)
+
+
+@dataclass(frozen=True)
+class Rule:
+    mode: str = "respond"
+    exe: tuple[str, ...] = ()
+    unit: tuple[str, ...] = ()
+    own_profiles: bool = False
+
+
+def _resolved(pattern: str) -> str:
+    """The kernel names a file by its real path, whichever link it was run through."""
+    return os.path.realpath(pattern) if pattern.startswith("/") else pattern
+
+
+class Policy:
+    def __init__(self, rules: Sequence[Rule]) -> None:
+        self._rules = rules
+        self._patterns = [{*rule.exe, *map(_resolved, rule.exe)} for rule in rules]
+        self._own_units = {
+            domain_of(u): u for rule in rules if rule.own_profiles for u in rule.unit
+        }
+
+    def _mask(self, chosen: Iterator[bool]) -> int:
+        return sum(1 << index for index, is_chosen in enumerate(chosen) if is_chosen)
+
+    def install(self, monitor: Monitor) -> None:
+        units = {}
+        for name in {name for rule in self._rules for name in rule.unit}:
+            key = struct.unit_name()
+            set_bytes(key.text, name.encode())
+            domain = domain_of(name) if domain_of(name) in self._own_units else 0
+            mask = self._mask(name in rule.unit for rule in self._rules)
+            units[bytes(key)] = struct.unit(mask, domain)
+        _replace_contents(monitor.tables.units, struct.unit_name, units)
+        roles = {
+            bytes(Name.on_host(os.fsencode(path)).to_kernel()): c_uint32(role)
+            for path, role in self._roles().items()
+            if len(os.fsencode(path)) < const.PATH_BYTES
+        }
+        _replace_contents(monitor.tables.roles, struct.name, roles)
+        monitor.configure(
+            any_exe_rules=self._mask(not rule.exe for rule in self._rules),
+            any_unit_rules=self._mask(not rule.unit for rule in self._rules),
+            report_rules=self._mask(rule.mode == "report" for rule in self._rules),
+            ignore_rules=self._mask(rule.mode == "ignore" for rule in self._rules),
+            has_units=bool(units),
+        )
+
+    def _roles(self) -> dict[str, int]:
+        listed = [(shell, const.ROLE_SHELL) for shell in _login_shells()]
+        for role, folders, names in _SPARED:
+            listed += [(f"{f}/{name}", role) for f in folders.split() for name in names.split()]
+        roles = {spelling: role for path, role in listed for spelling in (path, _resolved(path))}
+        # Only a rule that names such a program outright lifts its protection, never a pattern.
+        for rule, patterns in zip(self._rules, self._patterns, strict=True):
+            if rule.mode == "respond":
+                roles = {path: role for path, role in roles.items() if path not in patterns}
+        return roles | dict.fromkeys(_own_commands(), const.ROLE_OWN)
+
+    def classify(self, monitor: Monitor, entry: Entry) -> bool:
+        """Tells the kernel which rules the executable satisfies. True if any spares it."""
+        path = os.fsdecode(entry.origin.path)
+        matches = [
+            any(path == pattern or fnmatchcase(path, pattern) for pattern in patterns)
+            for patterns in self._patterns
+        ]
+        monitor.control(const.CONTROL_SET_RULES, entry.id, self._mask(iter(matches)))
+        possible = [r for r, match in zip(self._rules, matches, strict=True) if match or not r.exe]
+        entry.ignored = bool(possible) and possible[0].mode == "ignore" and not possible[0].unit
+        entry.unit = self._own_units.get(entry.origin.domain, entry.unit)
+        return any(rule.exe and rule.mode != "respond" for rule in possible)
+
+
+def _replace_contents(table: Map, key_type: Any, wanted: dict[bytes, Any]) -> None:
+    """Adds before it removes, so that an entry which stays is never missing."""
+    stale = [key for key in table.keys() if bytes(key) not in wanted]  # noqa: SIM118
+    for key, value in wanted.items():
+        table[key_type.from_buffer_copy(key)] = value
+    for key in stale:
+        table.discard(key)
+
+
+def _login_shells() -> list[str]:
+    try:
+        listed = Path("/etc/shells").read_text(errors="replace").split("\n")
+    except OSError:
+        listed = []
+    return ["/bin/sh", "/bin/bash", *(line.strip() for line in listed if line.startswith("/"))]
+
+
+def _own_commands() -> set[str]:
+    folders = {*_BIN.split(), sysconfig.get_path("scripts")}
+    paths = {f"{folder}/{name}" for folder in folders for name in OWN_COMMANDS}
+    if Path(sys.argv[0]).name in OWN_COMMANDS:
+        paths |= {str(Path(sys.argv[0]).absolute().with_name(name)) for name in OWN_COMMANDS}
+    paths |= {found for name in OWN_COMMANDS if (found := shutil.which(name))}
+    return paths | {_resolved(path) for path in paths}

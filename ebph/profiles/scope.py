@@ -1,0 +1,126 @@
+"""Which processes are watched, and adopting those that already run."""
+
+import contextlib
+import os
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+
+from ebph._errors import BadInput
+from ebph.kernel.layout import const
+from ebph.kernel.monitor import Monitor
+from ebph.profiles import cgroups, procfs
+
+_PID_BITS = 22
+_MOST_ROUNDS = 10
+
+
+@dataclass(frozen=True)
+class Scope:
+    follow: int | None = None
+    cgroup: str | None = None
+
+    @property
+    def kind(self) -> int:
+        if self.follow:
+            return int(const.SCOPE_FOLLOW)
+        return int(const.SCOPE_CGROUP if self.cgroup else const.SCOPE_HOST)
+
+    def describe(self) -> str:
+        if self.follow:
+            return f"PID {self.follow} and its descendants"
+        return f"cgroup {self.cgroup}" if self.cgroup else "the whole host"
+
+    def cgroup_folder(self) -> Path:
+        assert self.cgroup
+        candidates = [Path(self.cgroup)]
+        if mount := cgroups.mount_point():
+            candidates.append(mount / self.cgroup.lstrip("/"))
+        for folder in candidates:
+            if (folder / "cgroup.controllers").exists():
+                return folder
+        raise BadInput(f"--cgroup: {self.cgroup} is not a cgroup v2 directory")
+
+    def identify(self, earlier: int = 0) -> int:
+        """A followed process may have exited since `earlier` was taken, leaving descendants."""
+        if self.cgroup:
+            return self.cgroup_folder().stat().st_ino
+        if not self.follow:
+            return 0
+        if status := procfs.status(self.follow):
+            return status.started << _PID_BITS | self.follow
+        if earlier % (1 << _PID_BITS) == self.follow:
+            return earlier
+        raise BadInput(f"--follow: there is no process {self.follow}")
+
+
+class Adopter:
+    def __init__(self, monitor: Monitor, scope: Scope) -> None:
+        self._monitor = monitor
+        self._scope = scope
+
+    def exclude_ourselves(self) -> None:
+        """Threads and children made later inherit this."""
+        for tid in procfs.tids(os.getpid()):
+            self._adopt_thread(os.getpid(), tid, own=True)
+
+    def adopt_all(self) -> set[int]:
+        """Repeats until a round finds no child of a parent that was adopted too late."""
+        seen: set[tuple[int, int]] = set()
+        for _ in range(_MOST_ROUNDS):
+            if not sum(self.adopt(pid, seen) for pid in self._candidates()):
+                break
+        return {pid for pid, _ in seen}
+
+    def adopt(self, pid: int, seen: set[tuple[int, int]] | None = None) -> bool:
+        seen = set() if seen is None else seen
+        unseen = [tid for tid in procfs.tids(pid) if (pid, tid) not in seen]
+        seen.update((pid, tid) for tid in unseen)
+        return any([self._adopt_thread(pid, tid) for tid in unseen])  # noqa: C419
+
+    def _adopt_thread(self, pid: int, tid: int, own: bool = False) -> bool:
+        try:
+            directory = os.open(f"/proc/{pid}/task/{tid}", os.O_RDONLY)
+        except OSError:
+            return False
+        try:
+            for _ in range(_MOST_ROUNDS):
+                script = None if own else procfs.running_script(pid)
+                outcome = self._monitor.adopt(directory, script, own)
+                if outcome != const.ADOPT_RETRY:
+                    break
+        finally:
+            os.close(directory)
+        return bool(outcome == const.ADOPT_NEW)
+
+    def _candidates(self) -> list[int]:
+        """Parents before children, since a shell's role depends on its parent's."""
+        pids = self._cgroup_members() if self._scope.cgroup else procfs.all_pids()
+        statuses = {pid: status for pid in pids if (status := procfs.status(pid))}
+        chosen = self._family(statuses) if self._scope.follow else statuses
+        return sorted(chosen, key=lambda pid: (statuses[pid].started, pid))
+
+    def _cgroup_members(self) -> list[int]:
+        pids: list[int] = []
+        for folder, _, _ in os.walk(self._scope.cgroup_folder()):
+            with contextlib.suppress(OSError):
+                pids += map(int, Path(folder, "cgroup.procs").read_bytes().split())
+        return pids
+
+    def _family(self, statuses: dict[int, procfs.Status]) -> Iterable[int]:
+        children = defaultdict(list)
+        for pid, status in statuses.items():
+            children[status.parent].append(pid)
+        # The kernel still knows descendants whose parents have exited.
+        waiting = [thread.pid for thread in self._monitor.tables.threads()]
+        started, followed = divmod(self._monitor.settings.scope_id, 1 << _PID_BITS)
+        if followed in statuses and statuses[followed].started == started:
+            waiting.append(followed)
+        family = set()
+        while waiting:
+            pid = waiting.pop()
+            if pid in statuses and pid not in family:
+                family.add(pid)
+                waiting += children[pid]
+        return family

@@ -1,0 +1,145 @@
+"""Profiles and processes as the API shows them, and finding those that a command is aimed at."""
+
+import os
+import time
+from collections import defaultdict
+from typing import Any
+
+from ebph._errors import BadInput, Failure
+from ebph._text import decode
+from ebph._times import SECOND, rfc3339
+from ebph.kernel.calls import call_names
+from ebph.kernel.layout import const
+from ebph.profiles import cgroups, procfs
+from ebph.profiles.catalog import Catalog, Entry, last_run_of
+from ebph.profiles.names import Stamp
+from ebph.profiles.pairs import distances_in, read_pairs
+from ebph.profiles.policy import MODES
+
+Row = dict[str, Any]
+
+
+def watched_threads(catalog: Catalog) -> list[Any]:
+    return [thread for thread in catalog.tables.threads() if thread.watched]
+
+
+def list_profiles(catalog: Catalog) -> list[Row]:
+    clock = catalog.training_clock()
+    profiles = catalog.up_to_date(watched_threads(catalog))
+    rows = [catalog.describe(e, profile, clock) for e, profile in profiles.items() if not e.ignored]
+    return sorted(rows, key=lambda row: (row["comm"], row["exe"], row["key"]))
+
+
+def list_processes(catalog: Catalog, held: dict[int, int], each_thread: bool) -> list[Row]:
+    threads = watched_threads(catalog)
+    profiles = {entry.id: (entry, p) for entry, p in catalog.up_to_date(threads).items()}
+    clock = catalog.training_clock()
+
+    def lfc(thread: Any) -> int:
+        owners = (profiles.get(id) for id in (thread.profile, thread.frame.source))
+        pardoned = any(owner and owner[1].pardoned_at >= thread.frame.touched for owner in owners)
+        return 0 if pardoned else int(thread.frame.lfc)
+
+    by_process = defaultdict(list)
+    for thread in threads:
+        if thread.profile in profiles and not profiles[thread.profile][0].ignored:
+            by_process[thread.pid].append(thread)
+    rows = []
+    for pid, members in sorted(by_process.items()):
+        members.sort(key=lambda thread: (thread.tid != pid, thread.tid))
+        shared = cgroups.describe(cgroups.of_process(pid)) | {"held_until": _wall(held.get(pid))}
+        for thread in members if each_thread else members[:1]:
+            comm = procfs.read(pid, f"task/{thread.tid}/comm")
+            if not comm:
+                continue
+            spared = thread.role != const.ROLE_NONE or pid == 1
+            rows.append(
+                {"pid": pid, "tid": thread.tid}
+                | catalog.describe(*profiles[thread.profile], clock)
+                | {
+                    "comm": decode(comm.removesuffix(b"\n")),
+                    "lfc": lfc(thread) if each_thread else max(map(lfc, members)),
+                    "mode": "report" if spared else MODES[thread.mode],
+                }
+                | shared
+            )
+    return rows
+
+
+def _wall(monotonic: int | None) -> str | None:
+    return rfc3339(time.time() + (monotonic - time.monotonic_ns()) / SECOND) if monotonic else None
+
+
+def inspect(catalog: Catalog, entry: Entry) -> Row:
+    profile = catalog.up_to_date(watched_threads(catalog)).get(entry)
+    if profile is None:
+        raise Failure(f"the profile {entry.key} has just been removed")
+    pairs, names = read_pairs(catalog.tables, entry.id), call_names()
+
+    def listed(matrix: bytes) -> list[Row]:
+        cells = sorted(
+            (names[call], names[before], bits) for call, before, bits in pairs.cells(matrix)
+        )
+        return [{"call": c, "earlier": e, "distances": distances_in(bits)} for c, e, bits in cells]
+
+    last_run = last_run_of(entry, profile)
+    return catalog.describe(entry, profile, catalog.training_clock()) | {
+        "runs": profile.runs,
+        "last_run": rfc3339(last_run, "seconds") if last_run else None,
+        "upgraded": bool(profile.upgraded),
+        "calls": sorted(names[call] for call in pairs.calls),
+        "train": listed(pairs.train),
+        "test": listed(pairs.test),
+    }
+
+
+def find_targets(
+    catalog: Catalog, pid: int | None, key: str | None, exe: str | None, unit: str | None
+) -> list[Entry]:
+    if sum(value is not None for value in (pid, key, exe, unit)) != 1:
+        raise BadInput("name exactly one of pid, key, exe and unit")
+    entries = [entry for entry in catalog.profiles() if not entry.ignored]
+    if key is not None:
+        found, missing = {catalog.by_key(key)}, f"no profile has the key {key}"
+    elif exe is not None:
+        found, missing = _by_exe(catalog, exe), f"no profile belongs to {exe}"
+    elif unit is not None:
+        found, missing = _by_unit(catalog, unit), f"no profile belongs to the unit {unit}"
+    else:
+        threads = watched_threads(catalog)
+        found = {catalog.entry(t.profile) for t in threads if pid in (t.pid, t.tid)}
+        missing = f"process {pid} is not being monitored"
+    chosen = sorted((entry for entry in entries if entry in found), key=lambda entry: entry.key)
+    if not chosen:
+        raise Failure(f"{missing}; see ebph-ps{'' if pid else ' -p'}")
+    return chosen
+
+
+def _by_exe(catalog: Catalog, exe: str) -> set[Entry | None]:
+    try:
+        path = os.fsencode(exe)
+        paths, stamp = {os.path.normpath(path), os.path.realpath(path)}, Stamp.of_file(path)
+    except ValueError as error:
+        raise BadInput(f"{exe!r} is not a path") from error
+    by_path, by_file = set(), set()
+    for profile, aliases in catalog.aliases().items():
+        for name, _ in aliases:
+            if name.is_host_file and name.path in paths:
+                by_path.add(catalog.entry(profile))
+            elif name.is_by_file and not name.path and name.stamp.as_stat_sees_it() == stamp:
+                by_file.add(catalog.entry(profile))
+    as_shown = {
+        e for e in catalog.entries() if e.origin.exe == exe and e.origin.root_kind == "host"
+    }
+    return by_path or by_file or {*as_shown}
+
+
+def _by_unit(catalog: Catalog, unit: str) -> set[Entry | None]:
+    names = {unit, f"{unit}.service"}
+    profiles = {thread.pid: thread.profile for thread in watched_threads(catalog)}
+    running = {
+        catalog.entry(profile)
+        for pid, profile in profiles.items()
+        if names.intersection((cgroups.of_process(pid) or "").split("/"))
+    }
+    return running | {entry for entry in catalog.entries() if entry.unit in names}

@@ -1,0 +1,170 @@
+import itertools
+import os
+import re
+import subprocess
+from pathlib import Path
+
+import pytest
+from harness import IN_GUEST, Daemon, Program, Running, enter_private_mount_namespace
+from hypothesis import HealthCheck, settings
+
+from ebph.profiles import cgroups
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("seeded")
+
+UNDER_SYSTEMD = IN_GUEST and Path("/run/systemd/system").is_dir()
+
+
+def pytest_configure():
+    if os.geteuid() == 0 and not UNDER_SYSTEMD:
+        enter_private_mount_namespace()
+
+
+def pytest_collection_modifyitems(config, items):
+    def belongs_here(item):
+        marks = {mark.name for mark in item.iter_markers()}
+        if UNDER_SYSTEMD or "systemd" in marks:
+            return UNDER_SYSTEMD and "systemd" in marks
+        return ("host_only" if IN_GUEST else "guest") not in marks
+
+    config.hook.pytest_deselected(items=[item for item in items if not belongs_here(item)])
+    items[:] = filter(belongs_here, items)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    report = yield
+    if report.skipped and os.environ.get("CI"):
+        report.outcome, report.longrepr = "failed", f"CI skips nothing: {report.longrepr}"
+    return report
+
+
+@pytest.fixture(scope="session")
+def workshop(tmp_path_factory):
+    """Compiled code. A guest is handed one that is partly filled, since it compiles slowly."""
+    if os.geteuid():
+        pytest.skip("needs root")
+    return Path(os.environ.get("EBPH_TEST_WORKSHOP") or tmp_path_factory.mktemp("workshop"))
+
+
+@pytest.fixture(scope="session")
+def build(workshop):
+    def compile_once(name, *flags):
+        output = workshop / "".join([name, *flags]).replace("/", "_")
+        source = Path(__file__).parent / "programs" / f"{name}.c"
+        if not output.exists():
+            strict = ["-O1", "-Wall", "-Wextra", "-Werror"]
+            subprocess.run(["cc", *strict, "-o", output, source, *flags], check=True)
+        return output
+
+    return compile_once
+
+
+@pytest.fixture
+def started():
+    """The processes to end with the test."""
+    processes = []
+    yield processes
+    for process in processes:
+        process.end()
+
+
+@pytest.fixture
+def spawn(started):
+    def start(*arguments, **options):
+        started.append(Running([str(argument) for argument in arguments], **options))
+        return started[-1]
+
+    return start
+
+
+@pytest.fixture
+def new_program(build, tmp_path, started):
+    numbers = itertools.count()
+
+    def make(name=None, *, linked=("-static",)):
+        path = tmp_path / (name or f"program{next(numbers)}")
+        path.parent.mkdir(parents=True, exist_ok=True)
+        return Program(build("caller", *linked), path, started)
+
+    return make
+
+
+@pytest.fixture
+def program(new_program):
+    return new_program()
+
+
+@pytest.fixture(scope="session")
+def startup(build):
+    """The calls that libc makes before main, according to strace."""
+    trace = subprocess.run(["strace", build("caller", "-static")], capture_output=True, text=True)
+    calls = re.findall(r"^(\w+)\(", trace.stderr, re.MULTILINE)
+    assert (calls[0], calls[-1]) == ("execve", "exit_group")
+    return calls[1:-1]
+
+
+@pytest.fixture(scope="module")
+def module_daemon(tmp_path_factory, workshop):
+    daemon = Daemon(tmp_path_factory.mktemp("root"), workshop).start()
+    yield daemon
+    daemon.stop()
+
+
+@pytest.fixture
+def ebph(module_daemon):
+    """A daemon that the module's tests share, with default settings."""
+    yield module_daemon
+    module_daemon.configure()
+    assert "Internal error" not in module_daemon.paths.log.read_text()
+
+
+@pytest.fixture
+def own_daemon(tmp_path, workshop):
+    """Makes daemons that have not been started."""
+    daemons = []
+
+    def make(root=None):
+        daemons.append(Daemon(root or tmp_path / f"root{len(daemons)}", workshop))
+        return daemons[-1]
+
+    yield make
+    for daemon in daemons:
+        daemon.close()
+        daemon.cli("ebphd", "stop", "--nosave")
+
+
+@pytest.fixture
+def mount(workshop):
+    mounted = []
+
+    def mount_on(target, *arguments):
+        target.mkdir(parents=True, exist_ok=True)
+        subprocess.run(["mount", *map(str, arguments), target], check=True)
+        mounted.append(target)
+        return target
+
+    yield mount_on
+    for target in reversed(mounted):
+        subprocess.run(["umount", "--lazy", "--quiet", target], check=False)
+
+
+@pytest.fixture
+def cgroup(workshop, started):
+    """A cgroup of the test's own."""
+    if not cgroups.mount_point():
+        pytest.skip("needs cgroup v2")
+    top = cgroups.mount_point() / f"ebph-test-{os.getpid()}"
+    top.mkdir()
+    yield top
+    for process in started:
+        process.end()
+    for folder, _, _ in os.walk(top, topdown=False):
+        os.rmdir(folder)
