@@ -1,3 +1,4 @@
+import functools
 import itertools
 import os
 import re
@@ -5,7 +6,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from harness import IN_GUEST, Daemon, Program, Running, enter_private_mount_namespace
+from harness import IN_GUEST, Daemon, Program, Running, build_program, enter_private_mount_namespace
 from hypothesis import HealthCheck, settings
 
 from ebph.profiles import cgroups
@@ -56,15 +57,7 @@ def workshop(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def build(workshop):
-    def compile_once(name, *flags):
-        output = workshop / "".join([name, *flags]).replace("/", "_")
-        source = Path(__file__).parent / "programs" / f"{name}.c"
-        if not output.exists():
-            strict = ["-O1", "-Wall", "-Wextra", "-Werror"]
-            subprocess.run(["cc", *strict, "-o", output, source, *flags], check=True)
-        return output
-
-    return compile_once
+    return functools.partial(build_program, workshop)
 
 
 @pytest.fixture
@@ -89,10 +82,10 @@ def spawn(started):
 def new_program(build, tmp_path, started):
     numbers = itertools.count()
 
-    def make(name=None, *, linked=("-static",)):
+    def make(name=None, kind="caller"):
         path = tmp_path / (name or f"program{next(numbers)}")
         path.parent.mkdir(parents=True, exist_ok=True)
-        return Program(build("caller", *linked), path, started)
+        return Program(build(kind), path, started)
 
     return make
 
@@ -105,7 +98,7 @@ def program(new_program):
 @pytest.fixture(scope="session")
 def startup(build):
     """The calls that libc makes before main, according to strace."""
-    trace = subprocess.run(["strace", build("caller", "-static")], capture_output=True, text=True)
+    trace = subprocess.run(["strace", build("caller")], capture_output=True, text=True)
     calls = re.findall(r"^(\w+)\(", trace.stderr, re.MULTILINE)
     assert (calls[0], calls[-1]) == ("execve", "exit_group")
     return calls[1:-1]

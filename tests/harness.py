@@ -20,13 +20,35 @@ from ebph.kernel.calls import call_names
 REPOSITORY = Path(__file__).parent.parent
 SCRIPTS = Path(sys.executable).parent
 IN_GUEST = bool(os.environ.get("EBPH_TEST_GUEST"))
-PATIENCE = 240 if IN_GUEST else 30
+PATIENCE = 120 if IN_GUEST else 15
 NUMBERS = {name: number for number, name in enumerate(call_names()) if ":" not in name}
 KEYWORDS = {"pause", "fork", "listen"}  # the caller's own words that are calls too
 # Numbers that no kernel implements, so a test can have as many harmless calls as it likes.
 UNUSED_CALLS = [f"syscall_{number}" for number in (*range(340, 403), *range(548, 639))]
 # The daemons follow the test run itself, which must be neither judged nor stopped.
 IGNORE_PYTHON = {"exe": os.path.realpath(sys.executable), "mode": "ignore"}
+
+
+_BUILDS = {
+    "caller": ("caller.c", "-static"),
+    "dynamic_caller": ("caller.c",),
+    "server": ("server.c",),
+}
+
+
+def build_program(workshop, name):
+    output = Path(workshop, name)
+    if not output.exists():
+        source, *flags = _BUILDS[name]
+        strict = ["-O1", "-Wall", "-Wextra", "-Werror"]
+        source = REPOSITORY / "tests/programs" / source
+        subprocess.run(["cc", *strict, "-o", output, source, *flags], check=True)
+    return output
+
+
+def build_all(workshop):
+    for name in _BUILDS:
+        build_program(workshop, name)
 
 
 def enter_private_mount_namespace():
@@ -89,7 +111,9 @@ class Program:
         return str(self.path)
 
     def run(self, *script, **options):
-        return self.start(*script, **options).wait(PATIENCE * 4)
+        """To its end, through every pause."""
+        with open("/dev/zero", "r+b") as zero:
+            return self.start(*script, stdin=zero, stdout=zero, **options).wait(PATIENCE * 2)
 
     def start(self, *script, **options):
         process = Running([self.path, *words(*script)], **options)

@@ -36,7 +36,7 @@ def test_a_profile_freezes_at_exactly_min_stable_calls(ebph, program, startup):
 
 
 def test_freezing_needs_over_three_quarters_of_all_calls(ebph, program):
-    ebph.configure(profiles={"min_stable_calls": 1})
+    ebph.configure(profiles={"min_stable_calls": 5})
     for _ in range(4):
         program.run(A, B)
     profile = ebph.profile(program)

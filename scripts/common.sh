@@ -1,0 +1,57 @@
+# shellcheck shell=bash
+# Sourced by the other scripts.
+set -euo pipefail
+
+repository=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
+venv=$repository/.venv
+# shellcheck disable=SC2034
+{
+    runtime_packages=(gcc libc6-dev libbpf1 python3-bpfcc python3-venv)
+    test_packages=(e2fsprogs git libarchive-tools linux-libc-dev-arm64-cross pacman-package-manager
+        rpm shellcheck strace sudo)
+    guest_packages=(busybox-static iproute2 kmod openssh-client openssh-server qemu-system-x86 systemd udev)
+}
+
+fail() {
+    echo "$(basename "$0"): $*" >&2
+    exit 1
+}
+
+require_root() {
+    [ "$(id -u)" = 0 ] || fail "run this as root, with sudo"
+}
+
+install_packages() {
+    local package missing=()
+    if ! command -v apt-get >/dev/null; then
+        echo "No apt-get here. Make sure that you have the equivalents of: $*" >&2
+        return
+    fi
+    for package; do
+        [ "$(dpkg-query -Wf '${db:Status-Status}' "$package" 2>/dev/null)" = installed ] ||
+            missing+=("$package")
+    done
+    [ ${#missing[@]} = 0 ] && return
+    echo "Installing ${missing[*]}"
+    apt-get update -qq
+    DEBIAN_FRONTEND=noninteractive apt-get install -qq -y --no-install-recommends "${missing[@]}" >/dev/null
+}
+
+make_venv() {
+    /usr/bin/python3 -c 'import sys; sys.exit(sys.version_info < (3, 11))' ||
+        fail "ebpH needs Python 3.11 or later"
+    [ -x "$1/bin/pip" ] || /usr/bin/python3 -m venv "$1"
+}
+
+# Installs the checkout, editable, in .venv, and puts its commands on PATH. $1: extras, as [dev].
+use_checkout() {
+    local stamp=$venv/.installed${1:-} input
+    make_venv "$venv"
+    for input in "$repository"/{pyproject.toml,setup.py,libebph/*}; do
+        if [ ! "$stamp" -nt "$input" ] || [ ! -e "$repository/ebph/libebph.so" ]; then
+            "$venv/bin/pip" install --quiet --use-pep517 --editable "$repository${1:-}"
+            touch "$stamp"
+        fi
+    done
+    PATH=$venv/bin:$PATH:/usr/sbin:/sbin
+}

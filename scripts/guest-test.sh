@@ -1,0 +1,66 @@
+#!/usr/bin/env bash
+# Runs the kernel tests in an emulated guest, where they may cover the whole host.
+#
+#   guest-test.sh [--systemd] KERNEL [PYTEST ARGUMENT...]
+#
+# KERNEL is `default`, the distribution's own, or a series that it packages, such as 6.12.
+# --systemd boots systemd as PID 1 and runs the tests of the unit.
+# EBPH_GUEST_KVM=1 uses KVM, which is many times faster.
+# shellcheck source=scripts/common.sh
+. "$(dirname "$0")/common.sh"
+
+# Prints the folder that holds the unpacked kernel.
+fetch_kernel() {
+    local folder=$repository/.guests/$1 meta image package
+    if [ ! -e "$folder/ready" ]; then
+        meta=linux-image-$1-amd64
+        [ "$1" = default ] && meta=linux-image-amd64
+        [ "$1" = default ] && grep -qi ubuntu /etc/os-release && meta=linux-image-virtual
+        apt-get update -qq >&2
+        image=$(apt-cache depends "$meta" | sed -n 's/.*Depends: \(linux-image-[0-9].*\)/\1/p')
+        [ -n "$image" ] || fail "this distribution has no package $meta"
+        rm -rf "$folder" && mkdir -p "$folder" && cd "$folder" || exit
+        for package in "$image" $(apt-cache depends "$image" | sed -n 's/.*Depends: \(linux-modules-.*\)/\1/p'); do
+            apt-get download -qq -o APT::Sandbox::User=root "$package" >&2
+            dpkg-deb -x "$package"_*.deb . && rm "$package"_*.deb
+        done
+        [ -d lib/modules ] || ln -s usr/lib lib
+        depmod -b . "${image#linux-image-}"
+        touch ready
+    fi
+    echo "$folder"
+}
+
+require_root
+shopt -s inherit_errexit
+options=(--disable-microvm --force-9p --memory 3G --cpus 2)
+[ -n "${EBPH_GUEST_KVM:-}" ] || options+=(--disable-kvm)
+if [ "${1:-}" = --systemd ]; then
+    options+=(--systemd)
+    shift
+fi
+[ $# -gt 0 ] || fail "name a kernel: default, or a series such as 6.12"
+[ "$(uname -m)" = x86_64 ] || fail "guests are set up for x86-64 only"
+install_packages "${runtime_packages[@]}" "${test_packages[@]}" "${guest_packages[@]}"
+use_checkout '[dev]'
+kernel=$(fetch_kernel "$1")
+shift
+
+out=$(mktemp -d "$repository/.guests/run.XXXXXX")
+trap 'rm -rf "$out"' EXIT
+mkdir "$out/workshop"
+(cd "$repository/tests" && python -c 'import sys, harness; harness.build_all(sys.argv[1])' "$out/workshop")
+cat >"$out/run" <<EOF
+export PATH=${PATH@Q} CI=${CI:-} EBPH_TEST_GUEST=1 EBPH_TEST_WORKSHOP=/tmp/workshop
+mount -t tmpfs tmpfs /tmp && cp -r ${out@Q}/workshop /tmp && cd ${repository@Q}
+{ uname -r; pytest -p no:cacheprovider -p no:hypothesispytest --timeout 900 ${*@Q}; echo \$? >${out@Q}/status; } >>${out@Q}/log 2>&1
+EOF
+touch "$out/log"
+# With no terminal, a guest's own output is lost.
+timeout 3600 vng --run "$kernel"/boot/vmlinuz-* "${options[@]}" --rwdir "$out" -- bash "$out/run" \
+    </dev/null >"$out/console" 2>&1 &
+guest=$!
+tail --pid "$guest" -n +1 -f "$out/log"
+wait "$guest" || true
+[ -e "$out/status" ] || fail "the guest did not finish: $(tail -n 20 "$out/console")"
+exit "$(cat "$out/status")"
