@@ -73,10 +73,9 @@ INLINE u32 count_bits(u32 byte)
 }
 
 INLINE void judge_call(struct thread *thread, struct profile *profile, struct pairs *matrix,
-                       struct settings *settings)
+                       struct settings *settings, u64 now)
 {
     u32 id = thread->profile;
-    u64 now = bpf_ktime_get_ns();
     u64 missing = ~known_pairs(id, matrix, &thread->window, thread->call);
     u32 untrained = missing & thread->window.filled;
     u32 anomalous = thread->set == SET_TEST ? missing >> 8 & thread->window.filled : 0;
@@ -139,6 +138,8 @@ int judge(struct bpf_raw_tracepoint_args *ctx)
         report(EVENT_ADOPT, 0, NULL, thread->pid, 0);
         return 0;
     }
+    /* Read first, so that a command which this call misses is later than all that it decides. */
+    u64 now = bpf_ktime_get_ns();
     if (!catch_up(thread, profile, settings) || is_restart(thread))
         return 0;
     struct pairs *matrix = pairs_of(id);
@@ -150,7 +151,7 @@ int judge(struct bpf_raw_tracepoint_args *ctx)
     make_normal_if_due(id, profile, settings);
     thread->epoch = fresh(matrix->epoch);
     thread->set = is_detecting(fresh(profile->state)) ? SET_TEST : SET_TRAIN;
-    judge_call(thread, profile, matrix, settings);
+    judge_call(thread, profile, matrix, settings, now);
     thread->batch = thread->frame.lfc ? 0 : next_batch(profile, settings);
     return 0;
 }

@@ -61,6 +61,7 @@ INLINE bool hold_process(struct thread *thread, u64 now, u64 delay)
         return false;
     if (!hold->since || now > hold->until + HOLD_LINGER)
         hold->since = now;
+    hold->decided = now;
     hold->until = now + delay;
     hold->profile = thread->profile;
     hold->source = thread->frame.source;

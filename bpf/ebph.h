@@ -316,11 +316,11 @@ struct process_key {
 struct hold {
     u64 state;
     u64 since; /* the start of this run of holds */
+    u64 decided;
     u64 until;
     u32 profile;
     u32 source;
-    u32 foreign; /* someone else stopped it too */
-    u32 unused;
+    u64 foreign; /* someone else stopped it too */
     u32 ancestors[HOLD_ANCESTORS];
 };
 

@@ -14,7 +14,7 @@ struct scratch {
     u64 dentry, mount, start, skip, position, component; /* kept out of registers: see paths.c */
     u64 finding;
     u8 script[PATH_MASK + 1];
-    u8 backwards[PATH_MASK + 1 + LONGEST_COMPONENT + 1];
+    u8 backwards[2 * (PATH_MASK + 1)]; /* the verifier cannot see that a start and a length fit */
 };
 
 union zeroes {

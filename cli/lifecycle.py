@@ -102,7 +102,7 @@ def prepare_restart(arguments: common.Arguments) -> None:
     inherit_flags(arguments, instance.last_arguments(paths))
     options = Options.from_flags(paths, vars(arguments))
     options.read_config()
-    if given_scope or arguments.cgroup:
+    if given_scope or arguments.cgroup or arguments.noload:
         options.scope.identify()
     launcher.end_process(paths, restarting=True)
 

@@ -35,7 +35,9 @@ require_root
 shopt -s inherit_errexit
 options=(--disable-microvm --force-9p --memory 3G --cpus 2)
 [ -n "${EBPH_GUEST_KVM:-}" ] || options+=(--disable-kvm)
+with_systemd=
 if [ "${1:-}" = --systemd ]; then
+    with_systemd=1
     options+=(--systemd)
     shift
 fi
@@ -49,11 +51,17 @@ shift
 out=$(mktemp -d "$repository/.guests/run.XXXXXX")
 trap 'rm -rf "$out"' EXIT
 mkdir "$out/workshop"
+python -m compileall -q "$repository"/{cli,ebph} # the guest would do this at every start
 (cd "$repository/tests" && python -c 'import sys, harness; harness.build_all(sys.argv[1])' "$out/workshop")
+if [ -n "$with_systemd" ]; then
+    # The guest has no network, and install.sh runs there.
+    pip wheel --quiet --wheel-dir "$out/wheels" setuptools pyyaml ratelimit rich system-calls
+fi
 cat >"$out/run" <<EOF
+export PIP_NO_INDEX=1 PIP_FIND_LINKS=${out@Q}/wheels
 export PATH=${PATH@Q} CI=${CI:-} EBPH_TEST_GUEST=1 EBPH_TEST_WORKSHOP=/tmp/workshop
 mount -t tmpfs tmpfs /tmp && cp -r ${out@Q}/workshop /tmp && cd ${repository@Q}
-{ uname -r; pytest -p no:cacheprovider -p no:hypothesispytest --timeout 900 ${*@Q}; echo \$? >${out@Q}/status; } >>${out@Q}/log 2>&1
+{ uname -r; pytest -p no:cacheprovider -p no:hypothesispytest --timeout 1200 ${*@Q}; echo \$? >${out@Q}/status; } >>${out@Q}/log 2>&1
 EOF
 touch "$out/log"
 # With no terminal, a guest's own output is lost.

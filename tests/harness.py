@@ -1,5 +1,6 @@
 """Real daemons and real programs for the tests."""
 
+import contextlib
 import ctypes
 import json
 import os
@@ -26,7 +27,7 @@ KEYWORDS = {"pause", "fork", "listen"}  # the caller's own words that are calls 
 # Numbers that no kernel implements, so a test can have as many harmless calls as it likes.
 UNUSED_CALLS = [f"syscall_{number}" for number in (*range(340, 403), *range(548, 639))]
 # The daemons follow the test run itself, which must be neither judged nor stopped.
-IGNORE_PYTHON = {"exe": os.path.realpath(sys.executable), "mode": "ignore"}
+IGNORE_PYTHON = {"exe": [sys.executable, os.path.abspath(sys.argv[0])], "mode": "ignore"}
 
 
 _BUILDS = {
@@ -168,6 +169,20 @@ class Daemon(Client):
 
     def cli(self, name, *arguments, **options):
         return command(name, "--root", self.paths.root, *arguments, **options)
+
+    def on_terminal(self, name, *arguments):
+        """What the command prints on a terminal of 80 columns."""
+        ours, theirs = os.openpty()
+        environment = os.environ | {"TERM": "xterm", "COLUMNS": "80"}
+        invocation = [SCRIPTS / name, "--root", self.paths.root, *arguments]
+        with subprocess.Popen(invocation, stdout=theirs, env=environment):
+            os.close(theirs)
+            output = b""
+            with contextlib.suppress(OSError):  # EIO is how a terminal ends
+                while piece := os.read(ours, 65536):
+                    output += piece
+        os.close(ours)
+        return output.decode()
 
     def admin(self, *arguments, **options):
         return self.cli("ebph-admin", *arguments, **options)

@@ -195,9 +195,14 @@ class Profiling:
             self.release(lambda hold: entry.id in (hold.profile, hold.source))
 
     def release(self, chosen: Chooser) -> None:
-        self.resume(chosen)
-        # Again, for a thread that had decided to stop just before.
-        self.spawn(self._resume_soon(chosen))
+        now = time.monotonic_ns()
+
+        def is_released(hold: Any) -> bool:
+            return hold.decided < now and chosen(hold)
+
+        self.resume(is_released)
+        # Again, for a thread that had decided to stop but not yet done so.
+        self.spawn(self._resume_soon(is_released))
 
     async def _resume_soon(self, chosen: Chooser) -> None:
         await asyncio.sleep(0.02)

@@ -1,0 +1,60 @@
+#!/usr/bin/env bash
+# Installs or upgrades ebpH from this checkout. With --uninstall, removes it.
+# Configuration, profiles and logs are never touched.
+# shellcheck source=scripts/common.sh
+. "$(dirname "$0")/common.sh"
+
+home=/opt/ebph
+commands=(ebphd ebph-admin ebph-notify ebph-ps)
+system_unit=/usr/local/lib/systemd/system/ebphd.service
+user_unit=/usr/local/lib/systemd/user/ebph-notify.service
+
+has_systemd() {
+    [ -d /run/systemd/system ]
+}
+
+install_ebph() {
+    local command
+    install_packages "${runtime_packages[@]}"
+    make_venv "$home"
+    # From a copy, so that the build leaves no files of root's in the checkout.
+    source=$(mktemp -d)
+    trap 'rm -rf "$source"' EXIT
+    cp -r "$repository"/{bpf,cli,ebph,libebph,pyproject.toml,setup.py,README.md,LICENSE} "$source"
+    "$home/bin/pip" install --quiet --use-pep517 "$source"
+    for command in "${commands[@]}"; do
+        ln -sf "$home/bin/$command" "/usr/local/bin/$command"
+    done
+    getent group ebph >/dev/null || groupadd --system ebph
+    mkdir -p /etc/ebpH
+    [ -d /var/log/ebpH ] || install -d -m 750 -g ebph /var/log/ebpH
+    install -D -m 644 "$repository/systemd/ebphd.service" "$system_unit"
+    install -D -m 644 "$repository/systemd/ebph-notify.service" "$user_unit"
+    "$home/bin/ebph-admin" doctor
+    if has_systemd; then
+        systemctl daemon-reload
+        systemctl try-restart ebphd.service
+        echo "Installed. To run it now and at every boot: systemctl enable --now ebphd"
+    else
+        echo "Installed. To run it: ebphd start"
+    fi
+}
+
+uninstall_ebph() {
+    if has_systemd && [ -e "$system_unit" ]; then
+        systemctl disable --now ebphd.service
+    fi
+    [ ! -x "$home/bin/ebphd" ] || "$home/bin/ebphd" stop
+    rm -rf "$home" /var/cache/ebpH "$system_unit" "$user_unit" "${commands[@]/#//usr/local/bin/}"
+    ! has_systemd || systemctl daemon-reload
+    echo "Removed. /etc/ebpH, /var/lib/ebpH and /var/log/ebpH are left as they are."
+}
+
+require_root
+umask 022
+unset EBPH_ROOT
+case "$*" in
+"") install_ebph ;;
+--uninstall) uninstall_ebph ;;
+*) fail "usage: install.sh [--uninstall]" ;;
+esac

@@ -1,0 +1,20 @@
+#!/usr/bin/env bash
+# Installs what is missing, then runs the linters, the tests on this kernel, and the whole-host and
+# LSM tests in one guest. With arguments, only passes them to pytest on this kernel.
+# shellcheck source=scripts/common.sh
+. "$(dirname "$0")/common.sh"
+
+require_root
+install_packages "${runtime_packages[@]}" "${test_packages[@]}"
+use_checkout '[dev]'
+cd "$repository" || exit
+[ $# = 0 ] || exec pytest "$@"
+
+ruff format --check --quiet .
+ruff check --quiet .
+mypy
+shellcheck scripts/*.sh .ci/run
+pytest
+if [ "$(uname -m)" = x86_64 ]; then
+    scripts/guest-test.sh default tests/test_whole_host.py tests/test_response.py
+fi

@@ -1,0 +1,90 @@
+"""The layouts and call tables agree with the C compiler and the kernel's own headers."""
+
+import ast
+import ctypes
+import re
+import subprocess
+from pathlib import Path
+
+import pytest
+from harness import REPOSITORY
+
+from ebph.kernel.calls import ARCHITECTURES, call_macros, call_names
+from ebph.kernel.layout import const, struct
+
+pytestmark = pytest.mark.host_only
+
+
+def test_the_python_layouts_are_those_of_the_header():
+    claims = [f"{name} == {value}ULL" for name, value in vars(const).items()]
+    for name, layout in vars(struct).items():
+        claims.append(f"sizeof(struct {name}) == {ctypes.sizeof(layout)}")
+        claims += [
+            f"__builtin_offsetof(struct {name}, {field}) == {getattr(layout, field).offset}"
+            for field, _ in layout._fields_
+        ]
+    assert len(claims) > 200
+    text = "".join(f'_Static_assert({claim}, "");\n' for claim in claims)
+    headers = ["-include", "bpf/shim.h", "-include", "bpf/ebph.h"]
+    compiler = ["cc", "-fsyntax-only", *headers, "-xc", "-"]
+    subprocess.run(compiler, input=text, text=True, cwd=REPOSITORY, check=True)
+
+
+def test_the_layouts_that_every_build_shares_are_unchanged():
+    sizes = [ctypes.sizeof(layout) for layout in (struct.process_key, struct.hold, struct.stop)]
+    assert sizes == [16, 80, 16]
+
+
+def test_a_profiles_pairs_fit_one_32_kb_allocation():
+    assert ctypes.sizeof(struct.pairs) + 128 <= 32768
+
+
+def header_numbers(*flags):
+    def preprocess(text, mode):
+        return subprocess.check_output(["cc", "-E", mode, *flags, "-"], input=text, text=True)
+
+    include = "#include <asm/unistd.h>\n"
+    names = set(re.findall(r"#define __NR_(\w+)", preprocess(include, "-dM")))
+    names -= {"syscalls", "arch_specific_syscall"}
+    lines = preprocess(include + "".join(f'"{n}" __NR_{n}\n' for n in names), "-P")
+    return {name: int(number) for name, number in re.findall(r'"(\w+)" (\d+)', lines)}
+
+
+def test_the_arm64_table_matches_the_kernels_headers():
+    numbers = header_numbers("-nostdinc", "-I/usr/aarch64-linux-gnu/include")
+    assert len(numbers) > 290
+    assert {name: call_names("arm64").index(name) for name in numbers} == numbers
+    assert call_names("arm64")[const.CALLS_32 + 119] == "arm:sigreturn"
+    assert call_macros("arm64")["CALL_MMAP"] == str(numbers["mmap"])
+    assert f"== {numbers['rt_sigreturn']} " in call_macros("arm64")["IS_SIGRETURN(call)"]
+
+
+def test_this_machines_table_matches_the_kernels_headers():
+    numbers = header_numbers()
+    common = numbers.keys() & set(call_names())
+    assert len(common) > 290
+    assert all(call_names()[numbers[name]] == name for name in common)
+
+
+def test_io_uring_operations_match_the_kernels_header():
+    header = Path("/usr/include/linux/io_uring.h").read_text()
+    operations = re.findall(r"^\tIORING_OP_(\w+),", header, re.MULTILINE)[:-1]
+    named = call_names()[const.CALLS_URING :]
+    assert [f"io_uring:{name.lower()}" for name in operations[:60]] == list(
+        named[: len(operations)][:60]
+    )
+
+
+@pytest.mark.parametrize("arch", ARCHITECTURES)
+def test_every_call_id_has_its_own_name(arch):
+    assert len(set(call_names(arch))) == const.CALL_IDS
+
+
+def test_imports_point_one_way():
+    allowed = {"kernel": {"kernel"}, "profiles": {"kernel", "profiles"}}
+    for package, may_import in allowed.items():
+        for module in (REPOSITORY / "ebph" / package).glob("*.py"):
+            nodes = ast.walk(ast.parse(module.read_text()))
+            sources = (node.module for node in nodes if isinstance(node, ast.ImportFrom))
+            imported = {name.split(".")[1] for name in sources if re.match(r"ebph\.[a-z]", name)}
+            assert imported <= may_import, module

@@ -1,0 +1,94 @@
+"""scripts/install.sh and the unit, under a real systemd. These run in order, in a guest."""
+
+import grp
+import os
+import signal
+import subprocess
+from pathlib import Path
+
+import pytest
+from harness import PATIENCE, REPOSITORY, UNUSED_CALLS, is_stopped, wait_for
+
+from ebph._paths import Paths
+from ebph.client import Client
+
+pytestmark = pytest.mark.systemd
+A, B = UNUSED_CALLS[:2]
+PATHS = Paths("/")
+PINS = Path("/sys/fs/bpf/ebph")
+HOLDING = "response: {delay_factor: 100000, max_delay: 1h, max_hold: 1h}\n"
+
+
+def systemctl(*arguments):
+    done = subprocess.run(["systemctl", *arguments, "ebphd"], capture_output=True, text=True)
+    journal = ["journalctl", "--no-pager", "-n", "30", "-u", "ebphd"]
+    assert done.returncode == 0, done.stderr + subprocess.check_output(journal, text=True)
+    return done.stdout.strip()
+
+
+def unit(property):
+    return systemctl("show", "--value", "-p", property)
+
+
+def install(*arguments):
+    subprocess.run([REPOSITORY / "scripts/install.sh", *arguments], check=True)
+
+
+@pytest.fixture
+def client():
+    with Client("/", timeout=PATIENCE) as connected:
+        yield connected
+
+
+def test_install_and_start(client):
+    install()
+    systemctl("enable", "--now")
+    status = client.status()
+    assert (status["pid"], status["systemd_unit"]) == (int(unit("MainPID")), "ebphd.service")
+    assert status["exec_refusal"] == "lsm"
+    units = {row["unit"]: row["mode"] for row in client.processes()}
+    assert units["systemd-journald.service"] == units["init.scope"] == "report"
+    assert PATHS.events.stat().st_gid == grp.getgrnam("ebph").gr_gid
+    user_unit = "/usr/local/lib/systemd/user/ebph-notify.service"
+    subprocess.run(["systemd-analyze", "verify", user_unit], check=True)
+
+
+def test_reload_applies_good_settings_and_fails_on_bad_ones(client):
+    PATHS.config.write_text(HOLDING)
+    systemctl("reload")
+    PATHS.config.write_text("respons: {}\n")
+    assert subprocess.run(["systemctl", "reload", "ebphd"], capture_output=True).returncode
+    assert client.get("response.delay_factor") == 100000
+    PATHS.config.write_text(HOLDING)
+
+
+def test_the_watchdog_restarts_a_hung_daemon_and_the_held_go_on(client, program):
+    program.run(A)
+    client.normalize(exe=program)
+    process = program.start(B)
+    wait_for(lambda: is_stopped(process.pid))
+    hung = unit("MainPID")
+    os.kill(int(hung), signal.SIGSTOP)
+    assert process.wait(PATIENCE) == 0
+    wait_for(lambda: unit("ActiveState") == "active" and unit("MainPID") != hung)
+    assert unit("NRestarts") == "1"
+    assert client.inspect(exe=program)["status"] == "normal"
+
+
+def test_restart_keeps_the_pins_and_stop_removes_them(client):
+    hook = next(PINS.glob("links-*/on_call")).stat().st_ino
+    subprocess.run(["/usr/local/bin/ebph-admin", "restart"], check=True)
+    assert client.status()["pid"] == int(unit("MainPID"))
+    assert next(PINS.glob("links-*/on_call")).stat().st_ino == hook
+    systemctl("stop")
+    assert (unit("Result"), PINS.exists()) == ("success", False)
+    assert "Internal error" not in PATHS.log.read_text()
+
+
+def test_uninstall_leaves_profiles_and_configuration():
+    profiles = sorted(PATHS.state.glob("profiles/*"))
+    install("--uninstall")
+    assert not os.path.lexists("/usr/local/bin/ebphd")
+    assert not Path("/opt/ebph").exists()
+    assert sorted(PATHS.state.glob("profiles/*")) == profiles != []
+    assert PATHS.config.read_text() == HOLDING
