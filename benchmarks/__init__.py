@@ -1,0 +1,1 @@
+"""Measurements. Run each as root from the checkout: .venv/bin/python -m benchmarks.NAME"""

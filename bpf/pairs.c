@@ -22,6 +22,7 @@ INLINE void touch(u32 profile)
 
 INLINE u64 index_of(struct pairs *matrix, u64 call)
 {
+    opaque(call);
     return fresh(matrix->index[call % CALL_IDS]);
 }
 

@@ -43,13 +43,13 @@ make_venv() {
     [ -x "$1/bin/pip" ] || /usr/bin/python3 -m venv "$1"
 }
 
-# Installs the checkout, editable, in .venv, and puts its commands on PATH. $1: extras, as [dev].
+# Installs the checkout in .venv, editable, and puts it on PATH. $1: extras such as [dev], or "".
 use_checkout() {
-    local stamp=$venv/.installed${1:-} input
+    local stamp=$venv/.installed$1 input
     make_venv "$venv"
     for input in "$repository"/{pyproject.toml,setup.py,libebph/*}; do
         if [ ! "$stamp" -nt "$input" ] || [ ! -e "$repository/ebph/libebph.so" ]; then
-            "$venv/bin/pip" install --quiet --use-pep517 --editable "$repository${1:-}"
+            "$venv/bin/pip" install --quiet --use-pep517 --editable "$repository$1"
             touch "$stamp"
         fi
     done

@@ -20,7 +20,7 @@ await() {
 require_root
 if [ "${1:-}" != --isolated ]; then
     install_packages "${runtime_packages[@]}"
-    use_checkout
+    use_checkout ""
     exec unshare --mount "$0" --isolated
 fi
 

@@ -52,6 +52,7 @@ def header_numbers(*flags):
 
 def test_the_arm64_table_matches_the_kernels_headers():
     numbers = header_numbers("-nostdinc", "-I/usr/aarch64-linux-gnu/include")
+    del numbers["nfsservctl"]  # has a number, but was gone before arm64 came
     assert len(numbers) > 290
     assert {name: call_names("arm64").index(name) for name in numbers} == numbers
     assert call_names("arm64")[const.CALLS_32 + 119] == "arm:sigreturn"

@@ -94,6 +94,7 @@ class Reporter:
     def _new_profile(self, entry: Entry, event: Any, _: Name) -> None:
         message = f"New profile {entry.key} for {entry.origin.exe}"
         self._journal.event("new_profile", message, **entry.identity(), pid=event.pid)
+        self.check_script(entry)
         if starter := self._catalog.entry(event.other):
             self._journal.event(
                 "new_executable",

@@ -1,6 +1,7 @@
 """Runs BCC. A program of its own, so that LLVM's 100 MB leave with it.
 
-Takes the programs wanted, joined by commas, then the source files. Prints what `objects` loads.
+Takes `hot` or `cold`, the programs wanted joined by commas, and the source files. Prints what
+`objects` loads.
 """
 
 import ctypes
@@ -32,7 +33,8 @@ _INCLUDED_BY_BCC = (
     "uapi/linux/if_ether.h",
     "uapi/linux/if_packet.h",
 )
-_FLAGS = (b"-Xclang", b"-disable-llvm-passes")  # BCC runs the optimiser itself afterwards
+# BCC optimises again after clang. One round is a fifth quicker, and gives slightly worse code.
+_FLAGS = {"hot": (), "cold": (b"-Xclang", b"-disable-llvm-passes")}
 _LOAD_MAP = b"\x18"
 _MAP_BY_DESCRIPTOR = 1
 
@@ -59,7 +61,7 @@ def _keep_only(programs: list[str], text: str) -> str:
     return PROGRAM_START.sub(unless_wanted, text)
 
 
-def _compile(lib: Any, text: str) -> Any:
+def _compile(lib: Any, text: str, heat: str) -> Any:
     with tempfile.TemporaryDirectory() as folder:
         headers = dict.fromkeys(_INCLUDED_BY_BCC, "") | {"linux/kconfig.h": source("shim.h")}
         for name, content in headers.items():
@@ -69,7 +71,7 @@ def _compile(lib: Any, text: str) -> Any:
         os.environ["BCC_KERNEL_SOURCE"] = folder
         # Newer BCCs warn about their own prelude, so the strictness starts after it.
         strict = '#pragma clang diagnostic error "-Wall"\n'
-        flags = (ctypes.c_char_p * len(_FLAGS))(*_FLAGS)
+        flags = (ctypes.c_char_p * len(_FLAGS[heat]))(*_FLAGS[heat])
         # Not bcc.BPF(), which goes on to read all of /proc/kallsyms.
         module = lib.bpf_module_create_c_from_string(
             (strict + text).encode(), 0, flags, len(flags), True, None
@@ -112,11 +114,12 @@ def _describe(lib: Any, module: Any) -> dict[str, Any]:
 
 
 def main() -> None:
+    heat, programs, *sources = sys.argv[1:]
     try:
         types = KernelTypes()
-        text = _joined_sources(sys.argv[2:], offset_macros(types) | call_macros())
+        text = _joined_sources(sources, offset_macros(types) | call_macros())
         lib = _import_bcc().lib
-        described = _describe(lib, _compile(lib, _keep_only(sys.argv[1].split(","), text)))
+        described = _describe(lib, _compile(lib, _keep_only(programs.split(","), text), heat))
     except Failure as error:
         sys.exit(str(error))
     described["exec_hook"] = types.lsm_hook("bprm_check_security")

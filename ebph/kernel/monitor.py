@@ -46,7 +46,7 @@ _EXEC_CHECK = "on_exec_check"
 
 
 def compile_monitor(cache: Path) -> CompiledObject:
-    return compiled("monitor", SOURCES, cache, half={"on_exec", "adopt", "on_library", _EXEC_CHECK})
+    return compiled("monitor", SOURCES, cache, cold={"on_exec", "adopt", "on_library", _EXEC_CHECK})
 
 
 def try_loading(cache: Path) -> bool:

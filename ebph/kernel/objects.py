@@ -44,13 +44,13 @@ class CompiledObject:
         return libbpf.load_program(name, kind, bytes(code), hook)
 
 
-def compiled(name: str, sources: Sequence[str], cache: Path, half: Set[str]) -> CompiledObject:
-    """The programs in `half` are compiled beside the rest, to use a second core."""
+def compiled(name: str, sources: Sequence[str], cache: Path, cold: Set[str]) -> CompiledObject:
+    """The `cold` programs run seldom. They are compiled with less care, on a second core."""
     build = _fingerprint(sources)
     cached = cache / f"{name}.bpf"
     body = _read_cache(cached, build)
     if body is None:
-        body = _compile_halves(sources, half)
+        body = _compile_halves(sources, cold)
         with contextlib.suppress(OSError):  # without a cache, the next start compiles again
             _write_cache(cached, _seal(build, body) + b"\n" + body)
     return CompiledObject(build, json.loads(body))
@@ -91,16 +91,19 @@ def _write_cache(path: Path, content: bytes) -> None:
         file.write(content)
 
 
-def _compile_halves(sources: Sequence[str], half: Set[str]) -> bytes:
+def _compile_halves(sources: Sequence[str], cold: Set[str]) -> bytes:
     programs = {name for file in sources for name in PROGRAM_START.findall(source(file))}
     with ThreadPoolExecutor(2) as pool:
-        first, second = pool.map(_run_compiler, [half, programs - half], [sources] * 2)
+        first, second = pool.map(
+            _run_compiler, ["hot", "cold"], [programs - cold, cold], [sources] * 2
+        )
     first["programs"] |= second["programs"]
     return json.dumps(first).encode()
 
 
-def _run_compiler(programs: Set[str], sources: Sequence[str]) -> Any:
-    command = [sys.executable, "-P", "-m", "ebph.kernel.bcc_compiler", ",".join(programs), *sources]
+def _run_compiler(heat: str, programs: Set[str], sources: Sequence[str]) -> Any:
+    command = [sys.executable, "-P", "-m", "ebph.kernel.bcc_compiler"]
+    command += [heat, ",".join(programs), *sources]
     try:
         done = subprocess.run(command, capture_output=True, timeout=_COMPILE_SECONDS, check=False)
     except subprocess.TimeoutExpired:

@@ -111,7 +111,7 @@ def _parse(body: Any) -> Record:
 
 
 def _typed(value: Any, kind: type[_T]) -> _T:
-    if not isinstance(value, kind):
+    if type(value) is not kind:
         raise TypeError(f"expected {kind.__name__}")
     return value
 

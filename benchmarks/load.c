@@ -1,0 +1,83 @@
+/*
+ * Loads for the benchmarks.
+ *
+ *   load time        for each byte on stdin, prints the best ns a call over a loop of cheap calls
+ *   load wide        makes 100 distinct calls in all, and exits
+ *   load threads N   starts N sleeping threads, prints a line, and waits for the end of stdin
+ */
+#define _GNU_SOURCE
+#include <pthread.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/syscall.h>
+#include <time.h>
+#include <unistd.h>
+
+enum { CALLS_A_PASS = 4200, PASSES = 12, FIRST_UNUSED_CALL = 548, UNUSED_CALLS = 89 };
+
+static long long nanoseconds(void)
+{
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return now.tv_sec * 1000000000LL + now.tv_nsec;
+}
+
+static long long time_pass(void)
+{
+    long long began = nanoseconds();
+    for (int made = 0; made < CALLS_A_PASS; made += 6) {
+        syscall(SYS_gettid);
+        syscall(SYS_getegid);
+        syscall(SYS_getppid);
+        syscall(SYS_geteuid);
+        syscall(SYS_getpid);
+        syscall(SYS_getuid);
+    }
+    return nanoseconds() - began;
+}
+
+static void time_on_request(void)
+{
+    for (char request; read(STDIN_FILENO, &request, 1) > 0;) {
+        long long best = time_pass();
+        for (int pass = 1; pass < PASSES; pass++) {
+            long long taken = time_pass();
+            if (taken < best)
+                best = taken;
+        }
+        dprintf(STDOUT_FILENO, "%f\n", (double)best / CALLS_A_PASS);
+    }
+}
+
+static void *sleep_forever(void *unused)
+{
+    pause();
+    return unused;
+}
+
+static int start_threads(long count)
+{
+    pthread_attr_t small;
+    pthread_t thread;
+    pthread_attr_init(&small);
+    pthread_attr_setstacksize(&small, PTHREAD_STACK_MIN);
+    pthread_attr_setguardsize(&small, 0);
+    while (count--)
+        if (pthread_create(&thread, &small, sleep_forever, NULL))
+            return 1;
+    dprintf(STDOUT_FILENO, "\n");
+    return getchar() != EOF;
+}
+
+int main(int count, char **arguments)
+{
+    if (count == 3)
+        return start_threads(atol(arguments[2]));
+    if (count == 2 && !strcmp(arguments[1], "time"))
+        time_on_request();
+    else
+        for (int call = 0; call < UNUSED_CALLS; call++)
+            syscall(FIRST_UNUSED_CALL + call);
+    return 0;
+}
