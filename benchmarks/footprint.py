@@ -97,7 +97,8 @@ def measure_one_offs(daemon: Bench, count: int) -> None:
         show(f"after {count} one-off programs: {field}", status[field])
     disk = sum(file.stat().st_blocks for file in daemon.paths.state.rglob("*")) / 2048
     show("saved profiles on disk", disk, "MB")
-    show_resident(daemon, "after them")
+    time.sleep(61)  # the daemon tidies once a minute
+    show_resident(daemon, "a minute after them")
 
 
 def main() -> None:

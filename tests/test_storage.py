@@ -9,6 +9,7 @@ import pytest
 from harness import UNUSED_CALLS, wait_for
 
 from ebph.client import RequestError
+from ebph.kernel.calls import ARCH
 from ebph.profiles.record import checksum
 
 A, B, C = UNUSED_CALLS[:3]
@@ -124,17 +125,16 @@ def test_nosave_noload_and_nolog(own_daemon, new_program):
     assert not daemon.paths.log.parent.exists()
 
 
+@pytest.mark.skipif(ARCH != "x86_64", reason="the sample was learned on x86-64")
 def test_a_profile_saved_in_format_1_loads(own_daemon):
     sample = Path(__file__).with_name("data") / "profile-v1.json"
     daemon = own_daemon()
     (daemon.paths.state / "profiles").mkdir(parents=True)
-    (daemon.paths.state / "profiles/KEY.json").write_bytes(sample.read_bytes())
-    profile = daemon.start().inspect(key="KEY")
-    assert (profile["exe"], profile["status"], profile["train_count"]) == (
-        "/opt/hello",
-        "normal",
-        0,
-    )
+    (daemon.paths.state / "profiles/84798e2f9750.json").write_bytes(sample.read_bytes())
+    profile = daemon.start().inspect(key="84798e2f9750")
+    assert (profile["exe"], profile["status"]) == ("/opt/sample/hello", "normal")
+    assert (profile["train_count"], profile["anomalies"], profile["runs"]) == (631, 2, 21)
+    assert (len(profile["train"]), len(profile["test"])) == (90, 89)
     assert {"call": "exit_group", "earlier": "write", "distances": [1]} in profile["test"]
 
 

@@ -2,8 +2,10 @@
 
 import ast
 import ctypes
+import json
 import re
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -11,6 +13,7 @@ from harness import REPOSITORY
 
 from ebph.kernel.calls import ARCHITECTURES, call_macros, call_names
 from ebph.kernel.layout import const, struct
+from ebph.kernel.monitor import SOURCES
 
 pytestmark = pytest.mark.host_only
 
@@ -89,3 +92,17 @@ def test_imports_point_one_way():
             sources = (node.module for node in nodes if isinstance(node, ast.ImportFrom))
             imported = {name.split(".")[1] for name in sources if re.match(r"ebph\.[a-z]", name)}
             assert imported <= may_import, module
+
+
+def test_the_arm64_branch_of_the_kernel_programs_compiles(workshop):
+    """Against this kernel's offsets, with 0 for the fields that only arm64 has."""
+    code = """if True:
+        import platform
+        platform.machine = lambda: "aarch64"
+        from ebph.kernel import bcc_compiler, btf
+        offset = btf.KernelTypes.offset
+        btf.KernelTypes.offset = lambda types, field: offset(types, field) or 0
+        bcc_compiler.main()
+    """
+    command = [sys.executable, "-c", code, "cold", "on_call,on_switch,judge", *SOURCES]
+    assert len(json.loads(subprocess.check_output(command))["programs"]) == 3

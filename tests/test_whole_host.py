@@ -87,3 +87,13 @@ def test_an_administrator_can_always_log_in_and_tolerize(ebph, program, ssh):
     assert process.wait(PATIENCE) == 0
     assert {"sshd", "sudo", "id"} <= {event["comm"] for event in ebph.events("anomaly")}
     assert {event["pid"] for event in ebph.events("delay")} == {process.pid}
+
+
+def test_the_freezer_of_a_suspend_causes_no_anomaly(ebph, program):
+    """The kernel's own rehearsal: it freezes every process, and leaves the devices alone."""
+    ebph.train(program, "pause", A)
+    process = program.start("pause", A).paused()
+    Path("/sys/power/pm_test").write_text("freezer")
+    Path("/sys/power/state").write_text("freeze")
+    assert process.go_on().wait(PATIENCE) == 0
+    assert ebph.profile(program)["anomalies"] == 0

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import ctypes
 import time
 from collections.abc import Callable, Coroutine
 from concurrent.futures import ThreadPoolExecutor
@@ -39,6 +40,12 @@ LOSSES = {
 }
 
 
+def _return_free_memory() -> None:
+    """glibc would keep what a large save or listing needed for a moment."""
+    if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
+        trim(0)
+
+
 class Profiling:
     """Lives on the daemon's loop. Whatever takes long goes to one worker, in order."""
 
@@ -67,6 +74,7 @@ class Profiling:
         self._resume_timer: asyncio.TimerHandle | None = None
         self._policy = Policy(config["programs"])
         self._evicting = False
+        self._readopted_after = 0
         self.evicted = 0
         self.store = Store(options.paths.state) if options.save else None
         self.holds = Holds(HoldTables(monitor.pins))
@@ -142,7 +150,7 @@ class Profiling:
         self.adopter.adopt_all()
 
     def _classify(self, entry: Entry) -> None:
-        if self._policy.classify(self.monitor, entry) and entry.id % 2:
+        if self._policy.classify(self.monitor, entry) and self.monitor.settings.delay_unit:
             # Until now the kernel could not know that this new program is to be spared.
             self._loop.call_soon_threadsafe(self.release, lambda hold: hold.profile == entry.id)
 
@@ -281,6 +289,12 @@ class Profiling:
     async def _tidy(self) -> None:
         await self.in_worker(housekeeping.drop_stale_names, self.catalog)
         await self.in_worker(self.holds.forget_the_dead)
+        losses = self.losses()
+        unwatched = losses["lost_threads"] + losses["lost_profiles"]
+        if unwatched > self._readopted_after and self.is_monitoring:
+            self._readopted_after = unwatched  # there may be room for them by now
+            await self.in_worker(self.adopter.adopt_all)
+        await self.in_worker(_return_free_memory)
 
     async def _every(
         self, interval: Callable[[], float], job: Callable[[], Coroutine[Any, Any, Any]]

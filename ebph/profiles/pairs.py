@@ -2,14 +2,14 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
+from itertools import compress
+from struct import unpack
 
 from ebph.kernel.layout import const, set_bytes, struct
 from ebph.kernel.tables import Tables
 
 ROWS: int = const.TILE_ROWS
 COLUMNS: int = const.TILE_COLUMNS
-CELLS: int = const.TILE_CELLS
 
 
 @dataclass(frozen=True)
@@ -32,55 +32,69 @@ def distances_in(bits: int) -> list[int]:
     return [slot + 1 for slot in range(const.WINDOW) if bits >> slot & 1]
 
 
-def _tile_places(indexes_used: int) -> Iterator[tuple[int, int]]:
-    for row in range(indexes_used // ROWS + 1):
-        for column in range(indexes_used // COLUMNS + 1):
-            yield row, column
+def _tile_grid(size: int) -> tuple[int, int]:
+    """How many tiles down and across hold the indexes from 0 to `size`."""
+    return size // ROWS + 1, size // COLUMNS + 1
+
+
+def _split(data: bytes, width: int) -> tuple[bytes, ...]:
+    return unpack(f"{width}s" * (len(data) // width), data) if width else ()
 
 
 def read_pairs(tables: Tables, profile: int) -> Pairs:
     raw = tables.pairs.get(profile)
     if raw is None:
         return Pairs()
-    by_index = {index: call for call, index in enumerate(raw.index[:]) if index}
-    indexes = sorted(by_index)
-    highest = max(indexes, default=0)
-    tiles = {}
-    for place in _tile_places(highest):
-        tile = raw.first if place == (0, 0) else tables.tiles.get(struct.tile_key(profile, *place))
-        tiles[place] = bytes(tile or struct.tile())
+    index_of = raw.index[:]
+    calls = sorted(compress(range(const.CALL_IDS), index_of), key=index_of.__getitem__)
+    indexes = [index_of[call] for call in calls]
+    size = max(indexes, default=0)
+    down, across = _tile_grid(size)
 
-    def read_row(which: int, index: int) -> bytes:
-        start = which * CELLS + index % ROWS * COLUMNS
-        across = range(highest // COLUMNS + 1)
-        row = b"".join(tiles[index // ROWS, column][start : start + COLUMNS] for column in across)
-        return row[1 : highest + 1] if highest == len(indexes) else bytes(row[i] for i in indexes)
+    train: list[bytes] = []
+    test: list[bytes] = []
+    for row in range(down):
+        keys = (struct.tile_key(profile, row, column) for column in range(across))
+        tiles = (tables.tiles.get(key) if key.row or key.column else raw.first for key in keys)
+        pieces = (_split(bytes(tile or struct.tile()), COLUMNS) for tile in tiles)
+        rows = list(map(b"".join, zip(*pieces, strict=True)))
+        train += rows[:ROWS]
+        test += rows[ROWS:]
 
-    train, test = (b"".join(read_row(which, index) for index in indexes) for which in (0, 1))
-    return Pairs(tuple(by_index[index] for index in indexes), train, test)
+    def compacted(rows: list[bytes]) -> bytes:
+        if size == len(indexes):
+            return b"".join([row[1 : size + 1] for row in rows[1 : size + 1]])
+        return bytes(rows[row][column] for row in indexes for column in indexes)
+
+    return Pairs(tuple(calls), compacted(train), compacted(test))
 
 
 def write_pairs(tables: Tables, profile: int, pairs: Pairs) -> None:
     """Only for a profile that no thread can reach yet."""
     size = len(pairs.calls)
     raw = struct.pairs(indexes_used=size)
+    index_of = memoryview(raw.index).cast("B").cast("H")
     for index, call in enumerate(pairs.calls, 1):
-        raw.index[call] = index
+        index_of[call] = index
     # The kernel relies on train holding all of test, which a copy taken mid-change may not.
     train = (int.from_bytes(pairs.train) | int.from_bytes(pairs.test)).to_bytes(size * size)
-    for place in _tile_places(size):
-        tile: Any = raw.first if place == (0, 0) else struct.tile()
-        cells = _cut_tile(train, size, *place) + _cut_tile(pairs.test, size, *place)
-        set_bytes(tile.cells, cells)
-        if place != (0, 0) and cells.count(0) != len(cells):
-            tables.tiles[struct.tile_key(profile, *place)] = tile
+    halves = zip(_cut_into_tiles(train, size), _cut_into_tiles(pairs.test, size), strict=True)
+    for position, (train_cells, test_cells) in enumerate(halves):
+        tile = struct.tile() if position else raw.first
+        set_bytes(tile.cells, train_cells + test_cells)
+        if position and any(train_cells):
+            tables.tiles[struct.tile_key(profile, *divmod(position, _tile_grid(size)[1]))] = tile
     tables.pairs[profile] = raw
 
 
-def _cut_tile(matrix: bytes, size: int, tile_row: int, tile_column: int) -> bytes:
-    cells = bytearray(CELLS)
-    first, last = max(1, tile_column * COLUMNS), min(size + 1, (tile_column + 1) * COLUMNS)
-    for index in range(max(1, tile_row * ROWS), min(size + 1, (tile_row + 1) * ROWS)):
-        source, target = (index - 1) * size + first - 1, index % ROWS * COLUMNS + first % COLUMNS
-        cells[target : target + last - first] = matrix[source : source + last - first]
-    return bytes(cells)
+def _cut_into_tiles(matrix: bytes, size: int) -> Iterator[bytes]:
+    down, across = _tile_grid(size)
+    width = across * COLUMNS
+    # Row 0 and column 0 stay empty.
+    padded = bytes(width + 1) + bytes(width - size).join(_split(matrix, size))
+    for band in _split(padded.ljust(down * ROWS * width, b"\0"), ROWS * width):
+        if across == 1:
+            yield band
+        else:
+            pieces = _split(band, COLUMNS)
+            yield from (b"".join(pieces[column::across]) for column in range(across))

@@ -17,6 +17,7 @@ FORMAT = "ebph-profile"
 VERSION = 1
 STATES = ("training", "frozen", "probation", "probation_frozen", "normal")
 _COUNTS = ("train_count", "last_mod_count", "anomalies", "runs", "wait_left")
+_CALL_IDS = frozenset(range(const.CALL_IDS))
 _LATEST_TIME = 2**37
 _T = TypeVar("_T")
 
@@ -157,9 +158,9 @@ def _parse_path(text: str) -> bytes:
 
 
 def _parse_pairs(listed: Any, packed: str) -> Pairs:
-    calls = tuple(_number(call, const.CALL_IDS) for call in _typed(listed, list))
-    if len(set(calls)) != len(calls):
-        raise ValueError("a call is listed twice")
+    calls = tuple(_typed(listed, list))
+    if set(map(type, calls)) - {int} or len(_CALL_IDS.intersection(calls)) != len(calls):
+        raise ValueError("a call is unknown or listed twice")
     size = len(calls) ** 2
     both = zlib.decompressobj().decompress(base64.b64decode(packed, validate=True), 2 * size + 1)
     if len(both) != 2 * size:
