@@ -138,6 +138,7 @@ int judge(struct bpf_raw_tracepoint_args *ctx)
         report(EVENT_ADOPT, 0, NULL, thread->pid, 0);
         return 0;
     }
+    make_normal_if_due(id, profile, settings);
     /* Read first, so that a command which this call misses is later than all that it decides. */
     u64 now = bpf_ktime_get_ns();
     if (!catch_up(thread, profile, settings) || is_restart(thread))
@@ -148,7 +149,6 @@ int judge(struct bpf_raw_tracepoint_args *ctx)
         push_call(&thread->window, thread->call);
         return 0;
     }
-    make_normal_if_due(id, profile, settings);
     thread->epoch = fresh(matrix->epoch);
     thread->set = is_detecting(fresh(profile->state)) ? SET_TEST : SET_TRAIN;
     judge_call(thread, profile, matrix, settings, now);

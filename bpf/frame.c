@@ -13,11 +13,16 @@ INLINE bool pardoned_since(u32 id, u64 time)
 }
 
 /* A command on the profile that earned the frame clears it also in the programs run since. */
-INLINE void apply_pardon(struct thread *thread)
+INLINE bool is_pardoned(struct thread *thread)
 {
     struct frame *frame = &thread->frame;
-    if (frame->lfc && (pardoned_since(thread->profile, frame->touched) ||
-                       pardoned_since(frame->source, frame->touched)))
+    return pardoned_since(thread->profile, frame->touched) ||
+           pardoned_since(frame->source, frame->touched);
+}
+
+INLINE void apply_pardon(struct thread *thread)
+{
+    if (thread->frame.lfc && is_pardoned(thread))
         clear_frame(thread);
 }
 

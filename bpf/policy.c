@@ -73,8 +73,10 @@ INLINE bool is_exempt(struct thread *thread)
 
 INLINE bool may_respond(struct thread *thread, struct settings *settings)
 {
-    return thread->frame.lfc && settings->monitoring && bpf_ktime_get_ns() < settings->lease_until &&
-           !is_exempt(thread) && !left_scope(current_task(), settings);
+    if (!thread->frame.lfc || !settings->monitoring || bpf_ktime_get_ns() >= settings->lease_until)
+        return false;
+    /* The pardon last: a probation that has just ended grants one. */
+    return !is_exempt(thread) && !left_scope(current_task(), settings) && !is_pardoned(thread);
 }
 
 /* The role that the file in work->program has by its path alone. */

@@ -38,7 +38,6 @@ int on_exec_check(u64 *arguments)
         return 0;
     if (thread->role == ROLE_DAEMON)
         return settings->probing_refusal ? -EPERM : 0;
-    apply_pardon(thread);
     /* A script comes by twice, and the first time decides. */
     if (settings->dry_run || is_interpreted(program) || !must_refuse(thread, settings))
         return 0;

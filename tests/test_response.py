@@ -216,6 +216,15 @@ def test_probation_reports_without_responding(ebph, launcher):
     assert ebph.event("anomaly", exe=launcher.program)["severity"] == "low"
 
 
+def test_a_frame_earned_on_probation_is_not_punished_when_that_ends(ebph, normal):
+    ebph.configure(response=LONG, profiles={"upgrade_probation": "0s"})
+    ebph.trust(exe=normal)
+    # Anomalous all the way, so the frame is full at the moment the profile turns normal.
+    process = normal.start(f"repeat 2000 {{ {B} }}")
+    assert process.wait(PATIENCE) == 0
+    assert ebph.event("normal", exe=normal)
+
+
 def test_report_mode_passes_on_an_empty_frame(ebph, launcher):
     rules = [{"exe": f"{launcher.program.path.parent}/program[0]", "mode": "report"}]
     ebph.configure(response=LONG | {"deny_exec_lfc": 1}, programs=rules)
