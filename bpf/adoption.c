@@ -14,14 +14,11 @@ INLINE u32 parent_role(u64 task)
     return parent ? parent->role : ROLE_NONE;
 }
 
-INLINE void name_running_program(struct scratch *work, u64 task, u64 file, u64 script, struct host *host)
+INLINE void name_running_script(struct scratch *work, u64 task, u64 script, u64 interpreter,
+                                struct host *host)
 {
-    if (!script) {
-        name_file(work, file, task, host);
-        return;
-    }
     s64 size = bpf_probe_read_user_str(work->script, sizeof work->script, (void *)script);
-    begin_name(work, file);
+    begin_name(work, interpreter);
     work->program.flags = NAME_SCRIPT;
     work->dentry = read64(root_path_of(task) + AT_PATH_DENTRY);
     prepend_verbatim(work, size > 0 ? size - 1 : 0);
@@ -34,12 +31,15 @@ INLINE bool refresh(struct thread *thread, struct scratch *work)
     thread->unit_rules = work->thread.unit_rules;
     thread->batch = 0;
     thread->watched = thread->profile;
-    if (thread->role != ROLE_SHELL && thread->role != ROLE_OWN)
-        thread->role = role_after(listed_role(work), ROLE_NONE);
+    /* A script's name came from its arguments, which the process can rewrite. */
+    u32 listed = listed_role(work);
+    if (!(work->program.flags & NAME_SCRIPT) && thread->role != ROLE_OWN &&
+        (listed == ROLE_NONE || thread->role == ROLE_NONE))
+        thread->role = role_after(listed, ROLE_NONE);
     return thread->profile || thread->role == ROLE_OWN;
 }
 
-/* Arguments: the thread's directory; the path of the script it runs, or NULL; whether it is ours. */
+/* Arguments: the thread's directory; whether it is ours; its script's path and interpreter, if any. */
 int adopt(struct bpf_raw_tracepoint_args *ctx)
 {
     u64 task = task_of_directory(ctx->args[0]);
@@ -54,16 +54,21 @@ int adopt(struct bpf_raw_tracepoint_args *ctx)
 
     clear(&work->thread);
     set_ids(&work->thread, task, host);
-    if (ctx->args[2]) {
+    if (ctx->args[1]) {
         work->thread.role = ROLE_DAEMON;
         remove_thread(tid);
         add_thread(tid, &work->thread);
         return ADOPT_NEW;
     }
-    name_running_program(work, task, file, ctx->args[1], host);
+    if (ctx->args[2])
+        name_running_script(work, task, ctx->args[2], open_file(ctx->args[3]), host);
+    else
+        name_file(work, file, task, host);
     find_unit(work, task, settings);
     bool outside = left_scope(task, settings);
     work->thread.role = role_after(listed_role(work), parent_role(task));
+    if (work->thread.role == ROLE_OWN && !runs_as_root(task))
+        work->thread.role = ROLE_SYSTEM;
 
     struct thread *known = find_thread(tid);
     if (known && known->role == ROLE_DAEMON)

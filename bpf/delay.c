@@ -86,7 +86,7 @@ INLINE void delay_call(struct thread *thread, struct settings *settings, u64 now
     thread->frame.held += delay;
 }
 
-INLINE bool stops_the_process(u64 task, u64 signal)
+INLINE bool has_default_action(u64 task, u64 signal)
 {
     u64 actions = read64(task + AT_TASK_HANDLERS) + AT_HANDLERS_ACTIONS;
     return !read64(actions + (signal - 1) * SIZE_ACTION + AT_ACTION_HANDLER);
@@ -120,11 +120,9 @@ int on_signal_sent(struct bpf_raw_tracepoint_args *ctx)
         report(EVENT_STOPPED, 0, NULL, key.pid, 0);
         return 0;
     }
-    if (!stops_the_process(task, signal))
-        return 0;
     if (hold && hold->state != HOLD_RELEASED)
-        hold->foreign = 1;
-    if (settings->delay_unit || stops.lookup(&key)) {
+        hold->foreign |= 1ULL << (signal - 1);
+    if (has_default_action(task, signal) && (settings->delay_unit || stops.lookup(&key))) {
         struct stop stop = {0, now};
         if (info != SENT_BY_KERNEL)
             stop.sender = visible_id(leader_of(current_task()), host);

@@ -320,7 +320,7 @@ struct hold {
     u64 until;
     u32 profile;
     u32 source;
-    u64 foreign; /* someone else stopped it too */
+    u64 foreign; /* a bit for each stop signal that someone else sent meanwhile */
     u32 ancestors[HOLD_ANCESTORS];
 };
 

@@ -38,9 +38,9 @@ INLINE u32 current_tid(void)
     return bpf_get_current_pid_tgid();
 }
 
-INLINE bool running_as_root(void)
+INLINE bool runs_as_root(u64 task)
 {
-    return !read32(read64(current_task() + AT_TASK_CREDENTIALS) + AT_CREDENTIALS_EUID);
+    return !read32(read64(task + AT_TASK_CREDENTIALS) + AT_CREDENTIALS_EUID);
 }
 
 INLINE u64 leader_of(u64 task)

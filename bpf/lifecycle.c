@@ -108,7 +108,7 @@ INLINE void switch_program(struct scratch *work, struct thread *thread, u32 list
     if (thread->role == ROLE_LOGIN)
         thread->grace_until = bpf_ktime_get_ns() + LOGIN_GRACE;
     /* Run by anyone else, such a program earns neither that grace nor a blind eye. */
-    if (listed >= ROLE_LOGIN && !running_as_root())
+    if (listed >= ROLE_LOGIN && !runs_as_root(current_task()))
         listed = ROLE_SYSTEM;
     thread->role = role_after(listed, thread->role);
     enter_profile(work, thread, settings);

@@ -123,8 +123,11 @@ INLINE void name_file(struct scratch *work, u64 file, u64 task, struct host *hos
     finish_name(work, task, host);
 }
 
-/* Takes the text in work->script from its end, dropping "." and resolving "..". */
-INLINE void prepend_normalized(struct scratch *work)
+/*
+ * Takes the text in work->script from its end, dropping "." and counting leading "..". Gives up at
+ * a ".." after a name: that name may be a link, and the script could then pose as any program.
+ */
+INLINE bool prepend_normalized(struct scratch *work)
 {
     work->component = 0;
 #pragma nounroll
@@ -137,17 +140,22 @@ INLINE void prepend_normalized(struct scratch *work)
             continue;
         }
         work->component = 0;
-        if (length == 2 && text[0] == '.' && text[1] == '.')
+        if (length == 2 && text[0] == '.' && text[1] == '.') {
             work->skip++;
-        else if (length > 1 || (length == 1 && text[0] != '.'))
+        } else if (length > 1 || (length == 1 && text[0] != '.')) {
+            if (fresh(work->skip))
+                return false;
             prepend(work, (u64)text, length);
+        }
         if (!position)
-            return;
+            break;
     }
+    return true;
 }
 
 INLINE void prepend_verbatim(struct scratch *work, u64 length)
 {
+    work->skip = 0;
     if (length > PATH_END - 1) {
         length = PATH_END - 1;
         work->program.flags |= NAME_TRUNCATED;
@@ -164,12 +172,9 @@ INLINE void name_script(struct scratch *work, u64 length, u64 interpreter, u64 t
     u64 root = root_path_of(task);
     begin_name(work, interpreter);
     work->program.flags = NAME_SCRIPT;
-    if (length < MAX_NORMALIZED_SCRIPT) {
-        work->position = length;
-        prepend_normalized(work);
-    } else {
-        prepend_verbatim(work, length);
-    }
+    work->position = work->length = length;
+    if (length >= MAX_NORMALIZED_SCRIPT || !prepend_normalized(work))
+        prepend_verbatim(work, fresh(work->length));
     prepend_directories(work, work->script[0] == '/' ? root : root - AT_FS_ROOT + AT_FS_CWD, root);
     finish_name(work, task, host);
 }

@@ -16,7 +16,7 @@ INLINE bool must_refuse(struct thread *thread, struct settings *settings)
 INLINE bool is_way_back_in(u32 role, u64 file)
 {
     u64 inode = read64(file + AT_FILE_INODE);
-    bool as_root = running_as_root() ||
+    bool as_root = runs_as_root(current_task()) ||
                    (read32(inode + AT_INODE_MODE) & SETUID_BIT && !read32(inode + AT_INODE_UID));
     return role > ROLE_SHELL && as_root;
 }

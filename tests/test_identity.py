@@ -121,10 +121,20 @@ def test_a_script_has_its_own_profile(ebph, tmp_path, spawn, line):
     process = spawn(script).paused()
     assert ebph.process(process.pid)["exe"] == str(script)
     process.finish()
-    for spelling in ("./job", "../bin/job", f"{tmp_path}//bin/./../bin/job", ".//job"):
+    for spelling in ("./job", "../bin/job", f"{tmp_path}//bin/./job", ".//job"):
         subprocess.run([spelling], cwd=script.parent, input=b"\n", check=True)
     assert list(profiles_under(ebph, tmp_path)) == [str(script)]
     assert ebph.profile(script)["runs"] == 5
+
+
+def test_a_script_cannot_take_another_programs_name(ebph, tmp_path, program):
+    program.run()
+    (tmp_path / "mine/deeper").mkdir(parents=True)
+    (tmp_path / "link").symlink_to("mine/deeper")
+    write_script(tmp_path / "mine" / program.path.name, "#!/bin/sh")
+    disguised = f"{tmp_path}/link/../{program.path.name}"
+    subprocess.run([disguised], check=True)
+    assert set(profiles_under(ebph, tmp_path)) == {str(program), disguised}
 
 
 def test_what_a_script_runs_gets_its_own_profile(ebph, tmp_path, program):

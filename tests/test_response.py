@@ -106,13 +106,31 @@ def test_the_whole_process_stops_and_its_other_threads_stay_clean(ebph, program)
 @pytest.mark.parametrize("stop", [signal.SIGSTOP, signal.SIGTSTP])
 def test_a_process_that_someone_else_stopped_is_not_resumed(ebph, normal, stop):
     ebph.configure(response=LONG)
-    process, control = held(normal), held(normal)
+    process, control = held(normal, process_group=0), held(normal)
     process.send_signal(stop)
     ebph.tolerize(exe=normal)
     assert control.wait(PATIENCE) == 0
     assert is_stopped(process.pid)
     process.send_signal(signal.SIGCONT)
     assert process.wait(PATIENCE) == 0
+
+
+def test_a_stop_signal_that_stops_nothing_does_not_keep_a_process_held(ebph, new_program):
+    orphan, handling = new_program(), new_program()
+    handler = f"on {int(signal.SIGTSTP)} {{ say }}"
+    ebph.train(orphan, CALM)
+    ebph.train(handling, handler, CALM)
+    ebph.configure(response=LONG)
+    processes = [
+        held(orphan, start_new_session=True),
+        handling.start(handler, CALM, B, "sleep 100000", process_group=0),
+    ]
+    for process, program in zip(processes, (orphan, handling), strict=True):
+        wait_for(lambda process=process: is_stopped(process.pid))
+        process.send_signal(signal.SIGTSTP)
+        ebph.tolerize(exe=program)
+    assert processes[0].wait(PATIENCE) == 0
+    assert processes[1].stdout.read(1) == b"."
 
 
 def test_su_is_resumed_when_it_stopped_itself_for_us(ebph, normal, spawn):

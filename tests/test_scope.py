@@ -48,6 +48,12 @@ def test_a_running_script_is_adopted_as_itself(own_daemon, tmp_path, spawn, line
     daemon = own_daemon().start("--follow", process.pid)
     assert [row["exe"] for row in daemon.processes()] == [str(script)]
 
+    daemon.restart_cold()
+    subprocess.run([script], input=b"\n", capture_output=True, check=True)
+    daemon.restart_cold()
+    assert daemon.profile(script)["runs"] == 4
+    assert not daemon.events("replaced")
+
 
 def test_cgroup_scope_follows_processes_in_and_out(own_daemon, new_program, cgroup):
     program, stranger = new_program(), new_program()

@@ -125,6 +125,26 @@ def test_nosave_noload_and_nolog(own_daemon, new_program):
     assert not daemon.paths.log.parent.exists()
 
 
+def test_a_crashed_nosave_run_does_not_replace_the_saved_profiles(own_daemon, program):
+    daemon = own_daemon().start()
+    daemon.train(program, A)
+    daemon.restart_cold("--noload", "--nosave")
+    program.run(B)
+    daemon.crash()
+    assert daemon.start().profile(program)["status"] == "normal"
+
+
+def test_a_library_at_a_very_long_path_does_not_spoil_the_save(own_daemon, new_program):
+    program = new_program(kind="dynamic_caller")
+    library = new_program("/".join(["d" * 200] * 5) + "/libz.so")
+    library.path.write_bytes(next(Path("/usr/lib").glob("*/libz.so.1")).read_bytes())
+    program.start("pause", env={"LD_PRELOAD": library}).paused()
+    daemon = own_daemon().start()
+    daemon.normalize(exe=program)
+    daemon.restart_cold()
+    assert daemon.profile(program)["status"] == "normal"
+
+
 @pytest.mark.skipif(ARCH != "x86_64", reason="the sample was learned on x86-64")
 def test_a_profile_saved_in_format_1_loads(own_daemon):
     sample = Path(__file__).with_name("data") / "profile-v1.json"
@@ -162,6 +182,7 @@ def test_import_merges_or_replaces(ebph, new_program):
     ebph.train(source, A, B)
     ebph.train(target, A, C)
     theirs, ours = ebph.pairs(source), ebph.pairs(target)
+    source.run(A, B, B)  # an anomaly, which the other host must not accept either
     exported = ebph.export_profile(exe=source)
 
     assert ebph.import_profile(exported, exe=target)["merged"]
@@ -170,7 +191,7 @@ def test_import_merges_or_replaces(ebph, new_program):
     target.run(A, C)
     assert ebph.profile(target)["anomalies"] == 0
     ebph.import_profile(exported, exe=target, replace=True)
-    assert ebph.pairs(target, "test") == ebph.pairs(target) == theirs
+    assert (ebph.pairs(target, "test"), ebph.pairs(target)) == (theirs, ebph.pairs(source))
 
     learner.run(C, C)
     ebph.import_profile(ebph.export_profile(exe=learner), exe=target)

@@ -3,6 +3,7 @@
 import os
 import shutil
 import subprocess
+import time
 from pathlib import Path
 
 import pytest
@@ -132,6 +133,34 @@ def test_a_packaged_file_that_was_tampered_with_is_not_vouched_for(ebph, program
     replace(program)
     program.run(CALM)
     assert ebph.event("replaced", exe=program)["severity"] == "high"
+
+
+def test_a_program_started_in_the_middle_of_an_upgrade_is_vouched_for(
+    ebph, program, install, database
+):
+    ebph.train(program, CALM)
+    install(2, {program: program.path.read_bytes() + b"2"})
+    digests = database / "info/shop.md5sums"
+    recorded = digests.read_bytes()
+    digests.write_bytes(b"0" * 32 + recorded[32:])
+    program.run(CALM)
+    time.sleep(0.3)  # usually after the first question; the verdict is the same either way
+    digests.write_bytes(recorded)
+    assert ebph.event("upgraded", exe=program)["voucher"] == "dpkg:shop"
+
+
+def test_putting_the_packaged_file_back_buys_no_probation(ebph, program, install):
+    install(1, {program: program.path.read_bytes()})
+    ebph.train(program, CALM)
+    ebph.event("normal", exe=program)
+    genuine = program.path.with_name("genuine")
+    os.link(program, genuine)
+    replace(program)
+    program.run(CALM)
+    genuine.replace(program)
+    program.run(CALM)
+    ebph.event("replaced", exe=program)
+    assert ebph.profile(program)["status"] == "normal"
 
 
 @pytest.mark.parametrize("before_the_restart", [True, False])

@@ -1,6 +1,7 @@
 """The methods of the socket API. docs/api.md describes them; their names and fields are public."""
 
 import asyncio
+import functools
 import os
 import time
 from typing import TYPE_CHECKING, Any
@@ -205,10 +206,14 @@ class Api:
             return self._describe(entry) | {"merged": False}
         if replace:
             profiling.command("reset", entry)
-        await profiling.in_worker(archive.merge, profiling.monitor, entry, incoming)
-        local = profiling.catalog.tables.profiles.get(entry.id)
-        if incoming.state == const.STATE_NORMAL and local and not is_detecting(local):
-            profiling.command("normalize", entry)
+        merge = functools.partial(archive.merge, profiling.monitor, entry, incoming.pairs)
+        if is_detecting(incoming):
+            await profiling.in_worker(merge, const.SET_TEST)
+            local = profiling.catalog.tables.profiles.get(entry.id)
+            if local and not is_detecting(local):
+                profiling.command("normalize", entry)
+        # Only now, or normalizing would accept the other host's anomalies.
+        await profiling.in_worker(merge, const.SET_TRAIN)
         return self._describe(entry) | {"merged": not replace}
 
     async def stop(self, restarting: bool = False) -> Row:

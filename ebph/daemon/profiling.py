@@ -54,7 +54,8 @@ class Profiling:
         recovery.release_everyone(pins)
         code = await asyncio.to_thread(compile_monitor, options.paths.cache)
         journal.note("DEBUG", f"The kernel programs are build {code.build}, pinned in {pins}")
-        if not options.load:
+        # What a --nosave run learned must not come to replace the saved profiles.
+        if not options.load or (options.save and recovery.is_throwaway(pins)):
             recovery.discard_monitor(pins)
         profiling = cls(options, config, journal, Monitor(code, pins))
         await profiling._start()
@@ -74,6 +75,7 @@ class Profiling:
         self._resume_timer: asyncio.TimerHandle | None = None
         self._policy = Policy(config["programs"])
         self._evicting = False
+        self._closing = False
         self._readopted_after = 0
         self.evicted = 0
         self.store = Store(options.paths.state) if options.save else None
@@ -115,7 +117,7 @@ class Profiling:
         changed = not same_kind or earlier.scope_id != id
         self.monitor.configure(scope=scope.kind, scope_id=id, saving=self._options.save)
         if changed or not self.monitor.threads_are_current:
-            self.monitor.tables.forget_threads()
+            self.monitor.forget_threads()
 
     def _push_settings(self) -> None:
         config = self.config
@@ -226,7 +228,8 @@ class Profiling:
         return {name: self.monitor.tables.counter(which) for name, (which, _) in LOSSES.items()}
 
     def _renew_lease(self) -> None:
-        self.monitor.configure(lease_until=time.monotonic_ns() + _LEASE)
+        if not self._closing:
+            self.monitor.configure(lease_until=time.monotonic_ns() + _LEASE)
 
     async def _tick(self) -> None:
         self.resume()  # in case the event was lost
@@ -274,7 +277,7 @@ class Profiling:
 
     async def _advance(self) -> None:
         for entry in await self.in_worker(self._advance_idle_profiles):
-            self.reporter.check_script(entry)
+            self.reporter.vouching.check_script(entry)
 
     def _advance_idle_profiles(self) -> list[Entry]:
         """A running thread moves its own profile on. Returns the scripts that have run again."""
@@ -324,6 +327,7 @@ class Profiling:
 
     async def close(self) -> None:
         """Saves, and leaves the kernel learning but not responding."""
+        self._closing = True
         self._loop.remove_reader(self.monitor.events.descriptor)
         self.reporter.finish()
         for pending in (*self._tasks, self._resume_timer):

@@ -30,6 +30,12 @@ def release_everyone(pins: Path) -> None:
             Holds(held).resume(everyone)
 
 
+def is_throwaway(pins: Path) -> bool:
+    with contextlib.suppress(FileNotFoundError), contextlib.closing(Tables(pins)) as tables:
+        return not tables.settings[0].saving
+    return False
+
+
 def save_leftovers(pins: Path, state: Path) -> None:
     try:
         tables = Tables(pins)

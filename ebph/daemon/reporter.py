@@ -2,20 +2,19 @@
 
 import asyncio
 import time
-from collections import Counter
 from collections.abc import Callable
 from ctypes import sizeof
 from typing import TYPE_CHECKING, Any
 
 from ebph._text import decode
 from ebph._times import SECOND
+from ebph.daemon.vouching import Vouching
 from ebph.kernel.calls import call_names
 from ebph.kernel.layout import c_string, const, struct
-from ebph.profiles import cgroups, packages, upgrades
+from ebph.profiles import cgroups, upgrades
 from ebph.profiles.bursts import Burst, Coalescer
-from ebph.profiles.catalog import Entry, is_detecting
+from ebph.profiles.catalog import Entry
 from ebph.profiles.names import Name
-from ebph.profiles.upgrades import Replacement
 
 if TYPE_CHECKING:
     from ebph.daemon.profiling import Profiling
@@ -23,10 +22,6 @@ if TYPE_CHECKING:
 _RECORDS_A_TURN = 512
 _FLUSH_INTERVAL = 0.1
 _REFUSALS = {const.REFUSAL_DRY_RUN: None, const.REFUSAL_LSM: "lsm", const.REFUSAL_KILL: "kill"}
-
-
-def _label(entry: Entry) -> str:
-    return f"{entry.origin.comm} {entry.key}"
 
 
 class Reporter:
@@ -37,7 +32,7 @@ class Reporter:
         self._bursts = Coalescer()
         self._cgroups = cgroups.CgroupNames()
         self._flush_timer: asyncio.TimerHandle | None = None
-        self._verifying: Counter[int] = Counter()
+        self.vouching = Vouching(profiling, on_trusted=self._relearn)
         self._handlers: dict[int, Callable[[Entry, Any, Name], None]] = {
             const.EVENT_NEW_PROFILE: self._new_profile,
             const.EVENT_REPLACED: self._replaced,
@@ -94,11 +89,12 @@ class Reporter:
     def _new_profile(self, entry: Entry, event: Any, _: Name) -> None:
         message = f"New profile {entry.key} for {entry.origin.exe}"
         self._journal.event("new_profile", message, **entry.identity(), pid=event.pid)
-        self.check_script(entry)
+        upgrades.note_first_run(entry)
+        self.vouching.check_script(entry)
         if starter := self._catalog.entry(event.other):
             self._journal.event(
                 "new_executable",
-                f"PID {event.pid} ({_label(starter)}) ran {entry.origin.exe}, new on this host",
+                f"PID {event.pid} ({starter.label}) ran {entry.origin.exe}, new on this host",
                 level="WARNING",
                 **self._process(entry, event),
                 parent_key=starter.key,
@@ -107,19 +103,17 @@ class Reporter:
             )
 
     def _normal(self, entry: Entry, _event: Any, _: Name) -> None:
-        self._journal.event(
-            "normal", f"Profile ({_label(entry)}) is now normal", **entry.identity()
-        )
+        self._journal.event("normal", f"Profile ({entry.label}) is now normal", **entry.identity())
 
     def _tolerize_limit(self, entry: Entry, event: Any, _: Name) -> None:
-        message = f"Tolerize limit exceeded in PID {event.pid} ({_label(entry)}): burst not learned"
+        message = f"Tolerize limit exceeded in PID {event.pid} ({entry.label}): burst not learned"
         fields = self._process(entry, event)
         self._journal.event("tolerize_limit", message, level="WARNING", **fields, lfc=event.lfc)
 
     def _anomaly_limit(self, entry: Entry, event: Any, _: Name) -> None:
         self._journal.event(
             "anomaly_limit",
-            f"Anomaly limit exceeded in PID {event.pid} ({_label(entry)}): on probation",
+            f"Anomaly limit exceeded in PID {event.pid} ({entry.label}): on probation",
             level="WARNING",
             **self._process(entry, event),
             count=event.value,
@@ -129,7 +123,7 @@ class Reporter:
         verb = "Would delay" if event.other else "Delaying"
         self._journal.event(
             "delay",
-            f"{verb} PID {event.pid} ({_label(entry)}) until its LFC is back to 0",
+            f"{verb} PID {event.pid} ({entry.label}) until its LFC is back to 0",
             level="WARNING",
             **self._process(entry, event),
             lfc=event.lfc,
@@ -142,7 +136,7 @@ class Reporter:
         verb = "Refused" if method else "Would refuse"
         self._journal.event(
             "exec_refused",
-            f"{verb} exec of {target.exe} in PID {event.pid} ({_label(entry)})",
+            f"{verb} exec of {target.exe} in PID {event.pid} ({entry.label})",
             level="WARNING",
             **self._process(entry, event),
             target=target.exe,
@@ -156,7 +150,7 @@ class Reporter:
         now = time.monotonic()
         burst = self._bursts.find(event)
         if not burst:
-            self.check_script(entry)
+            self.vouching.check_script(entry)
             context = self._process(entry, event) | {"comm": decode(c_string(event.comm))}
             burst = self._bursts.begin(event, context, now)
         burst.add(event, now)
@@ -166,7 +160,7 @@ class Reporter:
     def _flush(self) -> None:
         loop = asyncio.get_running_loop()
         self._flush_timer = None
-        for burst in self._bursts.take_due(time.monotonic(), keep=self._verifying):
+        for burst in self._bursts.take_due(time.monotonic(), keep=self.vouching.undecided):
             self._report_burst(burst)
         if self._bursts:
             self._flush_timer = loop.call_later(_FLUSH_INTERVAL, self._flush)
@@ -187,69 +181,18 @@ class Reporter:
         self._journal.event("anomaly", f"Anomalies in {subject}", level="WARNING", **fields)
 
     def _replaced(self, entry: Entry, _event: Any, name: Name) -> None:
-        self._judge_replacement(entry, upgrades.executable_replaced(entry, name))
+        self.vouching.consider(entry, upgrades.executable_replaced(entry, name))
 
     def _library(self, entry: Entry, _event: Any, name: Name) -> None:
         if name.is_host_file:
             stamp = name.stamp.as_stat_sees_it()
-            self._judge_replacement(entry, upgrades.library_loaded(entry, name.path, stamp))
-
-    def check_script(self, entry: Entry) -> None:
-        """Only once it has run again: until then, the old text is what runs."""
-        profile = self._catalog.tables.profiles.get(entry.id) if entry.origin.is_script else None
-        if profile and entry.checked_runs != profile.runs:
-            entry.checked_runs = profile.runs
-            self._judge_replacement(entry, upgrades.check_script(entry))
-
-    def _judge_replacement(self, entry: Entry, change: Replacement | None) -> None:
-        profile = self._catalog.tables.profiles.get(entry.id)
-        if not change or not profile:
-            return
-        if is_detecting(profile):
-            self._verifying[entry.id] += 1
-            self._profiling.spawn(self._verify(entry, change))
-        elif change.kind != "library":  # it is still learning, and will learn the new file too
-            self._report_replacement(entry, change, None, "low")
-
-    async def _verify(self, entry: Entry, change: Replacement) -> None:
-        """The profile's anomalies wait meanwhile, since the answer sets their severity."""
-        try:
-            voucher = "trust" if change.trusted else None
-            if change.on_host and not voucher:
-                voucher = await self._profiling.ask_packages(
-                    packages.voucher, change.path, change.stamp
-                )
-            if voucher:
-                self._profiling.command("trust", entry)
-                self.catch_up()
-                self._relearn(entry)
-            self._report_replacement(entry, change, voucher, "low" if voucher else "high")
-        finally:
-            self._verifying -= Counter([entry.id])
+            self.vouching.consider(entry, upgrades.library_loaded(entry, name.path, stamp))
 
     def _relearn(self, entry: Entry) -> None:
-        """The new version's start-up was judged, and perhaps dropped as a dense burst."""
+        """A new version's start-up was judged before the verdict, and perhaps dropped as dense."""
+        self.catch_up()
         for burst in self._bursts.of_profile(entry.id):
             for cell, distances in burst.cells.items():
                 self._profiling.monitor.control(
                     const.CONTROL_TEACH, entry.id, *cell, distances, const.SET_TRAIN
                 )
-
-    def _report_replacement(
-        self, entry: Entry, change: Replacement, voucher: str | None, severity: str
-    ) -> None:
-        path = decode(change.path)
-        verdict = {
-            "high": "; nothing vouches for it. If it is yours, run ebph-admin trust",
-            "low": f"; {voucher} vouches for it, so the profile is on probation" if voucher else "",
-        }[severity]
-        self._journal.event(
-            "upgraded" if voucher else "replaced",
-            f"The {change.kind} {path} of ({_label(entry)}) was replaced{verdict}",
-            level="WARNING" if severity == "high" else "INFO",
-            **entry.identity(),
-            kind=change.kind,
-            file=path,
-            voucher=voucher,
-            severity=severity,
-        )

@@ -1,6 +1,7 @@
 """The daemon's life, from taking its lock to removing its pins."""
 
 import asyncio
+import dataclasses
 import os
 import signal
 import time
@@ -141,6 +142,7 @@ class Service:
             self.profiling = await Profiling.open(
                 self.options, config, self.journal, self._pins.folder
             )
+            self.options = dataclasses.replace(self.options, load=True)  # --noload is for the start
         self.journal.max_bytes = config["log.max_megabytes"] << 20
         self.journal.keep = config["log.keep"]
         self.config = config

@@ -187,10 +187,15 @@ class Monitor:
     def control(self, request: int, profile: int = 0, *arguments: int) -> None:
         libbpf.run(self._program("control"), request, profile, *arguments)
 
-    def adopt(self, thread_directory: int, script: bytes | None = None, own: bool = False) -> int:
-        path = ctypes.create_string_buffer(script or b"")
+    def adopt(self, directory: int, own: bool, script: bytes = b"", interpreter: int = 0) -> int:
+        """`directory` is the thread's in /proc; it and `interpreter` are descriptors."""
+        path = ctypes.create_string_buffer(script)
         address = ctypes.addressof(path) if script else 0
-        return libbpf.run(self._program("adopt"), thread_directory, address, own)
+        return libbpf.run(self._program("adopt"), directory, own, address, interpreter)
+
+    def forget_threads(self) -> None:
+        self._detach("on_fork")  # or a parent could hand its state on just before it lost it
+        self.tables.forget_threads()
 
     def command(self, name: str, profile: int) -> None:
         """Only from the thread that made the monitor."""

@@ -18,7 +18,7 @@ from ebph.profiles.catalog import (
     normal_time_of,
 )
 from ebph.profiles.names import Name, Stamp
-from ebph.profiles.pairs import read_pairs, write_pairs
+from ebph.profiles.pairs import Pairs, read_pairs, write_pairs
 from ebph.profiles.record import Record
 from ebph.profiles.store import Store
 
@@ -88,6 +88,7 @@ def load(catalog: Catalog, store: Store, warn: Callable[[str], None]) -> None:
         try:
             entry = install(catalog, record)
         except (OSError, Failure) as error:
+            store.protect(record.origin.key())
             warn(f"cannot load the profile of {record.origin.exe}: {error}")
             continue
         entry.saved_as = (0, record.state, 0, record.train_count, 0, 0, record.runs)
@@ -171,12 +172,8 @@ def for_this_host(record: Record) -> Record:
     return dataclasses.replace(record, aliases=aliases, files={}, scattered=(), anomalies=0)
 
 
-def merge(monitor: Monitor, entry: Entry, record: Record) -> None:
-    """Adds the record's pairs. What it held as normal joins the test set too."""
-    sets = [(const.SET_TRAIN, record.pairs.train)]
-    if record.state >= const.STATE_PROBATION:
-        sets.append((const.SET_TEST, record.pairs.test))
-    for which, matrix in sets:
-        for cell in record.pairs.cells(matrix):
-            monitor.control(const.CONTROL_TEACH, entry.id, *cell, which)
+def merge(monitor: Monitor, entry: Entry, pairs: Pairs, which: int) -> None:
+    """Adds one of the two sets to the same set of the profile."""
+    for cell in pairs.cells(pairs.test if which == const.SET_TEST else pairs.train):
+        monitor.control(const.CONTROL_TEACH, entry.id, *cell, which)
     entry.revision += 1

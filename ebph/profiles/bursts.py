@@ -8,6 +8,7 @@ from ebph.kernel.layout import const
 
 _QUIET = 0.2  # seconds without a record that end a burst
 _LONGEST = 1.0  # a burst that goes on is reported once in this time
+_LONGEST_WAIT = 20.0
 _LONGEST_SEQUENCE = 64
 _MOST_CELLS = 4096
 _MOST_OPEN = 10000
@@ -80,12 +81,12 @@ class Coalescer:
         return [burst for burst in self._open.values() if burst.first.profile == profile]
 
     def take_due(self, now: float, keep: Container[int] = ()) -> list[Burst]:
-        """Bursts of the profiles in `keep` wait, unless too many are open."""
+        """Bursts of the profiles in `keep` wait longer, unless too many are open."""
         crowded = len(self._open) > _MOST_OPEN
         due = [
             key
             for key, burst in self._open.items()
-            if crowded or (burst.due <= now and burst.first.profile not in keep)
+            if crowded or burst.due + (_LONGEST_WAIT if burst.first.profile in keep else 0) <= now
         ]
         self._reported = {key: until for key, until in self._reported.items() if until > now}
         self._reported |= dict.fromkeys(due, now + _LONGEST)

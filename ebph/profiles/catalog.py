@@ -22,13 +22,18 @@ class Entry:
     key: str
     origin: Name
     unit: str | None = None
-    files: dict[bytes, Stamp] = field(default_factory=dict)  # libraries, and a script's own file
+    files: dict[bytes, Stamp] = field(default_factory=dict)  # the accepted files it is made of
+    trusted: frozenset[Stamp] = frozenset()  # vouched for by `trust`, and not yet run
     ignored: bool = False
     normal_since: int = 0  # these two hold what a saved profile knew, in seconds since 1970
     last_run: int = 0
     revision: int = 0  # counts changes that the kernel's counters do not show
     saved_as: tuple[int, ...] | None = None
     checked_runs: int = -1  # when a script's file was last looked at
+
+    @property
+    def label(self) -> str:
+        return f"{self.origin.comm} {self.key}"
 
     def identity(self) -> dict[str, Any]:
         return {"key": self.key, "comm": self.origin.comm, "exe": self.origin.exe}

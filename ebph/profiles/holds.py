@@ -16,6 +16,7 @@ from ebph.kernel.tables import HoldTables
 from ebph.profiles import procfs
 
 Chooser = Callable[[Any], bool]
+_STOP_SIGNALS = (signal.SIGSTOP, signal.SIGTSTP, signal.SIGTTIN, signal.SIGTTOU)
 
 
 def everyone(_hold: Any) -> bool:
@@ -41,6 +42,19 @@ def _send(key: Any, number: int) -> None:
         os.close(pidfd)
 
 
+def _bit(number: int) -> int:
+    return 1 << number - 1
+
+
+def _stopped_by_another(key: Any, hold: Any) -> bool:
+    """Whether it would be stopped now even without us."""
+    if not hold.foreign or not _is_alive(key):
+        return False
+    if hold.foreign & _bit(signal.SIGSTOP):
+        return True
+    return bool(hold.foreign & procfs.default_signals(key.pid)) and procfs.has_job_control(key.pid)
+
+
 class Holds:
     def __init__(self, tables: HoldTables) -> None:
         self.tables = tables
@@ -62,13 +76,11 @@ class Holds:
             if hold.state == const.HOLD_RELEASED:
                 if now < hold.until + 2 * const.HOLD_LINGER or early:
                     ended.append(hold)
-            elif hold.foreign:
-                continue
-            elif self._is_due(hold, now) or (early and early(hold)):
-                self._resume_process(key)
-                ended.append(hold)
-            else:
+            elif not (self._is_due(hold, now) or (early and early(hold))):
                 waiting.append(hold)
+            elif not _stopped_by_another(key, hold):
+                self._resume_process(key, hold.foreign)
+                ended.append(hold)
         if ended:
             self._resume_ancestors(ended, waiting)
         return min((max(hold.until, now + SECOND // 1000) for hold in waiting), default=None)
@@ -78,12 +90,16 @@ class Holds:
         # While it is only armed, our SIGCONT could overtake the kernel's SIGSTOP.
         return bool(now >= hold.until + (SECOND if hold.state == const.HOLD_ARMED else 0))
 
-    def _resume_process(self, key: Any) -> None:
+    def _resume_process(self, key: Any, foreign: int) -> None:
         _send(key, signal.SIGCONT)
         hold = self.tables.holds.get(key)
-        if hold and hold.foreign:  # someone stopped it between our look and our signal
-            _send(key, signal.SIGSTOP)
-        elif hold and not _is_alive(key):
+        if not hold:
+            return
+        # SIGCONT discards stop signals: those the process handles, and any sent just now.
+        for number in _STOP_SIGNALS:
+            if (foreign | hold.foreign) & _bit(number):
+                _send(key, number)
+        if not _is_alive(key):
             hold.state, hold.until = const.HOLD_RELEASED, time.monotonic_ns()
             self.tables.holds[key] = hold
 

@@ -1,7 +1,7 @@
 """Keeping the number of profiles and names bounded."""
 
 from collections.abc import Collection
-from typing import Any
+from typing import Any, NamedTuple
 
 from ebph.kernel.layout import const
 from ebph.profiles.catalog import Catalog, Entry, is_frozen, last_run_of
@@ -10,6 +10,15 @@ from ebph.profiles.store import Store
 
 _MOST_PATHS = 1024
 _MOST_FILES = 16
+
+
+class _Worth(NamedTuple):
+    """Sorts the profile to evict first to the front."""
+
+    in_regular_use: bool
+    was_normal: bool
+    exists: bool
+    frozen: bool
 
 
 def is_gone(entry: Entry, aliases: list[tuple[Name, Any]]) -> bool:
@@ -38,16 +47,17 @@ def choose_evictions(catalog: Catalog, limit: int) -> list[Entry]:
     for entry, profile in _idle_profiles(catalog).items():
         gone = is_gone(entry, aliases.get(entry.id, []))
         one_off = profile.runs <= 1
-        if profile.was_normal and not (gone and one_off):
+        if profile.was_normal and not (one_off and (gone or entry.origin.root_kind != "host")):
             continue
-        worth = (profile.was_normal, not gone, not one_off, is_frozen(profile))
+        worth = _Worth(not (gone or one_off), profile.was_normal, not gone, is_frozen(profile))
         ranked.append((worth, last_run_of(entry, profile), entry))
     ranked.sort(key=lambda item: item[:2])
     excess = max(0, len(catalog) - limit)
-    spare = [
-        entry for worth, _, entry in ranked[excess : excess + limit // 10] if not any(worth[2:])
+    return [
+        entry
+        for place, (worth, _, entry) in enumerate(ranked[: excess + limit // 10])
+        if place < excess or not (worth.in_regular_use or worth.was_normal)
     ]
-    return [entry for _, _, entry in ranked[:excess]] + spare
 
 
 def choose_prunings(catalog: Catalog, unused_since: float | None) -> list[Entry]:

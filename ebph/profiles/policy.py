@@ -33,6 +33,11 @@ _SPARED = (
     (const.ROLE_SYSTEM, "/usr/lib/systemd /lib/systemd", "systemd systemd-executor"),
     (const.ROLE_SYSTEM, "/usr/lib/systemd /lib/systemd", "systemd-journald systemd-logind"),
     (const.ROLE_SYSTEM, "/usr/lib/systemd /lib/systemd", "systemd-userdbd systemd-userwork"),
+    (const.ROLE_SYSTEM, "/usr/lib/systemd /lib/systemd", "systemd-homed systemd-homework"),
+    # What a login waits on: names, passwords and the system log.
+    (const.ROLE_SYSTEM, "/usr/bin /usr/sbin", "sssd nscd nslcd winbindd rsyslogd syslog-ng"),
+    (const.ROLE_SYSTEM, "/usr/libexec/sssd", "sssd_be sssd_nss sssd_pam sssd_ssh sssd_sudo"),
+    (const.ROLE_SYSTEM, "/usr/libexec/sssd", "krb5_child ldap_child"),
 )
 
 

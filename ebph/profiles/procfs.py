@@ -1,14 +1,23 @@
 """Facts about processes from /proc. A process may be gone at any moment."""
 
+import ctypes
+import operator
 import os
+import re
+from functools import reduce
 from pathlib import Path
 from typing import NamedTuple
 
+_OPENAT2 = 437  # on every architecture
+_RESOLVE_IN_ROOT = 0x10
+_libc = ctypes.CDLL(None)
 _NANOSECONDS_A_TICK = 10**9 // os.sysconf("SC_CLK_TCK")
 
 
 class Status(NamedTuple):
     parent: int
+    group: int
+    session: int
     started: int  # clock ticks after boot
 
     def started_at(self, nanoseconds: int) -> bool:
@@ -24,7 +33,7 @@ def read(pid: int, name: str) -> bytes:
 
 def status(pid: int) -> Status | None:
     fields = read(pid, "stat").rpartition(b")")[2].split()
-    return Status(int(fields[1]), int(fields[19])) if fields else None
+    return Status(*(int(fields[index]) for index in (1, 2, 3, 19))) if fields else None
 
 
 def _numbered(folder: str) -> list[int]:
@@ -42,6 +51,27 @@ def tids(pid: int) -> list[int]:
     return _numbered(f"/proc/{pid}/task")
 
 
+def default_signals(pid: int) -> int:
+    """A bit for each signal that would have its default action."""
+    text = read(pid, "status")
+    if re.search(rb"^NSpid:.*\t1$", text, re.MULTILINE):  # a container's init ignores them all
+        return 0
+    masks = re.findall(rb"^Sig(?:Blk|Ign|Cgt):\t(\w+)", text, re.MULTILINE)
+    return ~reduce(operator.or_, (int(mask, 16) for mask in masks), 0)
+
+
+def has_job_control(pid: int) -> bool:
+    """False in an orphaned process group, where only SIGSTOP stops a process."""
+    own = status(pid)
+    members = (each for each in map(status, all_pids()) if own and each and each.group == own.group)
+    return any(
+        (parent := status(member.parent))
+        and parent.group != member.group
+        and parent.session == member.session
+        for member in members
+    )
+
+
 def shebang(path: bytes) -> list[bytes]:
     """The words of an executable file's #! line."""
     try:
@@ -54,7 +84,12 @@ def shebang(path: bytes) -> list[bytes]:
     return line[2:].split() if line.startswith(b"#!") else []
 
 
-def running_script(pid: int) -> bytes | None:
+class Script(NamedTuple):
+    path: bytes
+    interpreter: bytes  # as the #! line names it, so often env
+
+
+def running_script(pid: int) -> Script | None:
     """The #! script that the process seems to have been started as, going by its arguments."""
     interpreter, *arguments = read(pid, "cmdline").split(b"\0")
     comm = read(pid, "comm").removesuffix(b"\n")
@@ -68,8 +103,20 @@ def running_script(pid: int) -> bytes | None:
         words = shebang(b"/proc/%d/root%s" % (pid, path))
         directly = words[:1] == [interpreter] and comm == path.rpartition(b"/")[2][:15]
         through_env = bool(words) and words[0].endswith(b"/env") and interpreter in words[1:]
-        return path if directly or through_env else None
+        return Script(path, words[0]) if directly or through_env else None
     return None
+
+
+def open_in_root(pid: int, path: bytes) -> int | None:
+    """A descriptor of the file that the process would reach by this path, links included."""
+    try:
+        root = os.open(f"/proc/{pid}/root", os.O_PATH)
+    except OSError:
+        return None
+    how = (ctypes.c_uint64 * 3)(os.O_PATH | os.O_CLOEXEC, 0, _RESOLVE_IN_ROOT)
+    descriptor = int(_libc.syscall(_OPENAT2, root, path, how, ctypes.c_size_t(ctypes.sizeof(how))))
+    os.close(root)
+    return descriptor if descriptor >= 0 else None
 
 
 def _working_directory(pid: int) -> bytes:

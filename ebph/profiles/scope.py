@@ -85,14 +85,21 @@ class Adopter:
         except OSError:
             return False
         try:
-            for _ in range(_MOST_ROUNDS):
-                script = None if own else procfs.running_script(pid)
-                outcome = self._monitor.adopt(directory, script, own)
-                if outcome != const.ADOPT_RETRY:
-                    break
+            outcomes = (self._try_adopting(pid, directory, own) for _ in range(_MOST_ROUNDS))
+            outcome = next((each for each in outcomes if each != const.ADOPT_RETRY), None)
         finally:
             os.close(directory)
         return bool(outcome == const.ADOPT_NEW)
+
+    def _try_adopting(self, pid: int, directory: int, own: bool) -> int:
+        script = None if own else procfs.running_script(pid)
+        interpreter = procfs.open_in_root(pid, script.interpreter) if script else None
+        if not script or interpreter is None:
+            return self._monitor.adopt(directory, own)
+        try:
+            return self._monitor.adopt(directory, own, script.path, interpreter)
+        finally:
+            os.close(interpreter)
 
     def _candidates(self) -> list[int]:
         """Parents before children, since a shell's role depends on its parent's."""

@@ -17,7 +17,7 @@ class Store:
     def __init__(self, state: Path) -> None:
         self._folder = state / "profiles"
         self._damaged = state / "damaged"
-        self._not_ours: set[str] = set()
+        self._protected: set[str] = set()
 
     def _path(self, key: str) -> Path:
         return self._folder / f"{key}.json"
@@ -34,10 +34,10 @@ class Store:
             except DamagedRecord as error:
                 warn(f"{path} is damaged: {error}. {self._set_aside(path)}")
             except UnusableRecord as error:
-                self._not_ours.add(path.stem)
+                self.protect(path.stem)
                 warn(f"{path} is left as it is, and not loaded: {error}")
             except OSError as error:
-                self._not_ours.add(path.stem)
+                self.protect(path.stem)
                 warn(f"cannot read {explain_os_error(error)}")
 
     def _set_aside(self, path: Path) -> str:
@@ -46,7 +46,7 @@ class Store:
             self._damaged.mkdir(mode=0o700, exist_ok=True)
             path.rename(target)
         except OSError as error:
-            self._not_ours.add(path.stem)
+            self.protect(path.stem)
             return f"It could not be set aside: {error.strerror}"
         return f"It is set aside as {target}"
 
@@ -64,15 +64,19 @@ class Store:
             for draft in drafts.values():
                 _flush(draft)
             for key, draft in drafts.items():
-                if key not in self._not_ours:
+                if key not in self._protected:
                     draft.replace(self._path(key))
             _flush(self._folder)
         finally:
             for draft in drafts.values():
                 draft.unlink(missing_ok=True)
 
+    def protect(self, key: str) -> None:
+        """Its file was not loaded, so nothing in the kernel may replace it."""
+        self._protected.add(key)
+
     def delete(self, key: str) -> None:
-        if key not in self._not_ours:
+        if key not in self._protected:
             self._path(key).unlink(missing_ok=True)
 
 

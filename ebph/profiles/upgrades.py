@@ -1,13 +1,16 @@
 """Noticing that a file a program is made of has been replaced."""
 
 import os
+from itertools import islice
 from typing import Any, NamedTuple
 
+from ebph.kernel.layout import const
 from ebph.profiles import procfs
 from ebph.profiles.catalog import Entry
 from ebph.profiles.names import Name, Stamp
 
 _MOST_FILES = 2048
+_MOST_PREDECESSORS = 4
 
 
 class Replacement(NamedTuple):
@@ -21,21 +24,38 @@ class Replacement(NamedTuple):
 def _note(entry: Entry, path: bytes, stamp: Stamp) -> Stamp | None:
     """Returns the stamp it had."""
     earlier = entry.files.get(path)
-    if earlier != stamp and (earlier or len(entry.files) < _MOST_FILES):
+    has_room = len(entry.files) < _MOST_FILES and len(path) < const.PATH_BYTES
+    if earlier != stamp and (earlier or has_room):
         entry.files[path] = stamp
         entry.revision += 1
     return earlier
 
 
-def executable_replaced(entry: Entry, name: Name) -> Replacement:
-    """The kernel met a new file at a known path. For a script, that is its interpreter."""
+def _executable_of(name: Name) -> Replacement:
+    """The file whose stamp the kernel keeps. For a script, that is its interpreter."""
     stamp = name.stamp.as_stat_sees_it()
-    kind, path = "executable", name.path
-    if name.is_script and name.is_host_file:
-        interpreter = next(iter(procfs.shebang(path)), path)
-        kind, path = "interpreter", os.path.realpath(interpreter)
-    trusted = name.is_host_file and entry.files.get(path) == stamp
-    return Replacement(kind, path, stamp, name.is_host_file, trusted)
+    if not (name.is_script and name.is_host_file):
+        return Replacement("executable", name.path, stamp, name.is_host_file)
+    interpreter = next(iter(procfs.shebang(name.path)), name.path)
+    return Replacement("interpreter", os.path.realpath(interpreter), stamp)
+
+
+def accept(entry: Entry, change: Replacement) -> None:
+    if change.on_host and Stamp.of_file(change.path) == change.stamp:
+        _note(entry, change.path, change.stamp)
+
+
+def note_first_run(entry: Entry) -> None:
+    accept(entry, _executable_of(entry.origin))
+
+
+def executable_replaced(entry: Entry, name: Name) -> Replacement | None:
+    """None if the accepted file is merely back, which must not buy anyone a probation."""
+    change = _executable_of(name)
+    if change.stamp in entry.trusted:
+        entry.trusted -= {change.stamp}
+        return change._replace(trusted=True)
+    return None if change.stamp in entry.files.values() else change
 
 
 def library_loaded(entry: Entry, path: bytes, stamp: Stamp) -> Replacement | None:
@@ -46,8 +66,9 @@ def library_loaded(entry: Entry, path: bytes, stamp: Stamp) -> Replacement | Non
 def _take_predecessor(entry: Entry, path: bytes) -> Stamp | None:
     """libz.so.1.3 replaces libz.so.1.2 if that is gone."""
     stem, is_library, _ = path.rpartition(b".so")
-    for other in list(entry.files) if is_library else ():
-        if other != path and other.startswith(stem + b".so") and not Stamp.of_file(other):
+    kin = (other for other in entry.files if other != path and other.startswith(stem + b".so"))
+    for other in list(islice(kin, _MOST_PREDECESSORS)) if is_library else ():
+        if not Stamp.of_file(other):
             return entry.files.pop(other)
     return None
 
@@ -76,5 +97,5 @@ def note_running_libraries(entry: Entry, pid: int) -> None:
 def trust_current_files(entry: Entry, aliases: list[tuple[Name, Any]]) -> None:
     paths = {*entry.files, *(name.path for name, _ in aliases if name.is_host_file)}
     for path in paths:
-        if stamp := Stamp.of_file(path):
-            _note(entry, path, stamp)
+        if (stamp := Stamp.of_file(path)) and _note(entry, path, stamp) != stamp:
+            entry.trusted |= {stamp}
