@@ -85,7 +85,7 @@ INLINE void judge_call(struct thread *thread, struct profile *profile, struct pa
         count_scattered(thread, profile, settings, advance_frame(thread, count_bits(anomalous), now));
     if (anomalous) {
         __sync_fetch_and_add(&profile->anomalies, 1);
-        report_call(EVENT_ANOMALY, thread, anomalous, now);
+        report_call(EVENT_ANOMALY, thread, profile, anomalous, now);
         check_tolerize_limit(thread, profile, settings);
     }
     if (!untrained) {
@@ -95,7 +95,7 @@ INLINE void judge_call(struct thread *thread, struct profile *profile, struct pa
         learn_pairs(id, matrix, &thread->window, thread->call, untrained);
         note_modification(id, profile);
         if (!anomalous && settings->log_new_sequences)
-            report_call(EVENT_NEW_SEQUENCE, thread, untrained, now);
+            report_call(EVENT_NEW_SEQUENCE, thread, profile, untrained, now);
     }
     __sync_fetch_and_add(&profile->train_count, 1);
     count(COUNT_CALLS, 1);

@@ -250,8 +250,8 @@ enum event_type {
     EVENT_LIBRARY,     /* likewise */
     EVENT_NORMAL,
     EVENT_NEW_SEQUENCE,
-    EVENT_ANOMALY, /* value: anomalies skipped since the thread's last record */
-    EVENT_SKIPPED, /* value: likewise, at the end of a burst */
+    EVENT_ANOMALY, /* value: anomalies skipped since the last record; other: after an upgrade */
+    EVENT_SKIPPED, /* value: anomalies skipped at the end of a burst */
     EVENT_TOLERIZE_LIMIT,
     EVENT_ANOMALY_LIMIT,
     EVENT_DELAY,   /* the first of a burst; value: its length; other: 1 in a dry run */

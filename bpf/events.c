@@ -56,7 +56,7 @@ INLINE bool may_report_call(struct thread *thread, u64 now)
 }
 
 /* An anomaly or a new sequence. */
-INLINE void report_call(u32 type, struct thread *thread, u32 missing, u64 now)
+INLINE void report_call(u32 type, struct thread *thread, struct profile *profile, u32 missing, u64 now)
 {
     struct event event;
     if (!may_report_call(thread, now)) {
@@ -70,6 +70,7 @@ INLINE void report_call(u32 type, struct thread *thread, u32 missing, u64 now)
     event.serial = thread->serial;
     event.call = thread->call;
     event.missing = missing;
+    event.other = profile->upgraded;
     event.filled = thread->window.filled;
     copy(&event.window, thread->window.calls);
     if (type == EVENT_ANOMALY) {

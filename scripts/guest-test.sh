@@ -60,6 +60,7 @@ fi
 cat >"$out/run" <<EOF
 export PIP_NO_INDEX=1 PIP_FIND_LINKS=${out@Q}/wheels
 export PATH=${PATH@Q} CI=${CI:-} EBPH_TEST_GUEST=1 EBPH_TEST_WORKSHOP=/tmp/workshop
+modprobe loop
 mount -t tmpfs tmpfs /tmp && cp -r ${out@Q}/workshop /tmp && cd ${repository@Q}
 { uname -r; pytest -p no:cacheprovider -p no:hypothesispytest --timeout 1200 ${*@Q}; echo \$? >${out@Q}/status; } >>${out@Q}/log 2>&1
 EOF

@@ -153,6 +153,9 @@ class Reporter:
             self.vouching.check_script(entry)
             context = self._process(entry, event) | {"comm": decode(c_string(event.comm))}
             burst = self._bursts.begin(event, context, now)
+            if event.type == const.EVENT_SKIPPED:  # a bare count does not say
+                profile = self._catalog.tables.profiles.get(entry.id)
+                burst.after_upgrade = bool(profile and profile.upgraded)
         burst.add(event, now)
         if not self._flush_timer:
             self._flush_timer = asyncio.get_running_loop().call_later(_FLUSH_INTERVAL, self._flush)
@@ -174,9 +177,8 @@ class Reporter:
         if not burst.is_anomaly:
             self._journal.event("new_sequence", f"New sequence in {subject}", **fields)
             return
-        profile = self._catalog.tables.profiles.get(burst.first.profile)
-        expected = profile and profile.upgraded
-        high = burst.score >= self._profiling.config["profiles.high_score"] and not expected
+        threshold = self._profiling.config["profiles.high_score"]
+        high = burst.score >= threshold and not burst.after_upgrade
         fields |= {"lfc": burst.lfc, "score": burst.score, "severity": "high" if high else "low"}
         self._journal.event("anomaly", f"Anomalies in {subject}", level="WARNING", **fields)
 
@@ -192,6 +194,7 @@ class Reporter:
         """A new version's start-up was judged before the verdict, and perhaps dropped as dense."""
         self.catch_up()
         for burst in self._bursts.of_profile(entry.id):
+            burst.after_upgrade = True
             for cell, distances in burst.cells.items():
                 self._profiling.monitor.control(
                     const.CONTROL_TEACH, entry.id, *cell, distances, const.SET_TRAIN

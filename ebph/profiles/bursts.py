@@ -27,6 +27,7 @@ class Burst:
     lfc: int = 0
     score: int = 0
     serial: int | None = None
+    after_upgrade: bool = False
 
     @property
     def is_anomaly(self) -> bool:
@@ -43,6 +44,7 @@ class Burst:
         if event.type == const.EVENT_SKIPPED:
             return
         self.count += 1
+        self.after_upgrade |= bool(event.other)
         window = event.window[: event.filled.bit_count()]
         known_calls_between = len(window)
         if self.serial is not None and self.is_anomaly:
