@@ -38,7 +38,8 @@ options=(--disable-microvm --force-9p --memory 3G --cpus 2)
 with_systemd=
 if [ "${1:-}" = --systemd ]; then
     with_systemd=1
-    options+=(--systemd)
+    options+=(--systemd --append systemd.unit=getty.target) # and none of this machine's services
+    mkdir -p /lib/modules # virtme-ng mounts over it
     shift
 fi
 [ $# -gt 0 ] || fail "name a kernel: default, or a series such as 6.12"
