@@ -39,7 +39,7 @@ INLINE bool refresh(struct thread *thread, struct scratch *work)
     return thread->profile || thread->role == ROLE_OWN;
 }
 
-/* Arguments: the thread's directory; whether it is ours; its script's path and interpreter, if any. */
+/* Arguments: the thread's directory; whether it is ours; any script's path and interpreter. */
 int adopt(struct bpf_raw_tracepoint_args *ctx)
 {
     u64 task = task_of_directory(ctx->args[0]);

@@ -29,7 +29,8 @@ INLINE bool take_known_call(struct thread *thread, u64 call)
 {
     u32 id = thread->watched;
     struct pairs *matrix = pairs.lookup(&id);
-    if (unlikely(!matrix || thread->pending >= thread->batch || thread->epoch != (u32)matrix->epoch))
+    if (unlikely(!matrix || thread->pending >= thread->batch ||
+                 thread->epoch != (u32)matrix->epoch))
         return false;
     if (unlikely(!is_known(thread, matrix, call)))
         return false;
@@ -82,7 +83,8 @@ INLINE void judge_call(struct thread *thread, struct profile *profile, struct pa
 
     thread->serial++;
     if (anomalous || thread->frame.lfc)
-        count_scattered(thread, profile, settings, advance_frame(thread, count_bits(anomalous), now));
+        count_scattered(thread, profile, settings,
+                        advance_frame(thread, count_bits(anomalous), now));
     if (anomalous) {
         __sync_fetch_and_add(&profile->anomalies, 1);
         report_call(EVENT_ANOMALY, thread, profile, anomalous, now);

@@ -9,7 +9,8 @@ INLINE void return_to(struct profile *profile, u64 state, bool upgraded)
     restart_counts(profile);
 }
 
-INLINE void carry_out(enum command command, u32 id, struct profile *profile, struct settings *settings)
+INLINE void carry_out(enum command command, u32 id, struct profile *profile,
+                      struct settings *settings)
 {
     switch (command) {
     case NORMALIZE:
@@ -56,8 +57,23 @@ INLINE int run_command(char *registers, enum command command)
     return 0;
 }
 
-int on_normalize(void *registers) { return run_command(registers, NORMALIZE); }
-int on_tolerize(void *registers) { return run_command(registers, TOLERIZE); }
-int on_sensitize(void *registers) { return run_command(registers, SENSITIZE); }
-int on_reset(void *registers) { return run_command(registers, RESET); }
-int on_trust(void *registers) { return run_command(registers, TRUST); }
+int on_normalize(void *registers)
+{
+    return run_command(registers, NORMALIZE);
+}
+int on_tolerize(void *registers)
+{
+    return run_command(registers, TOLERIZE);
+}
+int on_sensitize(void *registers)
+{
+    return run_command(registers, SENSITIZE);
+}
+int on_reset(void *registers)
+{
+    return run_command(registers, RESET);
+}
+int on_trust(void *registers)
+{
+    return run_command(registers, TRUST);
+}

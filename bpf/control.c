@@ -8,7 +8,8 @@ INLINE void record_host(struct host *host)
     host->root = read64(root_path_of(task) + AT_PATH_DENTRY);
     host->user_namespace = read64(mounts + AT_MOUNTS_OWNER);
     host->pid_level = read32(pid + AT_PID_LEVEL);
-    host->pid_namespace = read64(pid + AT_PID_NUMBERS + host->pid_level * SIZE_UPID + AT_UPID_NAMESPACE);
+    host->pid_namespace =
+        read64(pid + AT_PID_NUMBERS + host->pid_level * SIZE_UPID + AT_UPID_NAMESPACE);
 }
 
 /* Arguments: an enum control, a profile, and what that request needs. */

@@ -122,7 +122,15 @@ struct alias {
 enum mode { MODE_RESPOND, MODE_REPORT, MODE_IGNORE };
 
 /* What a program is to the login path. Any role but ROLE_NONE is exempt from response. */
-enum role { ROLE_NONE, ROLE_SHELL, ROLE_SYSTEM, ROLE_SWITCH_USER, ROLE_LOGIN, ROLE_OWN, ROLE_DAEMON };
+enum role {
+    ROLE_NONE,
+    ROLE_SHELL,
+    ROLE_SYSTEM,
+    ROLE_SWITCH_USER,
+    ROLE_LOGIN,
+    ROLE_OWN,
+    ROLE_DAEMON
+};
 
 struct window {
     u16 calls[WINDOW]; /* newest first */
@@ -134,8 +142,8 @@ struct window {
 struct frame {
     u8 missing[FRAME];
     u64 touched;
-    u64 held;      /* delay served in this burst */
-    u32 source;    /* the profile of the latest anomaly */
+    u64 held;   /* delay served in this burst */
+    u32 source; /* the profile of the latest anomaly */
     u32 position;
     u32 lfc;
     u32 score;
@@ -186,7 +194,7 @@ struct settings {
     u64 scope;
     u64 scope_id;
     u64 monitoring;
-    u64 saving; /* for whoever cleans up after a crash */
+    u64 saving;     /* for whoever cleans up after a crash */
     u64 generation; /* a change gives every thread a fresh window */
     u64 paused;     /* time spent switched off, which the training clock leaves out */
     u64 paused_at;
@@ -294,7 +302,7 @@ struct library_key {
 
 /* ---- Requests that the daemon makes by running a program ---- */
 
-enum control { CONTROL_SETUP, CONTROL_ADVANCE, CONTROL_TOUCH, CONTROL_SET_RULES, CONTROL_TEACH };
+enum control { CONTROL_SETUP, CONTROL_ADVANCE, CONTROL_SET_RULES, CONTROL_TEACH };
 enum adoption { ADOPT_SKIPPED, ADOPT_NEW, ADOPT_REFRESHED, ADOPT_RETRY };
 
 /*

@@ -56,7 +56,8 @@ INLINE bool may_report_call(struct thread *thread, u64 now)
 }
 
 /* An anomaly or a new sequence. */
-INLINE void report_call(u32 type, struct thread *thread, struct profile *profile, u32 missing, u64 now)
+INLINE void report_call(u32 type, struct thread *thread, struct profile *profile, u32 missing,
+                        u64 now)
 {
     struct event event;
     if (!may_report_call(thread, now)) {

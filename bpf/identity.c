@@ -133,7 +133,8 @@ INLINE void enter_profile(struct scratch *work, struct thread *thread, struct se
     thread->profile = thread->watched = thread->batch = 0;
     thread->mode = MODE_IGNORE;
     work->finding = FOUND;
-    if (!settings->monitoring || thread->role >= ROLE_OWN || unit_is_ignored(thread->unit_rules, settings))
+    if (!settings->monitoring || thread->role >= ROLE_OWN ||
+        unit_is_ignored(thread->unit_rules, settings))
         return;
     u32 id = find_profile(work);
     struct profile *profile = profiles.lookup(&id);

@@ -18,13 +18,14 @@ int on_fork(struct bpf_raw_tracepoint_args *ctx)
     struct host *host = get_host();
     remove_thread(tid); /* left behind if a thread died in the middle of exec */
     struct thread *parent = find_thread(current_tid());
-    if (!parent || !settings || !host || (parent->role != ROLE_DAEMON && left_scope(task, settings)))
+    if (!parent || !settings || !host ||
+        (parent->role != ROLE_DAEMON && left_scope(task, settings)))
         return 0;
     struct thread *child = add_thread(tid, parent);
     if (!child)
         return 0;
     set_ids(child, task, host);
-    child->pending = child->skipped = child->reported = child->frame.uncounted = 0;
+    child->batch = child->pending = child->skipped = child->reported = child->frame.uncounted = 0;
     if (child->frame.lfc && is_exempt(parent))
         clear(&child->frame);
     return 0;
@@ -61,7 +62,8 @@ INLINE struct thread *thread_at_exec(struct scratch *work, u32 old_tid, struct s
     u32 tid = current_tid();
     struct thread *thread = find_thread(old_tid);
     bool is_ours = thread && thread->role == ROLE_DAEMON;
-    bool in_scope = settings->scope == SCOPE_FOLLOW ? !!thread : !left_scope(current_task(), settings);
+    bool in_scope =
+        settings->scope == SCOPE_FOLLOW ? !!thread : !left_scope(current_task(), settings);
     if (thread)
         leave_profile(thread, settings);
     if (thread && old_tid == tid && (in_scope || is_ours))
@@ -137,7 +139,8 @@ int on_exec(struct bpf_raw_tracepoint_args *ctx)
     set_ids(thread, current_task(), host);
     forget_history(thread);
     u32 listed = listed_role(work);
-    if (must_refuse(thread, settings) && !is_way_back_in(listed, read64(program + AT_BINPRM_FILE)) &&
+    if (must_refuse(thread, settings) &&
+        !is_way_back_in(listed, read64(program + AT_BINPRM_FILE)) &&
         kill_at_exec(thread, work, settings))
         return 0;
     thread->unit_rules = work->thread.unit_rules;

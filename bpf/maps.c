@@ -11,7 +11,8 @@ struct scratch {
     struct name key;
     struct unit_name unit;
     struct thread thread;
-    u64 dentry, mount, start, skip, length, position, component; /* kept out of registers: see paths.c */
+    /* Kept out of registers: see paths.c. */
+    u64 dentry, mount, start, skip, length, position, component;
     u64 finding;
     u8 script[PATH_MASK + 1];
     u8 backwards[2 * (PATH_MASK + 1)]; /* the verifier cannot see that a start and a length fit */

@@ -93,7 +93,8 @@ INLINE u64 known_pairs(u32 profile, struct pairs *matrix, struct window *window,
     return known;
 }
 
-INLINE void add_pairs(u32 profile, struct pairs *matrix, u64 row, u64 earlier, u64 distances, u64 set)
+INLINE void add_pairs(u32 profile, struct pairs *matrix, u64 row, u64 earlier, u64 distances,
+                      u64 set)
 {
     u64 column = assign_index(matrix, earlier);
     u64 *word = row && column ? find_word(profile, matrix, row, column, true) : NULL;
@@ -107,7 +108,8 @@ INLINE void add_pairs(u32 profile, struct pairs *matrix, u64 row, u64 earlier, u
         __sync_fetch_and_or(word + TILE_CELLS / 8, distances << bit_in_word(column, 0));
 }
 
-INLINE void learn_pairs(u32 profile, struct pairs *matrix, struct window *window, u64 call, u64 distances)
+INLINE void learn_pairs(u32 profile, struct pairs *matrix, struct window *window, u64 call,
+                        u64 distances)
 {
     u64 row = assign_index(matrix, call);
 #pragma nounroll

@@ -167,7 +167,8 @@ INLINE void prepend_verbatim(struct scratch *work, u64 length)
 }
 
 /* A script's own file is closed by now: it has only the path it was run by, in work->script. */
-INLINE void name_script(struct scratch *work, u64 length, u64 interpreter, u64 task, struct host *host)
+INLINE void name_script(struct scratch *work, u64 length, u64 interpreter, u64 task,
+                        struct host *host)
 {
     u64 root = root_path_of(task);
     begin_name(work, interpreter);

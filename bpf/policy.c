@@ -19,7 +19,8 @@ INLINE bool left_scope(u64 task, struct settings *settings)
 
 INLINE bool owned_by_root(u64 cgroup)
 {
-    return !read32(read64(read64(cgroup + AT_CGROUP_NODE) + AT_NODE_ATTRIBUTES) + AT_ATTRIBUTES_UID);
+    return !read32(read64(read64(cgroup + AT_CGROUP_NODE) + AT_NODE_ATTRIBUTES) +
+                   AT_ATTRIBUTES_UID);
 }
 
 /* Leaves the thread's rules in work->thread, and its unit's domain in work->program. */

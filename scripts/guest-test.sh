@@ -38,7 +38,10 @@ options=(--disable-microvm --force-9p --memory 3G --cpus 2)
 with_systemd=
 if [ "${1:-}" = --systemd ]; then
     with_systemd=1
-    options+=(--systemd --append systemd.unit=getty.target) # and none of this machine's services
+    # The guest shares this machine's files. Keep its services and generators out, and with an
+    # empty `container`, keep a stray /.dockerenv from making systemd ignore all this.
+    options+=(--systemd --append
+        "container= SYSTEMD_GENERATOR_PATH=/nonexistent systemd.unit=serial-getty@ttyS0.service")
     mkdir -p /lib/modules # virtme-ng mounts over it
     shift
 fi

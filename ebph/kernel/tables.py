@@ -3,7 +3,7 @@
 import hashlib
 import os
 from collections.abc import Iterator
-from ctypes import c_uint8, c_uint32, c_uint64
+from ctypes import c_uint32, c_uint64
 from pathlib import Path
 from typing import Any
 
@@ -53,7 +53,6 @@ class Tables:
         self.pairs = table("pairs", c_uint32, struct.pairs)
         self.tiles = table("tiles", struct.tile_key, struct.tile)
         self.aliases = table("aliases", struct.name, struct.alias)
-        self.libraries = table("libraries", struct.library_key, c_uint8)
         self.roles = table("roles", struct.name, c_uint32)
         self.units = table("units", struct.unit_name, struct.unit)
         self.stages = table("stages", c_uint32, c_uint32)
