@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from ebph._errors import BadInput
+from ebph._text import printable
 from ebph.client import NotRunning
 
 from . import common, lifecycle, logs
@@ -84,7 +85,8 @@ def _save(arguments: Arguments) -> None:
 
 def _reload(arguments: Arguments) -> None:
     result = _call(arguments)
-    answer(arguments, result, f"Reloaded; changed: {', '.join(result['changed']) or 'nothing'}")
+    source = f"Reloaded {result['file']}" if result["file"] else "No file, so back to the defaults"
+    answer(arguments, result, f"{source}; changed: {', '.join(result['changed']) or 'nothing'}")
 
 
 def _as_yaml(value: Any) -> str:
@@ -111,6 +113,19 @@ def _state_line(profile: dict[str, Any]) -> str:
 def _change_profiles(arguments: Arguments) -> None:
     profiles = _call(arguments, *_TARGETS)
     answer(arguments, profiles, *map(_state_line, profiles))
+    for profile in profiles:
+        if caveat := _caveat(arguments, profile):
+            print(printable(f"ebph-admin: {profile['exe']} {caveat}"), file=sys.stderr)
+
+
+def _caveat(arguments: Arguments, profile: dict[str, Any]) -> str | None:
+    if arguments.command == "trust" and profile["status"] != "probation":
+        return "is still learning, so it needs no probation"
+    if arguments.command == "normalize":
+        with common.client_for(arguments) as client:
+            if not client.inspect(key=profile["key"])["test"]:
+                return "has learned nothing, so every call will be an anomaly; undo with tolerize"
+    return None
 
 
 def _inspect(arguments: Arguments) -> None:
@@ -169,7 +184,11 @@ def _doctor(arguments: Arguments) -> int:
     if arguments.json:
         common.print_json({"ok": healthy, "checks": findings})
     else:
-        print_table(["CHECK", "STATUS", "DETAIL"], [list(each.values()) for each in findings])
+        print_table(
+            ["CHECK", "STATUS", "DETAIL"],
+            [list(each.values()) for each in findings],
+            wrap_last=True,
+        )
     return 0 if healthy else 1
 
 
@@ -177,7 +196,12 @@ def _add_target(parser: argparse.ArgumentParser, required: bool = True) -> None:
     target = parser.add_mutually_exclusive_group(required=required)
     target.add_argument("--pid", metavar="N", type=int, help="the profile of this process")
     target.add_argument("--key", metavar="K", help="the profile with this key, from ebph-ps -p")
-    target.add_argument("--exe", metavar="PATH", help="the profiles of this program on the host")
+    target.add_argument(
+        "--exe",
+        metavar="PATH",
+        type=common.program,
+        help="the profiles of this program on the host",
+    )
     target.add_argument("--unit", metavar="NAME", help="the profiles in use in this systemd unit")
 
 

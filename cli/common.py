@@ -3,9 +3,11 @@
 import argparse
 import json
 import os
+import shutil
 import signal
 import sys
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any, NoReturn
 
 from ebph import __version__
@@ -45,6 +47,11 @@ def paths_of(arguments: Arguments) -> Paths:
     return Paths(arguments.root)
 
 
+def program(text: str) -> str:
+    """A bare name is looked for on PATH, as a shell would."""
+    return text if "/" in text or os.path.exists(text) else shutil.which(text) or text
+
+
 def client_for(arguments: Arguments) -> Client:
     return Client(paths_of(arguments).root)
 
@@ -59,6 +66,13 @@ def answer(arguments: Arguments, value: Any, *lines: str) -> None:
     else:
         for line in lines:
             print(printable(line))
+
+
+def unreadable_events(path: Path) -> Failure:
+    remedy = (
+        "run as root, or join the group ebph: sudo groupadd -fr ebph; sudo usermod -aG ebph USER"
+    )
+    return Failure(f"cannot read {path}; {remedy}")
 
 
 def describe_failure(error: Exception) -> tuple[str, int]:

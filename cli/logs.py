@@ -30,7 +30,9 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("-f", "--follow", action="store_true", help="wait for more")
     parser.add_argument("--since", metavar="WHEN", type=_moment, help="a duration ago, or a time")
     parser.add_argument("--severity", choices=["low", "high"], help="only alerts of at least this")
-    parser.add_argument("--exe", metavar="PATH", help="only events of this program")
+    parser.add_argument(
+        "--exe", metavar="PATH", type=common.program, help="only events of this program"
+    )
 
 
 def is_severe_enough(event: Event, least: str) -> bool:
@@ -48,7 +50,10 @@ def show(arguments: common.Arguments) -> None:
     path = common.paths_of(arguments).events
     spellings = [arguments.exe, os.path.realpath(arguments.exe)] if arguments.exe else []
     exes = [decode(os.fsencode(exe)) for exe in spellings]
-    reader = EventReader(path, from_start=True)
+    try:
+        reader = EventReader(path, from_start=True)
+    except PermissionError as error:
+        raise common.unreadable_events(path) from error
     if not arguments.follow and not path.exists():
         raise Failure(f"{path} does not exist; has ebphd run, without --nolog?")
     for event in reader.follow() if arguments.follow else reader.read():
@@ -62,7 +67,11 @@ def show(arguments: common.Arguments) -> None:
         if arguments.json:
             common.print_json(event)
         else:
-            severity = f"[{event['severity']}] " if event.get("severity") else ""
-            message = event.get("message", event["type"])
-            line = f"{_time_of(event):%Y-%m-%d %H:%M:%S} {severity}{message}"
-            print(printable(line), flush=arguments.follow)
+            print(printable(_as_text(event)), flush=arguments.follow)
+
+
+def _as_text(event: Event) -> str:
+    fields = ("count", "lfc", "score") if event["type"] == "anomaly" else ()
+    notes = [event.get("severity"), *(f"{field} {event.get(field)}" for field in fields)]
+    summary = f"[{', '.join(map(str, notes))}] " if notes[0] else ""
+    return f"{_time_of(event):%Y-%m-%d %H:%M:%S} {summary}{event.get('message', event['type'])}"

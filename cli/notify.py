@@ -3,7 +3,6 @@
 import argparse
 import html
 import json
-import os
 import shlex
 import shutil
 import subprocess
@@ -47,7 +46,9 @@ class Notifier:
         title = printable(f"ebpH: {event['type'].replace('_', ' ')} ({event.get('severity')})")[
             :100
         ]
-        body = printable(str(event.get("message", "")))[:_LONGEST_MESSAGE]
+        body = printable(str(event.get("message", "")))
+        if len(body) > _LONGEST_MESSAGE:
+            body = body[:_LONGEST_MESSAGE].rpartition(" ")[0] + " ..."
         if held_back:
             body += f" ({held_back} more held back; see ebph-admin logs)"
         event |= {"held_back": held_back}
@@ -97,10 +98,7 @@ def _watch(arguments: common.Arguments) -> None:
         for event in reader.follow():
             notifier.offer(event if event and is_severe_enough(event, arguments.severity) else None)
     except PermissionError as error:
-        user = os.environ.get("USER", "USER")
-        raise Failure(
-            f"cannot read {path}; run sudo usermod -aG ebph {user}, and log in again"
-        ) from error
+        raise common.unreadable_events(path) from error
 
 
 def main() -> None:

@@ -18,13 +18,17 @@ _MOST_STYLED_ROWS = 2000  # rich takes about a second for each thousand
 
 
 def print_table(
-    headers: Sequence[str], rows: Sequence[Sequence[object]], numeric: Collection[str] = ()
+    headers: Sequence[str],
+    rows: Sequence[Sequence[object]],
+    numeric: Collection[str] = (),
+    wrap_last: bool = False,
 ) -> None:
+    """A row too wide for the terminal runs on unbroken, unless `wrap_last` is set."""
     cells = [["-" if cell is None else printable(str(cell)) for cell in row] for row in rows]
-    if sys.stdout.isatty() and len(rows) <= _MOST_STYLED_ROWS:
-        _print_rich(headers, cells, numeric)
-        return
     widths = [max(map(len, column)) for column in zip(headers, *cells, strict=True)]
+    if sys.stdout.isatty() and len(rows) <= _MOST_STYLED_ROWS:
+        _print_rich(headers, cells, numeric, None if wrap_last else 2 * sum(widths) + len(widths))
+        return
     for row in (headers, *cells):
         padded = (
             cell.rjust(width) if header in numeric else cell.ljust(width)
@@ -33,7 +37,9 @@ def print_table(
         print(" ".join(padded).rstrip())
 
 
-def _print_rich(headers: Sequence[str], cells: list[list[str]], numeric: Collection[str]) -> None:
+def _print_rich(
+    headers: Sequence[str], cells: list[list[str]], numeric: Collection[str], width: int | None
+) -> None:
     from rich.console import Console
     from rich.table import Table
     from rich.text import Text
@@ -44,11 +50,11 @@ def _print_rich(headers: Sequence[str], cells: list[list[str]], numeric: Collect
             header,
             justify="right" if header in numeric else "left",
             overflow="fold",
-            no_wrap=header in numeric or header in ("KEY", "STATUS"),
+            no_wrap=header != headers[-1],
         )
     for row in cells:
         styles = (
             _STYLES.get(c, "") if h == "STATUS" else "" for c, h in zip(row, headers, strict=True)
         )
         table.add_row(*map(Text, row, styles))
-    Console().print(table)
+    Console(width=width).print(table)

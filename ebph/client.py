@@ -10,6 +10,7 @@ import json
 import os
 import select
 import socket
+from pathlib import Path
 from typing import Any, BinaryIO, Self, TypedDict, Unpack
 
 from ebph._paths import Paths, socket_address
@@ -53,6 +54,7 @@ class Client:
     def __init__(
         self, root: str | os.PathLike[str] | None = None, *, timeout: float | None = 120
     ) -> None:
+        self._root = Paths(root).root
         self._path = Paths(root).socket
         self._timeout = timeout
         self._connection: tuple[socket.socket, BinaryIO] | None = None
@@ -103,7 +105,8 @@ class Client:
         except OSError as error:
             connection.close()
             if isinstance(error, FileNotFoundError | ConnectionRefusedError):
-                remedy = "start it with ebphd start"
+                flags = "" if self._root == Path("/") else f" --root {self._root}, and its scope"
+                remedy = f"start it with ebphd start{flags}"
                 raise NotRunning(f"ebphd is not running at {self._path}; {remedy}") from None
             remedy = "; run as root" if isinstance(error, PermissionError) else ""
             raise Error(f"cannot connect to {self._path}: {error.strerror}{remedy}") from error

@@ -54,6 +54,18 @@ def test_ps_in_a_pipe_and_on_a_terminal(ebph, program, startup):
     assert re.fullmatch(r"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\dZ", row["normal_time"])
 
 
+def test_wide_rows_are_not_broken_up_on_a_terminal(ebph, program):
+    program.run()
+    assert str(program) in ebph.on_terminal("ebph-ps", "-pw")
+
+
+def test_normalizing_an_empty_profile_gives_a_warning(ebph, program):
+    program.run()
+    assert ebph.admin("normalize", "--exe", program).stderr == ""
+    ebph.reset(exe=program)
+    assert "has learned nothing" in ebph.admin("normalize", "--exe", program).stderr
+
+
 def test_get_set_and_reload(ebph):
     assert ebph.admin("get", "profiles.normal_wait").stdout == "7d\n"
     ebph.admin("set", "profiles.normal_wait", "90m")

@@ -259,6 +259,7 @@ def test_ignore_mode_and_the_first_match_wins(ebph, new_program, tmp_path):
     assert [r["exe"] for r in ebph.profiles() if r["exe"].startswith(str(tmp_path))] == [
         str(watched)
     ]
+    assert "rule ignores" in ebph.admin("inspect", "--exe", ignored, check=False).stderr
     process.go_on().paused()
     ebph.configure()
     process.go_on().paused()

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from ebph import __version__
 from ebph._errors import BadInput, Failure
+from ebph._text import decode
 from ebph._times import SECOND, parse_duration, rfc3339
 from ebph.daemon import config
 from ebph.daemon.profiling import LOSSES, Profiling
@@ -44,13 +45,14 @@ class Api:
         shown = {
             ascii(name)[1:-1][:100]: _loggable(value)
             for name, value in list(params.items())[:10]
-            if value is not None and name != "profile"
+            if name == "value" or (value not in (None, False) and name != "profile")
         }
         words = " ".join([method, *(f"{name}={value}" for name, value in shown.items())])
         login = "none" if caller.login_uid is None else caller.login_uid
         self._service.journal.event(
             "command",
-            f"Command from login uid {login}: {words}" + (f" failed: {error}" if error else ""),
+            f"Command from PID {caller.pid}, login uid {login}: {words}"
+            + (f" failed: {error}" if error else ""),
             command=method,
             params=shown,
             error=error,
@@ -137,7 +139,9 @@ class Api:
         return {"saved": await self._profiling.save()}
 
     async def reload(self) -> Row:
-        return {"changed": await self._service.reload()}
+        file = self._service.options.config_file or self._service.options.paths.config
+        changed = await self._service.reload()
+        return {"changed": changed, "file": decode(bytes(file)) if file.exists() else None}
 
     async def get(self, key: str | None = None) -> Any:
         return config.show(self._service.config, key)

@@ -122,6 +122,7 @@ class _Examination:
         return _require(by_lsm, "lsm: a refused exec returns EPERM", remedy, _Shortfall)
 
     def _daemon(self) -> str:
+        _require(os.geteuid() == 0, "", "not checked; run as root", _Shortfall)
         if pid := instance.holder(self._paths):
             return f"running as PID {pid}"
         remedy = "dead, with its programs still learning; run ebphd start, or ebphd stop"

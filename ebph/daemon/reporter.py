@@ -123,7 +123,7 @@ class Reporter:
         verb = "Would delay" if event.other else "Delaying"
         self._journal.event(
             "delay",
-            f"{verb} PID {event.pid} ({entry.label}) until its LFC is back to 0",
+            f"{verb} PID {event.pid} ({entry.label}) from LFC {event.lfc}",
             level="WARNING",
             **self._process(entry, event),
             lfc=event.lfc,

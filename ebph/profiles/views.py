@@ -98,7 +98,7 @@ def find_targets(
 ) -> list[Entry]:
     if sum(value is not None for value in (pid, key, exe, unit)) != 1:
         raise BadInput("name exactly one of pid, key, exe and unit")
-    entries = [entry for entry in catalog.profiles() if not entry.ignored]
+    catalog.profiles()  # takes note of the newest
     if key is not None:
         found, missing = {catalog.by_key(key)}, f"no profile has the key {key}"
     elif exe is not None:
@@ -109,10 +109,12 @@ def find_targets(
         threads = watched_threads(catalog)
         found = {catalog.entry(t.profile) for t in threads if pid in (t.pid, t.tid)}
         missing = f"process {pid} is not being monitored"
-    chosen = sorted((entry for entry in entries if entry in found), key=lambda entry: entry.key)
+    chosen = [entry for entry in found if entry and not entry.ignored]
+    if not chosen and any(found):
+        raise Failure("a `programs` rule ignores this program; its profile is kept until that goes")
     if not chosen:
         raise Failure(f"{missing}; see ebph-ps{'' if pid else ' -p'}")
-    return chosen
+    return sorted(chosen, key=lambda entry: entry.key)
 
 
 def _by_exe(catalog: Catalog, exe: str) -> set[Entry | None]:
