@@ -5,7 +5,7 @@
 #
 # KERNEL is `default`, the distribution's own, or a series that it packages, such as 6.12.
 # --systemd boots systemd as PID 1 and runs the tests of the unit.
-# EBPH_GUEST_KVM=1 uses KVM, which is many times faster.
+# EBPH_GUEST_KVM=1 uses KVM, which is many times faster. EBPH_GUEST_CPUS defaults to 2.
 # shellcheck source=scripts/common.sh
 . "$(dirname "$0")/common.sh"
 
@@ -33,16 +33,11 @@ fetch_kernel() {
 
 require_root
 shopt -s inherit_errexit
-options=(--disable-microvm --force-9p --memory 3G --cpus 2)
+options=(--disable-microvm --force-9p --memory 3G --cpus "${EBPH_GUEST_CPUS:-2}")
 [ -n "${EBPH_GUEST_KVM:-}" ] || options+=(--disable-kvm)
 with_systemd=
 if [ "${1:-}" = --systemd ]; then
     with_systemd=1
-    # The guest shares this machine's files. Keep its services and generators out, and with an
-    # empty `container`, keep a stray /.dockerenv from making systemd ignore all this.
-    options+=(--systemd --append
-        "container= SYSTEMD_GENERATOR_PATH=/nonexistent systemd.unit=serial-getty@ttyS0.service")
-    mkdir -p /lib/modules # virtme-ng mounts over it
     shift
 fi
 [ $# -gt 0 ] || fail "name a kernel: default, or a series such as 6.12"
@@ -60,6 +55,13 @@ python -m compileall -q "$repository"/{cli,ebph} # the guest would do this at ev
 if [ -n "$with_systemd" ]; then
     # The guest has no network, and install.sh runs there.
     pip wheel --quiet --wheel-dir "$out/wheels" setuptools pyyaml ratelimit rich system-calls
+    # The guest shares this machine's files: keep its services, generators and /tmp out of the boot.
+    # An empty `container` keeps a stray /.dockerenv from making systemd ignore these arguments.
+    mkdir -p "$out/generators" /lib/modules
+    ln -s /lib/systemd/system-generators/systemd-debug-generator "$out/generators"
+    boot=(container= "SYSTEMD_GENERATOR_PATH=$out/generators" systemd.unit=serial-getty@ttyS0.service
+        systemd.mask=systemd-tmpfiles-setup.service systemd.default_timeout_start_sec=900)
+    options+=(--systemd --append "${boot[*]}")
 fi
 cat >"$out/run" <<EOF
 export PIP_NO_INDEX=1 PIP_FIND_LINKS=${out@Q}/wheels
