@@ -33,7 +33,7 @@ fetch_kernel() {
 
 require_root
 shopt -s inherit_errexit
-options=(--disable-microvm --force-9p --memory 3G --cpus "${EBPH_GUEST_CPUS:-2}")
+options=(--disable-microvm --force-9p --memory 3G --append mitigations=off --cpus "${EBPH_GUEST_CPUS:-2}")
 [ -n "${EBPH_GUEST_KVM:-}" ] || options+=(--disable-kvm)
 with_systemd=
 if [ "${1:-}" = --systemd ]; then
@@ -50,7 +50,10 @@ shift
 out=$(mktemp -d "$repository/.guests/run.XXXXXX")
 trap 'rm -rf "$out"' EXIT
 mkdir "$out/workshop"
-python -m compileall -q "$repository"/{cli,ebph} # the guest would do this at every start
+# Every Python start makes thousands of file lookups, each slow over 9p: serve them from memory.
+python -m compileall -q "$repository"/{cli,ebph}
+in_memory=("$repository"/{.venv,bpf,cli,ebph} "$(python -c 'import os; print(os.path.dirname(os.__file__))')")
+tar -cPf "$out/python.tar" --exclude={'*mypy*',ruff,'config-3*'} "${in_memory[@]}"
 (cd "$repository/tests" && python -c 'import sys, harness; harness.build_all(sys.argv[1])' "$out/workshop")
 if [ -n "$with_systemd" ]; then
     # The guest has no network, and install.sh runs there.
@@ -68,6 +71,8 @@ export PIP_NO_INDEX=1 PIP_FIND_LINKS=${out@Q}/wheels
 export PATH=${PATH@Q} CI=${CI:-} EBPH_TEST_GUEST=1 EBPH_TEST_WORKSHOP=/tmp/workshop
 modprobe loop
 mount -t tmpfs tmpfs /tmp && cp -r ${out@Q}/workshop /tmp && cd ${repository@Q}
+mkdir /tmp/copy && tar -b 1000 -xf ${out@Q}/python.tar -C /tmp/copy
+for folder in ${in_memory[*]@Q}; do mount --bind "/tmp/copy\$folder" "\$folder"; done
 { uname -r; pytest -p no:cacheprovider -p no:hypothesispytest --timeout 1200 ${*@Q}; echo \$? >${out@Q}/status; } >>${out@Q}/log 2>&1
 EOF
 touch "$out/log"
