@@ -42,6 +42,7 @@ def client():
 
 def test_install_and_start(client):
     install()
+    (PATHS.cache / "monitor.bpf").unlink()  # so that it compiles in the sandbox, as on a new kernel
     systemctl("enable", "--now")
     status = client.status()
     assert (status["pid"], status["systemd_unit"]) == (int(unit("MainPID")), "ebphd.service")
