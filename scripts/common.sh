@@ -9,7 +9,8 @@ venv=$repository/.venv
     runtime_packages=(gcc libc6-dev libbpf1 python3-bpfcc python3-venv)
     test_packages=(e2fsprogs git libarchive-tools linux-libc-dev-arm64-cross pacman-package-manager
         rpm shellcheck strace sudo)
-    guest_packages=(busybox-static iproute2 kmod openssh-client openssh-server qemu-system-x86 systemd udev)
+    guest_packages=(busybox-static file iproute2 kmod openssh-client openssh-server qemu-system-x86
+        systemd udev xz-utils)
 }
 
 fail() {

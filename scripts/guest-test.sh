@@ -68,11 +68,11 @@ if [ -n "$with_systemd" ]; then
 fi
 cat >"$out/run" <<EOF
 export PIP_NO_INDEX=1 PIP_FIND_LINKS=${out@Q}/wheels
-export PATH=${PATH@Q} CI=${CI:-} EBPH_TEST_GUEST=1 EBPH_TEST_WORKSHOP=/tmp/workshop
+export PATH=${PATH@Q} CI=${CI:-} EBPH_TEST_GUEST=1 TMPDIR=/run/t EBPH_TEST_WORKSHOP=/run/t/workshop
 modprobe loop
-mount -t tmpfs tmpfs /tmp && cp -r ${out@Q}/workshop /tmp && cd ${repository@Q}
-mkdir /tmp/copy && tar -b 1000 -xf ${out@Q}/python.tar -C /tmp/copy
-for folder in ${in_memory[*]@Q}; do mount --bind "/tmp/copy\$folder" "\$folder"; done
+mkdir /run/t && mount -t tmpfs tmpfs /run/t && cp -r ${out@Q}/workshop /run/t && cd ${repository@Q}
+mkdir /run/t/copy && tar -b 1000 -xf ${out@Q}/python.tar -C /run/t/copy
+for folder in ${in_memory[*]@Q}; do mount --bind "/run/t/copy\$folder" "\$folder"; done
 { uname -r; pytest -p no:cacheprovider -p no:hypothesispytest --timeout 1200 ${*@Q}; echo \$? >${out@Q}/status; } >>${out@Q}/log 2>&1
 EOF
 touch "$out/log"
