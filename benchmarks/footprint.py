@@ -97,8 +97,7 @@ def measure_one_offs(daemon: Bench, count: int) -> None:
         show(f"after {count} one-off programs: {field}", status[field])
     disk = sum(file.stat().st_blocks for file in daemon.paths.state.rglob("*")) / 2048
     show("saved profiles on disk", disk, "MB")
-    time.sleep(61)  # the daemon tidies once a minute
-    show_resident(daemon, "a minute after them")
+    show_resident(daemon, "after them")
 
 
 def main() -> None:

@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import ctypes
 import time
 from collections.abc import Callable, Coroutine
 from concurrent.futures import ThreadPoolExecutor
@@ -38,12 +37,6 @@ LOSSES = {
     "lost_pairs": (const.COUNT_LOST_PAIRS, "pairs were not learned for lack of room"),
     "lost_responses": (const.COUNT_LOST_HOLDS, "delays or refusals could not be made"),
 }
-
-
-def _return_free_memory() -> None:
-    """glibc would keep what a large save or listing needed for a moment."""
-    if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
-        trim(0)
 
 
 class Profiling:
@@ -297,7 +290,6 @@ class Profiling:
         if unwatched > self._readopted_after and self.is_monitoring:
             self._readopted_after = unwatched  # there may be room for them by now
             await self.in_worker(self.adopter.adopt_all)
-        await self.in_worker(_return_free_memory)
 
     async def _every(
         self, interval: Callable[[], float], job: Callable[[], Coroutine[Any, Any, Any]]
