@@ -1,15 +1,5 @@
 /* Reading the kernel's own structures. The AT_* offsets come from the running kernel's BTF. */
 
-#define INLINE static __always_inline
-#define unlikely(condition) __builtin_expect(!!(condition), 0)
-#define SECOND 1000000000ULL
-
-/* Hides a value from the optimiser, which would drop a bound that the verifier needs. */
-#define opaque(value) asm volatile("" : "+r"(value))
-/* LLVM 14 cannot return the old value of an atomic add, but can of a subtraction. */
-#define fetch_and_increment(counter) __sync_fetch_and_sub(counter, -1)
-#define fresh(place) (*(volatile typeof(place) *)&(place))
-
 #define PF_EXITING 0x4
 #define PF_KTHREAD 0x200000
 #define MAX_CGROUP_DEPTH 32

@@ -11,8 +11,8 @@ from ebph._errors import BadInput
 from ebph._text import printable
 from ebph.client import NotRunning
 
-from . import common, lifecycle, logs
-from .common import Arguments, answer
+from . import common, firewall, lifecycle, logs
+from .common import Arguments, aligned, answer, call
 from .tables import print_table
 
 _TARGETS = ("pid", "key", "exe", "unit")
@@ -45,23 +45,9 @@ _STATUS_LABELS_IF_ANY = {
 }
 
 
-def _call(arguments: Arguments, *names: str, **params: Any) -> Any:
-    """Calls the method of the subcommand's name, with those of `names` that were given."""
-    given = {name: value for name in names if (value := getattr(arguments, name)) is not None}
-    with common.client_for(arguments) as client:
-        return client.call(arguments.command, **given, **params)
-
-
-def _fields(rows: dict[str, Any]) -> list[str]:
-    width = max(map(len, rows)) + 1
-    return [
-        f"{label + ':':{width}} {'-' if value is None else value}" for label, value in rows.items()
-    ]
-
-
 def _status(arguments: Arguments) -> None:
     try:
-        status = _call(arguments)
+        status = call(arguments)
     except NotRunning:
         answer(arguments, {"running": False, "monitoring": False})
         raise
@@ -71,22 +57,32 @@ def _status(arguments: Arguments) -> None:
     }
     rows |= {label: status[key] for key, label in _STATUS_LABELS.items()}
     rows |= {label: status[key] for key, label in _STATUS_LABELS_IF_ANY.items() if status[key]}
-    answer(arguments, status, *_fields(rows))
+    answer(arguments, status, *aligned(rows | firewall.status_rows(status)))
+    if not arguments.json:
+        common.warn(firewall.status_warnings(status))
 
 
 def _switch(arguments: Arguments) -> None:
-    answer(arguments, _call(arguments), f"Monitoring is {arguments.command}")
+    answer(arguments, call(arguments), f"Monitoring is {arguments.command}")
 
 
 def _save(arguments: Arguments) -> None:
-    result = _call(arguments)
+    result = call(arguments)
     answer(arguments, result, f"Saved the profiles that had changed: {result['saved']}")
 
 
 def _reload(arguments: Arguments) -> None:
-    result = _call(arguments)
+    result = call(arguments, "confirm_within")
     source = f"Reloaded {result['file']}" if result["file"] else "No file, so back to the defaults"
     answer(arguments, result, f"{source}; changed: {', '.join(result['changed']) or 'nothing'}")
+    common.warn(result.get("warnings", []))
+    if result.get("confirm_by") and not arguments.json:
+        when = firewall.time_until(result["confirm_by"])
+        print(f"This rolls back {when}. To keep it, log in afresh and run: ebph-admin confirm")
+
+
+def _confirm(arguments: Arguments) -> None:
+    answer(arguments, call(arguments), "The settings stay")
 
 
 def _as_yaml(value: Any) -> str:
@@ -94,7 +90,7 @@ def _as_yaml(value: Any) -> str:
 
 
 def _get(arguments: Arguments) -> None:
-    value = _call(arguments, "key")
+    value = call(arguments, "key")
     if isinstance(value, dict):
         answer(arguments, value, *(f"{key}: {_as_yaml(each)}" for key, each in value.items()))
     else:
@@ -102,8 +98,10 @@ def _get(arguments: Arguments) -> None:
 
 
 def _set(arguments: Arguments) -> None:
-    value = _call(arguments, "key", "value")
+    value = call(arguments, "key", "value")
     answer(arguments, value, f"{arguments.key}: {_as_yaml(value)} (until a reload or restart)")
+    if arguments.key.startswith("firewall."):
+        firewall.warn_of_trouble(arguments)
 
 
 def _state_line(profile: dict[str, Any]) -> str:
@@ -111,7 +109,7 @@ def _state_line(profile: dict[str, Any]) -> str:
 
 
 def _change_profiles(arguments: Arguments) -> None:
-    profiles = _call(arguments, *_TARGETS)
+    profiles = call(arguments, *_TARGETS)
     answer(arguments, profiles, *map(_state_line, profiles))
     for profile in profiles:
         if caveat := _caveat(arguments, profile):
@@ -129,7 +127,7 @@ def _caveat(arguments: Arguments, profile: dict[str, Any]) -> str | None:
 
 
 def _inspect(arguments: Arguments) -> None:
-    profile = _call(arguments, *_TARGETS)
+    profile = call(arguments, *_TARGETS)
     sets = {
         name: {(cell["call"], cell["earlier"]): cell["distances"] for cell in profile[name]}
         for name in ("train", "test")
@@ -137,7 +135,7 @@ def _inspect(arguments: Arguments) -> None:
     summary = {key: value for key, value in profile.items() if not isinstance(value, list)}
     summary["distinct_calls"] = len(profile["calls"])
     summary |= {f"{name}_pairs": sum(map(len, cells.values())) for name, cells in sets.items()}
-    answer(arguments, profile, *_fields(summary), "")
+    answer(arguments, profile, *aligned(summary), "")
     if not arguments.json:
         rows = [
             [*cell, *(",".join(map(str, cells.get(cell, []))) or None for cells in sets.values())]
@@ -147,7 +145,7 @@ def _inspect(arguments: Arguments) -> None:
 
 
 def _export(arguments: Arguments) -> None:
-    common.print_json(_call(arguments, *_TARGETS, "format"))
+    common.print_json(call(arguments, *_TARGETS, "format"))
 
 
 def _import(arguments: Arguments) -> None:
@@ -161,7 +159,7 @@ def _import(arguments: Arguments) -> None:
             raise ValueError("not an object")
     except (ValueError, RecursionError) as error:
         raise BadInput(f"{arguments.file} is not what ebph-admin export writes: {error}") from error
-    profile = _call(arguments, *_TARGETS, "replace", profile=document)
+    profile = call(arguments, *_TARGETS, "replace", profile=document)
     answer(
         arguments,
         profile,
@@ -170,7 +168,7 @@ def _import(arguments: Arguments) -> None:
 
 
 def _prune(arguments: Arguments) -> None:
-    removed = _call(arguments, "unused_for", "dry_run")
+    removed = call(arguments, "unused_for", "dry_run")
     verb = "Would remove" if arguments.dry_run else "Removed"
     lines = [f"{verb} {profile['key']} {profile['exe']}" for profile in removed]
     answer(arguments, removed, *(lines or ["Nothing to remove"]))
@@ -206,7 +204,9 @@ def _add_target(parser: argparse.ArgumentParser, required: bool = True) -> None:
 
 
 def build_parser() -> argparse.ArgumentParser:
-    parser = common.new_parser("ebph-admin", "Control the ebpH daemon and its profiles.")
+    parser = common.new_parser(
+        "ebph-admin", "Control the ebpH daemon, its profiles and its firewall."
+    )
     commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
 
     def add(name: str, handler: Callable[[Arguments], int | None], does: str) -> Any:
@@ -224,7 +224,10 @@ def build_parser() -> argparse.ArgumentParser:
     add("on", _switch, "attach the system-call hook again")
     add("off", _switch, "save, and detach the system-call hook")
     add("save", _save, "save the profiles now")
-    add("reload", _reload, "reread the configuration file")
+    add("reload", _reload, "reread the configuration and its list files").add_argument(
+        "--confirm-within", metavar="DURATION", help="roll back unless confirmed in this time"
+    )
+    add("confirm", _confirm, "keep the settings that reload --confirm-within put on trial")
     add("get", _get, "show settings").add_argument("key", metavar="KEY", nargs="?", help="dotted")
     setter = add("set", _set, "change a setting until the next reload or restart")
     setter.add_argument("key", metavar="KEY", help="dotted, as in profiles.normal_wait")
@@ -242,6 +245,7 @@ def build_parser() -> argparse.ArgumentParser:
     pruner = add("prune", _prune, "remove the profiles of programs that no longer exist")
     pruner.add_argument("--unused-for", metavar="DURATION", help="also those not run for this long")
     pruner.add_argument("--dry-run", action="store_true", help="only list them")
+    firewall.add_commands(add)
     logs.add_flags(add("logs", logs.show, "show events"))
     add("doctor", _doctor, "say what this host lacks, and how to get it")
     return parser

@@ -6,7 +6,7 @@ import os
 import shutil
 import signal
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -54,6 +54,25 @@ def program(text: str) -> str:
 
 def client_for(arguments: Arguments) -> Client:
     return Client(paths_of(arguments).root)
+
+
+def call(arguments: Arguments, *names: str, **params: Any) -> Any:
+    """Calls the method of the subcommand's name, with those of `names` that were given."""
+    given = {name: value for name in names if (value := getattr(arguments, name)) is not None}
+    with client_for(arguments) as client:
+        return client.call(arguments.command, **given, **params)
+
+
+def aligned(rows: dict[str, Any]) -> list[str]:
+    width = max(map(len, rows)) + 1
+    return [
+        f"{label + ':':{width}} {'-' if value is None else value}" for label, value in rows.items()
+    ]
+
+
+def warn(messages: Iterable[str]) -> None:
+    for message in messages:
+        print(f"warning: {printable(message)}", file=sys.stderr)
 
 
 def print_json(value: Any) -> None:

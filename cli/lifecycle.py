@@ -10,7 +10,7 @@ from ebph._paths import Paths
 from ebph.client import Client, Error
 from ebph.daemon import instance, launcher
 
-from . import common
+from . import common, firewall
 
 _VALUES = ("config", "follow", "cgroup")
 _SWITCHES = {
@@ -63,6 +63,7 @@ def start(arguments: common.Arguments) -> None:
     require_root()
     pid = launcher.start(common.paths_of(arguments), flags_of(arguments))
     common.answer(arguments, {"running": True, "pid": pid}, f"ebphd is running as PID {pid}")
+    firewall.warn_of_trouble(arguments)
 
 
 def stop(arguments: common.Arguments) -> None:

@@ -4,6 +4,8 @@ import re
 from datetime import UTC, datetime
 from fractions import Fraction
 
+from ebph._errors import BadInput
+
 SECOND = 10**9
 FOREVER = 2**62 - 1
 _UNITS = {"d": 86400 * SECOND, "h": 3600 * SECOND, "m": 60 * SECOND, "s": SECOND, "ms": 10**6}
@@ -23,6 +25,14 @@ def parse_duration(text: str) -> int:
     if total > _LONGEST:
         raise ValueError(f"{text!r} is over 100 years; write forever")
     return round(total / _UNITS["ms"]) * _UNITS["ms"]
+
+
+def read_duration(text: str) -> int:
+    """For a request, where a bad one is bad input."""
+    try:
+        return parse_duration(text)
+    except ValueError as error:
+        raise BadInput(str(error)) from error
 
 
 def format_duration(nanoseconds: int) -> str:

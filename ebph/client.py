@@ -10,6 +10,7 @@ import json
 import os
 import select
 import socket
+from ipaddress import IPv4Address, IPv4Network, IPv6Address, IPv6Network
 from pathlib import Path
 from typing import Any, BinaryIO, Self, TypedDict, Unpack
 
@@ -18,6 +19,7 @@ from ebph._paths import Paths, socket_address
 __all__ = ["Client", "Error", "NotRunning", "RequestError", "Target"]
 
 _Object = dict[str, Any]
+_Address = str | IPv4Address | IPv6Address | IPv4Network | IPv6Network
 
 
 class Error(Exception):
@@ -162,9 +164,16 @@ class Client:
         """Returns how many profiles had changed."""
         return int(self.call("save")["saved"])
 
-    def reload(self) -> list[str]:
-        """Rereads the configuration file. Returns the keys that changed."""
-        return list(self.call("reload")["changed"])
+    def reload(self, *, confirm_within: str | None = None) -> list[str]:
+        """Rereads the configuration and its list files. Returns the keys that changed.
+
+        With a duration such as 30s, the change is rolled back unless `confirm` comes in that time.
+        """
+        params = {} if confirm_within is None else {"confirm_within": confirm_within}
+        return list(self.call("reload", **params)["changed"])
+
+    def confirm(self) -> None:
+        self.call("confirm")
 
     def get(self, key: str | None = None) -> Any:
         """A setting by its dotted key; for a section or no key, a dict by dotted keys."""
@@ -186,6 +195,46 @@ class Client:
     ) -> _Object:
         """Merges an exported profile into the one for the same path, or into `target`."""
         return self._object("import", profile=profile, replace=replace, **target)
+
+    def block(
+        self,
+        *addresses: _Address,
+        duration: str | None = None,
+        reason: str | None = None,
+        force: bool = False,
+        automatic: bool = False,
+    ) -> _Object:
+        """Blocks addresses, prefixes or ranges. An `automatic` ban is refused for the host's own
+        addresses, its gateways, its resolvers and firewall.never_ban."""
+        options = {"duration": duration, "reason": reason, "force": force, "automatic": automatic}
+        return self._object("block", addresses=_texts(addresses), **options)
+
+    def allow(
+        self, *addresses: _Address, duration: str | None = None, reason: str | None = None
+    ) -> _Object:
+        return self._object("allow", addresses=_texts(addresses), duration=duration, reason=reason)
+
+    def unblock(self, *addresses: _Address) -> _Object:
+        return self._object("unblock", addresses=_texts(addresses))
+
+    def disallow(self, *addresses: _Address, force: bool = False) -> _Object:
+        return self._object("disallow", addresses=_texts(addresses), force=force)
+
+    def lists(self) -> list[_Object]:
+        """The entries of both lists. A list file is one."""
+        return self._objects("lists")
+
+    def rules(self) -> list[_Object]:
+        """The packet rules, with their counters."""
+        return self._objects("rules")
+
+    def why(self, address: _Address) -> _Object:
+        """What the firewall does with packets from this address, and for what reason."""
+        return self._object("why", address=str(address))
+
+
+def _texts(addresses: tuple[_Address, ...]) -> list[str]:
+    return list(map(str, addresses))
 
 
 def _absolute(path: str) -> str:

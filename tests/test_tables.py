@@ -12,7 +12,7 @@ import pytest
 from harness import REPOSITORY
 
 from ebph.kernel.calls import ARCHITECTURES, call_macros, call_names
-from ebph.kernel.layout import const, struct
+from ebph.kernel.layout import HEADERS, const, struct
 from ebph.kernel.monitor import SOURCES
 
 pytestmark = pytest.mark.host_only
@@ -28,7 +28,7 @@ def test_the_python_layouts_are_those_of_the_header():
         ]
     assert len(claims) > 200
     text = "".join(f'_Static_assert({claim}, "");\n' for claim in claims)
-    headers = ["-include", "bpf/shim.h", "-include", "bpf/ebph.h"]
+    headers = ["-include", "bpf/shim.h", *(f"-includebpf/{name}" for name in HEADERS)]
     compiler = ["cc", "-fsyntax-only", *headers, "-xc", "-"]
     subprocess.run(compiler, input=text, text=True, cwd=REPOSITORY, check=True)
 
@@ -85,7 +85,7 @@ def test_every_call_id_has_its_own_name(arch):
 
 
 def test_imports_point_one_way():
-    allowed = {"kernel": {"kernel"}, "profiles": {"kernel", "profiles"}}
+    allowed = {package: {"kernel", package} for package in ("kernel", "profiles", "firewall")}
     for package, may_import in allowed.items():
         for module in (REPOSITORY / "ebph" / package).glob("*.py"):
             nodes = ast.walk(ast.parse(module.read_text()))

@@ -9,10 +9,11 @@ from typing import TYPE_CHECKING, Any
 from ebph import __version__
 from ebph._errors import BadInput, Failure
 from ebph._text import decode
-from ebph._times import SECOND, parse_duration, rfc3339
+from ebph._times import SECOND, read_duration, rfc3339
 from ebph.daemon import config
+from ebph.daemon.firewall_api import FirewallApi
 from ebph.daemon.profiling import LOSSES, Profiling
-from ebph.daemon.server import Caller, Method
+from ebph.daemon.server import CALLER, Caller, Method
 from ebph.kernel.layout import const
 from ebph.kernel.monitor import COMMANDS
 from ebph.profiles import archive, housekeeping, record, upgrades, views
@@ -22,21 +23,25 @@ from ebph.profiles.store import require_this_architecture
 if TYPE_CHECKING:
     from ebph.daemon.service import Service
 
-_ONLY_READING = {"status", "profiles", "processes", "inspect", "get"}
+_ONLY_READING = {"status", "profiles", "processes", "inspect", "get", "lists", "rules", "why"}
 _LONGEST_LOGGED_VALUE = 1000
+_LONGEST_TRIAL = 86400
 Row = dict[str, Any]
 
 
 class Api:
     def __init__(self, service: "Service") -> None:
         self._service = service
+        self._firewall = FirewallApi(service.filtering)
 
     def methods(self) -> dict[str, Method]:
-        named = "status profiles processes inspect on off save reload get set prune export stop"
+        named = "status profiles processes inspect on off save get set prune export stop"
+        named += " reload confirm"
         return (
             {name: getattr(self, name) for name in named.split()}
             | {name: self._command(name) for name in COMMANDS}
             | {"import": self.import_}
+            | self._firewall.methods()
         )
 
     def audit(self, caller: Caller, method: str, params: Row, error: str | None) -> None:
@@ -84,6 +89,9 @@ class Api:
             **counts,
             "lost_log_lines": service.journal.lost_lines,
             "response": _response(service.config),
+            "firewall": await self._firewall.status(),
+            "confirm_by": service.trial.confirm_by(),
+            "rolled_back": service.trial.rolled_back,
         }
 
     async def profiles(self) -> list[Row]:
@@ -138,25 +146,33 @@ class Api:
     async def save(self) -> Row:
         return {"saved": await self._profiling.save()}
 
-    async def reload(self) -> Row:
-        file = self._service.options.config_file or self._service.options.paths.config
-        changed = await self._service.reload()
-        return {"changed": changed, "file": decode(bytes(file)) if file.exists() else None}
+    async def reload(self, confirm_within: str | None = None) -> Row:
+        service = self._service
+        window = None if confirm_within is None else read_duration(confirm_within) / SECOND
+        if window is not None and not 0 < window <= _LONGEST_TRIAL:
+            raise BadInput("the time to confirm in must be over 0 and at most 1d")
+        file = service.options.config_file or service.options.paths.config
+        changed = await service.reload(CALLER.get().pid, window)
+        return {
+            "changed": changed,
+            "file": decode(bytes(file)) if file.exists() else None,
+            "warnings": service.filtering.warnings(),
+            "confirm_by": service.trial.confirm_by(),
+        }
+
+    async def confirm(self) -> Row:
+        await self._service.confirm()
+        return {"confirmed": True}
 
     async def get(self, key: str | None = None) -> Any:
         return config.show(self._service.config, key)
 
     async def set(self, key: str, value: Any) -> Any:
-        await self._service.change_config(lambda old: config.with_value(old, key, value))
+        await self._service.set(key, value, CALLER.get().pid)
         return config.show(self._service.config, key)
 
     async def prune(self, unused_for: str | None = None, dry_run: bool = False) -> list[Row]:
-        try:
-            since = (
-                None if unused_for is None else time.time() - parse_duration(unused_for) / SECOND
-            )
-        except ValueError as error:
-            raise BadInput(str(error)) from error
+        since = None if unused_for is None else time.time() - read_duration(unused_for) / SECOND
         profiling = self._profiling
 
         def prune() -> list[Row]:

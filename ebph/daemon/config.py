@@ -1,5 +1,6 @@
 """Reading the YAML configuration into validated values."""
 
+import contextlib
 import json
 from collections.abc import Iterator
 from pathlib import Path
@@ -8,16 +9,28 @@ from typing import Any
 import yaml
 
 from ebph._errors import BadInput, explain_os_error
-from ebph.daemon.settings import SETTINGS, BadNode, entries_of, nearest, text_of
+from ebph.daemon.kinds import BadNode, entries_of, nearest, text_of
+from ebph.daemon.settings import SETTINGS
 
 Config = dict[str, Any]
-_LARGEST_FILE = 1 << 20
+_LARGEST_FILE = 8 << 20
 _SECTIONS = {key.rpartition(".")[0] for key in SETTINGS} - {""}
+
+
+def _compose_quickly(content: bytes | str) -> yaml.Node | None:
+    """With libyaml's parser, for thousands of rules, but not its composer, which deep nesting
+    crashes. An error is left to the Python parser, which words it better."""
+    with contextlib.suppress(AttributeError, yaml.YAMLError):  # PyYAML can be built without it
+        parser, composer = yaml.CSafeLoader(content), yaml.SafeLoader("")
+        for method in ("check_event", "peek_event", "get_event"):
+            setattr(composer, method, getattr(parser, method))
+        return composer.get_single_node()
+    return None
 
 
 def _compose(content: bytes | str) -> yaml.Node:
     try:
-        node = yaml.compose(content, yaml.SafeLoader)
+        node = _compose_quickly(content) or yaml.compose(content, yaml.SafeLoader)
     except RecursionError:
         raise yaml.YAMLError("it is nested too deeply") from None
     start = yaml.Mark("", 0, 0, 0, None, 0)

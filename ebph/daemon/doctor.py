@@ -1,5 +1,6 @@
 """What this host lacks for ebpH, and how to get it."""
 
+import contextlib
 import grp
 import os
 import platform
@@ -16,7 +17,9 @@ from ebph.kernel import libbpf
 from ebph.kernel.btf import VMLINUX
 from ebph.kernel.calls import ARCH, ARCHITECTURES
 from ebph.kernel.features import find_bcc
+from ebph.kernel.layout import const
 from ebph.kernel.monitor import try_loading
+from ebph.kernel.packet_filter import FilterMaps, Image, Programs, compile_filter
 from ebph.kernel.pins import Pins
 from ebph.kernel.uprobes import LIBEBPH, UPROBE_SOURCE
 from ebph.profiles import cgroups
@@ -84,6 +87,7 @@ class _Examination:
             "libraries": _libraries,
             "BCC": lambda: str(find_bcc()),
             "programs": self._programs,
+            "packet filter": self._packet_filter,
             "configuration": self._configuration,
             "exec refusal": self._exec_refusal,
             "cgroup v2": lambda: _require(
@@ -101,6 +105,17 @@ class _Examination:
         _require(os.geteuid() == 0, "", "not tried; run as root")
         self._lsm_loads = try_loading(self._paths.cache)
         return "they compile, and the kernel accepts them"
+
+    def _packet_filter(self) -> str:
+        _require(os.geteuid() == 0, "", "not tried; run as root", _Shortfall)
+        image = Image()
+        image.parameters[const.POLICY_DROPS] = True
+        try:
+            with contextlib.closing(FilterMaps(compile_filter(self._paths.cache))) as maps:
+                Programs(maps, image).close()
+        except OSError as error:
+            raise _Shortfall(f"the firewall cannot run: {explain_os_error(error)}") from error
+        return "it compiles, and the kernel accepts it"
 
     def _configuration(self) -> str:
         config.load(self._paths.config)
@@ -125,7 +140,7 @@ class _Examination:
         _require(os.geteuid() == 0, "", "not checked; run as root", _Shortfall)
         if pid := instance.holder(self._paths):
             return f"running as PID {pid}"
-        remedy = "dead, with its programs still learning; run ebphd start, or ebphd stop"
+        remedy = "dead, with its programs still at work; run ebphd start, or ebphd stop"
         return _require(not Pins(self._paths).exist(), "not running", remedy, _Shortfall)
 
 

@@ -77,12 +77,15 @@ def end_process(paths: Paths, restarting: bool) -> int | None:
 
 def stop(paths: Paths, save: bool = True) -> bool:
     """Also saves and removes what a dead daemon left. False if there was nothing to stop."""
-    from ebph.daemon import recovery  # not needed to start, and slow to import
+    # Not needed to start, and slow to import.
+    from ebph.daemon import recovery
+    from ebph.kernel.net_hooks import remove_filter
 
     was_running, pins = end_process(paths, restarting=False) is not None, Pins(paths)
     if not pins.exist():
         return was_running
     with instance.locked(paths):
+        remove_filter(pins.folder)
         recovery.release_everyone(pins.folder)
         try:
             if save:

@@ -10,6 +10,7 @@ import struct
 import traceback
 import typing
 from collections.abc import Awaitable, Callable, Mapping
+from contextvars import ContextVar
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -44,6 +45,7 @@ def identify(pid: int, uid: int) -> Caller:
     return Caller(pid, uid, None if login_uid == _NO_LOGIN else login_uid)
 
 
+CALLER: ContextVar[Caller] = ContextVar("caller")  # of the request being served
 Audit = Callable[[Caller, str, dict[str, Any], str | None], None]
 
 
@@ -161,6 +163,7 @@ class Server:
         return reply if "id" in request else None
 
     async def _call(self, id: Any, name: str, params: dict[str, Any], caller: Caller) -> Any:
+        CALLER.set(caller)
         try:
             _check_params(self._methods[name], params)
             reply = {"jsonrpc": "2.0", "id": id, "result": await self._methods[name](**params)}

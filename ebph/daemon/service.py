@@ -1,24 +1,29 @@
 """The daemon's life, from taking its lock to removing its pins."""
 
 import asyncio
+import contextlib
 import dataclasses
 import os
 import signal
 import time
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Coroutine
 from typing import Any
 
 from ebph import __version__
 from ebph._errors import Failure
 from ebph.daemon import instance, recovery
 from ebph.daemon.api import Api
-from ebph.daemon.config import Config
+from ebph.daemon.config import Config, with_value
+from ebph.daemon.filtering import Files, Filtering
 from ebph.daemon.journal import Journal
 from ebph.daemon.options import Options
 from ebph.daemon.profiling import Profiling
 from ebph.daemon.server import Server, identify
 from ebph.daemon.systemd import Systemd
+from ebph.daemon.trial import ROLLED_BACK, Trial
+from ebph.firewall.ruleset import Settings
+from ebph.kernel.net_hooks import remove_filter
 from ebph.kernel.pins import Pins
 
 
@@ -51,7 +56,9 @@ class Service:
         self._stopping = asyncio.Event()
         self._restarting = False
         self._configuring = asyncio.Lock()
-        self._reloads: set[asyncio.Task[None]] = set()
+        self.filtering = Filtering(options.paths, journal, self._pins.folder)
+        self.trial = Trial(options.paths.state, lambda: self._in_background(self._roll_back()))
+        self._background: set[asyncio.Task[None]] = set()
 
     async def run(self, on_ready: Callable[[], None]) -> None:
         loop = asyncio.get_running_loop()
@@ -71,6 +78,10 @@ class Service:
         server.close()
         self.options.paths.socket.unlink(missing_ok=True)
         async with self._configuring:
+            self.trial.cancel()
+            await self.filtering.close()
+            if not self._restarting:
+                remove_filter(self._pins.folder)
             # If the save fails the pins stay, and with them what has been learned.
             await self._close_profiling()
         if not self._restarting:
@@ -81,10 +92,14 @@ class Service:
         inherited = self._pins.exist()
         try:
             self._pins.create()
-            await self._apply(self.config)
+            if earlier := self.trial.settings_instead_of(self.config):
+                self.journal.event("rollback", ROLLED_BACK, level="WARNING")
+            await self._apply(earlier or self.config, os.getpid(), rereading=True)
             await server.listen(self.options.paths.socket)
         except BaseException:
+            await self.filtering.close()
             if not inherited:
+                remove_filter(self._pins.folder)
                 self._pins.remove()
             raise
         self.journal.event(
@@ -106,9 +121,38 @@ class Service:
         self._restarting = restarting
         self._stopping.set()
 
-    async def reload(self) -> list[str]:
+    async def reload(
+        self, caller: int | None = None, confirm_within: float | None = None
+    ) -> list[str]:
+        """Returns the keys that changed. A trial that is under way goes on."""
         config = await asyncio.to_thread(self.options.read_config)
-        return await self.change_config(lambda _: config)
+        async with self._configuring:
+            old = self.config
+            with self.trial.covering(config, (old, self.filtering.ruleset.files), confirm_within):
+                await self._apply(config, caller, rereading=True)
+            return [key for key in config if config[key] != old[key]]
+
+    async def set(self, key: str, value: Any, caller: int) -> None:
+        async with self._configuring:
+            await self._apply(await asyncio.to_thread(with_value, self.config, key, value), caller)
+
+    async def confirm(self) -> None:
+        async with self._configuring:
+            self.trial.confirm()
+
+    async def _roll_back(self) -> None:
+        async with self._configuring:
+            if earlier := self.trial.end_if_overdue():
+                try:
+                    await self._apply(earlier[0], files=earlier[1])
+                    self.journal.event("rollback", ROLLED_BACK, level="WARNING")
+                except (Failure, OSError) as error:
+                    self.journal.warning(f"Cannot roll back the settings: {error}")
+
+    def _in_background(self, work: Coroutine[None, None, None]) -> None:
+        task = asyncio.create_task(work)
+        self._background.add(task)
+        task.add_done_callback(self._background.discard)
 
     def _reload_on_signal(self) -> None:
         async def reload() -> None:
@@ -118,18 +162,28 @@ class Service:
             except Failure as error:
                 self.journal.warning(f"Not reloaded: {error}")
 
-        task = asyncio.create_task(reload())
-        self._reloads.add(task)
-        task.add_done_callback(self._reloads.discard)
+        self._in_background(reload())
 
-    async def change_config(self, change: Callable[[Config], Config]) -> list[str]:
-        """Returns the keys that changed."""
-        async with self._configuring:
-            old, new = self.config, change(self.config)
-            await self._apply(new)
-            return [key for key in new if new[key] != old[key]]
+    async def _apply(
+        self,
+        config: Config,
+        caller: int | None = None,
+        rereading: bool = False,
+        files: Files | None = None,
+    ) -> None:
+        """The firewall is verified first and swapped last, so a failure leaves it as it was."""
+        async with contextlib.AsyncExitStack() as change:
+            settings = Settings.from_config(config)
+            if rereading or files or settings != self.filtering.ruleset.settings:
+                await change.enter_async_context(
+                    self.filtering.changing_to(settings, caller, files)
+                )
+            await self._apply_to_profiling(config)
+        self.journal.max_bytes = config["log.max_megabytes"] << 20
+        self.journal.keep = config["log.keep"]
+        self.config = config
 
-    async def _apply(self, config: Config) -> None:
+    async def _apply_to_profiling(self, config: Config) -> None:
         if not config["profiles.enabled"]:
             if self.profiling:
                 await self._close_profiling()
@@ -143,9 +197,6 @@ class Service:
                 self.options, config, self.journal, self._pins.folder
             )
             self.options = dataclasses.replace(self.options, load=True)  # --noload is for the start
-        self.journal.max_bytes = config["log.max_megabytes"] << 20
-        self.journal.keep = config["log.keep"]
-        self.config = config
 
     async def _close_profiling(self) -> None:
         profiling, self.profiling = self.profiling, None

@@ -1,13 +1,15 @@
-"""The constants and structs of bpf/ebph.h, read from the header so that they are stated once."""
+"""The constants and structs of the headers in bpf/, read there so that they are stated once."""
 
 import ast
 import ctypes
+import hashlib
 import operator
 import re
 from collections.abc import Callable
 from importlib.resources import files
 from typing import Any
 
+HEADERS = ("ebph.h", "firewall/firewall.h")
 _INTEGERS = {
     "u8": ctypes.c_uint8,
     "u16": ctypes.c_uint16,
@@ -27,7 +29,7 @@ class _Names:
     """Attributes that exist only once the header is read."""
 
     def __getattr__(self, name: str) -> Any:
-        raise AttributeError(f"bpf/ebph.h declares no {name}")
+        raise AttributeError(f"no header in bpf/ declares {name}")
 
 
 const = _Names()
@@ -52,7 +54,7 @@ def _evaluate(expression: str | ast.expr) -> int:
             return int(getattr(const, name))
         case ast.BinOp(left=left, op=op, right=right):
             return _OPERATORS[type(op)](_evaluate(left), _evaluate(right))
-    raise ValueError(f"bpf/ebph.h: cannot evaluate {ast.unparse(expression)}")
+    raise ValueError(f"cannot evaluate {ast.unparse(expression)} in a header")
 
 
 def _declare_enum(body: str) -> None:
@@ -89,4 +91,11 @@ def set_bytes(field: Any, data: bytes) -> None:
     memoryview(field).cast("B")[: len(data)] = data
 
 
-_read_header(source("ebph.h"))
+def fingerprint(*sources: str) -> str:
+    """Changes with the layouts in these files, so that no build misreads the maps of another."""
+    text = without_comments("".join(map(source, sources)))
+    return hashlib.sha256(" ".join(text.split()).encode()).hexdigest()[:16]
+
+
+for _header in HEADERS:
+    _read_header(source(_header))

@@ -11,9 +11,13 @@ from typing import Any
 from ebph._errors import Failure
 
 PROGRAM_UPROBE = 2
+PROGRAM_TC = 3
+PROGRAM_XDP = 6
 PROGRAM_RAW_TRACEPOINT = 17
 PROGRAM_LSM = 29
+ATTACH_XDP = 37
 _ATTACH_LSM = 27
+_XDP_TAKES_MULTI_BUFFER = 1 << 5
 _LICENSE = b"Dual MIT/GPL"
 
 
@@ -38,7 +42,9 @@ class _LoadOptions(Options):
         ("size", c_size_t),
         ("attempts", c_int),
         ("attach_type", c_uint32),
-        ("unused", c_uint32 * 4),
+        ("btf", c_uint32),
+        ("flags", c_uint32),
+        ("unused", c_uint32 * 2),
         ("attach_btf_id", c_uint32),
         ("attach_objects", c_uint32 * 2),
         ("fd_array", c_void_p),
@@ -52,8 +58,10 @@ class _LoadOptions(Options):
 class _RunOptions(Options):
     _fields_ = (
         ("size", c_size_t),
-        ("data", c_void_p * 2),
-        ("data_sizes", c_uint32 * 2),
+        ("data", c_char_p),
+        ("data_out", c_void_p),
+        ("data_size", c_uint32),
+        ("data_size_out", c_uint32),
         ("context", c_void_p),
         ("context_out", c_void_p),
         ("context_size", c_uint32),
@@ -91,6 +99,8 @@ def load_program(name: str, kind: int, instructions: bytes, lsm_hook: int = 0) -
     def attempt(options: _LoadOptions) -> int:
         if lsm_hook:
             options.attach_type, options.attach_btf_id = _ATTACH_LSM, lsm_hook
+        if kind == PROGRAM_XDP:
+            options.attach_type, options.flags = ATTACH_XDP, _XDP_TAKES_MULTI_BUFFER
         count = c_size_t(len(instructions) // 8)
         return int(
             library().bpf_prog_load(
@@ -126,6 +136,13 @@ def run(program: int, *arguments: int) -> int:
     """Runs a raw tracepoint program once, in the calling thread."""
     context = (c_uint64 * 6)(*arguments)
     options = _RunOptions(context=ctypes.addressof(context), context_size=ctypes.sizeof(context))
+    checked(library().bpf_prog_test_run_opts(program, ctypes.byref(options)), "run a BPF program")
+    return int(options.result)
+
+
+def run_on_packet(program: int, frame: bytes) -> int:
+    """Runs an XDP or tc program on a copy of the frame. Nothing is sent."""
+    options = _RunOptions(data=frame, data_size=len(frame))
     checked(library().bpf_prog_test_run_opts(program, ctypes.byref(options)), "run a BPF program")
     return int(options.result)
 

@@ -21,9 +21,10 @@ from ebph.kernel.tables import Tables, layout_folder, map_path
 from ebph.kernel.uprobes import CommandProbe
 
 SOURCES = (
-    *("ebph.h", "kernel.c", "arch.c", "maps.c", "events.c", "threads.c", "pairs.c", "states.c"),
-    *("frame.c", "policy.c", "delay.c", "signals.c", "calls.c", "paths.c", "identity.c"),
-    *("libraries.c", "refusal.c", "lifecycle.c", "adoption.c", "commands.c", "control.c"),
+    *("ebph.h", "compiler.c", "kernel.c", "arch.c", "maps.c", "events.c", "threads.c", "pairs.c"),
+    *("states.c", "frame.c", "policy.c", "delay.c", "signals.c", "calls.c", "paths.c"),
+    *("identity.c", "libraries.c", "refusal.c", "lifecycle.c", "adoption.c", "commands.c"),
+    "control.c",
 )
 COMMANDS = ("normalize", "tolerize", "sensitize", "reset", "trust")
 

@@ -16,11 +16,13 @@ from typing import Any
 from ebph._errors import Failure
 from ebph.kernel import libbpf
 from ebph.kernel.btf import VMLINUX
-from ebph.kernel.layout import source
+from ebph.kernel.layout import const, source
 
 PROGRAM_START = re.compile(r"^int (\w+)\(", re.MULTILINE)
 _COMPILER_MODULES = ("bcc_compiler.py", "btf.py", "calls.py", "offsets.py")
 _COMPILE_SECONDS = 900
+_LOAD_CONSTANT = 0x18
+_PARAMETER_MARK = const.PARAMETER_MARK.to_bytes(4, "little")
 
 
 @dataclass(frozen=True)
@@ -32,19 +34,43 @@ class CompiledObject:
     def map_names(self) -> list[str]:
         return list(self.description["maps"])
 
-    def create_map(self, name: str) -> int:
-        return libbpf.create_map(name, *self.description["maps"][name])
+    def create_map(self, name: str, *, entries: int = 0, value_bytes: int = 0) -> int:
+        """The sizes override those in the source."""
+        kind, key_size, value_size, size, flags = self.description["maps"][name]
+        return libbpf.create_map(
+            name, kind, key_size, value_bytes or value_size, entries or size, flags
+        )
 
-    def load(self, name: str, kind: int, maps: Mapping[str, int]) -> int:
+    def load(
+        self, name: str, kind: int, maps: Mapping[str, int], parameters: Sequence[int] = ()
+    ) -> int:
         program = self.description["programs"][name]
         code = bytearray.fromhex(program["code"])
+        if parameters:
+            _fill_in(code, parameters)
         for at, map_name in program["maps"]:
             code[at + 4 : at + 8] = maps[map_name].to_bytes(4, "little")
         hook = self.description["exec_hook"] if kind == libbpf.PROGRAM_LSM else 0
         return libbpf.load_program(name, kind, bytes(code), hook)
 
 
-def compiled(name: str, sources: Sequence[str], cache: Path, cold: Set[str]) -> CompiledObject:
+def _fill_in(code: bytearray, parameters: Sequence[int]) -> None:
+    """A 64-bit constant is loaded by two instructions, each with half of it at its end."""
+    for at in range(0, len(code), 8):
+        if code[at] == _LOAD_CONSTANT and code[at + 12 : at + 16] == _PARAMETER_MARK:
+            value = parameters[int.from_bytes(code[at + 4 : at + 8], "little")].to_bytes(
+                8, "little"
+            )
+            code[at + 4 : at + 8], code[at + 12 : at + 16] = value[:4], value[4:]
+
+
+def compiled(
+    name: str,
+    sources: Sequence[str],
+    cache: Path,
+    cold: Set[str] = frozenset(),
+    may_write: bool = True,
+) -> CompiledObject:
     """The `cold` programs run seldom. They are compiled with less care, on a second core."""
     build = _fingerprint(sources)
     cached = cache / f"{name}.bpf"
@@ -52,7 +78,8 @@ def compiled(name: str, sources: Sequence[str], cache: Path, cold: Set[str]) -> 
     if body is None:
         body = _compile_halves(sources, cold)
         with contextlib.suppress(OSError):  # without a cache, the next start compiles again
-            _write_cache(cached, _seal(build, body) + b"\n" + body)
+            if may_write:
+                _write_cache(cached, _seal(build, body) + b"\n" + body)
     return CompiledObject(build, json.loads(body))
 
 
@@ -93,6 +120,8 @@ def _write_cache(path: Path, content: bytes) -> None:
 
 def _compile_halves(sources: Sequence[str], cold: Set[str]) -> bytes:
     programs = {name for file in sources for name in PROGRAM_START.findall(source(file))}
+    if not cold:
+        return json.dumps(_run_compiler("hot", programs, sources)).encode()
     with ThreadPoolExecutor(2) as pool:
         first, second = pool.map(
             _run_compiler, ["hot", "cold"], [programs - cold, cold], [sources] * 2

@@ -1,6 +1,5 @@
 """The monitor's maps, which outlive the daemon as pins."""
 
-import hashlib
 import os
 from collections.abc import Iterator
 from ctypes import c_uint32, c_uint64
@@ -8,16 +7,14 @@ from pathlib import Path
 from typing import Any
 
 from ebph.kernel import libbpf
-from ebph.kernel.layout import const, source, struct, without_comments
+from ebph.kernel.layout import const, fingerprint, struct
 from ebph.kernel.maps import Map
 
 HOLD_MAPS = ("holds", "stops")
 
 
 def layout_folder(pins: Path) -> Path:
-    """Named after the layouts, so that no build misreads the maps of another."""
-    text = without_comments(source("ebph.h") + source("maps.c"))
-    return pins / f"maps-{hashlib.sha256(' '.join(text.split()).encode()).hexdigest()[:16]}"
+    return pins / f"maps-{fingerprint('ebph.h', 'maps.c')}"
 
 
 def map_path(pins: Path, name: str) -> Path:

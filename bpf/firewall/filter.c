@@ -1,0 +1,100 @@
+/* The two entry points: the filter in XDP, and the observer of what this host sends. */
+
+#define NEXT_TC_PROGRAM (-1)
+
+INLINE bool is_drop(enum outcome outcome)
+{
+    return outcome >= DROP_POLICY;
+}
+
+/* A packet that hides what a block or a rule would look at is dropped, if there is any such. */
+INLINE enum outcome malformed(bool might_be_blocked)
+{
+    bool might_be_dropped = might_be_blocked || parameter(RULES_DROP) || parameter(POLICY_DROPS);
+    return might_be_dropped ? DROP_MALFORMED : PASS_MALFORMED;
+}
+
+INLINE enum outcome apply_rules_and_policy(struct xdp_md *frame, struct context *context,
+                                           struct packet *packet)
+{
+    u64 rule = first_match(context, packet);
+    enum outcome outcome =
+        rule < NO_RULE ? apply_rule(context, rule) : apply_policy(frame, context, packet);
+    /* Only the first fragment has ports, so the others follow it. */
+    if (unlikely(packet->part != WHOLE) && (parameter(RULES_DROP) || parameter(POLICY_DROPS))) {
+        if (packet->part == FIRST_FRAGMENT && !is_drop(outcome))
+            note_first_fragment(context, packet);
+        else if (packet->part == LATER_FRAGMENT &&
+                 (outcome == DROP_POLICY || outcome == DROP_RULE) &&
+                 recall_first_fragment(context, packet))
+            return PASS_FRAGMENT;
+    }
+    if (rule < NO_RULE)
+        count_match(context, rule, is_drop(outcome));
+    return outcome;
+}
+
+INLINE enum outcome judge(struct xdp_md *frame, struct context *context, struct packet *packet,
+                          bool is_ipv6)
+{
+    if (!read_addresses(context, packet, is_ipv6))
+        return malformed(anything_is_blocked(context));
+    if (is_allowed(context, packet))
+        return PASS_ALLOW_LIST;
+    if (set_holds_source(context, BLOCK_ROOT, packet))
+        return DROP_BLOCK_LIST;
+    struct listed *entry = find_listed(context, packet, SHELF_BLOCK);
+    if (entry)
+        return entry->outcome;
+
+    u64 is_in_file = blurred(context, set_holds_source(context, FILES_ROOT, packet));
+    if (!read_transport(context, packet, false))
+        return is_in_file ? DROP_BLOCK_LIST : malformed(false);
+    /* Published lists hold the private networks, and until DHCP answers, ours is not known. */
+    if (is_in_file && !is_dhcp_answer(packet))
+        return DROP_BLOCK_LIST;
+    if (!parameter(RULE_WORDS) && !parameter(POLICY_DROPS))
+        return PASS_POLICY;
+    blur_transport(context, packet);
+    return apply_rules_and_policy(frame, context, packet);
+}
+
+INLINE enum outcome judge_frame(struct xdp_md *frame, struct context *context)
+{
+    struct packet packet = {};
+    u64 type = read_link_layer(context, &packet);
+    /* A copy for each family, which keeps the common one short. */
+    if (type == ETHER_IPV4)
+        return judge(frame, context, &packet, false);
+    if (type == ETHER_IPV6)
+        return judge(frame, context, &packet, true);
+    if (type == ETHER_UNREADABLE)
+        return malformed(anything_is_blocked(context));
+    return type == ETHER_ARP ? PASS_ARP : PASS_NOT_IP;
+}
+
+int ebph_filter(struct xdp_md *frame)
+{
+    struct context context;
+    if (!open_context(&context, frame->data, frame->data_end))
+        return XDP_PASS;
+    enum outcome outcome = judge_frame(frame, &context);
+    count(outcome);
+    if (parameter(IS_REPLAY))
+        context.state->outcome = outcome;
+    return is_drop(outcome) ? XDP_DROP : XDP_PASS;
+}
+
+int ebph_egress(struct __sk_buff *buffer)
+{
+    struct context context;
+    struct packet packet = {};
+    if (!open_context(&context, buffer->data, buffer->data_end))
+        return NEXT_TC_PROGRAM;
+    u64 type = read_link_layer(&context, &packet);
+    if ((type == ETHER_IPV4 || type == ETHER_IPV6) &&
+        read_addresses(&context, &packet, type == ETHER_IPV6) &&
+        read_transport(&context, &packet, false) && expects_replies(&packet))
+        note_flow(&context, &packet);
+    return NEXT_TC_PROGRAM;
+}

@@ -1,0 +1,134 @@
+/* Every layout that the packet filter shares with user space. Written in the same plain C as
+ * ebph.h, since Python reads it too. */
+
+#define MAX_PACKET_RULES 16384
+#define MAX_LISTED 500000
+#define MAX_TABLE_WORDS (1 << 25)
+#define MAX_VLAN_TAGS 8
+#define MAX_EXTENSION_HEADERS 8
+
+/* What became of a packet, and why. The names are public: they are the reasons in lower case. */
+enum outcome {
+    PASS_POLICY,
+    PASS_ALLOW_LIST,
+    PASS_RULE,
+    PASS_REPLY,
+    PASS_RELATED,
+    PASS_FRAGMENT,
+    PASS_DHCP,
+    PASS_NEIGHBOUR_DISCOVERY,
+    PASS_ARP,
+    PASS_NOT_IP,
+    PASS_MALFORMED,
+    DROP_POLICY,
+    DROP_BLOCK_LIST,
+    DROP_BAN,
+    DROP_RULE,
+    DROP_RATE_LIMIT,
+    DROP_MALFORMED,
+    OUTCOMES
+};
+
+/* The fields of a packet that a rule can name. */
+enum field {
+    FIELD_SOURCE,
+    FIELD_DESTINATION,
+    FIELD_PROTOCOL,
+    FIELD_SOURCE_PORT,
+    FIELD_DESTINATION_PORT,
+    FIELD_FLAGS,
+    FIELD_INTERFACE,
+    FIELDS
+};
+
+/* Constants that are filled in when a program is loaded. The verifier knows their values, and
+ * removes the stages that they switch off. The loader finds them by the mark in their high half. */
+#define PARAMETER_MARK 0x70626520
+enum parameter {
+    HAS_ETHERNET,
+    IS_REPLAY,
+    POLICY_DROPS,
+    RULES_DROP,
+    LISTS_DROP,
+    TABLE_MASK,
+    /* Roots of tries. That for IPv6 follows that for IPv4. */
+    ALLOW_ROOT,
+    BLOCK_ROOT = ALLOW_ROOT + 2,
+    FILES_ROOT = BLOCK_ROOT + 2,
+    SOURCE_ROOT = FILES_ROOT + 2,
+    DESTINATION_ROOT = SOURCE_ROOT + 2,
+    RULE_WORDS = DESTINATION_ROOT + 2,
+    RULE_ACTIONS,
+    /* For each field, 0 if no rule names it. Otherwise, for an address, the vector of those outside
+     * the trie; for the interface, its vector; for the rest, an array of vectors by value. */
+    FIELD_TABLES,
+    PARAMETERS = FIELD_TABLES + FIELDS
+};
+
+/* Each address set and the rules are compiled into one table of words, which never changes.
+ *
+ * A trie's slot holds an offset in its low half. A branch has a width: that many bits of the
+ * address, from `shift` up, choose among the slots at the offset. A leaf has a count of sorted
+ * spans there instead. An IPv4 span is one word, first << 32 | last; an IPv6 span is four. In a
+ * rule's trie each span is followed by the offset of its vector. A root also has the trie's depth.
+ */
+enum slot { SLOT_COUNT = 32, SLOT_SHIFT = 40, SLOT_WIDTH = 48, SLOT_DEPTH = 56 };
+#define LEAF_SPANS 4
+
+/* A vector has a bit for each rule that accepts some value of a field. Before those bits comes a
+ * summary, with a bit for each of their words that is not zero. */
+#define NO_PORT 65536
+#define NO_FLAGS 256
+
+enum action { ACTION_PASS, ACTION_DROP, ACTION_LIMIT };
+/* Each rule's words at RULE_ACTIONS. The times are in nanoseconds. */
+enum rule_word { RULE_ACTION, RULE_INTERVAL, RULE_TOLERANCE, RULE_SIZE };
+
+struct rule_count {
+    u64 matched;
+    u64 dropped;
+};
+
+/* Entries that are added at run time. A shelf is the sum of what applies. */
+enum shelf { SHELF_IPV6 = 1, SHELF_PREFIXES = 2, SHELF_BLOCK = 4 };
+
+struct listed_key {
+    u32 bits; /* of the shelf and the address together */
+    u32 shelf;
+    u8 address[16];
+};
+
+struct listed {
+    u64 until; /* on the monotonic clock; 0 is forever */
+    u32 bits;
+    u32 outcome;
+};
+
+struct filter_state {
+    u64 zero;
+    u64 shelves; /* a bit for each that is in use */
+    /* In replay only. */
+    u64 clock;
+    u32 outcome;
+    u32 rule; /* from 1 */
+};
+
+/* Flows and fragments are remembered by a keyed hash. A full bucket loses its least recent. */
+#define FLOW_BUCKETS 65536
+#define FRAGMENT_BUCKETS 4096
+#define BUCKET_WAYS 4
+
+struct sighting {
+    u64 hash;
+    u64 time;
+};
+
+struct bucket {
+    struct sighting ways[BUCKET_WAYS];
+};
+
+struct hash_key {
+    u64 words[3];
+};
+
+enum filter_counter { LOST_FLOWS = OUTCOMES, LOST_FRAGMENTS, FILTER_COUNTERS };

@@ -1,0 +1,17 @@
+/* The packet filter's maps. */
+
+/* Made anew for each rule set, in the size that it needs. */
+BPF_F_TABLE("array", u32, u64, table, 1, BPF_F_MMAPABLE);
+BPF_PERCPU_ARRAY(rule_counts, struct rule_count, 1);
+BPF_ARRAY(rule_clocks, u64, 1);
+
+/* Filled anew by each daemon. */
+BPF_ARRAY(state, struct filter_state, 1);
+BPF_F_TABLE("hash", struct listed_key, struct listed, hosts, MAX_LISTED, BPF_F_NO_PREALLOC);
+BPF_LPM_TRIE(prefixes, struct listed_key, struct listed, MAX_LISTED);
+
+/* Handed from one daemon to the next. */
+BPF_PERCPU_ARRAY(outcomes, u64, FILTER_COUNTERS);
+BPF_ARRAY(hash_key, struct hash_key, 1);
+BPF_ARRAY(flows, struct bucket, FLOW_BUCKETS);
+BPF_ARRAY(fragments, struct bucket, FRAGMENT_BUCKETS);

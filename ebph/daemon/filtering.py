@@ -1,0 +1,214 @@
+"""The firewall as a part of the daemon: applying its settings, and following the network."""
+
+import asyncio
+import contextlib
+import time
+from collections.abc import AsyncIterator, Callable, Mapping, Set
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any, TypeVar
+
+from ebph._errors import Failure
+from ebph._paths import Paths
+from ebph.daemon.journal import Journal
+from ebph.firewall import ssh
+from ebph.firewall.engine import Engine
+from ebph.firewall.entries import EntryStore
+from ebph.firewall.kept_files import KeptFiles
+from ebph.firewall.listfiles import Snapshot
+from ebph.firewall.ruleset import Ruleset, Settings, compile_ruleset
+from ebph.firewall.runtime_lists import RuntimeLists
+from ebph.firewall.surroundings import Surroundings
+from ebph.kernel import netlink
+from ebph.kernel.net_hooks import filter_pins, remove_filter
+from ebph.kernel.packet_filter import Image, Programs, compile_filter
+
+T = TypeVar("T")
+Files = Mapping[Path, Snapshot]
+# Resolvers change, and other XDP programs leave, without a word from netlink.
+_LOOK_EVERY = 10
+_SETTLE = 0.05
+
+
+class Filtering:
+    """One worker thread makes every change. Compiling, which is slow, happens beside it."""
+
+    def __init__(self, paths: Paths, journal: Journal, pins: Path) -> None:
+        self.ruleset = Ruleset(Settings())
+        self.engine: Engine | None = None
+        self._paths = paths
+        self._journal = journal
+        self._pins = pins
+        self._worker = ThreadPoolExecutor(1, "firewall")
+        self._kept_files = KeptFiles(paths.cache / "lists")
+        self._changing = asyncio.Lock()
+        self._follower: asyncio.Task[None] | None = None
+        self._reported: set[object] = set()
+        self._lists: RuntimeLists | None = None
+
+    async def in_worker(self, work: Callable[..., T], *arguments: Any) -> T:
+        return await asyncio.get_running_loop().run_in_executor(self._worker, work, *arguments)
+
+    @property
+    def lists(self) -> RuntimeLists:
+        """For the worker only."""
+        if not self._lists:
+            store = EntryStore(self._paths.state / "lists.sqlite", self._journal.warning)
+            self._lists = RuntimeLists(store)
+        return self._lists
+
+    def warnings(self) -> list[str]:
+        attachments = self.engine.attachments if self.engine else []
+        problems = [each.describe() for each in attachments if each.problem]
+        settings = self.ruleset.settings
+        if not settings.interfaces and settings != Settings():
+            problems.append("nothing is filtered, since firewall.interfaces is empty")
+        return problems + self.ruleset.warnings
+
+    async def survey(self) -> Surroundings:
+        return await asyncio.to_thread(Surroundings.survey, self._paths.root)
+
+    @contextlib.asynccontextmanager
+    async def changing_to(
+        self, settings: Settings, caller: int | None, files: Files | None = None
+    ) -> AsyncIterator[None]:
+        """Compiles and verifies on entry, and swaps on a clean exit. List files are read afresh,
+        unless `files` says what they held. `caller` is the process that asked."""
+        logins = await asyncio.to_thread(ssh.logins_behind, caller) if caller else set()
+        async with self._changing, self._change(settings, logins, files):
+            yield
+        await self._follow_if_on()
+
+    @contextlib.asynccontextmanager
+    async def _change(
+        self, settings: Settings, logins: Set[ssh.Login], files: Files | None
+    ) -> AsyncIterator[None]:
+        was_on = bool(self.engine)
+        programs = None
+        try:
+            ruleset, programs = await self._prepare(settings, logins, files)
+            yield
+            await self.in_worker(self._switch_to, ruleset, programs)
+        except BaseException:
+            if programs and not (self.engine and self.engine.runs(programs)):
+                programs.close()
+            if not was_on:
+                await self.in_worker(self._close_engine)
+            raise
+        self._report(anew=files is None)
+
+    async def _prepare(
+        self, settings: Settings, logins: Set[ssh.Login], files: Files | None
+    ) -> tuple[Ruleset, Programs | None]:
+        if settings == Settings():
+            return Ruleset(settings), None
+        surroundings = await self.survey()
+
+        def compile_all() -> tuple[Ruleset, Image]:
+            paths = {*settings.allow_files, *settings.block_files} - self.ruleset.files.keys()
+            earlier = {**self._kept_files.load(paths), **self.ruleset.files, **(files or {})}
+            everyone = logins | ssh.open_logins()
+            return compile_ruleset(settings, surroundings, everyone, earlier, files is None)
+
+        compiling = asyncio.create_task(asyncio.to_thread(compile_all))
+        engine = await self.in_worker(self._open_engine, settings)
+        ruleset, image = await compiling
+        return ruleset, await asyncio.to_thread(engine.load, image) if engine else None
+
+    def _open_engine(self, settings: Settings) -> Engine | None:
+        if not settings.interfaces:
+            return None
+        if not self.engine:
+            self.engine = Engine(compile_filter(self._paths.cache), filter_pins(self._pins))
+            self.lists.serve(self.engine.maps)
+        return self.engine
+
+    def _close_engine(self) -> None:
+        if self.engine:
+            self.lists.serve(None)
+            self.engine.close()
+        self.engine = None
+
+    def _switch_to(self, ruleset: Ruleset, programs: Programs | None) -> None:
+        if self.engine and programs:
+            self.engine.switch_to(ruleset.settings, programs)
+        else:
+            self._close_engine()
+            remove_filter(self._pins)
+        self.ruleset = ruleset
+        self._kept_files.keep_only(ruleset.files)
+
+    def _report(self, anew: bool = False) -> None:
+        """Logs what has not been logged yet. With `anew`, that is every warning."""
+        attachments = self.engine.attachments if self.engine else []
+        for each in attachments:
+            if each not in self._reported or (anew and each.problem):
+                level = "WARNING" if each.problem else "INFO"
+                fields = {"interface": each.name, "mode": each.mode, "problem": each.problem}
+                self._journal.event("interface", each.describe(), level=level, **fields)
+        warnings = self.warnings()[sum(bool(each.problem) for each in attachments) :]
+        for warning in warnings:
+            if anew or warning not in self._reported:
+                self._journal.warning(warning)
+        self._reported = {*attachments, *warnings}
+
+    async def _follow_if_on(self) -> None:
+        if self.engine and not self._follower:
+            self._follower = asyncio.create_task(self._follow())
+        elif not self.engine:
+            await self._stop_following()
+
+    async def _stop_following(self) -> None:
+        async with self._changing:
+            if self._follower:
+                self._follower.cancel()
+            self._follower = None
+
+    async def _follow(self) -> None:
+        loop, changed = asyncio.get_running_loop(), asyncio.Event()
+
+        def on_change() -> None:
+            signal.clear()
+            changed.set()
+
+        with contextlib.closing(netlink.ChangeSignal()) as signal:
+            loop.add_reader(signal, on_change)
+            try:
+                while True:
+                    changed.clear()
+                    began = time.monotonic()
+                    await self._catch_up()
+                    # A router's stream of changes must not take more than a fifth of a core.
+                    await asyncio.sleep(min(4 * (time.monotonic() - began), _LOOK_EVERY))
+                    with contextlib.suppress(TimeoutError):
+                        await asyncio.wait_for(changed.wait(), _LOOK_EVERY)
+                    await asyncio.sleep(_SETTLE)
+            finally:
+                loop.remove_reader(signal)
+
+    async def _catch_up(self) -> None:
+        async with self._changing:
+            try:
+                if self.engine:
+                    await self.in_worker(self.engine.follow_interfaces)
+                    self._report()
+                    await self._spare_anew()
+                    await self.in_worker(lambda: self.lists.sweep())
+            except (Failure, OSError) as error:
+                self._journal.repeated_warning("network", f"Cannot follow the network: {error}")
+
+    async def _spare_anew(self) -> None:
+        ruleset, surroundings = self.ruleset, await self.survey()
+        if ruleset.spares_the_same_in(surroundings):
+            ruleset.surroundings = surroundings
+        else:
+            async with self._change(ruleset.settings, ruleset.logins, ruleset.files):
+                pass
+
+    async def close(self) -> None:
+        """What is attached stays."""
+        await self._stop_following()
+        await self.in_worker(self._close_engine)
+        if self._lists:
+            await self.in_worker(self._lists.store.close)
+        self._worker.shutdown()

@@ -1,0 +1,113 @@
+"""Settings on trial, which are rolled back unless an administrator confirms them in time.
+
+A note on disk keeps a crash or a reboot from putting in force what nobody confirmed.
+"""
+
+import asyncio
+import contextlib
+import hashlib
+import json
+import os
+import time
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+from ebph._errors import BadInput, Failure
+from ebph._times import rfc3339
+from ebph.daemon import config
+from ebph.daemon.config import Config
+from ebph.daemon.filtering import Files
+
+ROLLED_BACK = (
+    "The reloaded settings were not confirmed, so the earlier ones are back. The file still holds"
+    " the new ones; mend it before the next reload"
+)
+_VERSION = 1
+Earlier = tuple[Config, Files]
+
+
+def _changes(settings: Config) -> Any:
+    """Only what differs from the defaults, so that a release with more settings agrees."""
+    defaults = config.defaults()
+    return config.show({key: value for key, value in settings.items() if value != defaults[key]})
+
+
+def _digest(settings: Config) -> str:
+    return hashlib.sha256(json.dumps(_changes(settings), sort_keys=True).encode()).hexdigest()
+
+
+class Trial:
+    def __init__(self, state: Path, when_overdue: Callable[[], None]) -> None:
+        self.rolled_back = False
+        self._note = state / "unconfirmed.json"
+        self._when_overdue = when_overdue
+        self._earlier: Earlier | None = None
+        self._timer: asyncio.TimerHandle | None = None
+
+    def _remaining(self) -> float | None:
+        return self._timer.when() - asyncio.get_running_loop().time() if self._timer else None
+
+    def confirm_by(self) -> str | None:
+        remaining = self._remaining()
+        return None if remaining is None else rfc3339(time.time() + remaining)
+
+    @contextlib.contextmanager
+    def covering(self, new: Config, current: Earlier, seconds: float | None) -> Iterator[None]:
+        """Goes around a reload. One with no `seconds`, from cron perhaps, confirms nothing."""
+        earlier = self._earlier or (current if seconds else None)
+        if earlier:
+            self._write_note(new, earlier[0])
+        yield
+        self._earlier, self.rolled_back = earlier, False
+        if seconds:
+            self.cancel()
+            self._timer = asyncio.get_running_loop().call_later(seconds, self._when_overdue)
+        elif not earlier:
+            self._remove_note()
+
+    def confirm(self) -> None:
+        if not self._timer:
+            late = "; they were rolled back, so reload again" if self.rolled_back else ""
+            raise Failure(f"no settings await confirmation{late}")
+        self._remove_note()
+        self.cancel()
+        self._earlier = None
+
+    def end_if_overdue(self) -> Earlier | None:
+        """Returns what to go back to. It may have been confirmed or prolonged in the meantime."""
+        if (remaining := self._remaining()) is None or remaining > 0.001:
+            return None
+        earlier, self._earlier, self._timer = self._earlier, None, None
+        self.rolled_back = True
+        return earlier
+
+    def cancel(self) -> None:
+        if self._timer:
+            self._timer.cancel()
+        self._timer = None
+
+    def settings_instead_of(self, from_file: Config) -> Config | None:
+        """The earlier settings, if those in the file are ones that were never confirmed."""
+        with contextlib.suppress(OSError, ValueError, LookupError, TypeError, BadInput):
+            note = json.loads(self._note.read_bytes())
+            if note["version"] == _VERSION and note["unconfirmed"] == _digest(from_file):
+                text = json.dumps(note["earlier"], ensure_ascii=False)
+                earlier = config.parse(text.encode(), str(self._note))
+                self.rolled_back = earlier != from_file
+                return earlier if self.rolled_back else None
+        return None
+
+    def _write_note(self, new: Config, earlier: Config) -> None:
+        note = {"version": _VERSION, "unconfirmed": _digest(new), "earlier": _changes(earlier)}
+        self._note.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        draft = self._note.with_suffix(".new")
+        with draft.open("w", encoding="utf-8") as file:
+            json.dump(note, file, ensure_ascii=False)
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(self._note)
+
+    def _remove_note(self) -> None:
+        if self._note.exists():
+            self._note.unlink()

@@ -1,0 +1,1 @@
+"""The packet filter: lists, rules, and what keeps them from locking anyone out. Private."""

@@ -1,0 +1,86 @@
+"""Keeping the filter on the interfaces that the settings name, as they come and go."""
+
+import fnmatch
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from ebph._errors import Failure, explain_os_error
+from ebph.kernel import netlink
+from ebph.kernel.net_hooks import Hooks
+from ebph.kernel.netlink import Link
+from ebph.kernel.packet_filter import Programs
+
+MODES = ("auto", "native", "generic")
+_LARGEST_MTU_IN_A_PAGE = 3498
+
+
+class Attachment(NamedTuple):
+    name: str
+    mode: str | None = None
+    multi_buffer: bool = False
+    problem: str | None = None
+
+    def describe(self) -> str:
+        mode = f"{self.mode} mode" + (", multi-buffer" if self.multi_buffer else "")
+        if not self.problem:
+            return f"{self.name} is filtered in {mode}"
+        state = "keeps its earlier filter" if self.mode else "is not filtered"
+        return f"{self.name} {state}: {self.problem}"
+
+
+def is_pattern(name: str) -> bool:
+    return any(mark in name for mark in "*?[")
+
+
+def _is_named(link: Link, pattern: str) -> bool:
+    """Loopback only by its own name: policy drop there would stop the host's own services."""
+    if link.is_loopback:
+        return link.name == pattern
+    return fnmatch.fnmatchcase(link.name, pattern)
+
+
+def attach(pins: Path, patterns: Sequence[str], mode: str, programs: Programs) -> list[Attachment]:
+    links = {
+        link.index: link
+        for link in netlink.links()
+        if any(_is_named(link, pattern) for pattern in patterns)
+    }
+    for hooks in Hooks.existing(pins):
+        if hooks.index not in links or not hooks.are_on(links[hooks.index]):
+            hooks.remove()
+    missing = [
+        Attachment(pattern, problem="there is no such interface yet")
+        for pattern in patterns
+        if not any(_is_named(link, pattern) for link in links.values())
+    ]
+    return [
+        _attach_one(Hooks(pins, index), links[index], mode, programs) for index in links
+    ] + missing
+
+
+def _attach_one(hooks: Hooks, link: Link, mode: str, programs: Programs) -> Attachment:
+    problem = None
+    try:
+        modes = _modes_for(link, mode)
+        ingress = programs.ingress(link.has_ethernet, link.name)
+        # First, since policy drop without it would drop the host's replies.
+        if programs.watches_egress:
+            hooks.set_egress(programs.egress(link.has_ethernet))
+        hooks.set_ingress(link, ingress, modes)
+        if not programs.watches_egress:
+            hooks.remove_egress()
+    except (Failure, OSError) as error:
+        problem = explain_os_error(error) if isinstance(error, OSError) else str(error)
+        if not hooks.mode:
+            hooks.remove()
+    multi_buffer = hooks.mode == "native" and link.mtu > _LARGEST_MTU_IN_A_PAGE
+    return Attachment(link.name, hooks.mode, multi_buffer, problem)
+
+
+def _modes_for(link: Link, mode: str) -> tuple[str, ...]:
+    if not link.has_known_framing:
+        raise Failure(f"its link type {link.hardware} is not supported; filter the device under it")
+    if not link.has_ethernet:  # tun accepts a native program, which expects Ethernet
+        return ("generic",)
+    return ("native", "generic") if mode == "auto" else (mode,)

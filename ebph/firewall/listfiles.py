@@ -1,0 +1,120 @@
+"""Address lists as they are published: reading one, and the entries in it."""
+
+import codecs
+import gzip
+import io
+import json
+import os
+import re
+import stat
+import zlib
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from socket import AF_INET, inet_pton
+
+from ebph._errors import explain_os_error
+from ebph.firewall.addresses import Span, parse_span
+
+LARGEST_LIST = 256 << 20
+LONGEST_LINE = 4096
+_GZIP_MAGIC = b"\x1f\x8b"
+_COMMENT = re.compile(r"[#;]|//")
+_COLUMN = re.compile(r"""[^\s,|"']+(?:\s*[-\u2013]\s*[0-9a-fA-F]*[.:][0-9a-fA-F.:]*[.:]\w*)?""")
+_JSON_ADDRESSES = ("cidr", "ip", "address", "network", "prefix")
+_LONGEST_NOTE = 200
+
+# The family, the first and last address, the line's number, and what the list says of the entry.
+Entry = tuple[int, int, int, int, str]
+Complain = Callable[[int, str], None]
+
+
+class UnreadableList(Exception):
+    pass
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    """A file's text at one moment. It is held compressed, since a list can be large."""
+
+    compressed: bytes
+
+    @classmethod
+    def take(cls, path: Path) -> "Snapshot":
+        try:
+            content = _read_bounded(path)
+        except (gzip.BadGzipFile, EOFError, zlib.error) as error:
+            raise UnreadableList(f"{path} is a damaged gzip file: {error}") from error
+        except OSError as error:
+            raise UnreadableList(f"cannot read {explain_os_error(error)}") from error
+        if len(content) > LARGEST_LIST:
+            raise UnreadableList(f"{path} holds over {LARGEST_LIST >> 20} MiB")
+        return cls(gzip.compress(content, compresslevel=1, mtime=0))
+
+    def entries(self, complain: Complain = lambda line, problem: None) -> Iterator[Entry]:
+        stream = gzip.GzipFile(fileobj=io.BytesIO(self.compressed))
+        is_utf16 = stream.peek(2)[:2] in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
+        # Through a buffer of its own, or each line would ask the gzip layer whether it is closed.
+        text = io.TextIOWrapper(
+            io.BytesIO(stream.read()), "utf-16" if is_utf16 else "utf-8-sig", errors="replace"
+        )
+        for number, line in enumerate(text, 1):
+            try:
+                address = int.from_bytes(inet_pton(AF_INET, line.rstrip()))
+            except (OSError, ValueError):
+                try:
+                    if entry := _parse_line(line, number, complain):
+                        yield entry
+                except ValueError as error:
+                    complain(number, str(error))
+            else:
+                yield 4, address, address, number, ""
+
+
+def _read_bounded(path: Path) -> bytes:
+    with open(path, "rb", opener=lambda name, flags: os.open(name, flags | os.O_NONBLOCK)) as file:
+        if not stat.S_ISREG(os.fstat(file.fileno()).st_mode):
+            raise UnreadableList(f"{path} is not a regular file")
+        stream = gzip.GzipFile(fileobj=file) if file.peek(2)[:2] == _GZIP_MAGIC else file
+        return stream.read(LARGEST_LIST + 1)
+
+
+def _parse_line(line: str, number: int, complain: Complain) -> Entry | None:
+    if len(line) > LONGEST_LINE:
+        raise ValueError(f"the line is over {LONGEST_LINE} characters")
+    line = line.replace("\ufeff", "").strip()  # files that were joined keep their BOMs
+    if line.startswith("{"):
+        return _parse_json(line, number)
+    data, *comment = _COMMENT.split(line, maxsplit=1)
+    if not (columns := _COLUMN.findall(data)):
+        return None
+    span = parse_span(columns[0])
+    if len(columns) > 1 and (second := _as_span(columns[1])):
+        # DShield's form: the first address, the last, and the prefix length.
+        whole = Span(span.version, span.first, second.last)
+        if second.version == span.version and columns[2:3] == [str(whole.length)]:
+            span = whole
+        else:
+            complain(number, f"only {span} is read; write one entry a line, and a range as A-B")
+    return *span, number, comment[0].strip()[:_LONGEST_NOTE] if comment else ""
+
+
+def _as_span(column: str) -> Span | None:
+    try:
+        return None if column.isalnum() else parse_span(column)
+    except ValueError:
+        return None
+
+
+def _parse_json(line: str, number: int) -> Entry | None:
+    try:
+        record = json.loads(line)
+    except (ValueError, RecursionError):
+        raise ValueError("the line starts like JSON, but is not one whole object") from None
+    for key in _JSON_ADDRESSES:
+        if isinstance(text := record.get(key), str):
+            note = str(record.get("sblid") or record.get("reason") or "")[:_LONGEST_NOTE]
+            return *parse_span(text), number, note.encode(errors="replace").decode()
+    if record.get("type") == "metadata":
+        return None
+    raise ValueError(f"the object has none of the keys {', '.join(_JSON_ADDRESSES)}")

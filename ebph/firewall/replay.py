@@ -1,0 +1,83 @@
+"""Running captured packets through the real filter, which is attached to nothing."""
+
+from pathlib import Path
+from typing import NamedTuple
+
+from ebph._errors import BadInput
+from ebph._times import SECOND
+from ebph.firewall.addresses import parse_address, parse_span
+from ebph.firewall.captures import Captured
+from ebph.firewall.ruleset import Settings, compile_ruleset
+from ebph.firewall.surroundings import Surroundings
+from ebph.kernel import libbpf
+from ebph.kernel.layout import struct
+from ebph.kernel.packet_filter import OUTCOMES, FilterMaps, Programs, compile_filter
+
+_XDP_VERDICTS = {1: "drop", 2: "pass"}
+_VLAN_TAGS = (b"\x81\x00", b"\x88\xa8", b"\x91\x00")
+# Where the source address is, from the Ethernet type on.
+_SOURCES = {b"\x08\x00": (14, 18), b"\x86\xdd": (10, 26)}
+# The kernel runs no shorter frame, and for tc none over a page.
+_SHORTEST_FRAME, _OUTGOING_BYTES = 14, 2048
+# A time of 0 would be recent for every empty slot, and too early for a rate limit's arithmetic.
+_CLOCK_START = 30 * 86400 * SECOND
+_LONGEST_CAPTURE = 1 << 62
+
+
+class Verdict(NamedTuple):
+    verdict: str
+    reason: str
+    rule: int | None = None
+
+
+class Replay:
+    """`hosts` are the addresses of the host to stand in for, each perhaps with a prefix length."""
+
+    def __init__(
+        self, settings: Settings, hosts: list[str], interface: str | None, cache: Path
+    ) -> None:
+        try:
+            self._hosts = {parse_address(host.partition("/")[0]).packed for host in hosts}
+            for host in hosts:
+                parse_span(host)
+        except ValueError as error:
+            raise BadInput(f"--host: {error}") from error
+        ruleset, image = compile_ruleset(settings, Surroundings.of_addresses(hosts), set(), {})
+        self.warnings = ruleset.warnings
+        if settings.policy == "drop" and not hosts:
+            self.warnings.append("without --host, no packet can pass as a reply to this host")
+        self._maps = FilterMaps(compile_filter(cache, may_write=False))
+        self._programs = Programs(self._maps, image, replay=True)
+        self._ingress = self._programs.ingress(
+            interface=interface or "".join(settings.interfaces[:1])
+        )
+        self._first_time: int | None = None
+        self._clock = _CLOCK_START
+
+    def judge(self, packet: Captured) -> Verdict:
+        if self._first_time is None:
+            self._first_time = packet.time
+        # Merged captures step back in time, which no kernel's clock does.
+        elapsed = min(packet.time - self._first_time, _LONGEST_CAPTURE)
+        self._clock = max(self._clock, _CLOCK_START + elapsed)
+        self._maps.state[0] = struct.filter_state(clock=self._clock)
+        if self._hosts and _source_of(packet.frame) in self._hosts:
+            if self._programs.watches_egress:
+                frame = packet.frame[:_OUTGOING_BYTES].ljust(60, b"\0")
+                libbpf.run_on_packet(self._programs.egress(), frame)
+            return Verdict("pass", "outgoing")
+        result = libbpf.run_on_packet(self._ingress, packet.frame.ljust(_SHORTEST_FRAME, b"\0"))
+        state = self._maps.state[0]
+        return Verdict(_XDP_VERDICTS[result], OUTCOMES[state.outcome][1], state.rule or None)
+
+    def close(self) -> None:
+        self._programs.close()
+        self._maps.close()
+
+
+def _source_of(frame: bytes) -> bytes | None:
+    at = 12
+    while frame[at : at + 2] in _VLAN_TAGS:
+        at += 4
+    start, end = _SOURCES.get(frame[at : at + 2], (0, 0))
+    return frame[at + start : at + end] if at + end <= len(frame) else None

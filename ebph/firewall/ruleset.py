@@ -1,0 +1,143 @@
+"""The firewall's settings, and compiling them with their list files into what the kernel runs."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
+from dataclasses import dataclass, field, fields
+from pathlib import Path
+from typing import Any, Self
+
+from ebph._errors import BadInput
+from ebph.firewall.addresses import BITS, Span
+from ebph.firewall.classifier import append_rules
+from ebph.firewall.listfiles import Snapshot, UnreadableList
+from ebph.firewall.lockout import Sparing, lockout_warnings
+from ebph.firewall.rules import Rule
+from ebph.firewall.spans import SpanSet
+from ebph.firewall.ssh import Login
+from ebph.firewall.surroundings import Surroundings
+from ebph.firewall.trie import append_trie
+from ebph.kernel.layout import const
+from ebph.kernel.packet_filter import Image
+
+MOST_FILE_ENTRIES = 5_000_000
+_BAD_LINES_SHOWN = 20
+_MOST_BAD_LINES = 100_000
+
+
+@dataclass(frozen=True)
+class Settings:
+    interfaces: tuple[str, ...] = ()
+    mode: str = "auto"
+    policy: str = "pass"
+    allow: tuple[Span, ...] = ()
+    allow_files: tuple[Path, ...] = ()
+    block: tuple[Span, ...] = ()
+    block_files: tuple[Path, ...] = ()
+    never_ban: tuple[Span, ...] = ()
+    rules: tuple[Rule, ...] = ()
+
+    @classmethod
+    def from_config(cls, config: Mapping[str, Any]) -> Self:
+        return cls(**{each.name: config[f"firewall.{each.name}"] for each in fields(cls)})
+
+
+@dataclass
+class Ruleset:
+    """What was compiled, and from what."""
+
+    settings: Settings
+    surroundings: Surroundings = field(default_factory=Surroundings)
+    logins: Set[Login] = frozenset()
+    files: dict[Path, Snapshot] = field(default_factory=dict)
+    file_sizes: dict[Path, int] = field(default_factory=dict)
+    spared: dict[Span, str] = field(default_factory=dict)
+    warnings: list[str] = field(default_factory=list)
+    allowed: SpanSet = field(default_factory=lambda: SpanSet([]))
+    blocked: Sequence[SpanSet] = ()
+
+    def blocks(self, span: Span) -> bool:
+        """Any of it."""
+        return any(spans.overlaps(span) for spans in self.blocked)
+
+    def spares_the_same_in(self, other: Surroundings) -> bool:
+        before, now = self.surroundings.everything(), other.everything()
+        return not any(map(self.blocks, now - before)) and not (before - now) & self.spared.keys()
+
+
+def compile_ruleset(
+    settings: Settings,
+    surroundings: Surroundings,
+    logins: Set[Login],
+    earlier_files: Mapping[Path, Snapshot],
+    reread: bool = True,
+) -> tuple[Ruleset, Image]:
+    """A file that is unreadable or yields nothing is taken from `earlier_files`."""
+    ruleset, image = Ruleset(settings, surroundings, logins), Image()
+    reader = _FileReader(ruleset, earlier_files, reread)
+    allowed = SpanSet([*settings.allow, *reader.spans(settings.allow_files)])
+    sparing = Sparing(surroundings, logins, settings.never_ban)
+    blocked = sparing.own_list(settings.block)
+    blocked_by_files = sparing.published_lists(reader.spans(settings.block_files))
+
+    lists = {
+        const.ALLOW_ROOT: allowed,
+        const.BLOCK_ROOT: blocked,
+        const.FILES_ROOT: blocked_by_files,
+    }
+    for roots, spans in lists.items():
+        for root, version in enumerate(BITS, roots):
+            firsts, lasts = spans.firsts[version], spans.lasts[version]
+            image.parameters[root] = append_trie(image.words, version, firsts, lasts)
+    image.parameters[const.LISTS_DROP] = bool(blocked or blocked_by_files)
+    image.parameters[const.POLICY_DROPS] = settings.policy == "drop"
+    append_rules(image, settings.rules)
+
+    ruleset.allowed, ruleset.blocked = allowed, (blocked, blocked_by_files)
+    ruleset.spared = sparing.spared
+    ruleset.warnings += sparing.warnings
+    exposed = [login for login in logins if not allowed.overlaps(login.client)]
+    ruleset.warnings += lockout_warnings(settings.rules, settings.policy, exposed)
+    return ruleset, image
+
+
+class _FileReader:
+    def __init__(self, ruleset: Ruleset, earlier: Mapping[Path, Snapshot], reread: bool) -> None:
+        self._ruleset = ruleset
+        self._earlier = earlier
+        self._reread = reread
+
+    def spans(self, paths: Sequence[Path]) -> Iterator[tuple[int, int, int]]:
+        for path in paths:
+            try:
+                self._ruleset.file_sizes[path] = 0
+                fresh = self._reread or path not in self._earlier
+                yield from self._read(path, Snapshot.take(path) if fresh else self._earlier[path])
+            except UnreadableList as error:
+                if earlier := self._earlier.get(path):
+                    self._ruleset.warnings.append(f"{error}; its earlier entries stay")
+                    yield from self._read(path, earlier, complain=False)
+                else:
+                    self._ruleset.warnings.append(str(error))
+
+    def _read(
+        self, path: Path, snapshot: Snapshot, complain: bool = True
+    ) -> Iterable[tuple[int, int, int]]:
+        warnings, bad_lines = self._ruleset.warnings, 0
+
+        def note_bad_line(line: int, problem: str) -> None:
+            nonlocal bad_lines
+            bad_lines += complain
+            if complain and bad_lines <= _BAD_LINES_SHOWN:
+                warnings.append(f"{path}:{line}: {problem}")
+            if bad_lines > _MOST_BAD_LINES and not size:
+                raise UnreadableList(f"{path} is not an address list")
+
+        size, room = 0, MOST_FILE_ENTRIES - sum(self._ruleset.file_sizes.values())
+        for size, entry in enumerate(snapshot.entries(note_bad_line), 1):
+            if size > room:
+                raise BadInput(f"with {path}, the list files hold over {MOST_FILE_ENTRIES} entries")
+            yield entry[:3]
+        if bad_lines > _BAD_LINES_SHOWN:
+            warnings.append(f"{path}: {bad_lines - _BAD_LINES_SHOWN} more lines have problems")
+        if not size:
+            raise UnreadableList(f"{path} yields no entry")
+        self._ruleset.files[path], self._ruleset.file_sizes[path] = snapshot, size

@@ -1,0 +1,100 @@
+"""Compiling sorted spans into the trie that bpf/firewall/tries.c searches.
+
+A branch has about one slot for each span under it, and skips the bits that they all share. So the
+depth depends on how the spans cluster, and hardly on how many there are.
+"""
+
+from array import array
+from bisect import bisect_left
+from collections.abc import Sequence
+from itertools import chain, repeat
+
+from ebph._errors import BadInput
+from ebph.firewall.addresses import BITS
+from ebph.kernel.layout import const
+
+_LEAST_WIDTH = 4  # bounds the depth at a quarter of the address's bits
+_HALF = (1 << 64) - 1
+
+
+def require_room(words: "array[int]", more: int) -> None:
+    if len(words) + more > const.MAX_TABLE_WORDS:
+        raise BadInput(
+            f"the lists and rules compile to over {const.MAX_TABLE_WORDS >> 17} MiB; use fewer, or"
+            " move addresses from rules to lists"
+        )
+
+
+def append_trie(
+    words: "array[int]",
+    version: int,
+    firsts: Sequence[int],
+    lasts: Sequence[int],
+    values: Sequence[int] | None = None,
+) -> int:
+    """Returns the root, which is 0 for no spans."""
+    if not firsts:
+        return 0
+    columns: list[Sequence[int]]
+    if version == 4:
+        columns = [
+            array("Q", (first << 32 | last for first, last in zip(firsts, lasts, strict=True)))
+        ]
+    else:
+        columns = [
+            array("Q", (address >> shift & _HALF for address in ends))
+            for ends in (firsts, lasts)
+            for shift in (64, 0)
+        ]
+    columns += [] if values is None else [values]
+    require_room(words, len(columns) * len(firsts))
+    builder = _Builder(words, firsts, lasts, len(columns))
+    words.extend(
+        columns[0] if len(columns) == 1 else chain.from_iterable(zip(*columns, strict=True))
+    )
+    root = builder.slot(0, len(firsts), 0, (1 << BITS[version]) - 1, 0)
+    return int(root | builder.depth << const.SLOT_DEPTH)
+
+
+class _Builder:
+    def __init__(
+        self, words: "array[int]", firsts: Sequence[int], lasts: Sequence[int], stride: int
+    ) -> None:
+        self._words = words
+        self._firsts = firsts
+        self._lasts = lasts
+        self._spans_at = len(words)
+        self._stride = stride
+        self.depth = 0
+
+    def slot(self, start: int, stop: int, lowest: int, highest: int, depth: int) -> int:
+        """For the spans from `start` to `stop`, which are all that overlap those addresses."""
+        if stop - start <= const.LEAF_SPANS:
+            return int(self._spans_at + start * self._stride | stop - start << const.SLOT_COUNT)
+        self.depth = max(self.depth, depth + 1)
+        lowest, highest = max(lowest, self._firsts[start]), min(highest, self._lasts[stop - 1])
+        top = (lowest ^ highest).bit_length()
+        floor = 64 if top > 64 else 0  # the kernel takes the bits from one half
+        shift = max(floor, top - max(_LEAST_WIDTH, (stop - start).bit_length()))
+        base = lowest >> top << top
+        at = self._append_branch(start, stop, range(base, base + (1 << top), 1 << shift), depth)
+        return int(at | shift << const.SLOT_SHIFT | top - shift << const.SLOT_WIDTH)
+
+    def _append_branch(self, start: int, stop: int, edges: range, depth: int) -> int:
+        words, at, step = self._words, len(self._words), edges.step
+        require_room(words, len(edges))
+        upper_edges = range(edges.start + step, edges.stop + step, step)
+        bounds = repeat(start), repeat(stop)
+        starts = array("I", map(bisect_left, repeat(self._lasts), edges, *bounds))
+        stops = array("I", map(bisect_left, repeat(self._firsts), upper_edges, *bounds))
+        spans_at, stride, count_at = self._spans_at, self._stride, const.SLOT_COUNT
+        most = const.LEAF_SPANS
+        words.extend(
+            spans_at + first * stride | end - first << count_at
+            for first, end in zip(starts, stops, strict=True)
+        )
+        for index, (first, end) in enumerate(zip(starts, stops, strict=True)):
+            if end - first > most:
+                edge = edges[index]
+                words[at + index] = self.slot(first, end, edge, edge + step - 1, depth + 1)
+        return at

@@ -1,0 +1,101 @@
+"""The lists and rules as the API shows them, and what they make of one address."""
+
+from collections.abc import Iterable, Iterator
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+from ebph._text import decode
+from ebph._times import rfc3339
+from ebph.firewall.addresses import Span
+from ebph.firewall.entries import Entry
+from ebph.firewall.ruleset import Ruleset
+
+Row = dict[str, Any]
+_MOST_LINES_OF_A_FILE = 20
+_MOST_RULES = 20
+
+
+def _row(name: str, source: str, address: Span | None, **more: Any) -> Row:
+    unset = dict.fromkeys(("reason", "file", "line", "added", "expires"))
+    shown = address and str(address)
+    return {"list": name, "address": shown, "source": source, "entries": 1} | unset | more
+
+
+def entry_row(entry: Entry) -> Row:
+    return _row(
+        entry.list,
+        "automatic" if entry.automatic else "command",
+        entry.prefix,
+        reason=entry.reason,
+        added=rfc3339(entry.added),
+        expires=None if entry.expires is None else rfc3339(entry.expires),
+    )
+
+
+def _configured(ruleset: Ruleset) -> Iterator[tuple[str, tuple[Span, ...], tuple[Path, ...]]]:
+    settings = ruleset.settings
+    yield "allow", settings.allow, settings.allow_files
+    yield "block", settings.block, settings.block_files
+
+
+def configured_rows(ruleset: Ruleset) -> Iterator[Row]:
+    """A file is one row."""
+    for name, spans, paths in _configured(ruleset):
+        yield from (_row(name, "configuration", span, reason=f"firewall.{name}") for span in spans)
+        for path in paths:
+            size = ruleset.file_sizes.get(path, 0)
+            reason = f"firewall.{name}_files"
+            yield _row(name, "file", None, reason=reason, file=decode(bytes(path)), entries=size)
+
+
+def configured_sizes(ruleset: Ruleset) -> dict[str, int]:
+    return {
+        name: len(spans) + sum(ruleset.file_sizes.get(path, 0) for path in paths)
+        for name, spans, paths in _configured(ruleset)
+    }
+
+
+def origin(row: Row) -> str:
+    if row["source"] == "file":
+        return f"{row['address']} is on line {row['line']} of {row['file']}"
+    if row["source"] == "configuration":
+        return f"{row['address']} is in {row['reason']}, in the configuration"
+    return f"{row['address']} is an entry of its own"
+
+
+def covering_rows(ruleset: Ruleset, target: Span) -> Iterator[Row]:
+    for name, spans, paths in _configured(ruleset):
+        for span in spans:
+            if span.covers(target):
+                yield _row(name, "configuration", span, reason=f"firewall.{name}")
+        for path in paths:
+            entries = ruleset.files[path].entries() if path in ruleset.files else ()
+            lines = (e for e in entries if e[1] <= target.first <= e[2] and e[0] == target.version)
+            for version, first, last, line, note in islice(lines, _MOST_LINES_OF_A_FILE):
+                place = {"file": decode(bytes(path)), "line": line}
+                yield _row(name, "file", Span(version, first, last), reason=note or None, **place)
+
+
+def explain(ruleset: Ruleset, address: Span, added: Iterable[Entry]) -> Row:
+    rows = [*map(entry_row, added), *covering_rows(ruleset, address)]
+    lists = {row["list"] for row in rows}
+    blocked = ruleset.blocks(address) or any(
+        row["list"] == "block" and row["added"] for row in rows
+    )
+    verdict = "allow" if "allow" in lists else "block" if blocked else "none"
+    spared = (kind for span, kind in ruleset.spared.items() if span.covers(address))
+    rules = [
+        {"number": number, "rule": rule.show()}
+        for number, rule in enumerate(ruleset.settings.rules, 1)
+        if not rule.src or any(span.covers(address) for span in rule.src)
+    ]
+    return {
+        "address": str(address),
+        "verdict": verdict,
+        "entries": rows,
+        "spared": next(spared, None) if verdict == "none" and rows else None,
+        "rules": rules[:_MOST_RULES],
+        "more_rules": len(rules[_MOST_RULES:]),
+        "policy": ruleset.settings.policy,
+    }

@@ -1,0 +1,172 @@
+"""The packet filter in the kernel: its maps, and its programs for one rule set."""
+
+import contextlib
+import ctypes
+import mmap
+import os
+import secrets
+import shutil
+from array import array
+from ctypes import c_uint32, c_uint64
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from ebph.kernel import libbpf
+from ebph.kernel.layout import const, fingerprint, set_bytes, struct
+from ebph.kernel.maps import Map
+from ebph.kernel.objects import CompiledObject, compiled
+
+_STAGES = ("maps", "context", "packet", "tries", "lists", "rules", "memory", "policy", "filter")
+SOURCES = ("compiler.c", "firewall/firewall.h", *(f"firewall/{name}.c" for name in _STAGES))
+_HANDED_ON = ("outcomes", "hash_key", "flows", "fragments")
+_SHELF_BITS = 32
+
+
+def _name_outcomes() -> list[tuple[str, str]]:
+    names = {n: value for n, value in vars(const).items() if n.startswith(("PASS_", "DROP_"))}
+    return [(name[:4].lower(), name[5:].lower()) for name in sorted(names, key=names.__getitem__)]
+
+
+OUTCOMES = _name_outcomes()  # the verdict and the reason, by number
+
+
+def compile_filter(cache: Path, may_write: bool = True) -> CompiledObject:
+    return compiled("filter", SOURCES, cache, may_write=may_write)
+
+
+@dataclass
+class Image:
+    """A compiled rule set. bpf/firewall/firewall.h has the layout."""
+
+    words: "array[int]" = field(default_factory=lambda: array("Q", [0]))  # no offset is 0
+    parameters: list[int] = field(default_factory=lambda: [0] * const.PARAMETERS)
+    rules: int = 0
+    interface_vectors: dict[str, int] = field(default_factory=dict)  # for those that rules name
+
+
+class FilterMaps:
+    """The maps that outlast a rule set. With `pins`, some outlast the daemon."""
+
+    def __init__(self, code: CompiledObject, pins: Path | None = None) -> None:
+        self.code = code
+        self.descriptors = {name: code.create_map(name) for name in ("state", "hosts", "prefixes")}
+        folder = _map_folder(pins) if pins else None
+        self.descriptors |= {name: self._hand_on(name, folder) for name in _HANDED_ON}
+        self.state = Map(self.descriptors["state"], c_uint32, struct.filter_state)
+        self._shelf_sizes = [0] * 2 * const.SHELF_BLOCK
+        keys = Map(self.descriptors["hash_key"], c_uint32, struct.hash_key)
+        if not keys[0].words[0]:
+            keys[0] = struct.hash_key(tuple(secrets.randbits(64) | 1 for _ in range(3)))
+
+    def _hand_on(self, name: str, folder: Path | None) -> int:
+        if folder and (folder / name).exists():
+            return libbpf.open_pinned(folder / name)
+        descriptor = self.code.create_map(name)
+        if folder:
+            libbpf.pin(descriptor, folder / name)
+        return descriptor
+
+    def counter(self, which: int) -> int:
+        per_cpu = c_uint64 * libbpf.possible_cpus()
+        return sum(Map(self.descriptors["outcomes"], c_uint32, per_cpu)[which])
+
+    def _locate(self, blocks: bool, address: bytes, length: int) -> tuple[Map, ctypes.Structure]:
+        is_prefix = length < 8 * len(address)
+        shelf = const.SHELF_BLOCK * blocks + const.SHELF_PREFIXES * is_prefix
+        key = struct.listed_key(_SHELF_BITS + length, shelf + const.SHELF_IPV6 * (len(address) > 4))
+        set_bytes(key.address, address)
+        descriptor = self.descriptors["prefixes" if is_prefix else "hosts"]
+        return Map(descriptor, struct.listed_key, struct.listed), key
+
+    def add(self, address: bytes, length: int, outcome: int, until: int) -> None:
+        """`until` is on the monotonic clock, or 0 for ever."""
+        entries, key = self._locate(outcome != const.PASS_ALLOW_LIST, address, length)
+        is_new = entries.get(key) is None
+        entries[key] = struct.listed(until, key.bits, outcome)
+        self._resize_shelf(key.shelf, is_new)
+
+    def remove(self, address: bytes, length: int, blocks: bool) -> None:
+        entries, key = self._locate(blocks, address, length)
+        # A trie answers with any prefix that covers the key.
+        if (entry := entries.get(key)) is not None and entry.bits == key.bits:
+            entries.discard(key)
+            self._resize_shelf(key.shelf, -1)
+
+    def _resize_shelf(self, shelf: int, change: int) -> None:
+        self._shelf_sizes[shelf] += change
+        if self._shelf_sizes[shelf] <= 1:
+            in_use = sum(1 << each for each, size in enumerate(self._shelf_sizes) if size)
+            self.state[0] = struct.filter_state(shelves=in_use)
+
+    def close(self) -> None:
+        for descriptor in self.descriptors.values():
+            os.close(descriptor)
+
+
+def _map_folder(pins: Path) -> Path:
+    folder = pins / f"maps-{fingerprint('firewall/firewall.h', 'firewall/maps.c')}"
+    for other in pins.glob("maps-*"):
+        if other != folder:
+            shutil.rmtree(other)
+    folder.mkdir(parents=True, exist_ok=True)
+    return folder
+
+
+class Programs:
+    """One rule set in the kernel. Raises OSError unless the verifier accepts it."""
+
+    def __init__(self, shared: FilterMaps, image: Image, replay: bool = False) -> None:
+        self._code = shared.code
+        self._rules = image.rules
+        self._interface_vectors = image.interface_vectors
+        self._loaded: dict[tuple[str, bool, int], int] = {}
+        self._parameters = list(image.parameters)
+        self._parameters[const.IS_REPLAY] = replay
+        self.watches_egress = bool(image.parameters[const.POLICY_DROPS])
+        with contextlib.ExitStack() as self._cleanup:
+            self._maps = shared.descriptors | {"table": self._create_table(image.words)}
+            for name in ("rule_counts", "rule_clocks"):
+                self._maps[name] = self._keep(self._code.create_map(name, entries=image.rules))
+            self.ingress()
+            if self.watches_egress:
+                self.egress()
+            self._cleanup = self._cleanup.pop_all()
+
+    def _keep(self, descriptor: int) -> int:
+        self._cleanup.callback(os.close, descriptor)
+        return descriptor
+
+    def _create_table(self, words: "array[int]") -> int:
+        size = 1 << (len(words) - 1).bit_length()  # so that a mask keeps every offset inside
+        self._parameters[const.TABLE_MASK] = size - 1
+        descriptor = self._keep(self._code.create_map("table", value_bytes=8 * size))
+        with mmap.mmap(descriptor, 8 * len(words)) as table:
+            table.write(words)
+        return descriptor
+
+    def ingress(self, has_ethernet: bool = True, interface: str = "") -> int:
+        unnamed = self._parameters[const.FIELD_TABLES + const.FIELD_INTERFACE]
+        vector = self._interface_vectors.get(interface, unnamed)
+        return self._load("ebph_filter", libbpf.PROGRAM_XDP, has_ethernet, vector)
+
+    def egress(self, has_ethernet: bool = True) -> int:
+        return self._load("ebph_egress", libbpf.PROGRAM_TC, has_ethernet, 0)
+
+    def _load(self, name: str, kind: int, has_ethernet: bool, interface_vector: int) -> int:
+        variant = (name, has_ethernet, interface_vector)
+        if variant not in self._loaded:
+            parameters = list(self._parameters)
+            parameters[const.HAS_ETHERNET] = has_ethernet
+            parameters[const.FIELD_TABLES + const.FIELD_INTERFACE] = interface_vector
+            self._loaded[variant] = self._keep(self._code.load(name, kind, self._maps, parameters))
+        return self._loaded[variant]
+
+    def rule_counts(self) -> list[tuple[int, int]]:
+        """How many packets each rule matched, and how many of those it dropped."""
+        per_cpu = c_uint64 * (2 * libbpf.possible_cpus())
+        counts = Map(self._maps["rule_counts"], c_uint32, per_cpu)
+        return [(sum(each[::2]), sum(each[1::2])) for _, each in counts.items()][: self._rules]
+
+    def close(self) -> None:
+        """The programs go on for as long as they are attached."""
+        self._cleanup.close()
