@@ -51,11 +51,11 @@ enum parameter {
     RULES_DROP,
     LISTS_DROP,
     TABLE_MASK,
-    /* Roots of tries. That for IPv6 follows that for IPv4. */
+    /* The root of a trie for IPv4, then one for IPv6, then for a list its buckets. */
     ALLOW_ROOT,
-    BLOCK_ROOT = ALLOW_ROOT + 2,
-    FILES_ROOT = BLOCK_ROOT + 2,
-    SOURCE_ROOT = FILES_ROOT + 2,
+    BLOCK_ROOT = ALLOW_ROOT + 3,
+    FILES_ROOT = BLOCK_ROOT + 3,
+    SOURCE_ROOT = FILES_ROOT + 3,
     DESTINATION_ROOT = SOURCE_ROOT + 2,
     RULE_WORDS = DESTINATION_ROOT + 2,
     RULE_ACTIONS,
@@ -74,6 +74,12 @@ enum parameter {
  */
 enum slot { SLOT_COUNT = 32, SLOT_SHIFT = 40, SLOT_WIDTH = 48, SLOT_DEPTH = 56 };
 #define LEAF_SPANS 4
+
+/* A list keeps single IPv4 addresses in hashed buckets, as far as they fit; 0 is a free place. The
+ * parameter has the number of buckets in its high half, and their offset in its low half. */
+#define BUCKETS_AFTER_ROOT 2
+#define BUCKET_ADDRESSES 4
+#define BUCKET_FACTOR 0x9e3779b1
 
 /* A vector has a bit for each rule that accepts some value of a field. Before those bits comes a
  * summary, with a bit for each of their words that is not zero. */

@@ -3,8 +3,25 @@
 #define BLOCK_SHELVES (0xf << SHELF_BLOCK)
 #define SHELF_BITS 32
 
+INLINE bool buckets_hold(struct context *context, u64 buckets, u32 address)
+{
+    if (!buckets || !address)
+        return false;
+    u64 bucket = (u32)(address * BUCKET_FACTOR) * (buckets >> 32) >> 32;
+    u64 at = (u32)buckets + bucket * (BUCKET_ADDRESSES / 2);
+    u64 first = word_at(context, at), second = word_at(context, at + 1);
+    /* Whether any half is the address, without a branch for each that the CPU would mispredict. */
+    u64 ones = 0x100000001;
+    first ^= address * ones;
+    second ^= address * ones;
+    return (((first - ones) & ~first) | ((second - ones) & ~second)) & ones << 31;
+}
+
 INLINE bool set_holds_source(struct context *context, enum parameter roots, struct packet *packet)
 {
+    if (!packet->is_ipv6 &&
+        buckets_hold(context, parameter(roots + BUCKETS_AFTER_ROOT), packet->source.low))
+        return true;
     return find_span(context, roots, &packet->source, packet->is_ipv6, 0);
 }
 

@@ -11,10 +11,10 @@ import zlib
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from socket import AF_INET, inet_pton
+from socket import AF_INET, AF_INET6, inet_pton
 
 from ebph._errors import explain_os_error
-from ebph.firewall.addresses import Span, parse_span
+from ebph.firewall.addresses import BITS, Span, parse_span
 
 LARGEST_LIST = 256 << 20
 LONGEST_LINE = 4096
@@ -23,6 +23,10 @@ _COMMENT = re.compile(r"[#;]|//")
 _COLUMN = re.compile(r"""[^\s,|"']+(?:\s*[-\u2013]\s*[0-9a-fA-F]*[.:][0-9a-fA-F.:]*[.:]\w*)?""")
 _JSON_ADDRESSES = ("cidr", "ip", "address", "network", "prefix")
 _LONGEST_NOTE = 200
+_IPV4, _IPV6 = (
+    (version, family, {str(n): (1 << BITS[version] - n) - 1 for n in range(BITS[version] + 1)})
+    for version, family in ((4, AF_INET), (6, AF_INET6))
+)
 
 # The family, the first and last address, the line's number, and what the list says of the entry.
 Entry = tuple[int, int, int, int, str]
@@ -59,16 +63,24 @@ class Snapshot:
             io.BytesIO(stream.read()), "utf-16" if is_utf16 else "utf-8-sig", errors="replace"
         )
         for number, line in enumerate(text, 1):
-            try:
-                address = int.from_bytes(inet_pton(AF_INET, line.rstrip()))
-            except (OSError, ValueError):
+            # Long lists are mostly plain entries, bare or with a count. This way is much quicker.
+            words = line.split(None, 2)
+            if len(words) == 1 or (len(words) == 2 and words[1].isdigit()):
+                written, slash, length = words[0].partition("/")
+                version, family, host_bits = _IPV6 if ":" in written else _IPV4
                 try:
-                    if entry := _parse_line(line, number, complain):
-                        yield entry
-                except ValueError as error:
-                    complain(number, str(error))
-            else:
-                yield 4, address, address, number, ""
+                    address = int.from_bytes(inet_pton(family, written))
+                    rest = host_bits[length] if slash else 0
+                    if version == 4 or address >> 48:  # not IPv4-mapped
+                        yield version, address & ~rest, address | rest, number, ""
+                        continue
+                except (OSError, ValueError, KeyError):
+                    pass
+            try:
+                if entry := _parse_line(line, number, complain):
+                    yield entry
+            except ValueError as error:
+                complain(number, str(error))
 
 
 def _read_bounded(path: Path) -> bytes:

@@ -6,8 +6,9 @@ from pathlib import Path
 from typing import Any, Self
 
 from ebph._errors import BadInput
-from ebph.firewall.addresses import BITS, Span
+from ebph.firewall.addresses import Span
 from ebph.firewall.classifier import append_rules
+from ebph.firewall.hashed import append_buckets
 from ebph.firewall.listfiles import Snapshot, UnreadableList
 from ebph.firewall.lockout import Sparing, lockout_warnings
 from ebph.firewall.rules import Rule
@@ -84,9 +85,7 @@ def compile_ruleset(
         const.FILES_ROOT: blocked_by_files,
     }
     for roots, spans in lists.items():
-        for root, version in enumerate(BITS, roots):
-            firsts, lasts = spans.firsts[version], spans.lasts[version]
-            image.parameters[root] = append_trie(image.words, version, firsts, lasts)
+        _append_list(image, roots, spans)
     image.parameters[const.LISTS_DROP] = bool(blocked or blocked_by_files)
     image.parameters[const.POLICY_DROPS] = settings.policy == "drop"
     append_rules(image, settings.rules)
@@ -97,6 +96,14 @@ def compile_ruleset(
     exposed = [login for login in logins if not allowed.overlaps(login.client)]
     ruleset.warnings += lockout_warnings(settings.rules, settings.policy, exposed)
     return ruleset, image
+
+
+def _append_list(image: Image, roots: int, spans: SpanSet) -> None:
+    words, parameters = image.words, image.parameters
+    buckets, firsts, lasts = append_buckets(words, spans.firsts[4], spans.lasts[4])
+    parameters[roots + const.BUCKETS_AFTER_ROOT] = buckets
+    parameters[roots] = append_trie(words, 4, firsts, lasts)
+    parameters[roots + 1] = append_trie(words, 6, spans.firsts[6], spans.lasts[6])
 
 
 class _FileReader:

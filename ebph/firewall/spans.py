@@ -3,36 +3,40 @@
 from array import array
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, MutableSequence
+from itertools import compress, repeat
+from operator import add, lt
 
 from ebph.firewall.addresses import BITS, Span
 
 
-def number_list(version: int) -> MutableSequence[int]:
-    return array("I") if version == 4 else []
+def _numbers(version: int, values: Iterable[int] = ()) -> MutableSequence[int]:
+    return array("I", values) if version == 4 else list(values)
+
+
+def _in_order(version: int, values: Iterable[int]) -> MutableSequence[int]:
+    if version == 4:  # Python compares floats several times faster than numbers this large
+        return _numbers(version, map(int, sorted(map(float, values))))
+    return sorted(values)
 
 
 class SpanSet:
     def __init__(self, spans: Iterable[tuple[int, int, int]]) -> None:
-        # One number a span sorts several times faster than a tuple, in a third of the memory.
-        keys: dict[int, list[int]] = {4: [], 6: []}
+        self.firsts = firsts = {version: _numbers(version) for version in BITS}
+        self.lasts = lasts = {version: _numbers(version) for version in BITS}
         for version, first, last in spans:
-            keys[version].append(first << BITS[version] | last)
-        self.firsts = {version: number_list(version) for version in BITS}
-        self.lasts = {version: number_list(version) for version in BITS}
-        for version, unsorted in keys.items():
-            unsorted.sort()
-            self._merge(version, unsorted)
+            firsts[version].append(first)
+            lasts[version].append(last)
+        for version in BITS:
+            self._merge(version)
 
-    def _merge(self, version: int, keys: list[int]) -> None:
-        firsts, lasts, bits = self.firsts[version], self.lasts[version], BITS[version]
-        mask, reached = (1 << bits) - 1, -2
-        for key in keys:
-            first, last = key >> bits, key & mask
-            if first > reached + 1:
-                firsts.append(first)
-                lasts.append(reached := last)
-            elif last > reached:
-                lasts[-1] = reached = last
+    def _merge(self, version: int) -> None:
+        """With the two kinds of end sorted apart, a gap is where as many have ended as begun."""
+        firsts = _in_order(version, self.firsts[version])
+        all_single = self.firsts[version] == self.lasts[version]
+        lasts = firsts if all_single else _in_order(version, self.lasts[version])
+        gaps = bytes(map(lt, map(add, lasts, repeat(1)), firsts[1:]))
+        self.firsts[version] = _numbers(version, compress(firsts, b"\1" + gaps))
+        self.lasts[version] = _numbers(version, compress(lasts, gaps + b"\1"))
 
     def __bool__(self) -> bool:
         return any(self.firsts.values())

@@ -1,0 +1,57 @@
+/* Sends copies of a UDP frame, each from one of `sources` addresses chosen at random. Address n is
+ * scatter(n), as in testbed.py. */
+
+#define _GNU_SOURCE
+#include <arpa/inet.h>
+#include <stdint.h>
+#include <string.h>
+#include <sys/socket.h>
+
+enum { BATCH = 64, FRAME = 60, IP_HEADER = 14 };
+
+static uint32_t scatter(uint32_t number)
+{
+    number = number * 0x9e3779b & 0xfffffff;
+    number ^= number >> 13;
+    return 0xf0000000 | (number * 0x5bd1e99 & 0xfffffff);
+}
+
+static void set_source(uint8_t *frame, uint32_t source)
+{
+    uint16_t header[10];
+    uint32_t sum = 0;
+    memcpy(header, frame + IP_HEADER, sizeof header);
+    header[5] = 0;
+    header[6] = htons(source >> 16);
+    header[7] = htons(source);
+    for (int word = 0; word < 10; word++)
+        sum += header[word];
+    sum = (sum & 0xffff) + (sum >> 16);
+    header[5] = ~(sum + (sum >> 16));
+    memcpy(frame + IP_HEADER, header, sizeof header);
+}
+
+/* Returns how many were sent. */
+int flood(int packet_socket, const uint8_t *frame, uint32_t first, uint32_t sources, int packets)
+{
+    static uint64_t random;
+    uint8_t frames[BATCH][FRAME];
+    struct iovec parts[BATCH];
+    struct mmsghdr messages[BATCH];
+    for (int at = 0; at < BATCH; at++) {
+        parts[at] = (struct iovec){memcpy(frames[at], frame, FRAME), FRAME};
+        messages[at] = (struct mmsghdr){.msg_hdr = {.msg_iov = &parts[at], .msg_iovlen = 1}};
+    }
+    int sent = 0;
+    while (sent < packets) {
+        for (int at = 0; at < BATCH; at++) {
+            random = random * 6364136223846793005 + 1442695040888963407;
+            set_source(frames[at], scatter(first + ((random >> 32) * sources >> 32)));
+        }
+        int count = sendmmsg(packet_socket, messages, BATCH, 0);
+        if (count < 0)
+            break;
+        sent += count;
+    }
+    return sent;
+}

@@ -1,0 +1,138 @@
+"""Two network namespaces on a veth pair, with no other link, and the loads between them."""
+
+import contextlib
+import ctypes
+import json
+import os
+import socket
+import statistics
+import struct
+import subprocess
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+from ebph.kernel import libbpf
+
+HOST, PEER = "10.77.0.1", "10.77.0.2"
+FLOOD_PORT = 60_000
+_HOST_MAC = "02:00:00:00:00:01"
+_NETWORK = 0x40000000
+_SO_MEMINFO, _SOL_PACKET, _PACKET_QDISC_BYPASS = 55, 263, 20
+_libc = ctypes.CDLL(None, use_errno=True)
+
+
+def scatter(number: int) -> str:
+    """The nth of the addresses that are spread over the reserved 240.0.0.0/4."""
+    number = number * 0x9E3779B & 0xFFFFFFF
+    number ^= number >> 13
+    return socket.inet_ntoa((0xF0000000 | number * 0x5BD1E99 & 0xFFFFFFF).to_bytes(4))
+
+
+class Namespace:
+    def __init__(self) -> None:
+        with self._returning():
+            libbpf.checked(_libc.unshare(_NETWORK), "make a network namespace")
+            self._descriptor = os.open("/proc/thread-self/ns/net", os.O_RDONLY)
+        self.path = f"/proc/{os.getpid()}/fd/{self._descriptor}"
+
+    @contextlib.contextmanager
+    def _returning(self) -> Iterator[None]:
+        with open("/proc/thread-self/ns/net") as original:
+            try:
+                yield
+            finally:
+                libbpf.checked(_libc.setns(original.fileno(), _NETWORK), "leave a namespace")
+
+    @contextlib.contextmanager
+    def entered(self) -> Iterator[None]:
+        """What this thread opens or starts meanwhile belongs to the namespace."""
+        with self._returning():
+            libbpf.checked(_libc.setns(self._descriptor, _NETWORK), "enter a namespace")
+            yield
+
+    def run(self, *command: str, input: str | None = None) -> str:
+        with self.entered():
+            return subprocess.check_output(command, text=True, input=input)
+
+    def ip(self, *commands: str) -> None:
+        self.run("ip", "-batch", "-", input="\n".join(commands))
+
+    def close(self) -> None:
+        os.close(self._descriptor)
+
+
+def build_generator(folder: Path) -> ctypes.CDLL:
+    flags = ["-O2", "-shared", "-fPIC", "-Wall", "-Wextra", "-Werror"]
+    source = Path(__file__).with_name("flood.c")
+    subprocess.run(["cc", *flags, "-o", folder / "flood.so", source], check=True)
+    return ctypes.CDLL(str(folder / "flood.so"))
+
+
+class Testbed:
+    def __init__(self, name: str) -> None:
+        """`name` is that of the host's interface."""
+        self.name, self.host, self.peer = name, Namespace(), Namespace()
+        self.host.ip(
+            f"link add {name} address {_HOST_MAC} type veth peer name far netns {self.peer.path}",
+            f"address add {HOST}/24 dev {name}",
+            f"link set {name} up",
+        )
+        self.peer.ip(f"address add {PEER}/24 dev far", "link set far up")
+        self.host.ip(f"route add default via {PEER}")
+        # As from a wire, whatever the filter: in frames of the MTU, polled by the receiver.
+        self.peer.run("ethtool", "-K", "far", "tso", "off", "gso", "off")
+        self.host.run("ethtool", "-K", name, "gro", "on")
+        with self.host.entered():
+            self._sink = socket.socket(socket.AF_INET, socket.SOCK_DGRAM)
+        self._sink.bind((HOST, FLOOD_PORT))
+        with self.peer.entered():
+            self._sender = socket.socket(socket.AF_PACKET, socket.SOCK_RAW)
+        self._sender.bind(("far", 0))
+        self._sender.setsockopt(_SOL_PACKET, _PACKET_QDISC_BYPASS, 1)
+
+    def _delivered(self) -> int:
+        """How many datagrams found the sink's buffer full, which nothing ever empties."""
+        meminfo = self._sink.getsockopt(socket.SOL_SOCKET, _SO_MEMINFO, 36)
+        return int(struct.unpack("9I", meminfo)[8])
+
+    def flood(self, generator: ctypes.CDLL, sources: range, packets: int) -> tuple[float, float]:
+        """The nanoseconds that one core takes to make and receive a packet, and the share that
+        was delivered."""
+        header = struct.pack("!BBHIBBH4x", 0x45, 0, 46, 0, 64, socket.IPPROTO_UDP, 0)
+        datagram = socket.inet_aton(HOST) + struct.pack("!HHHH18x", 40000, FLOOD_PORT, 26, 0)
+        frame = bytes.fromhex(_HOST_MAC.replace(":", "") + "0200000000020800") + header + datagram
+        delivered, began = self._delivered(), time.perf_counter_ns()
+        sent = generator.flood(self._sender.fileno(), frame, sources.start, len(sources), packets)
+        elapsed = time.perf_counter_ns() - began
+        return elapsed / sent, (self._delivered() - delivered) / sent
+
+    def gigabits(self, megabytes: int) -> float:
+        client_cpu, server_cpu = min(os.sched_getaffinity(0)), max(os.sched_getaffinity(0))
+        command = ["iperf3", "--server", "--one-off", "--forceflush", f"-A{server_cpu}"]
+        with self.host.entered():
+            server = subprocess.Popen(command, stdout=subprocess.PIPE, text=True)
+        with server:
+            assert server.stdout
+            server.stdout.readline()
+            report = self.peer.run(
+                "iperf3", "-c", HOST, "-n", f"{megabytes}M", "--json", f"-A{client_cpu}"
+            )
+            server.communicate()
+        return float(json.loads(report)["end"]["sum_received"]["bits_per_second"]) / 1e9
+
+    def round_trip_microseconds(self, requests: int = 1000) -> float:
+        """Both ends are in this thread, so no wake-up is in it."""
+        with self.host.entered():
+            listener = socket.create_server((HOST, 5202))
+        with self.peer.entered():
+            client = socket.create_connection((HOST, 5202))
+        with listener, client, listener.accept()[0] as server:
+            times = []
+            for _ in range(requests):
+                began = time.perf_counter_ns()
+                client.send(b"?")
+                server.send(server.recv(1))
+                client.recv(1)
+                times.append(time.perf_counter_ns() - began)
+        return statistics.median(times) / 1000
