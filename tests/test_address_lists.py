@@ -93,6 +93,14 @@ def test_a_bad_line_is_reported_and_the_rest_load(line):
     assert (entries, list(problems)) == (["192.0.2.200", "192.0.2.201"], [3])
 
 
+@pytest.mark.parametrize("tail", ["", "\t7"])
+def test_a_long_plain_list_keeps_its_line_numbers(tail):
+    lines = [f"10.0.{number >> 8}.{number & 255}" for number in range(5000)]
+    lines[3000] = "10.0.0.010"
+    entries, problems = read("".join(f"{line}{tail}\n" for line in lines).encode())
+    assert (entries, list(problems)) == (lines[:3000] + lines[3001:], [3001])
+
+
 def test_a_second_address_on_a_line_is_not_silently_lost():
     assert "only 192.0.2.1 is read" in read(b"192.0.2.1, 192.0.2.2")[1][1]
 

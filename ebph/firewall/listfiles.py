@@ -7,9 +7,12 @@ import json
 import os
 import re
 import stat
+import sys
 import zlib
+from array import array
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from itertools import repeat
 from pathlib import Path
 from socket import AF_INET, AF_INET6, inet_pton
 
@@ -23,6 +26,9 @@ _COMMENT = re.compile(r"[#;]|//")
 _COLUMN = re.compile(r"""[^\s,|"']+(?:\s*[-\u2013]\s*[0-9a-fA-F]*[.:][0-9a-fA-F.:]*[.:]\w*)?""")
 _JSON_ADDRESSES = ("cidr", "ip", "address", "network", "prefix")
 _LONGEST_NOTE = 200
+_BLOCK_CHARACTERS = 8192
+_PLAIN_IPV4 = re.compile(r"(?:[0-9.]++(?:[ \t,][0-9]++)?+\n)++")
+_FIRST_WORD = re.compile(r"([0-9.]++).*+\n")
 _IPV4, _IPV6 = (
     (version, family, {str(n): (1 << BITS[version] - n) - 1 for n in range(BITS[version] + 1)})
     for version, family in ((4, AF_INET), (6, AF_INET6))
@@ -55,32 +61,54 @@ class Snapshot:
             raise UnreadableList(f"{path} holds over {LARGEST_LIST >> 20} MiB")
         return cls(gzip.compress(content, compresslevel=1, mtime=0))
 
+    def _text(self) -> io.TextIOWrapper:
+        content = gzip.decompress(self.compressed)
+        is_utf16 = content[:2] in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
+        encoding = "utf-16" if is_utf16 else "utf-8-sig"
+        return io.TextIOWrapper(io.BytesIO(content), encoding, errors="replace")
+
     def entries(self, complain: Complain = lambda line, problem: None) -> Iterator[Entry]:
-        stream = gzip.GzipFile(fileobj=io.BytesIO(self.compressed))
-        is_utf16 = stream.peek(2)[:2] in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
-        # Through a buffer of its own, or each line would ask the gzip layer whether it is closed.
-        text = io.TextIOWrapper(
-            io.BytesIO(stream.read()), "utf-16" if is_utf16 else "utf-8-sig", errors="replace"
-        )
-        for number, line in enumerate(text, 1):
-            # Long lists are mostly plain entries, bare or with a count. This way is much quicker.
-            words = line.split(None, 2)
-            if len(words) == 1 or (len(words) == 2 and words[1].isdigit()):
-                written, slash, length = words[0].partition("/")
-                version, family, host_bits = _IPV6 if ":" in written else _IPV4
+        text, start = self._text(), 1
+        while lines := text.readlines(_BLOCK_CHARACTERS):
+            numbers = range(start, start := start + len(lines))
+            if addresses := _plain_ipv4(lines):
+                yield from zip(repeat(4), addresses, addresses, numbers, repeat(""))
+                continue
+            for number, line in zip(numbers, lines, strict=True):
                 try:
-                    address = int.from_bytes(inet_pton(family, written))
-                    rest = host_bits[length] if slash else 0
-                    if version == 4 or address >> 48:  # not IPv4-mapped
-                        yield version, address & ~rest, address | rest, number, ""
-                        continue
-                except (OSError, ValueError, KeyError):
-                    pass
-            try:
-                if entry := _parse_line(line, number, complain):
-                    yield entry
-            except ValueError as error:
-                complain(number, str(error))
+                    if entry := _plain_entry(line, number) or _parse_line(line, number, complain):
+                        yield entry
+                except ValueError as error:
+                    complain(number, str(error))
+
+
+def _plain_ipv4(lines: list[str]) -> "array[int] | None":
+    """Most blocks of a long list are addresses alone or with a count, and need no loop here."""
+    block = "".join(lines)
+    if not _PLAIN_IPV4.fullmatch(block):
+        return None
+    try:
+        addresses = array(
+            "I", b"".join(map(inet_pton, repeat(AF_INET), _FIRST_WORD.findall(block)))
+        )
+    except OSError:
+        return None
+    if sys.byteorder == "little":
+        addresses.byteswap()
+    return addresses
+
+
+def _plain_entry(line: str, number: int) -> Entry | None:
+    """An address or a prefix alone, in a quarter of the time that `_parse_line` takes."""
+    written, slash, length = line.rstrip().partition("/")
+    version, family, host_bits = _IPV6 if ":" in written else _IPV4
+    try:
+        address = int.from_bytes(inet_pton(family, written))
+        rest = host_bits[length] if slash else 0
+    except (OSError, ValueError, KeyError):
+        return None
+    may_be_mapped = version == 6 and not address >> 48
+    return None if may_be_mapped else (version, address & ~rest, address | rest, number, "")
 
 
 def _read_bounded(path: Path) -> bytes:
