@@ -97,7 +97,7 @@ def test_a_bad_line_is_reported_and_the_rest_load(line):
 def test_a_long_plain_list_keeps_its_line_numbers(tail):
     lines = [f"10.0.{number >> 8}.{number & 255}" for number in range(5000)]
     lines[3000] = "10.0.0.010"
-    entries, problems = read("".join(f"{line}{tail}\n" for line in lines).encode())
+    entries, problems = read("\n".join(line + tail for line in lines).encode())
     assert (entries, list(problems)) == (lines[:3000] + lines[3001:], [3001])
 
 

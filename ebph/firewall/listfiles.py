@@ -27,8 +27,7 @@ _COLUMN = re.compile(r"""[^\s,|"']+(?:\s*[-\u2013]\s*[0-9a-fA-F]*[.:][0-9a-fA-F.
 _JSON_ADDRESSES = ("cidr", "ip", "address", "network", "prefix")
 _LONGEST_NOTE = 200
 _BLOCK_CHARACTERS = 8192
-_PLAIN_IPV4 = re.compile(r"(?:[0-9.]++(?:[ \t,][0-9]++)?+\n)++")
-_FIRST_WORD = re.compile(r"([0-9.]++).*+\n")
+_PLAIN_IPV4 = re.compile(r"^([0-9.]+)(?:[ \t,][0-9]+)?$", re.MULTILINE)
 _IPV4, _IPV6 = (
     (version, family, {str(n): (1 << BITS[version] - n) - 1 for n in range(BITS[version] + 1)})
     for version, family in ((4, AF_INET), (6, AF_INET6))
@@ -84,13 +83,11 @@ class Snapshot:
 
 def _plain_ipv4(lines: list[str]) -> "array[int] | None":
     """Most blocks of a long list are addresses alone or with a count, and need no loop here."""
-    block = "".join(lines)
-    if not _PLAIN_IPV4.fullmatch(block):
+    written = _PLAIN_IPV4.findall("".join(lines))
+    if len(written) != len(lines):
         return None
     try:
-        addresses = array(
-            "I", b"".join(map(inet_pton, repeat(AF_INET), _FIRST_WORD.findall(block)))
-        )
+        addresses = array("I", b"".join(map(inet_pton, repeat(AF_INET), written)))
     except OSError:
         return None
     if sys.byteorder == "little":
