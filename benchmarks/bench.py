@@ -2,11 +2,12 @@
 
 import ctypes
 import os
+import shutil
 import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -14,6 +15,29 @@ from ebph._paths import Paths
 from ebph.client import Client
 
 _NEW_MOUNT_NAMESPACE = 0x20000
+_NEW_NETWORK_NAMESPACE = 0x40000000
+
+
+def compile_c(name: str, output: Path, *flags: str) -> Path:
+    strict = ["-O2", "-pthread", "-Wall", "-Wextra", "-Werror"]
+    subprocess.run(
+        ["cc", *strict, *flags, "-o", output, Path(__file__).with_name(name)], check=True
+    )
+    return output
+
+
+def require_programs(packages: Mapping[str, str]) -> None:
+    """`packages` gives Debian's package for each program."""
+    os.environ["PATH"] += ":/usr/sbin:/sbin"
+    if missing := {package for name, package in packages.items() if not shutil.which(name)}:
+        sys.exit(f"run: apt-get install --no-install-recommends {' '.join(sorted(missing))}")
+
+
+def enter_private_network() -> None:
+    """One with nothing but a loopback."""
+    if ctypes.CDLL(None).unshare(_NEW_NETWORK_NAMESPACE):
+        sys.exit("run this as root")
+    subprocess.run(["ip", "link", "set", "lo", "up"], check=True)
 
 
 class Bench(Client):
@@ -24,10 +48,7 @@ class Bench(Client):
         self.paths.config.parent.mkdir(parents=True)
         ignore_python = f"programs: [{{exe: {sys.executable}, mode: ignore}}]\n"
         self.paths.config.write_text(ignore_python + config)
-        self.load = folder / "load"
-        source = Path(__file__).with_name("load.c")
-        flags = ["-O2", "-static", "-pthread", "-Wall", "-Wextra", "-Werror"]
-        subprocess.run(["cc", *flags, "-o", self.load, source], check=True)
+        self.load = compile_c("load.c", folder / "load", "-static")
 
     def ebphd(self, action: str) -> float:
         """Returns the seconds that the command took."""

@@ -9,14 +9,12 @@ import contextlib
 import ctypes
 import os
 import random
-import shutil
 import statistics
-import sys
 import time
 from dataclasses import dataclass, field
 
 from benchmarks import filters
-from benchmarks.bench import Bench, bench
+from benchmarks.bench import Bench, bench, require_programs
 from benchmarks.filters import Ebph, Filter, Load, OutOfReach
 from benchmarks.testbed import Testbed, build_generator
 
@@ -114,9 +112,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rounds", type=int, default=9)
     rounds = max(2, parser.parse_args().rounds)
-    os.environ["PATH"] += ":/usr/sbin:/sbin"
-    if missing := [package for tool, package in _TOOLS.items() if not shutil.which(tool)]:
-        sys.exit(f"run: apt-get install {' '.join(missing)}")
+    require_programs(_TOOLS)
 
     with contextlib.ExitStack() as cleanup:
         generator = build_generator(cleanup.enter_context(bench()).folder)

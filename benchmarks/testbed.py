@@ -12,6 +12,7 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
+from benchmarks.bench import compile_c
 from ebph.kernel import libbpf
 
 HOST, PEER = "10.77.0.1", "10.77.0.2"
@@ -63,10 +64,7 @@ class Namespace:
 
 
 def build_generator(folder: Path) -> ctypes.CDLL:
-    flags = ["-O2", "-shared", "-fPIC", "-Wall", "-Wextra", "-Werror"]
-    source = Path(__file__).with_name("flood.c")
-    subprocess.run(["cc", *flags, "-o", folder / "flood.so", source], check=True)
-    return ctypes.CDLL(str(folder / "flood.so"))
+    return ctypes.CDLL(str(compile_c("flood.c", folder / "flood.so", "-shared", "-fPIC")))
 
 
 class Testbed:
@@ -85,6 +83,7 @@ class Testbed:
         self.host.run("ethtool", "-K", name, "gro", "on")
         with self.host.entered():
             self._sink = socket.socket(socket.AF_INET, socket.SOCK_DGRAM)
+            self._devices = os.open("/proc/thread-self/net/dev", os.O_RDONLY)
         self._sink.bind((HOST, FLOOD_PORT))
         with self.peer.entered():
             self._sender = socket.socket(socket.AF_PACKET, socket.SOCK_RAW)
@@ -96,14 +95,20 @@ class Testbed:
         meminfo = self._sink.getsockopt(socket.SOL_SOCKET, _SO_MEMINFO, 36)
         return int(struct.unpack("9I", meminfo)[8])
 
+    def _received(self) -> int:
+        table = os.pread(self._devices, 1 << 16, 0).decode()
+        return int(table.partition(f"{self.name}:")[2].split()[1])
+
     def flood(self, generator: ctypes.CDLL, sources: range, packets: int) -> tuple[float, float]:
         """The nanoseconds that one core takes to make and receive a packet, and the share that
         was delivered."""
         header = struct.pack("!BBHIBBH4x", 0x45, 0, 46, 0, 64, socket.IPPROTO_UDP, 0)
         datagram = socket.inet_aton(HOST) + struct.pack("!HHHH18x", 40000, FLOOD_PORT, 26, 0)
         frame = bytes.fromhex(_HOST_MAC.replace(":", "") + "0200000000020800") + header + datagram
-        delivered, began = self._delivered(), time.perf_counter_ns()
+        delivered, received, began = self._delivered(), self._received(), time.perf_counter_ns()
         sent = generator.flood(self._sender.fileno(), frame, sources.start, len(sources), packets)
+        while self._received() < received + sent:  # a slow filter leaves a queue behind
+            os.sched_yield()
         elapsed = time.perf_counter_ns() - began
         return elapsed / sent, (self._delivered() - delivered) / sent
 

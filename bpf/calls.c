@@ -2,9 +2,9 @@
 
 #define PROT_EXEC 4
 
-INLINE bool is_known(struct thread *thread, struct pairs *matrix, u64 call)
+INLINE bool is_known(struct thread *thread, struct pairs *matrix, u64 row)
 {
-    u64 row = index_of(matrix, call), known = 0, columns = 0;
+    u64 known = 0, columns = 0;
     /* sigreturn and restart_syscall never get an index, so they leave here too. */
     if (unlikely(!row))
         return false;
@@ -32,8 +32,9 @@ INLINE bool take_known_call(struct thread *thread, u64 call)
     if (unlikely(!matrix || thread->pending >= thread->batch ||
                  thread->epoch != (u32)matrix->epoch))
         return false;
-    if (unlikely(!is_known(thread, matrix, call)))
-        return false;
+    u64 row = index_of(matrix, call);
+    if (unlikely(!is_known(thread, matrix, row)))
+        return row == IGNORED_INDEX;
     push_call(&thread->window, call);
     thread->pending++;
     return true;
@@ -73,6 +74,15 @@ INLINE u32 count_bits(u32 byte)
     return (byte + (byte >> 4)) & 0xf;
 }
 
+INLINE u32 score_of(u32 distances, u64 call, struct settings *settings)
+{
+    u64 byte = call / 8;
+    opaque(byte);
+    return count_bits(distances) << (settings->weighty[byte % sizeof settings->weighty] >>
+                                         call % 8 &
+                                     1);
+}
+
 INLINE void judge_call(struct thread *thread, struct profile *profile, struct pairs *matrix,
                        struct settings *settings, u64 now)
 {
@@ -82,9 +92,10 @@ INLINE void judge_call(struct thread *thread, struct profile *profile, struct pa
     u32 anomalous = thread->set == SET_TEST ? missing >> 8 & thread->window.filled : 0;
 
     thread->serial++;
+    thread->episode.calls++;
     if (anomalous || thread->frame.lfc)
         count_scattered(thread, profile, settings,
-                        advance_frame(thread, count_bits(anomalous), now));
+                        advance_frame(thread, score_of(anomalous, thread->call, settings), now));
     if (anomalous) {
         __sync_fetch_and_add(&profile->anomalies, 1);
         report_call(EVENT_ANOMALY, thread, profile, anomalous, now);
@@ -96,6 +107,7 @@ INLINE void judge_call(struct thread *thread, struct profile *profile, struct pa
     } else if (!anomalous || !thread->frame.dense) {
         learn_pairs(id, matrix, &thread->window, thread->call, untrained);
         note_modification(id, profile);
+        note_new_pairs(&thread->episode, score_of(untrained, thread->call, settings));
         if (!anomalous && settings->log_new_sequences)
             report_call(EVENT_NEW_SEQUENCE, thread, profile, untrained, now);
     }
@@ -153,7 +165,10 @@ int judge(struct bpf_raw_tracepoint_args *ctx)
     }
     thread->epoch = fresh(matrix->epoch);
     thread->set = is_detecting(fresh(profile->state)) ? SET_TEST : SET_TRAIN;
-    judge_call(thread, profile, matrix, settings, now);
+    if (thread->episode.calls >= EPISODE_CALLS)
+        end_episode(&thread->episode, profile);
+    if (index_of(matrix, thread->call) != IGNORED_INDEX)
+        judge_call(thread, profile, matrix, settings, now);
     thread->batch = thread->frame.lfc ? 0 : next_batch(profile, settings);
     return 0;
 }

@@ -1,6 +1,6 @@
 /* What every program asks of the compiler. */
 
-#define INLINE static __always_inline
+#define INLINE static __always_inline __attribute__((unused))
 #define unlikely(condition) __builtin_expect(!!(condition), 0)
 #define SECOND 1000000000ULL
 

@@ -2,14 +2,12 @@
 
 INLINE void record_host(struct host *host)
 {
-    u64 task = current_task(), pid = read64(task + AT_TASK_THREAD_PID);
+    u64 task = current_task();
     u64 mounts = read64(read64(task + AT_TASK_NAMESPACES) + AT_NAMESPACES_MOUNT);
     host->daemon = bpf_get_current_pid_tgid() >> 32;
     host->root = read64(root_path_of(task) + AT_PATH_DENTRY);
     host->user_namespace = read64(mounts + AT_MOUNTS_OWNER);
-    host->pid_level = read32(pid + AT_PID_LEVEL);
-    host->pid_namespace =
-        read64(pid + AT_PID_NUMBERS + host->pid_level * SIZE_UPID + AT_UPID_NAMESPACE);
+    record_pid_namespace(host);
 }
 
 /* Arguments: an enum control, a profile, and what that request needs. */
@@ -40,6 +38,17 @@ int control(struct bpf_raw_tracepoint_args *ctx)
             return 0;
         add_pairs(id, matrix, assign_index(matrix, ctx->args[2]), ctx->args[3], (u8)ctx->args[4],
                   ctx->args[5]);
+    }
+    if (request == CONTROL_CALIBRATE) {
+        profile->episodes = ctx->args[2];
+        count_episode(profile, ctx->args[3]);
+    }
+    if (request == CONTROL_IGNORE) {
+        struct pairs *matrix = pairs.lookup(&id);
+        u64 call = ctx->args[2];
+        opaque(call);
+        if (matrix)
+            matrix->index[call % CALL_IDS] = ctx->args[3] ? IGNORED_INDEX : 0;
     }
     touch(id);
     return 1;

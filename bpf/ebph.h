@@ -27,7 +27,8 @@
 #define TILE_ROWS 104
 #define TILE_COLUMNS 128
 #define TILE_CELLS (TILE_ROWS * TILE_COLUMNS)
-#define MAX_INDEX 2175 /* above CALL_IDS, since threads that race for an index waste some */
+#define MAX_INDEX 2175       /* above CALL_IDS, since threads that race for an index waste some */
+#define IGNORED_INDEX 0xffff /* in place of an index: the profile leaves this call out */
 
 enum pair_set { SET_TRAIN, SET_TEST };
 
@@ -65,6 +66,23 @@ struct scatter_bucket {
     u64 count;
 };
 
+/*
+ * An episode is a thread's stay in a profile, or EPISODE_CALLS of it. Its peak is the most new
+ * pairs that it brought within one frame. A profile keeps its latest episodes with a peak worth
+ * noting.
+ */
+#define EPISODE_CALLS 8192
+#define LEAST_SURPRISE 21
+#define SURPRISES 64
+#define SURPRISE_EPISODE 16 /* a surprise is the episode's number shifted by this, and its peak */
+
+struct episode {
+    u64 recent; /* a byte for each eighth of the frame, newest lowest */
+    u32 calls;
+    u16 step;
+    u16 peak;
+};
+
 struct profile {
     u64 state;
     u64 switching; /* held by whoever moves the profile between states */
@@ -83,6 +101,9 @@ struct profile {
     u32 upgraded; /* the probation follows a vouched upgrade */
     u64 newest_bucket;
     struct scatter_bucket scattered[SCATTER_BUCKETS];
+    u64 episodes;
+    u64 surprise_count;
+    u64 surprises[SURPRISES];
 };
 
 /* A file, told apart without its device number, which a reboot or a remount may change. */
@@ -172,12 +193,15 @@ struct thread {
     u32 serial;      /* counts calls on the slow path, to join records into a sequence */
     u32 reported;
     u32 skipped;
+    u32 skipped_lfc; /* the highest among the skipped anomalies */
+    u32 skipped_score;
     u32 signal_depth;
     u32 signal_top;
     u64 reporting_since;
     u64 grace_until;
     u64 unit_rules;
     u64 root;
+    struct episode episode;
     struct frame frame;
     struct window suspended[SIGNAL_DEPTH];
 };
@@ -188,6 +212,7 @@ struct thread {
 #define MAX_UNITS 2048
 #define NEVER 0x3fffffffffffffff
 
+enum stage { STAGE_JUDGE, STAGE_LIBRARY, STAGES };
 enum scope { SCOPE_HOST, SCOPE_FOLLOW, SCOPE_CGROUP };
 
 struct settings {
@@ -216,6 +241,7 @@ struct settings {
     u64 report_rules;
     u64 ignore_rules;
     u64 has_units;
+    u8 weighty[256]; /* a bit for each call whose missing pairs count twice */
 };
 
 /* The daemon's place in the system, recorded by the kernel. */
@@ -302,7 +328,21 @@ struct library_key {
 
 /* ---- Requests that the daemon makes by running a program ---- */
 
-enum control { CONTROL_SETUP, CONTROL_ADVANCE, CONTROL_SET_RULES, CONTROL_TEACH };
+enum control {
+    CONTROL_SETUP,
+    CONTROL_ADVANCE,
+    CONTROL_SET_RULES,
+    CONTROL_TEACH,
+    CONTROL_IGNORE,
+    CONTROL_CALIBRATE
+};
+enum replay_step {
+    REPLAY_START = CALL_IDS,
+    REPLAY_SIGNAL,
+    REPLAY_EXEC,
+    REPLAY_EXIT,
+    REPLAY_NORMALIZE
+};
 enum adoption { ADOPT_SKIPPED, ADOPT_NEW, ADOPT_REFRESHED, ADOPT_RETRY };
 
 /*

@@ -55,6 +55,24 @@ INLINE bool may_report_call(struct thread *thread, u64 now)
     return thread->reported++ < REPORTS_PER_SECOND;
 }
 
+#define raise_to(place, value) ((place) = (place) > (value) ? (place) : (value))
+
+INLINE void skip_anomaly(struct thread *thread)
+{
+    thread->skipped++;
+    raise_to(thread->skipped_lfc, thread->frame.lfc);
+    raise_to(thread->skipped_score, thread->frame.score);
+}
+
+/* With their peaks, or a stream of mild anomalies would hide a severe burst. */
+INLINE void hand_over_skipped(struct event *event, struct thread *thread)
+{
+    event->value = thread->skipped;
+    raise_to(event->lfc, thread->skipped_lfc);
+    raise_to(event->score, thread->skipped_score);
+    thread->skipped = thread->skipped_lfc = thread->skipped_score = 0;
+}
+
 /* An anomaly or a new sequence. */
 INLINE void report_call(u32 type, struct thread *thread, struct profile *profile, u32 missing,
                         u64 now)
@@ -62,7 +80,7 @@ INLINE void report_call(u32 type, struct thread *thread, struct profile *profile
     struct event event;
     if (!may_report_call(thread, now)) {
         if (type == EVENT_ANOMALY)
-            thread->skipped++;
+            skip_anomaly(thread);
         else
             count(COUNT_LOST_EVENTS, 1);
         return;
@@ -74,16 +92,17 @@ INLINE void report_call(u32 type, struct thread *thread, struct profile *profile
     event.other = profile->upgraded;
     event.filled = thread->window.filled;
     copy(&event.window, thread->window.calls);
-    if (type == EVENT_ANOMALY) {
-        event.value = thread->skipped;
-        thread->skipped = 0;
-    }
+    if (type == EVENT_ANOMALY)
+        hand_over_skipped(&event, thread);
     send_event(&event);
 }
 
 INLINE void report_skipped(struct thread *thread)
 {
-    if (thread->skipped)
-        report(EVENT_SKIPPED, thread->profile, thread, thread->skipped, 0);
-    thread->skipped = 0;
+    struct event event;
+    if (!thread->skipped)
+        return;
+    describe_event(&event, EVENT_SKIPPED, thread->profile, thread);
+    hand_over_skipped(&event, thread);
+    send_event(&event);
 }

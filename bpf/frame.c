@@ -79,6 +79,7 @@ INLINE void leave_profile(struct thread *thread, struct settings *settings)
     report_skipped(thread);
     if (profile) {
         flush_calls(thread, profile);
+        end_episode(&thread->episode, profile);
         freeze_if_stable(profile, settings);
         count_scattered(thread, profile, settings, thread->frame.uncounted);
     }

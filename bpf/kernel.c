@@ -51,6 +51,14 @@ INLINE u64 open_file(u64 descriptor)
     return read64(read64(table + AT_FDTABLE_FILES) + 8 * descriptor);
 }
 
+INLINE void record_pid_namespace(struct host *host)
+{
+    u64 pid = read64(current_task() + AT_TASK_THREAD_PID);
+    host->pid_level = read32(pid + AT_PID_LEVEL);
+    host->pid_namespace =
+        read64(pid + AT_PID_NUMBERS + host->pid_level * SIZE_UPID + AT_UPID_NAMESPACE);
+}
+
 /* The task's id in the daemon's pid namespace, or 0 if it has none there. */
 INLINE u32 visible_id(u64 task, struct host *host)
 {

@@ -26,6 +26,8 @@ int on_fork(struct bpf_raw_tracepoint_args *ctx)
         return 0;
     set_ids(child, task, host);
     child->batch = child->pending = child->skipped = child->reported = child->frame.uncounted = 0;
+    child->skipped_lfc = child->skipped_score = 0;
+    child->episode = (struct episode){};
     if (child->frame.lfc && is_exempt(parent))
         clear(&child->frame);
     return 0;

@@ -28,6 +28,7 @@ union zeroes {
 BPF_ARRAY(settings, struct settings, 1);
 BPF_ARRAY(host, struct host, 1);
 BPF_ARRAY(zeroes, union zeroes, 1);
+BPF_ARRAY(blank_pairs, struct pairs, 1); /* what a new profile starts with */
 BPF_PERCPU_ARRAY(counters, u64, COUNTERS);
 BPF_PERCPU_ARRAY(scratch, struct scratch, SCRATCH_USERS);
 BPF_RINGBUF_OUTPUT(events, EVENT_RING_BYTES / PAGE_SIZE);
@@ -47,7 +48,6 @@ BPF_F_TABLE("hash", struct unit_name, struct unit, units, 2 * MAX_UNITS, BPF_F_N
 BPF_F_TABLE("hash", struct process_key, struct hold, holds, MAX_HOLDS, BPF_F_NO_PREALLOC);
 BPF_TABLE("lru_hash", struct process_key, struct stop, stops, 2048);
 
-enum stage { STAGE_JUDGE, STAGE_LIBRARY, STAGES };
 BPF_PROG_ARRAY(stages, STAGES);
 
 INLINE struct settings *get_settings(void)

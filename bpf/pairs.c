@@ -6,10 +6,11 @@
 INLINE struct pairs *pairs_of(u32 profile)
 {
     struct pairs *found = pairs.lookup(&profile);
-    struct pairs *empty = get_zeroes();
-    if (found || !empty)
+    int first = 0;
+    struct pairs *blank = blank_pairs.lookup(&first);
+    if (found || !blank)
         return found;
-    pairs.insert(&profile, empty);
+    pairs.insert(&profile, blank);
     return pairs.lookup(&profile);
 }
 
@@ -97,6 +98,8 @@ INLINE void add_pairs(u32 profile, struct pairs *matrix, u64 row, u64 earlier, u
                       u64 set)
 {
     u64 column = assign_index(matrix, earlier);
+    if (row == IGNORED_INDEX || column == IGNORED_INDEX)
+        return;
     u64 *word = row && column ? find_word(profile, matrix, row, column, true) : NULL;
     if (!word) {
         count(COUNT_LOST_PAIRS, 1);

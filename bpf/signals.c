@@ -15,6 +15,14 @@ INLINE void note_interruption(struct thread *thread, u64 registers)
 }
 
 /* The stack is a ring, so handlers left by longjmp fall off its far end. */
+INLINE void suspend_window(struct thread *thread)
+{
+    thread->suspended[++thread->signal_top % SIGNAL_DEPTH] = thread->window;
+    if (thread->signal_depth < SIGNAL_DEPTH)
+        thread->signal_depth++;
+    clear_window(&thread->window);
+}
+
 int on_signal_delivered(struct bpf_raw_tracepoint_args *ctx)
 {
     struct thread *thread = find_thread(current_tid());
@@ -25,10 +33,7 @@ int on_signal_delivered(struct bpf_raw_tracepoint_args *ctx)
     if (read64(ctx->args[2] + AT_ACTION_HANDLER) <= SIG_IGN)
         return 0;
     thread->window.stack_pointer = read64(registers + AT_REGS_SP);
-    copy(&thread->suspended[++thread->signal_top % SIGNAL_DEPTH], &thread->window);
-    if (thread->signal_depth < SIGNAL_DEPTH)
-        thread->signal_depth++;
-    clear_window(&thread->window);
+    suspend_window(thread);
     return 0;
 }
 
@@ -71,7 +76,7 @@ INLINE void return_from_handler(struct thread *thread)
     u32 abandoned = thread->signal_depth > 1 ? abandoned_handlers(thread) : 0;
     thread->signal_top -= abandoned;
     thread->signal_depth -= abandoned + 1;
-    copy(&thread->window, &thread->suspended[thread->signal_top-- % SIGNAL_DEPTH]);
+    thread->window = thread->suspended[thread->signal_top-- % SIGNAL_DEPTH];
     if (thread->window.interrupted)
         thread->batch = 0;
 }

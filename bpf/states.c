@@ -98,6 +98,7 @@ INLINE void flush_calls(struct thread *thread, struct profile *profile)
             __sync_fetch_and_add(&profile->last_mod_count, calls);
     }
     count(COUNT_CALLS, calls);
+    thread->episode.calls += calls;
     thread->pending = 0;
     thread->restarts = restarts;
     thread->modifications = modifications;

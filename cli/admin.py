@@ -1,9 +1,9 @@
 """ebph-admin."""
 
 import argparse
+import functools
 import json
 import sys
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -133,6 +133,7 @@ def _inspect(arguments: Arguments) -> None:
         for name in ("train", "test")
     }
     summary = {key: value for key, value in profile.items() if not isinstance(value, list)}
+    summary["ignored_calls"] = ", ".join(profile.get("ignored_calls", ())) or None
     summary["distinct_calls"] = len(profile["calls"])
     summary |= {f"{name}_pairs": sum(map(len, cells.values())) for name, cells in sets.items()}
     answer(arguments, profile, *aligned(summary), "")
@@ -209,12 +210,7 @@ def build_parser() -> argparse.ArgumentParser:
     )
     commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
 
-    def add(name: str, handler: Callable[[Arguments], int | None], does: str) -> Any:
-        command = commands.add_parser(name, help=does, description=f"{does[0].upper()}{does[1:]}.")
-        common.add_standard_flags(command)
-        command.set_defaults(handler=handler)
-        return command
-
+    add = functools.partial(common.add_command, commands)
     add("status", _status, "show what the daemon is doing")
     lifecycle.add_daemon_flags(add("start", lifecycle.start, "start the daemon"))
     add(

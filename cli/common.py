@@ -41,6 +41,15 @@ def new_parser(program: str, description: str) -> argparse.ArgumentParser:
     return parser
 
 
+def add_command(
+    commands: Any, name: str, handler: Callable[[Arguments], int | None], does: str
+) -> Any:
+    command = commands.add_parser(name, help=does, description=f"{does[0].upper()}{does[1:]}.")
+    add_standard_flags(command)
+    command.set_defaults(handler=handler)
+    return command
+
+
 def paths_of(arguments: Arguments) -> Paths:
     if arguments.root == "":  # an unset variable in a script must not mean the real root
         raise BadInput("--root is empty")

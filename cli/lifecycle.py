@@ -21,7 +21,7 @@ _SWITCHES = {
 }
 
 
-def _pid(text: str) -> int:
+def parse_pid(text: str) -> int:
     if not (text.isascii() and text.isdigit() and 0 < int(text) < 1 << 22):
         raise argparse.ArgumentTypeError(f"{text!r} is not a PID")
     return int(text)
@@ -39,7 +39,10 @@ def add_daemon_flags(parser: argparse.ArgumentParser) -> None:
     )
     scope = parser.add_mutually_exclusive_group()
     scope.add_argument(
-        "--follow", metavar="PID", type=_pid, help="watch only this process and its descendants"
+        "--follow",
+        metavar="PID",
+        type=parse_pid,
+        help="watch only this process and its descendants",
     )
     scope.add_argument(
         "--cgroup", metavar="PATH", type=_path, help="watch only this cgroup subtree"

@@ -11,7 +11,6 @@ from typing import TypeVar
 T = TypeVar("T")
 _QUIET_SECONDS = 1
 _SECONDS_BETWEEN_LINES = 5
-_CHECK_EVERY = 1024
 
 
 def with_progress(items: Iterable[T], file: io.BufferedReader, noun: str) -> Iterator[T]:
@@ -21,7 +20,7 @@ def with_progress(items: Iterable[T], file: io.BufferedReader, noun: str) -> Ite
     try:
         for count, item in enumerate(items, 1):
             yield item
-            if count % _CHECK_EVERY == 0 and time.monotonic() >= due:
+            if time.monotonic() >= due:
                 due = time.monotonic() + (0.2 if on_terminal else _SECONDS_BETWEEN_LINES)
                 line = f"{count:,} {noun}{_share_read(file)}"
                 print(

@@ -5,9 +5,9 @@ import io
 import json
 import sys
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, cast
+from typing import TYPE_CHECKING, Any, cast
 
 from ebph._errors import BadInput, explain_os_error
 
@@ -20,6 +20,8 @@ from .tables import print_table
 if TYPE_CHECKING:
     from ebph.firewall.replay import Verdict
 
+_HIGHEST_SCORE = 1024
+
 
 @contextlib.contextmanager
 def _opened(name: str) -> Iterator[io.BufferedReader]:
@@ -31,17 +33,52 @@ def _opened(name: str) -> Iterator[io.BufferedReader]:
         yield file
 
 
-def _packets(arguments: Arguments) -> None:
+def _read_config(arguments: Arguments) -> dict[str, Any]:
     from ebph.daemon import config
+
+    given = arguments.config is not None
+    path = Path(arguments.config) if given else common.paths_of(arguments).config
+    return config.load(path, required=given)
+
+
+def _syscalls(arguments: Arguments) -> None:
+    from ebph.profiles.replay import Replay
+    from ebph.profiles.traces import read_traces
+
+    if arguments.train == arguments.test == "-":
+        raise BadInput("only one of --train and --test can be standard input")
+    config, cache = _read_config(arguments), common.paths_of(arguments).cache
+    with _opened(arguments.train) as training, _opened(arguments.test) as test:
+        require_root()
+        replay = Replay(cache, config["profiles.ignore_calls"], config["profiles.high_score"])
+        with contextlib.closing(replay):
+            if not replay.train(
+                with_progress(read_traces(training, arguments.train), training, "traces")
+            ):
+                raise BadInput(f"{arguments.train} holds no call to train on")
+            judged = map(
+                replay.judge, with_progress(read_traces(test, arguments.test), test, "traces")
+            )
+            if arguments.json:
+                for judgement in judged:
+                    print(json.dumps(judgement._asdict()))
+                return
+            rows = [
+                [each.score, each.lfc, "high" if each.alarm else None, each.name] for each in judged
+            ]
+    print_table(["SCORE", "LFC", "ALARM", "NAME"], rows, numeric=("SCORE", "LFC"))
+    threshold = (
+        "" if replay.high_score > _HIGHEST_SCORE else f", at a score of {replay.high_score} or more"
+    )
+    print(f"{sum(bool(row[2]) for row in rows)} of {len(rows)} traces alarm{threshold}")
+
+
+def _packets(arguments: Arguments) -> None:
     from ebph.firewall.captures import read_capture
     from ebph.firewall.replay import Replay
     from ebph.firewall.ruleset import Settings
 
-    paths = common.paths_of(arguments)
-    given = arguments.config is not None
-    settings = Settings.from_config(
-        config.load(Path(arguments.config) if given else paths.config, required=given)
-    )
+    paths, settings = common.paths_of(arguments), Settings.from_config(_read_config(arguments))
     with _opened(arguments.file) as file:
         require_root()
         replay = Replay(settings, arguments.host, arguments.interface, paths.cache)
@@ -84,12 +121,22 @@ def main() -> None:
         "ebph-replay", "Run recorded input through ebpH's kernel programs. Changes nothing."
     )
     commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
-    does = "show what the firewall would do with the packets of a capture"
-    packets = commands.add_parser("packets", help=does, description=f"{does.capitalize()}.")
-    common.add_standard_flags(packets)
-    packets.set_defaults(handler=_packets)
+
+    def add(name: str, handler: Callable[[Arguments], None], does: str) -> Any:
+        command = common.add_command(commands, name, handler, does)
+        command.add_argument("--config", metavar="FILE", help="default: the daemon's")
+        return command
+
+    syscalls = add("syscalls", _syscalls, "train a profile on some traces, and judge others by it")
+    for name in ("--train", "--test"):
+        syscalls.add_argument(
+            name,
+            metavar="FILE",
+            required=True,
+            help="NAME<tab>CALL CALL... lines, or from strace -f",
+        )
+    packets = add("packets", _packets, "show what the firewall would do with a capture's packets")
     packets.add_argument("file", metavar="FILE", help="pcap or pcapng, or - for standard input")
-    packets.add_argument("--config", metavar="FILE", help="default: the daemon's")
     packets.add_argument(
         "--host",
         metavar="ADDR",

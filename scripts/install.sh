@@ -5,7 +5,7 @@
 . "$(dirname "$0")/common.sh"
 
 home=/opt/ebph
-commands=(ebphd ebph-admin ebph-notify ebph-ps ebph-replay)
+commands=(bpfbench ebphd ebph-admin ebph-notify ebph-ps ebph-replay)
 system_unit=/usr/local/lib/systemd/system/ebphd.service
 user_unit=/usr/local/lib/systemd/user/ebph-notify.service
 

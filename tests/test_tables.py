@@ -85,7 +85,9 @@ def test_every_call_id_has_its_own_name(arch):
 
 
 def test_imports_point_one_way():
-    allowed = {package: {"kernel", package} for package in ("kernel", "profiles", "firewall")}
+    allowed = {
+        package: {"kernel", package} for package in ("kernel", "profiles", "firewall", "timing")
+    }
     for package, may_import in allowed.items():
         for module in (REPOSITORY / "ebph" / package).glob("*.py"):
             nodes = ast.walk(ast.parse(module.read_text()))

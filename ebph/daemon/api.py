@@ -109,7 +109,8 @@ class Api:
         unit: str | None = None,
     ) -> Row:
         entry = _only(await self._targets(pid, key, exe, unit))
-        return await asyncio.to_thread(views.inspect, self._profiling.catalog, entry)
+        catalog, setting = self._profiling.catalog, self._service.config["profiles.high_score"]
+        return await asyncio.to_thread(views.inspect, catalog, entry, setting)
 
     def _command(self, name: str) -> Method:
         async def command(
@@ -125,7 +126,10 @@ class Api:
                 for entry in entries:
                     upgrades.trust_current_files(entry, aliases.get(entry.id, []))
             for entry in entries:
-                profiling.command(name, entry)
+                if name == "reset":
+                    profiling.reset(entry, profiling.config["profiles.ignore_calls"])
+                else:
+                    profiling.command(name, entry)
             return [self._describe(entry) for entry in entries]
 
         return command
@@ -225,7 +229,9 @@ class Api:
             entry = await profiling.in_worker(archive.install, profiling.catalog, fitted)
             return self._describe(entry) | {"merged": False}
         if replace:
-            profiling.command("reset", entry)
+            profiling.reset(entry, incoming.pairs.ignored)
+            archive.adopt_calibration(profiling.monitor, entry, incoming)
+        archive.require_same_ignored_calls(profiling.catalog, entry, incoming.pairs)
         merge = functools.partial(archive.merge, profiling.monitor, entry, incoming.pairs)
         if is_detecting(incoming):
             await profiling.in_worker(merge, const.SET_TEST)

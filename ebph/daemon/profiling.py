@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import time
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable, Collection, Coroutine
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, Self, TypeVar
@@ -17,10 +17,11 @@ from ebph.daemon.options import Options
 from ebph.daemon.reporter import Reporter
 from ebph.kernel.layout import const
 from ebph.kernel.monitor import Monitor, compile_monitor
-from ebph.kernel.tables import HoldTables
+from ebph.kernel.tables import HoldTables, blank_pairs
 from ebph.profiles import archive, housekeeping, upgrades
 from ebph.profiles.catalog import Catalog, Entry, is_frozen
 from ebph.profiles.holds import Chooser, Holds, everyone
+from ebph.profiles.pairs import set_ignored
 from ebph.profiles.policy import Policy
 from ebph.profiles.scope import Adopter
 from ebph.profiles.store import Store
@@ -114,6 +115,7 @@ class Profiling:
 
     def _push_settings(self) -> None:
         config = self.config
+        self.monitor.tables.blank_pairs[0] = blank_pairs(config["profiles.ignore_calls"])
         self.monitor.configure(
             normal_wait=config["profiles.normal_wait"],
             upgrade_wait=config["profiles.upgrade_probation"],
@@ -196,6 +198,11 @@ class Profiling:
         self.monitor.command(name, entry.id)
         if name != "sensitize":
             self.release(lambda hold: entry.id in (hold.profile, hold.source))
+
+    def reset(self, entry: Entry, ignored_calls: Collection[int]) -> None:
+        self.monitor.command("tolerize", entry.id)  # or the change itself would be reported
+        set_ignored(self.monitor, entry.id, ignored_calls)
+        self.command("reset", entry)
 
     def release(self, chosen: Chooser) -> None:
         now = time.monotonic_ns()

@@ -11,7 +11,7 @@ from ebph._times import SECOND
 from ebph.daemon.vouching import Vouching
 from ebph.kernel.calls import call_names
 from ebph.kernel.layout import c_string, const, struct
-from ebph.profiles import cgroups, upgrades
+from ebph.profiles import cgroups, severity, upgrades
 from ebph.profiles.bursts import Burst, Coalescer
 from ebph.profiles.catalog import Entry
 from ebph.profiles.names import Name
@@ -177,7 +177,8 @@ class Reporter:
         if not burst.is_anomaly:
             self._journal.event("new_sequence", f"New sequence in {subject}", **fields)
             return
-        threshold = self._profiling.config["profiles.high_score"]
+        profile = self._catalog.tables.profiles.get(burst.first.profile)
+        threshold = severity.high_score(profile, self._profiling.config["profiles.high_score"])
         high = burst.score >= threshold and not burst.after_upgrade
         fields |= {"lfc": burst.lfc, "score": burst.score, "severity": "high" if high else "low"}
         self._journal.event("anomaly", f"Anomalies in {subject}", level="WARNING", **fields)

@@ -16,12 +16,17 @@ from ebph.daemon.kinds import (
     count,
     duration,
     fields_of,
+    list_of,
+    nearest,
     one_or_more,
     rule_nodes,
     scalar,
+    text_of,
 )
+from ebph.kernel.calls import call_names
 from ebph.kernel.layout import const
 from ebph.profiles.policy import MODES, Rule
+from ebph.profiles.severity import AUTO
 
 
 def _parse_factor(text: str) -> int | float:
@@ -83,7 +88,18 @@ def _show_rule(rule: Rule) -> dict[str, Any]:
     return named | {"mode": rule.mode, "own_profiles": rule.own_profiles}
 
 
+def _parse_call(text: str) -> int:
+    if text.lower() not in call_names():
+        raise ValueError(f"{text!r} is not a call; did you mean {nearest(text, call_names())!r}?")
+    return call_names().index(text.lower())
+
+
+def _parse_high_score(node: yaml.Node) -> Any:
+    return AUTO if text_of(node).lower() == "auto" else _SCORE.parse(node)
+
+
 _BILLION = 10**9
+_SCORE = count(1, _BILLION, may_be_never=True)
 SETTINGS = {
     "profiles.enabled": Setting(SWITCH, "true", "Learn and check system calls."),
     "profiles.normal_wait": Setting(
@@ -106,7 +122,14 @@ SETTINGS = {
         duration(), "1d", "Stands in for `normal_wait` after a vouched upgrade."
     ),
     "profiles.high_score": Setting(
-        count(1, _BILLION, may_be_never=True), "32", "The score from which an anomaly is `high`."
+        Kind(_parse_high_score, lambda score: "auto" if score == AUTO else _SCORE.show(score)),
+        "auto",
+        "The score from which an anomaly is `high`. `auto` calibrates it for each profile.",
+    ),
+    "profiles.ignore_calls": Setting(
+        list_of(_parse_call, lambda call: call_names()[call]),
+        "[futex]",
+        "Calls that a new or reset profile leaves out, since their timing is not the program's.",
     ),
     "profiles.max_profiles": Setting(
         count(10, 15000), "12000", "Past this many, the least established profiles are evicted."

@@ -56,7 +56,7 @@ def _joined_sources(names: list[str], macros: dict[str, str]) -> str:
 
 def _keep_only(programs: list[str], text: str) -> str:
     def unless_wanted(match: re.Match[str]) -> str:
-        return match[0] if match[1] in programs else "INLINE __attribute__((unused)) " + match[0]
+        return match[0] if match[1] in programs else "INLINE " + match[0]
 
     return PROGRAM_START.sub(unless_wanted, text)
 

@@ -24,6 +24,12 @@ _ABIS = {
 }
 ARCHITECTURES = tuple(_ABIS)
 
+# They start a program, open a connection or change privileges. Their missing pairs count twice.
+_WEIGHTY = """
+    execve execveat memfd_create socket connect bind listen ptrace process_vm_writev chmod fchmod
+    fchmodat fchmodat2 setuid setreuid setresuid capset mount unshare setns init_module finit_module
+    bpf io_uring_setup
+"""
 _URING_OPERATIONS = """
     nop readv writev fsync read_fixed write_fixed poll_add poll_remove sync_file_range sendmsg
     recvmsg timeout timeout_remove accept async_cancel link_timeout connect fallocate openat close
@@ -50,6 +56,11 @@ def call_names(arch: str = ARCH) -> tuple[str, ...]:
     return tuple(names)
 
 
+def weighty_calls(arch: str = ARCH) -> list[int]:
+    wanted = set(_WEIGHTY.split())
+    return [id for id, name in enumerate(call_names(arch)) if name.rpartition(":")[2] in wanted]
+
+
 def call_macros(arch: str = ARCH) -> dict[str, str]:
     """The calls that the kernel programs treat specially."""
     names = call_names(arch)
@@ -60,6 +71,7 @@ def call_macros(arch: str = ARCH) -> dict[str, str]:
 
     return {
         f"ARCH_{arch.upper()}": "1",
+        "CALL_EXECVE": str(names.index("execve")),
         "CALL_MMAP": str(names.index("mmap")),
         "IS_SIGRETURN(call)": is_any_of("sigreturn", "rt_sigreturn"),
         "IS_RESTART_SYSCALL(call)": is_any_of("restart_syscall"),

@@ -3,8 +3,10 @@
 import ctypes
 import errno
 import os
+from collections.abc import Iterable, Iterator
 from ctypes import c_char_p, c_int, c_size_t, c_uint32, c_uint64, c_void_p
 from functools import cache
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -138,6 +140,22 @@ def run(program: int, *arguments: int) -> int:
     options = _RunOptions(context=ctypes.addressof(context), context_size=ctypes.sizeof(context))
     checked(library().bpf_prog_test_run_opts(program, ctypes.byref(options)), "run a BPF program")
     return int(options.result)
+
+
+def run_each(program: int, arguments: Iterable[int], batch: int) -> Iterator[None]:
+    """Like `run` for each argument, but quicker. Yields after each batch of them."""
+    context = c_uint64()
+    options = _RunOptions(context=ctypes.addressof(context), context_size=ctypes.sizeof(context))
+    call, pointer, remaining = (
+        library().bpf_prog_test_run_opts,
+        ctypes.byref(options),
+        iter(arguments),
+    )
+    while some := list(islice(remaining, batch)):
+        for context.value in some:
+            if result := call(program, pointer):
+                checked(result, "run a BPF program")
+        yield
 
 
 def run_on_packet(program: int, frame: bytes) -> int:

@@ -17,14 +17,14 @@ from ebph.kernel import libbpf
 from ebph.kernel.layout import const
 from ebph.kernel.maps import RingBuffer
 from ebph.kernel.objects import CompiledObject, compiled
-from ebph.kernel.tables import Tables, layout_folder, map_path
+from ebph.kernel.tables import Tables, layout_folder, map_path, weighty_bits
 from ebph.kernel.uprobes import CommandProbe
 
 SOURCES = (
     *("ebph.h", "compiler.c", "kernel.c", "arch.c", "maps.c", "events.c", "threads.c", "pairs.c"),
-    *("states.c", "frame.c", "policy.c", "delay.c", "signals.c", "calls.c", "paths.c"),
-    *("identity.c", "libraries.c", "refusal.c", "lifecycle.c", "adoption.c", "commands.c"),
-    "control.c",
+    *("states.c", "calibration.c", "frame.c", "policy.c", "delay.c", "signals.c", "calls.c"),
+    *("paths.c", "identity.c", "libraries.c", "refusal.c", "lifecycle.c", "adoption.c"),
+    *("commands.c", "control.c"),
 )
 COMMANDS = ("normalize", "tolerize", "sensitize", "reset", "trust")
 
@@ -95,6 +95,7 @@ class Monitor:
         self.tables = Tables(pins)
         self.events = RingBuffer(os.dup(self._maps["events"]))
         self.settings: Any = self.tables.settings[0]
+        self.settings.weighty = weighty_bits()
         self.configure(lease_until=0, probing_refusal=0)
         for index, stage in enumerate(_STAGES):
             self.tables.stages[index] = ctypes.c_uint32(self._program(stage))

@@ -52,6 +52,7 @@ _COMMON = {
     "AT_PID_TASKS": "pid.tasks",
     "AT_PROC_INODE": "proc_inode.vfs_inode",
     "AT_PROC_PID": "proc_inode.pid",
+    "AT_SIGNAL_LIVE": "signal_struct.live",
     "AT_SIGNAL_PENDING": "signal_struct.shared_pending.signal",
     "AT_SIGNAL_STOPPING": "signal_struct.group_stop_count",
     "AT_SUPER_MAGIC": "super_block.s_magic",

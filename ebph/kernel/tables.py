@@ -1,12 +1,13 @@
 """The monitor's maps, which outlive the daemon as pins."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from ctypes import c_uint32, c_uint64
 from pathlib import Path
 from typing import Any
 
 from ebph.kernel import libbpf
+from ebph.kernel.calls import weighty_calls
 from ebph.kernel.layout import const, fingerprint, struct
 from ebph.kernel.maps import Map
 
@@ -19,6 +20,17 @@ def layout_folder(pins: Path) -> Path:
 
 def map_path(pins: Path, name: str) -> Path:
     return pins / name if name in HOLD_MAPS else layout_folder(pins) / name
+
+
+def weighty_bits() -> tuple[int, ...]:
+    return tuple(sum(1 << call for call in weighty_calls()).to_bytes(const.CALL_IDS // 8, "little"))
+
+
+def blank_pairs(ignored_calls: Iterable[int]) -> Any:
+    blank = struct.pairs()
+    for call in ignored_calls:
+        blank.index[call] = const.IGNORED_INDEX
+    return blank
 
 
 class HoldTables:
@@ -48,6 +60,7 @@ class Tables:
         self.profiles = table("profiles", c_uint32, struct.profile)
         self.origins = table("origins", c_uint32, struct.name)
         self.pairs = table("pairs", c_uint32, struct.pairs)
+        self.blank_pairs = table("blank_pairs", c_uint32, struct.pairs)
         self.tiles = table("tiles", struct.tile_key, struct.tile)
         self.aliases = table("aliases", struct.name, struct.alias)
         self.roles = table("roles", struct.name, c_uint32)

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 from ebph._errors import BadInput, Failure
-from ebph.kernel.calls import ARCH
+from ebph.kernel.calls import ARCH, call_names
 from ebph.kernel.layout import const, struct
 from ebph.kernel.monitor import Monitor
 from ebph.profiles.catalog import (
@@ -20,6 +20,7 @@ from ebph.profiles.catalog import (
 from ebph.profiles.names import Name, Stamp
 from ebph.profiles.pairs import Pairs, read_pairs, write_pairs
 from ebph.profiles.record import Record
+from ebph.profiles.severity import surprises_of
 from ebph.profiles.store import Store
 
 _FILES_A_ROUND = 64
@@ -50,6 +51,8 @@ def snapshot(catalog: Catalog, entry: Entry, profile: Any, aliases: Aliases) -> 
         last_run=last_run_of(entry, profile),
         scattered=tuple(sorted(buckets, reverse=True)),
         pairs=read_pairs(catalog.tables, entry.id),
+        episodes=profile.episodes,
+        surprises=surprises_of(profile),
     )
 
 
@@ -140,6 +143,9 @@ def _kernel_profile(record: Record, clock: int) -> Any:
         runs=record.runs,
         was_normal=record.was_normal,
         upgraded=record.upgraded,
+        episodes=record.episodes,
+        surprise_count=len(record.surprises),
+        surprises=tuple(n << const.SURPRISE_EPISODE | peak for n, peak in record.surprises),
     )
     if is_frozen(profile):
         profile.normal_time = clock + record.wait_left
@@ -170,6 +176,21 @@ def for_this_host(record: Record) -> Record:
     by_path = tuple((name, Stamp()) for name, _ in record.aliases if name.path == origin.path)
     aliases = tuple(pair for pair in by_path if not pair[0].is_by_file)
     return dataclasses.replace(record, aliases=aliases, files={}, scattered=(), anomalies=0)
+
+
+def require_same_ignored_calls(catalog: Catalog, entry: Entry, pairs: Pairs) -> None:
+    if differing := set(pairs.ignored) ^ set(read_pairs(catalog.tables, entry.id).ignored):
+        names = ", ".join(sorted(call_names()[call] for call in differing))
+        raise BadInput(
+            f"only one of the two profiles ignores {names}, so they cannot be merged; use --replace"
+        )
+
+
+def adopt_calibration(monitor: Monitor, entry: Entry, record: Record) -> None:
+    for episode, peak in record.surprises:
+        monitor.control(const.CONTROL_CALIBRATE, entry.id, episode, peak)
+    if record.episodes:
+        monitor.control(const.CONTROL_CALIBRATE, entry.id, record.episodes - 1, 0)
 
 
 def merge(monitor: Monitor, entry: Entry, pairs: Pairs, which: int) -> None:

@@ -1,12 +1,13 @@
 """A profile's two sets of pairs, and their way into and out of the kernel's tiles."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from itertools import compress
 from struct import unpack
 
 from ebph.kernel.layout import const, set_bytes, struct
-from ebph.kernel.tables import Tables
+from ebph.kernel.monitor import Monitor
+from ebph.kernel.tables import Tables, blank_pairs
 
 ROWS: int = const.TILE_ROWS
 COLUMNS: int = const.TILE_COLUMNS
@@ -19,6 +20,7 @@ class Pairs:
     calls: tuple[int, ...] = ()
     train: bytes = b""
     test: bytes = b""
+    ignored: tuple[int, ...] = ()  # calls that are left out of every window
 
     def cells(self, matrix: bytes) -> Iterator[tuple[int, int, int]]:
         """Current call, earlier call, and a bit for each distance."""
@@ -44,9 +46,11 @@ def _split(data: bytes, width: int) -> tuple[bytes, ...]:
 def read_pairs(tables: Tables, profile: int) -> Pairs:
     raw = tables.pairs.get(profile)
     if raw is None:
-        return Pairs()
+        raw = tables.blank_pairs[0]
     index_of = raw.index[:]
     calls = sorted(compress(range(const.CALL_IDS), index_of), key=index_of.__getitem__)
+    ignored = tuple(call for call in calls if index_of[call] == const.IGNORED_INDEX)
+    del calls[len(calls) - len(ignored) :]
     indexes = [index_of[call] for call in calls]
     size = max(indexes, default=0)
     down, across = _tile_grid(size)
@@ -66,13 +70,20 @@ def read_pairs(tables: Tables, profile: int) -> Pairs:
             return b"".join([row[1 : size + 1] for row in rows[1 : size + 1]])
         return bytes(rows[row][column] for row in indexes for column in indexes)
 
-    return Pairs(tuple(calls), compacted(train), compacted(test))
+    return Pairs(tuple(calls), compacted(train), compacted(test), ignored)
+
+
+def set_ignored(monitor: Monitor, profile: int, calls: Collection[int]) -> None:
+    """Only around a reset: what a profile has learned holds for one such set alone."""
+    for call in set(calls).symmetric_difference(read_pairs(monitor.tables, profile).ignored):
+        monitor.control(const.CONTROL_IGNORE, profile, call, call in calls)
 
 
 def write_pairs(tables: Tables, profile: int, pairs: Pairs) -> None:
     """Only for a profile that no thread can reach yet."""
     size = len(pairs.calls)
-    raw = struct.pairs(indexes_used=size)
+    raw = blank_pairs(pairs.ignored)
+    raw.indexes_used = size
     index_of = memoryview(raw.index).cast("B").cast("H")
     for index, call in enumerate(pairs.calls, 1):
         index_of[call] = index

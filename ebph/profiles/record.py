@@ -14,7 +14,8 @@ from ebph.profiles.names import Name, Stamp
 from ebph.profiles.pairs import Pairs
 
 FORMAT = "ebph-profile"
-VERSION = 1
+VERSION = 2
+_ADDED_IN_VERSION_2 = {"ignored_calls": [], "episodes": "0", "surprises": []}
 STATES = ("training", "frozen", "probation", "probation_frozen", "normal")
 _COUNTS = ("train_count", "last_mod_count", "anomalies", "runs", "wait_left")
 _CALL_IDS = frozenset(range(const.CALL_IDS))
@@ -49,6 +50,8 @@ class Record:
     last_run: int
     scattered: tuple[tuple[int, int], ...]
     pairs: Pairs
+    episodes: int = 0
+    surprises: tuple[tuple[int, int], ...] = ()
 
 
 def to_document(record: Record) -> dict[str, Any]:
@@ -65,6 +68,9 @@ def to_document(record: Record) -> dict[str, Any]:
         "normal_since": record.normal_since,
         "last_run": record.last_run,
         "scattered": [[str(age), str(count)] for age, count in record.scattered],
+        "episodes": str(record.episodes),
+        "surprises": [[str(episode), peak] for episode, peak in record.surprises],
+        "ignored_calls": list(record.pairs.ignored),
         "calls": list(record.pairs.calls),
         "pairs": base64.b64encode(zlib.compress(record.pairs.train + record.pairs.test)).decode(),
     }
@@ -77,10 +83,10 @@ def from_document(document: Any) -> Record:
     version = document.get("version")
     if type(version) is int and version > VERSION:
         raise UnusableRecord(f"it has format version {version}; upgrade ebpH to read it")
-    if version != VERSION or document.get("sha256") != checksum(document.get("profile")):
+    if version not in (1, VERSION) or document.get("sha256") != checksum(document.get("profile")):
         raise DamagedRecord("its checksum does not match")
     try:
-        return _parse(document["profile"])
+        return _parse(document["profile"] | (_ADDED_IN_VERSION_2 if version == 1 else {}))
     except (AttributeError, KeyError, TypeError, ValueError, zlib.error) as error:
         raise DamagedRecord(f"it has a missing or impossible field ({error})") from error
 
@@ -94,6 +100,10 @@ def _parse(body: Any) -> Record:
     scattered = tuple((_number(age), _number(count)) for age, count in body["scattered"])
     if len(scattered) > const.SCATTER_BUCKETS:
         raise ValueError("too many anomaly buckets")
+    limits = 1 << 64 - const.SURPRISE_EPISODE, 1 << const.SURPRISE_EPISODE
+    surprises = tuple((_number(n, limits[0]), _number(p, limits[1])) for n, p in body["surprises"])
+    if len(surprises) > const.SURPRISES:
+        raise ValueError("too many surprises")
     return Record(
         arch=_typed(body["arch"], str),
         origin=_parse_name(body["origin"]),
@@ -106,7 +116,9 @@ def _parse(body: Any) -> Record:
         normal_since=_number(body["normal_since"], _LATEST_TIME),
         last_run=_number(body["last_run"], _LATEST_TIME),
         scattered=scattered,
-        pairs=_parse_pairs(body["calls"], body["pairs"]),
+        pairs=_parse_pairs(body["calls"], body["pairs"], body["ignored_calls"]),
+        episodes=_number(body["episodes"], limits[0]),
+        surprises=surprises,
         **{name: _number(body[name], 2**63) for name in _COUNTS},
     )
 
@@ -157,12 +169,13 @@ def _parse_path(text: str) -> bytes:
     return path
 
 
-def _parse_pairs(listed: Any, packed: str) -> Pairs:
-    calls = tuple(_typed(listed, list))
-    if set(map(type, calls)) - {int} or len(_CALL_IDS.intersection(calls)) != len(calls):
+def _parse_pairs(listed: Any, packed: str, left_out: Any) -> Pairs:
+    calls, ignored = tuple(_typed(listed, list)), tuple(_typed(left_out, list))
+    every = calls + ignored
+    if set(map(type, every)) - {int} or len(_CALL_IDS.intersection(every)) != len(every):
         raise ValueError("a call is unknown or listed twice")
     size = len(calls) ** 2
     both = zlib.decompressobj().decompress(base64.b64decode(packed, validate=True), 2 * size + 1)
     if len(both) != 2 * size:
         raise ValueError("the pairs do not fit the calls")
-    return Pairs(calls, both[:size], both[size:])
+    return Pairs(calls, both[:size], both[size:], ignored)

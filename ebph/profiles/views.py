@@ -15,6 +15,7 @@ from ebph.profiles.catalog import Catalog, Entry, last_run_of
 from ebph.profiles.names import Stamp
 from ebph.profiles.pairs import distances_in, read_pairs
 from ebph.profiles.policy import MODES
+from ebph.profiles.severity import high_score
 
 Row = dict[str, Any]
 
@@ -70,7 +71,7 @@ def _wall(monotonic: int | None) -> str | None:
     return rfc3339(time.time() + (monotonic - time.monotonic_ns()) / SECOND) if monotonic else None
 
 
-def inspect(catalog: Catalog, entry: Entry) -> Row:
+def inspect(catalog: Catalog, entry: Entry, high_score_setting: int) -> Row:
     profile = catalog.up_to_date(watched_threads(catalog)).get(entry)
     if profile is None:
         raise Failure(f"the profile {entry.key} has just been removed")
@@ -82,11 +83,13 @@ def inspect(catalog: Catalog, entry: Entry) -> Row:
         )
         return [{"call": c, "earlier": e, "distances": distances_in(bits)} for c, e, bits in cells]
 
-    last_run = last_run_of(entry, profile)
+    last_run, threshold = last_run_of(entry, profile), high_score(profile, high_score_setting)
     return catalog.describe(entry, profile, catalog.training_clock()) | {
         "runs": profile.runs,
         "last_run": rfc3339(last_run, "seconds") if last_run else None,
         "upgraded": bool(profile.upgraded),
+        "high_score": None if threshold == const.NEVER else threshold,
+        "ignored_calls": sorted(names[call] for call in pairs.ignored),
         "calls": sorted(names[call] for call in pairs.calls),
         "train": listed(pairs.train),
         "test": listed(pairs.test),

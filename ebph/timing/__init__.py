@@ -1,0 +1,1 @@
+"""bpfbench: counting and timing system calls. Private."""

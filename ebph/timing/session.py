@@ -1,0 +1,126 @@
+"""One measurement, from attaching to the last checkpoint."""
+
+import contextlib
+import math
+import os
+import platform
+import select
+import shutil
+import signal
+import subprocess
+import time
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+
+from ebph._errors import BadInput
+from ebph._text import decode
+from ebph._times import rfc3339
+from ebph.kernel.call_timer import CallTimer
+from ebph.timing import runs
+
+_ENDING_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+_LONGEST_SLEEP = 3600
+_SECONDS_TO_END = 5
+
+
+def _family_of(pid: int) -> list[int]:
+    children = defaultdict(list)
+    for folder in Path("/proc").glob("[0-9]*"):
+        with contextlib.suppress(OSError, IndexError):
+            parent = int((folder / "stat").read_bytes().rpartition(b") ")[2].split()[1])
+            children[parent].append(int(folder.name))
+    family = [pid]
+    for member in family:
+        family += children.pop(member, [])
+    return family
+
+
+@contextlib.contextmanager
+def _ending_signal() -> Iterator[int]:
+    """A descriptor that turns readable at an interrupt. One that nohup ignores stays ignored."""
+    reading, writing = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
+    signal.set_wakeup_fd(writing)
+    caught = [number for number in _ENDING_SIGNALS if signal.getsignal(number) != signal.SIG_IGN]
+    earlier = {number: signal.signal(number, lambda *_: None) for number in caught}
+    try:
+        yield reading
+    finally:
+        for number, handler in earlier.items():
+            signal.signal(number, handler)
+
+
+class Session:
+    """Of a command, of a process with its descendants, or with neither of the whole host."""
+
+    def __init__(self, cache: Path, pid: int | None, command: Sequence[str]) -> None:
+        self._pid, self._command = pid, command
+        self._ends: list[int] = []
+        self._executable = shutil.which(command[0]) if command else None
+        if command and not self._executable:
+            raise BadInput(f"cannot run {command[0]}: there is no such program")
+        if pid:
+            try:
+                self._ends.append(os.pidfd_open(pid))
+            except OSError:
+                raise BadInput(f"there is no process {pid}") from None
+        self._timer = CallTimer(cache)
+        self._started, self._began = time.time(), time.monotonic()
+
+    def snapshot(self, complete: bool = False, exit_status: int | None = None) -> runs.Run:
+        totals, lost = self._timer.totals()
+        return runs.describe(
+            totals,
+            started=rfc3339(self._started),
+            seconds=round(time.monotonic() - self._began, 3),
+            complete=complete,
+            kernel=platform.release(),
+            pid=self._pid,
+            command=[decode(os.fsencode(word)) for word in self._command] or None,
+            exit_status=exit_status,
+            lost=lost,
+        )
+
+    def run(
+        self, seconds: float, interval: float, checkpoint: Callable[[], None], output: int | None
+    ) -> runs.Run:
+        """Until the time is up, the subject exits, or a signal comes. `output` is the command's."""
+        with _ending_signal() as interrupted:
+            self._timer.start(
+                whole_host=not self._pid and not self._command,
+                children=bool(self._command),
+                pids=_family_of(self._pid) if self._pid else (),
+            )
+            self._started, self._began = time.time(), time.monotonic()
+            child = None
+            if self._command:
+                child = subprocess.Popen(self._command, executable=self._executable, stdout=output)
+                self._ends.append(os.pidfd_open(child.pid))
+            self._wait([interrupted, *self._ends], seconds, interval, checkpoint)
+            self._timer.stop()
+            run = self.snapshot(True, child.poll() if child else None)
+            if child:
+                _end(child)
+            return run
+
+    def _wait(
+        self, ends: list[int], seconds: float, interval: float, checkpoint: Callable[[], None]
+    ) -> None:
+        due = interval
+        while (elapsed := time.monotonic() - self._began) < seconds:
+            if elapsed >= due:
+                checkpoint()
+                due = (math.floor(elapsed / interval) + 1) * interval
+            if select.select(ends, [], [], min(seconds - elapsed, due - elapsed, _LONGEST_SLEEP))[
+                0
+            ]:
+                return
+
+
+def _end(child: "subprocess.Popen[bytes]") -> None:
+    child.terminate()
+    try:
+        child.wait(_SECONDS_TO_END)
+    except subprocess.TimeoutExpired:
+        child.kill()
+        child.wait()
