@@ -282,3 +282,13 @@ def test_a_full_flow_table_is_counted(wall):
     for port in range(1, 60_001):
         sender.sendto(b"", (PEER[4], port))
     assert 0 < wall.status()["lost_flows"] < 1000
+
+
+def test_nested_prefixes_come_and_go_one_by_one(wall):
+    outer, inner = "198.51.0.0/16", "198.51.100.0/24"
+    for first, second in ((outer, inner), (inner, outer)) * 2:
+        wall.daemon.block(outer, inner)
+        wall.daemon.unblock(first)
+        assert not wall.reaches(FAR[4])
+        wall.daemon.unblock(second)
+        assert wall.reaches(FAR[4])

@@ -14,7 +14,7 @@ from ebph.kernel import libbpf, net_hooks, netlink
 PASS_EVERYTHING = bytes.fromhex("b700000002000000 9500000000000000")
 
 
-@pytest.mark.parametrize(("mode", "code"), [("auto", 1), ("generic", 2), ("native", 1)])
+@pytest.mark.parametrize(("mode", "code"), [("generic", 2), ("auto", 1), ("native", 1)])
 def test_status_gives_the_mode_that_the_kernel_reports(wall, mode, code):
     wall.configure(mode=mode, block=[FAR[4]])
     assert wall.modes() == {"wan0": {1: "native", 2: "generic"}[code]}
@@ -28,7 +28,11 @@ def test_a_driver_without_xdp_gets_generic_mode(wall):
     assert wall.configure(interfaces=["wan0", "br0"]) == []
     assert wall.modes() == {"wan0": "native", "br0": "generic"}
     (warning,) = wall.configure(interfaces=["br0"], mode="native")
-    assert warning.startswith("br0 keeps its earlier filter: it refuses XDP in native mode")
+    assert warning == "br0 is filtered in generic mode, but it refuses native mode"
+    (link,) = wall.daemon.paths.bpffs.glob("ebph/firewall/interface-*/generic")
+    pinned = link.stat()
+    assert wall.configure(interfaces=["br0"], mode="native", block=[FAR[4]]) == [warning]
+    assert link.stat().st_ino == pinned.st_ino, "it was detached to try again"
     assert "xdp" not in wall.host.link("wan0")
     wall.host.ip("link delete br0")
 
@@ -158,3 +162,10 @@ def test_gateways_of_every_kind_of_route_are_found(wall):
     with wall.host.entered():
         found = netlink.gateways()
     assert set(found) == {*OTHER.values(), "fe80::13", *(f"10.77.0.{n}" for n in (11, 12, 14, 15))}
+
+
+def test_an_interface_whose_name_is_not_text_is_filtered(wall):
+    wall.host.run("ip", "link", "add", b"lan\xff\x1b", "type", "bridge")
+    assert wall.configure(interfaces=["lan*"]) == []
+    assert "lan\\xff\\x1b (generic)" in wall.daemon.admin("status").stdout
+    wall.host.run("ip", "link", "delete", b"lan\xff\x1b")

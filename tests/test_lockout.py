@@ -2,8 +2,8 @@
 
 import json
 import os
+import resource
 import shutil
-import sys
 
 import pytest
 from harness import SCRIPTS, wait_for
@@ -108,15 +108,17 @@ def test_what_is_spared_follows_the_hosts_addresses(wall, tmp_path):
 def test_a_reload_from_cron_spares_whoever_is_really_logged_in(wall, tmp_path, spawn):
     _, theirs = wall.connect(4)
     real = f"{PEER[4]} {theirs.getsockname()[1]} {HOST[4]} {theirs.getpeername()[1]}"
-    server = shutil.copy(shutil.which("sh"), tmp_path / "sshd")
-    for connection in (real, f"{FAR[4]} 1 {HOST[4]} 22"):
-        shell = f"{sys.executable} -S -c 'print(flush=True); input()'"
-        session = spawn(server, "-c", f"SSH_CONNECTION='{connection}' {shell} 2>/dev/null; :")
-        session.stdout.readline()
-    (tmp_path / "list").write_text(f"{PEER[4]}\n{FAR[4]}\n")
+    shutil.copy(shutil.which("sh"), tmp_path / "sshd")
+    tmp_path.chmod(0o755)
+    _, other = wall.connect(6)
+    forged = f"{PEER[6]} {other.getsockname()[1]} {HOST[6]} {other.getpeername()[1]}"
+    for connection, user in ((real, 0), (f"{FAR[4]} 1 {HOST[4]} 22", 0), (forged, 65534)):
+        shell = f"SSH_CONNECTION='{connection}' /bin/sh -c 'echo; read _'; :"
+        spawn("./sshd", "-c", shell, user=user, cwd=tmp_path).stdout.readline()
+    (tmp_path / "list").write_text(f"{PEER[4]}\n{FAR[4]}\n{PEER[6]}\n")
     wall.configure(block_files=[tmp_path / "list"])
     assert wall.reaches(PEER[4])
-    assert not wall.reaches(FAR[4])
+    assert not wall.reaches(FAR[4]) and not wall.reaches(PEER[6])
 
 
 def test_rules_that_would_refuse_the_next_login_are_warned_of(wall):
@@ -128,6 +130,7 @@ def test_rules_that_would_refuse_the_next_login_are_warned_of(wall):
 
     assert "the policy drops new SSH connections from" in warnings(policy="drop")[0]
     assert "rule 1 drops new SSH" in warnings(rules=[{"action": "drop", "dport": "1-99"}])[0]
+    assert "flags: syn" in warnings(rules=[{"action": "limit", "dport": 22, "rate": "5/m"}])[0]
     assert not warnings(policy="drop", rules=[{"action": "pass", "proto": "tcp", "dport": 22}])
 
 
@@ -162,3 +165,38 @@ def test_only_a_confirmed_reload_outlasts_a_crash(site):
     site.daemon.crash()
     assert site.ebphd("start").last.stderr == ""
     assert not site.reaches(PEER[4])
+
+
+def test_a_list_file_on_trial_does_not_outlast_a_crash(site, tmp_path):
+    files = [tmp_path / "list", tmp_path / "was missing"]
+    files[0].write_text(FAR[4])
+    site.start(block_files=files)
+    for path in files:
+        path.write_text(PEER[4])
+    site.daemon.reload(confirm_within="1h")
+    site.daemon.crash()
+    site.ebphd("start")
+    assert site.reaches(PEER[4]) and not site.reaches(FAR[4])
+
+
+@pytest.mark.host_only
+def test_a_rollback_that_fails_is_tried_again(site):
+    site.start().write_config(policy="drop")
+    pid = site.daemon.pid
+    limits = resource.prlimit(pid, resource.RLIMIT_NOFILE)
+    site.daemon.reload(confirm_within="1s")
+    resource.prlimit(pid, resource.RLIMIT_NOFILE, (8, limits[1]))
+    wait_for(lambda: "Cannot roll back yet" in site.daemon.paths.log.read_text())
+    resource.prlimit(pid, resource.RLIMIT_NOFILE, limits)
+    site.daemon.event("rollback")
+    assert site.reaches(PEER[4])
+
+
+def test_a_ban_is_lifted_when_its_address_becomes_vital(wall):
+    wall.daemon.block(FAR[4], PEER[4], automatic=True)
+    wall.daemon.block(PEER[6])
+    wall.configure(never_ban=["198.51.100.0/24", PEER[6]])
+    assert wall.reaches(FAR[4]) and not wall.reaches(PEER[4]) and not wall.reaches(PEER[6])
+    wall.host.ip(f"route add 10.9.0.0/16 via {PEER[4]}")
+    wait_for(lambda: wall.reaches(PEER[4]))
+    wall.host.ip("route delete 10.9.0.0/16")

@@ -196,3 +196,29 @@ def test_a_rate_limit_passes_its_burst_and_then_its_rate(replay):
 def test_the_default_burst_is_one_periods_worth(replay):
     judge = replay(rules=[{"action": "limit", "dport": 22, "rate": "3/m"}])
     assert [judge(inbound(4, tcp(22))) for _ in range(5)].count("pass rule") == 3
+
+
+def test_icmp_types(replay):
+    pings = {"action": "drop", "proto": ["icmp", "icmpv6"], "icmp_type": "echo-request"}
+    others = [
+        {"action": "drop", "proto": "icmp", "icmp_type": [13, 255]},
+        {"action": "drop", "no_flags": "ack"},
+    ]
+    judge = replay(rules=[pings, *others])
+    dropped = {
+        version: [
+            kind
+            for kind in range(256)
+            if judge(inbound(version, icmp(version, kind))) == "drop rule"
+        ]
+        for version in (4, 6)
+    }
+    assert dropped == {4: [8, 13, 255], 6: [128]}
+    assert judge.warnings == []
+
+
+def test_rules_that_would_end_ipv6_or_never_match_are_warned_of(replay):
+    for rule in ({"action": "drop"}, {"action": "limit", "proto": "icmpv6", "rate": 9}):
+        assert "rule 1 drops neighbour discovery" in replay(rules=[rule]).warnings[0]
+    judge = replay(interfaces=["wan*"], rules=[{"action": "drop", "interface": "wna0"}])
+    assert judge.warnings == ["a rule names wna0, which is not in firewall.interfaces"]

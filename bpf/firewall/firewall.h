@@ -85,6 +85,9 @@ enum slot { SLOT_COUNT = 32, SLOT_SHIFT = 40, SLOT_WIDTH = 48, SLOT_DEPTH = 56 }
  * summary, with a bit for each of their words that is not zero. */
 #define NO_PORT 65536
 #define NO_FLAGS 256
+/* No packet has both TCP flags and an ICMP type, so they share a field. */
+#define ICMP_TYPES 257
+#define ICMPV6_TYPES (ICMP_TYPES + 256)
 
 enum action { ACTION_PASS, ACTION_DROP, ACTION_LIMIT };
 /* Each rule's words at RULE_ACTIONS. The times are in nanoseconds. */

@@ -162,6 +162,7 @@ INLINE bool read_transport(struct context *context, struct packet *packet, bool 
         return false;
     if (!has_ports) {
         packet->icmp_type = at[0];
+        packet->flags = (packet->is_ipv6 ? ICMPV6_TYPES : ICMP_TYPES) + at[0];
         packet->echo_id = be16(at + 4);
         packet->offset += 8;
         return true;

@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -66,6 +67,8 @@ def parse(content: bytes, name: str) -> Config:
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
         hint = "; indent with spaces" if "\\t" in str(error.problem) else ""
+        if not hint and re.search(rb"::|\*", b"".join(content.splitlines()[line - 1 : line])):
+            hint = "; put IPv6 addresses and patterns in quotes"
         raise BadInput(f"{name}:{line}: not valid YAML: {error.problem}{hint}") from error
     except yaml.reader.ReaderError as error:
         line = content[: error.position].count(b"\n") + 1

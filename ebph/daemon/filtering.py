@@ -65,6 +65,15 @@ class Filtering:
             problems.append("nothing is filtered, since firewall.interfaces is empty")
         return problems + self.ruleset.warnings
 
+    def kept_files(self, settings: Settings) -> Files:
+        """The last good content of its list files."""
+        paths = {*settings.allow_files, *settings.block_files} - self.ruleset.files.keys()
+        return self._kept_files.load(paths) | self.ruleset.files
+
+    async def keep_files(self) -> None:
+        """For the next start. Not while they are on trial."""
+        await self.in_worker(self._kept_files.keep_only, self.ruleset.files)
+
     async def survey(self) -> Surroundings:
         return await asyncio.to_thread(Surroundings.survey, self._paths.root)
 
@@ -105,8 +114,7 @@ class Filtering:
         surroundings = await self.survey()
 
         def compile_all() -> tuple[Ruleset, Image]:
-            paths = {*settings.allow_files, *settings.block_files} - self.ruleset.files.keys()
-            earlier = {**self._kept_files.load(paths), **self.ruleset.files, **(files or {})}
+            earlier = self.kept_files(settings) if files is None else files
             everyone = logins | ssh.open_logins()
             return compile_ruleset(settings, surroundings, everyone, earlier, files is None)
 
@@ -136,7 +144,18 @@ class Filtering:
             self._close_engine()
             remove_filter(self._pins)
         self.ruleset = ruleset
-        self._kept_files.keep_only(ruleset.files)
+        self._lift_bans(ruleset.surroundings)
+
+    def _lift_bans(self, surroundings: Surroundings) -> None:
+        """An address may become vital after it was banned."""
+        vital = surroundings.vital(self.ruleset.settings.never_ban)
+        try:
+            for entry, span in self.lists.lift_bans_on(vital) if self.engine else ():
+                self._journal.warning(
+                    f"The ban on {entry.prefix} is lifted: {span} is {vital[span]}"
+                )
+        except Failure as error:
+            self._journal.repeated_warning("lifting", f"Cannot lift bans: {error}")
 
     def _report(self, anew: bool = False) -> None:
         """Logs what has not been logged yet. With `anew`, that is every warning."""
@@ -153,7 +172,7 @@ class Filtering:
         self._reported = {*attachments, *warnings}
 
     async def _follow_if_on(self) -> None:
-        if self.engine and not self._follower:
+        if self.engine and (not self._follower or self._follower.done()):
             self._follower = asyncio.create_task(self._follow())
         elif not self.engine:
             await self._stop_following()
@@ -194,12 +213,15 @@ class Filtering:
                     self._report()
                     await self._spare_anew()
                     await self.in_worker(lambda: self.lists.sweep())
-            except (Failure, OSError) as error:
-                self._journal.repeated_warning("network", f"Cannot follow the network: {error}")
+            except Exception as error:  # whatever it is, the next interface must still be filtered
+                reason = error if isinstance(error, Failure | OSError) else repr(error)
+                self._journal.repeated_warning("network", f"Cannot follow the network: {reason}")
 
     async def _spare_anew(self) -> None:
         ruleset, surroundings = self.ruleset, await self.survey()
         if ruleset.spares_the_same_in(surroundings):
+            if surroundings != ruleset.surroundings:
+                await self.in_worker(self._lift_bans, surroundings)
             ruleset.surroundings = surroundings
         else:
             async with self._change(ruleset.settings, ruleset.logins, ruleset.files):

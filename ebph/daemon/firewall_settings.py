@@ -72,6 +72,7 @@ _RULE_FIELDS: dict[str, Callable[[yaml.Node], Any]] = {
     "dport": one_or_more(rules.parse_ports),
     "flags": one_or_more(_parse_flag),
     "no_flags": one_or_more(_parse_flag),
+    "icmp_type": one_or_more(rules.parse_icmp_type),
     "rate": scalar(rules.parse_rate),
     "burst": count(1, 10_000_000).parse,
 }

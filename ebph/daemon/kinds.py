@@ -38,7 +38,10 @@ def nearest(word: str, choices: Iterable[str]) -> str:
 def text_of(node: yaml.Node) -> str:
     """The text as typed: YAML's own guesses would read 010 as 8 and 1:30 as 90."""
     if not isinstance(node, yaml.ScalarNode):
-        raise BadNode(node, "expected a single value, not a list or a mapping")
+        problem = (
+            "expected a single value, not a list or a mapping; one that ends in : needs quotes"
+        )
+        raise BadNode(node, problem)
     if not node.value.strip():
         raise BadNode(node, "the value is missing")
     return str(node.value).strip()
@@ -135,6 +138,8 @@ def fields_of(node: yaml.Node, parsers: Mapping[str, Callable[[yaml.Node], Any]]
     fields = {}
     for key, value in entries_of(node):
         if (name := text_of(key)) not in parsers:
+            if is_null(value):
+                raise BadNode(key, f"{name!r} has no key; write several values as [a, b]")
             raise BadNode(key, f"unknown key {name!r}; did you mean {nearest(name, parsers)!r}?")
         fields[name] = parsers[name](value)
     return fields

@@ -92,9 +92,8 @@ class Service:
         inherited = self._pins.exist()
         try:
             self._pins.create()
-            if earlier := self.trial.settings_instead_of(self.config):
-                self.journal.event("rollback", ROLLED_BACK, level="WARNING")
-            await self._apply(earlier or self.config, os.getpid(), rereading=True)
+            await self._start_filtering()  # first, since loading profiles can take seconds
+            await self._apply(self.config)
             await server.listen(self.options.paths.socket)
         except BaseException:
             await self.filtering.close()
@@ -108,6 +107,16 @@ class Service:
             version=__version__,
             **identify(os.getpid(), os.getuid())._asdict(),
         )
+
+    async def _start_filtering(self) -> None:
+        if earlier := self.trial.settings_instead_of(self.config):
+            self.journal.event("rollback", ROLLED_BACK, level="WARNING")
+            self.config = earlier
+        settings = Settings.from_config(self.config)
+        files = self.filtering.kept_files(settings) if earlier else None
+        async with self.filtering.changing_to(settings, os.getpid(), files):
+            pass
+        await self.filtering.keep_files()
 
     async def _wait_for_stop(self) -> None:
         """The watchdog is fed from the loop, so that a stuck loop starves it."""
@@ -130,6 +139,7 @@ class Service:
             old = self.config
             with self.trial.covering(config, (old, self.filtering.ruleset.files), confirm_within):
                 await self._apply(config, caller, rereading=True)
+            await self._keep_files_unless_on_trial()
             return [key for key in config if config[key] != old[key]]
 
     async def set(self, key: str, value: Any, caller: int) -> None:
@@ -139,15 +149,25 @@ class Service:
     async def confirm(self) -> None:
         async with self._configuring:
             self.trial.confirm()
+            await self.filtering.keep_files()
 
     async def _roll_back(self) -> None:
-        async with self._configuring:
-            if earlier := self.trial.end_if_overdue():
+        while True:
+            async with self._configuring:
+                if not (earlier := self.trial.overdue()):
+                    return
                 try:
                     await self._apply(earlier[0], files=earlier[1])
+                except Exception as error:  # whatever it is, someone may be locked out
+                    self.journal.repeated_warning("rollback", f"Cannot roll back yet: {error}")
+                else:
+                    self.trial.note_rollback()
                     self.journal.event("rollback", ROLLED_BACK, level="WARNING")
-                except (Failure, OSError) as error:
-                    self.journal.warning(f"Cannot roll back the settings: {error}")
+            await asyncio.sleep(1)
+
+    async def _keep_files_unless_on_trial(self) -> None:
+        if not self.trial.confirm_by():
+            await self.filtering.keep_files()
 
     def _in_background(self, work: Coroutine[None, None, None]) -> None:
         task = asyncio.create_task(work)
@@ -174,7 +194,7 @@ class Service:
         """The firewall is verified first and swapped last, so a failure leaves it as it was."""
         async with contextlib.AsyncExitStack() as change:
             settings = Settings.from_config(config)
-            if rereading or files or settings != self.filtering.ruleset.settings:
+            if rereading or files is not None or settings != self.filtering.ruleset.settings:
                 await change.enter_async_context(
                     self.filtering.changing_to(settings, caller, files)
                 )

@@ -74,13 +74,13 @@ class Trial:
         self.cancel()
         self._earlier = None
 
-    def end_if_overdue(self) -> Earlier | None:
-        """Returns what to go back to. It may have been confirmed or prolonged in the meantime."""
-        if (remaining := self._remaining()) is None or remaining > 0.001:
-            return None
-        earlier, self._earlier, self._timer = self._earlier, None, None
-        self.rolled_back = True
-        return earlier
+    def overdue(self) -> Earlier | None:
+        """What to go back to, unless it was confirmed or prolonged in the meantime."""
+        remaining = self._remaining()
+        return None if remaining is None or remaining > 0.001 else self._earlier
+
+    def note_rollback(self) -> None:
+        self._earlier, self._timer, self.rolled_back = None, None, True
 
     def cancel(self) -> None:
         if self._timer:
@@ -94,8 +94,8 @@ class Trial:
             if note["version"] == _VERSION and note["unconfirmed"] == _digest(from_file):
                 text = json.dumps(note["earlier"], ensure_ascii=False)
                 earlier = config.parse(text.encode(), str(self._note))
-                self.rolled_back = earlier != from_file
-                return earlier if self.rolled_back else None
+                self.rolled_back = True
+                return earlier
         return None
 
     def _write_note(self, new: Config, earlier: Config) -> None:

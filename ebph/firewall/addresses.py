@@ -111,7 +111,9 @@ def parse_span(text: str) -> Span:
     else:
         version, number = _number(text)
         span = Span(version, number, number)
-    if span.version == 6 and span.first >> 32 == span.last >> 32 == 0xFFFF:
+    # Not the whole of ::ffff:0:0/96, by which bogon lists do not mean all of IPv4.
+    is_mapped = span.version == 6 and span.first >> 32 == span.last >> 32 == 0xFFFF
+    if is_mapped and span.length != 96:
         return Span(4, span.first - _MAPPED, span.last - _MAPPED)
     return span
 

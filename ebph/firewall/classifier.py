@@ -7,7 +7,7 @@ from functools import cache
 from itertools import groupby, repeat
 
 from ebph.firewall.addresses import BITS, Span
-from ebph.firewall.rules import Rule
+from ebph.firewall.rules import ICMP, ICMPV6, Rule
 from ebph.firewall.trie import append_trie, require_room
 from ebph.kernel.layout import const
 from ebph.kernel.packet_filter import Image
@@ -36,7 +36,7 @@ def append_rules(image: Image, rules: Sequence[Rule]) -> None:
     vectors.by_value(const.FIELD_PROTOCOL, 255, [[(n, n) for n in rule.proto] for rule in rules])
     vectors.by_value(const.FIELD_SOURCE_PORT, const.NO_PORT, [rule.sport for rule in rules])
     vectors.by_value(const.FIELD_DESTINATION_PORT, const.NO_PORT, [rule.dport for rule in rules])
-    vectors.by_value(const.FIELD_FLAGS, const.NO_FLAGS, _flag_ranges(rules))
+    vectors.by_value(const.FIELD_FLAGS, const.ICMPV6_TYPES + 255, _flag_ranges(rules))
     vectors.by_interface([rule.interface for rule in rules])
 
 
@@ -47,7 +47,11 @@ def _flag_ranges(rules: Sequence[Rule]) -> list[Sequence[tuple[int, int]]]:
         runs = (list(run) for accepted, run in groupby(range(256), accepts) if accepted)
         return [(run[0], run[-1]) for run in runs] if flags or no_flags else []
 
-    return [ranges(rule.flags, rule.no_flags) for rule in rules]
+    def icmp_ranges(rule: Rule) -> list[tuple[int, int]]:
+        starts = {ICMP: const.ICMP_TYPES, ICMPV6: const.ICMPV6_TYPES}
+        return [(at + n, at + n) for proto, at in starts.items() for n in rule.icmp_numbers(proto)]
+
+    return [ranges(rule.flags, rule.no_flags) or icmp_ranges(rule) for rule in rules]
 
 
 def _wildcards(fields: Sequence[Sequence[object]]) -> int:

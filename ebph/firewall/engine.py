@@ -33,9 +33,7 @@ class Engine:
             raise Failure(f"the kernel refused the rules: {explain_os_error(error)}") from error
 
     def switch_to(self, settings: Settings, programs: Programs) -> None:
-        self.attachments = interfaces.attach(
-            self._pins, settings.interfaces, settings.mode, programs
-        )
+        self._attach(settings, programs)
         counts = zip(_numbered(self._settings.rules), self.rule_counts(), strict=True)
         self._earlier_counts = dict(counts)
         if self._programs:
@@ -47,8 +45,13 @@ class Engine:
 
     def follow_interfaces(self) -> None:
         if self._programs:
-            patterns, mode = self._settings.interfaces, self._settings.mode
-            self.attachments = interfaces.attach(self._pins, patterns, mode, self._programs)
+            self._attach(self._settings, self._programs)
+
+    def _attach(self, settings: Settings, programs: Programs) -> None:
+        earlier_mode = self._settings.mode if self._programs else None
+        self.attachments = interfaces.attach(
+            self._pins, settings.interfaces, settings.mode, programs, earlier_mode
+        )
 
     def rule_counts(self) -> list[tuple[int, int]]:
         """A rule that a reload left as it was keeps its counts, wherever it moved."""

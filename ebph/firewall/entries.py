@@ -94,13 +94,17 @@ class EntryStore:
             raise sqlite3.DatabaseError(verdict)
         return database
 
-    def _select(self, condition: str, *values: object) -> Iterator[Entry]:
-        if self._database:
-            query = f"SELECT * FROM entries WHERE {condition}"
-            yield from map(_from_row, self._database.execute(query, values))
+    def _query(self, query: str, *values: object) -> Iterator[Any]:
+        try:
+            yield from self._database.execute(query, values) if self._database else ()
+        except sqlite3.Error as error:
+            raise Failure(f"cannot read {self._path}: {error}") from error
 
-    def in_force(self, now: float, limit: int = -1) -> Iterator[Entry]:
-        return self._select("expires IS NULL OR expires > ? LIMIT ?", now, limit)
+    def _select(self, condition: str, *values: object) -> Iterator[Entry]:
+        return map(_from_row, self._query(f"SELECT * FROM entries WHERE {condition}", *values))
+
+    def in_force(self, now: float) -> Iterator[Entry]:
+        return self._select("expires IS NULL OR expires > ?", now)
 
     def expired(self, now: float, limit: int) -> list[Entry]:
         return list(self._select("expires <= ? LIMIT ?", now, limit))
@@ -116,10 +120,14 @@ class EntryStore:
                 if entry and entry.is_in_force(now):
                     yield entry
 
+    def bans_inside(self, span: Span) -> Iterator[Entry]:
+        first, last = span.packed, span._replace(first=span.last).packed
+        where = "list = 'block' AND address BETWEEN ? AND ? AND length(address) = ? AND automatic"
+        return self._select(where, first, last, len(first))
+
     def sizes(self, now: float) -> dict[str, int]:
         query = "SELECT list, count(*) FROM entries WHERE expires IS NULL OR expires > ? GROUP BY 1"
-        found = self._database.execute(query, [now]) if self._database else ()
-        return dict.fromkeys(LISTS, 0) | dict(found)
+        return dict.fromkeys(LISTS, 0) | dict(self._query(query, now))
 
     def change(self, added: Iterable[Entry] = (), removed: Iterable[Entry] = ()) -> None:
         """All of it, or none."""

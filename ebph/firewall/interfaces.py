@@ -23,10 +23,11 @@ class Attachment(NamedTuple):
 
     def describe(self) -> str:
         mode = f"{self.mode} mode" + (", multi-buffer" if self.multi_buffer else "")
-        if not self.problem:
-            return f"{self.name} is filtered in {mode}"
-        state = "keeps its earlier filter" if self.mode else "is not filtered"
-        return f"{self.name} {state}: {self.problem}"
+        if not self.mode:
+            return f"{self.name} is not filtered: {self.problem}"
+        return f"{self.name} is filtered in {mode}" + (
+            f", but {self.problem}" if self.problem else ""
+        )
 
 
 def is_pattern(name: str) -> bool:
@@ -40,7 +41,10 @@ def _is_named(link: Link, pattern: str) -> bool:
     return fnmatch.fnmatchcase(link.name, pattern)
 
 
-def attach(pins: Path, patterns: Sequence[str], mode: str, programs: Programs) -> list[Attachment]:
+def attach(
+    pins: Path, patterns: Sequence[str], mode: str, programs: Programs, earlier_mode: str | None
+) -> list[Attachment]:
+    """An interface changes its mode only when the setting has changed, even in a restart."""
     links = {
         link.index: link
         for link in netlink.links()
@@ -55,11 +59,14 @@ def attach(pins: Path, patterns: Sequence[str], mode: str, programs: Programs) -
         if not any(_is_named(link, pattern) for link in links.values())
     ]
     return [
-        _attach_one(Hooks(pins, index), links[index], mode, programs) for index in links
+        _attach_one(Hooks(pins, index), links[index], mode, programs, earlier_mode)
+        for index in links
     ] + missing
 
 
-def _attach_one(hooks: Hooks, link: Link, mode: str, programs: Programs) -> Attachment:
+def _attach_one(
+    hooks: Hooks, link: Link, mode: str, programs: Programs, earlier_mode: str | None
+) -> Attachment:
     problem = None
     try:
         modes = _modes_for(link, mode)
@@ -67,12 +74,17 @@ def _attach_one(hooks: Hooks, link: Link, mode: str, programs: Programs) -> Atta
         # First, since policy drop without it would drop the host's replies.
         if programs.watches_egress:
             hooks.set_egress(programs.egress(link.has_ethernet))
-        hooks.set_ingress(link, ingress, modes)
+        may_detach = earlier_mode != mode if earlier_mode else hooks.mode not in modes
+        hooks.set_ingress(link, ingress, modes, may_detach)
+        if hooks.mode not in modes:
+            problem = f"it refuses {mode} mode"
         if not programs.watches_egress:
             hooks.remove_egress()
     except (Failure, OSError) as error:
         problem = explain_os_error(error) if isinstance(error, OSError) else str(error)
-        if not hooks.mode:
+        if hooks.mode:
+            problem = f"it keeps its earlier rules: {problem}"
+        else:
             hooks.remove()
     multi_buffer = hooks.mode == "native" and link.mtu > _LARGEST_MTU_IN_A_PAGE
     return Attachment(link.name, hooks.mode, multi_buffer, problem)

@@ -24,6 +24,8 @@ LONGEST_LINE = 4096
 _GZIP_MAGIC = b"\x1f\x8b"
 _COMMENT = re.compile(r"[#;]|//")
 _COLUMN = re.compile(r"""[^\s,|"']+(?:\s*[-\u2013]\s*[0-9a-fA-F]*[.:][0-9a-fA-F.:]*[.:]\w*)?""")
+_STRAY_PART = re.compile(r"/.*|- ?[0-9]+")
+_HOSTS_FILE_ADDRESSES = ("0.0.0.0", "127.0.0.1")
 _JSON_ADDRESSES = ("cidr", "ip", "address", "network", "prefix")
 _LONGEST_NOTE = 200
 _BLOCK_CHARACTERS = 8192
@@ -126,6 +128,10 @@ def _parse_line(line: str, number: int, complain: Complain) -> Entry | None:
     if not (columns := _COLUMN.findall(data)):
         return None
     span = parse_span(columns[0])
+    if _STRAY_PART.fullmatch(" ".join(columns[1:])):
+        raise ValueError(f"{' '.join(columns)[:60]!r} is neither ADDRESS/LENGTH nor FIRST-LAST")
+    if columns[0] in _HOSTS_FILE_ADDRESSES and len(columns) > 1 and "." in columns[1]:
+        raise ValueError("this is a line of a hosts file; ebpH blocks addresses, not names")
     if len(columns) > 1 and (second := _as_span(columns[1])):
         # DShield's form: the first address, the last, and the prefix length.
         whole = Span(span.version, span.first, second.last)

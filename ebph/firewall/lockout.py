@@ -1,9 +1,8 @@
-"""Keeping lists from cutting the host off, and warning of rules that would."""
+"""Keeping lists from cutting the host off."""
 
 from collections.abc import Iterable, Iterator, Sequence, Set
 
 from ebph.firewall.addresses import Span, parse_span
-from ebph.firewall.rules import FLAGS, TCP, Rule
 from ebph.firewall.spans import SpanSet
 from ebph.firewall.ssh import Login
 from ebph.firewall.surroundings import Surroundings
@@ -70,37 +69,3 @@ class Sparing:
             if blocked.cut_out(span) and warning not in self.warnings:
                 self.spared[span] = kind
                 self.warnings.append(warning)
-
-
-def _would_match(rule: Rule, login: Login) -> bool:
-    """For a new connection like this one, on any interface."""
-    addresses = ((rule.src, login.client), (rule.dst, login.server))
-    ports = ((rule.sport, login.client_port), (rule.dport, login.server_port))
-    return (
-        all(not spans or not at or any(s.covers(at) for s in spans) for spans, at in addresses)
-        and all(not spans or any(s.first <= at <= s.last for s in spans) for spans, at in ports)
-        and (not rule.proto or TCP in rule.proto)
-        and rule.accepts_flags(FLAGS["syn"])
-    )
-
-
-def lockout_warnings(rules: Sequence[Rule], policy: str, logins: Iterable[Login]) -> list[str]:
-    warnings = [
-        f"rule {number} drops every packet, replies and neighbour discovery too; for a default,"
-        " use firewall.policy: drop"
-        for number, rule in enumerate(rules, 1)
-        if rule.action == "drop" and rule.matches_everything
-    ][:1]
-    for login in logins:
-        deciders = (
-            (f"rule {number}", rule.action)
-            for number, rule in enumerate(rules, 1)
-            if _would_match(rule, login)
-        )
-        decider, action = next(deciders, ("the policy", policy))
-        if action == "drop":
-            warnings.append(
-                f"{decider} drops new SSH connections from {login.client} to port"
-                f" {login.server_port}; add a pass rule, or put it in firewall.allow"
-            )
-    return sorted(set(warnings))

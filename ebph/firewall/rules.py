@@ -9,12 +9,13 @@ from ebph._times import SECOND
 from ebph.firewall.addresses import Span
 
 ACTIONS = ("pass", "drop", "limit")
-TCP, UDP, SCTP = 6, 17, 132
+ICMP, TCP, UDP, ICMPV6, SCTP = 1, 6, 17, 58, 132
 PROTOCOLS = {
-    "icmp": 1, "igmp": 2, "ipip": 4, "tcp": TCP, "udp": UDP, "ipv6": 41, "gre": 47, "esp": 50,
-    "icmpv6": 58, "ospf": 89, "vrrp": 112, "sctp": SCTP,
+    "icmp": ICMP, "igmp": 2, "ipip": 4, "tcp": TCP, "udp": UDP, "ipv6": 41, "gre": 47, "esp": 50,
+    "icmpv6": ICMPV6, "ospf": 89, "vrrp": 112, "sctp": SCTP,
 }  # fmt: skip
 FLAGS = {"fin": 1, "syn": 2, "rst": 4, "psh": 8, "ack": 16, "urg": 32, "ece": 64, "cwr": 128}
+_ICMP_TYPES = {"echo-request": {ICMP: 8, ICMPV6: 128}, "echo-reply": {ICMP: 0, ICMPV6: 129}}
 _PROTOCOL_NAMES = {number: name for name, number in PROTOCOLS.items()}
 _OTHER_SPELLINGS = {"icmp6": "icmpv6", "ipv6-icmp": "icmpv6"}
 _PERIODS = {"s": 1, "m": 60, "h": 3600, "d": 86400}
@@ -55,6 +56,7 @@ class Rule:
     dport: tuple[Ports, ...] = ()
     flags: tuple[str, ...] = ()
     no_flags: tuple[str, ...] = ()
+    icmp_type: tuple[int | str, ...] = ()
     rate: Rate | None = None
     burst: int = 0
 
@@ -67,21 +69,21 @@ class Rule:
             )
         if (self.flags or self.no_flags) and not {TCP}.issuperset(self.proto):
             raise ValueError("only tcp has flags; give the others a rule of their own")
+        if self.icmp_type and not (self.proto and {ICMP, ICMPV6}.issuperset(self.proto)):
+            raise ValueError("`icmp_type` needs `proto`: icmp, icmpv6 or both")
         if both := set(self.flags) & set(self.no_flags):
             raise ValueError(f"{min(both)} is in both `flags` and `no_flags`, so nothing matches")
         sources, destinations = ({span.version for span in side} for side in (self.src, self.dst))
         if sources and destinations and not sources & destinations:
             raise ValueError("`src` and `dst` are of different families, so nothing matches")
 
-    @property
-    def matches_everything(self) -> bool:
-        fields = (self.src, self.dst, self.proto, self.sport, self.dport, self.flags, self.no_flags)
-        return not any(fields)
-
     def accepts_flags(self, flags: int) -> bool:
         return all(flags & FLAGS[name] for name in self.flags) and not any(
             flags & FLAGS[name] for name in self.no_flags
         )
+
+    def icmp_numbers(self, protocol: int) -> list[int]:
+        return [n if isinstance(n, int) else _ICMP_TYPES[n][protocol] for n in self.icmp_type]
 
     def show(self) -> dict[str, Any]:
         """As it would be written in the configuration."""
@@ -94,6 +96,7 @@ class Rule:
             "dport": [ports.show() for ports in self.dport],
             "flags": list(self.flags),
             "no_flags": list(self.no_flags),
+            "icmp_type": list(self.icmp_type),
         }
         others = {"rate": self.rate and str(self.rate), "burst": self.burst, "name": self.name}
         return (
@@ -112,6 +115,14 @@ def parse_protocol(text: str) -> int:
         return number
     if not _is_number(text, 255):
         raise ValueError(f"{text!r} is neither a number to 255 nor one of {', '.join(PROTOCOLS)}")
+    return int(text)
+
+
+def parse_icmp_type(text: str) -> int | str:
+    if text.lower() in _ICMP_TYPES:
+        return text.lower()
+    if not _is_number(text, 255):
+        raise ValueError(f"{text!r} is neither a number to 255 nor one of {', '.join(_ICMP_TYPES)}")
     return int(text)
 
 

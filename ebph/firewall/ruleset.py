@@ -10,7 +10,8 @@ from ebph.firewall.addresses import Span
 from ebph.firewall.classifier import append_rules
 from ebph.firewall.hashed import append_buckets
 from ebph.firewall.listfiles import Snapshot, UnreadableList
-from ebph.firewall.lockout import Sparing, lockout_warnings
+from ebph.firewall.lockout import Sparing
+from ebph.firewall.rule_checks import check_rules
 from ebph.firewall.rules import Rule
 from ebph.firewall.spans import SpanSet
 from ebph.firewall.ssh import Login
@@ -71,7 +72,10 @@ def compile_ruleset(
     earlier_files: Mapping[Path, Snapshot],
     reread: bool = True,
 ) -> tuple[Ruleset, Image]:
-    """A file that is unreadable or yields nothing is taken from `earlier_files`."""
+    """A file that is unreadable or yields nothing is taken from `earlier_files`.
+
+    Without `reread`, they all are.
+    """
     ruleset, image = Ruleset(settings, surroundings, logins), Image()
     reader = _FileReader(ruleset, earlier_files, reread)
     allowed = SpanSet([*settings.allow, *reader.spans(settings.allow_files)])
@@ -94,7 +98,7 @@ def compile_ruleset(
     ruleset.spared = sparing.spared
     ruleset.warnings += sparing.warnings
     exposed = [login for login in logins if not allowed.overlaps(login.client)]
-    ruleset.warnings += lockout_warnings(settings.rules, settings.policy, exposed)
+    ruleset.warnings += check_rules(settings.rules, settings.policy, settings.interfaces, exposed)
     return ruleset, image
 
 
@@ -116,8 +120,10 @@ class _FileReader:
         for path in paths:
             try:
                 self._ruleset.file_sizes[path] = 0
-                fresh = self._reread or path not in self._earlier
-                yield from self._read(path, Snapshot.take(path) if fresh else self._earlier[path])
+                if not self._reread and path not in self._earlier:
+                    raise UnreadableList(f"{path} is not loaded; mend it, and reload")
+                snapshot = Snapshot.take(path) if self._reread else self._earlier[path]
+                yield from self._read(path, snapshot)
             except UnreadableList as error:
                 if earlier := self._earlier.get(path):
                     self._ruleset.warnings.append(f"{error}; its earlier entries stay")

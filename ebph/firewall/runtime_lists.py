@@ -58,6 +58,17 @@ class RuntimeLists:
         self._discard(entries)
         return entries
 
+    def lift_bans_on(self, spans: Iterable[Span]) -> list[tuple[Entry, Span]]:
+        now = time.time()
+        bans = {
+            entry: span
+            for span in spans
+            for entry in (*self.store.covering(span, now), *self.store.bans_inside(span))
+            if entry.automatic
+        }
+        self._discard(list(bans))
+        return list(bans.items())
+
     def sweep(self) -> bool:
         """Frees the room of some entries that have expired. Returns whether there were any."""
         entries = self.store.expired(time.time(), _SWEPT_AT_ONCE)

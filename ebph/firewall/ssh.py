@@ -54,7 +54,10 @@ def open_logins(login_uid: int | None = None) -> set[Login]:
     for folder in Path("/proc").glob("[0-9]*"):
         with contextlib.suppress(OSError, IndexError):
             processes[int(folder.name)] = _stat(int(folder.name))
-    servers = {pid for pid, (name, _) in processes.items() if name.startswith(b"sshd")}
+    named = {pid: parent for pid, (name, parent) in processes.items() if name.startswith(b"sshd")}
+    of_root = set(filter(_runs_as_root, named))
+    # A user's session is served by a child of root's sshd.
+    servers = {pid for pid, parent in named.items() if pid in of_root or parent in of_root}
     claimed = {
         login
         for pid, (_, parent) in processes.items()
@@ -63,6 +66,13 @@ def open_logins(login_uid: int | None = None) -> set[Login]:
     }
     connections = set(_established()) if claimed else set()
     return {login for login in claimed if _as_in_proc(login) in connections}
+
+
+def _runs_as_root(pid: int) -> bool:
+    try:
+        return b"\nUid:\t0\t0\t" in Path(f"/proc/{pid}/status").read_bytes()
+    except OSError:
+        return False
 
 
 def _belongs_to(pid: int, login_uid: int | None) -> bool:

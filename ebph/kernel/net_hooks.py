@@ -105,23 +105,24 @@ class Hooks:
         with _opened(self._folder / self.mode) as xdp:
             return bool(_info(xdp)[2] == link.xdp_program)
 
-    def set_ingress(self, link: Link, program: int, modes: tuple[str, ...]) -> None:
-        """Keeps the mode in use if it is among `modes`, and otherwise tries each."""
-        if self.mode in modes:
-            _swap(self._folder / self.mode, program)
+    def set_ingress(
+        self, link: Link, program: int, modes: tuple[str, ...], may_detach: bool
+    ) -> None:
+        """Tries each mode, and then the one in use. Changing it leaves a moment unfiltered."""
+        earlier = self.mode
+        if earlier and (earlier == modes[0] or not may_detach):
+            _swap(self._folder / earlier, program)
             return
-        if earlier := self.mode:
+        if earlier:
             _remove_link(self._folder / earlier)
         self._folder.mkdir(exist_ok=True)
         for mode in (*modes, *filter(None, [earlier])):
             try:
                 pin = self._folder / mode
                 _create_link(pin, program, link.index, libbpf.ATTACH_XDP, _XDP_FLAGS[mode])
-                if mode in modes:
-                    return
+                return
             except OSError as error:
-                if mode in modes:
-                    problem = _explain_refusal(link, mode, error)
+                problem = _explain_refusal(link, mode, error)
         raise Failure(problem)
 
     def set_egress(self, program: int) -> None:

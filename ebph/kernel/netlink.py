@@ -1,11 +1,14 @@
 """This network namespace's links, addresses and routes. pyroute2 is imported only when asked."""
 
 import contextlib
+import os
 import socket
 import struct
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
+
+from ebph._text import decode
 
 # Links, and the addresses and routes of both families.
 _CHANGE_GROUPS = 0x1 | 0x10 | 0x40 | 0x100 | 0x400
@@ -57,7 +60,7 @@ def links() -> list[Link]:
         return [
             Link(
                 message["index"],
-                message.get("ifname"),
+                decode(os.fsencode(message.get("ifname"))),
                 message["ifi_type"],
                 message.get("mtu"),
                 _xdp_program(message.get_attr("IFLA_XDP")),

@@ -81,14 +81,13 @@ class FilterMaps:
     def add(self, address: bytes, length: int, outcome: int, until: int) -> None:
         """`until` is on the monotonic clock, or 0 for ever."""
         entries, key = self._locate(outcome != const.PASS_ALLOW_LIST, address, length)
-        is_new = entries.get(key) is None
+        is_new = not _holds(entries, key)
         entries[key] = struct.listed(until, key.bits, outcome)
         self._resize_shelf(key.shelf, is_new)
 
     def remove(self, address: bytes, length: int, blocks: bool) -> None:
         entries, key = self._locate(blocks, address, length)
-        # A trie answers with any prefix that covers the key.
-        if (entry := entries.get(key)) is not None and entry.bits == key.bits:
+        if _holds(entries, key):
             entries.discard(key)
             self._resize_shelf(key.shelf, -1)
 
@@ -101,6 +100,12 @@ class FilterMaps:
     def close(self) -> None:
         for descriptor in self.descriptors.values():
             os.close(descriptor)
+
+
+def _holds(entries: Map, key: ctypes.Structure) -> bool:
+    """A trie answers with any prefix that covers the key."""
+    entry = entries.get(key)
+    return entry is not None and entry.bits == key.bits
 
 
 def _map_folder(pins: Path) -> Path:

@@ -23,7 +23,7 @@ class Judgement(NamedTuple):
 
 
 class _CallIds(dict[str, int]):
-    """A number may be another system's, so it never stands for a call with a treatment of its own."""
+    """A number may be another system's, so it never stands for a call that is treated apart."""
 
     def __init__(self, ignored: Collection[int]) -> None:
         names, special = call_names(), {*ignored, *weighty_calls()}

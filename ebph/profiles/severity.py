@@ -8,7 +8,7 @@ from ebph.kernel.layout import const
 AUTO = 0
 LEAST_THRESHOLD = 32
 MOST_THRESHOLD = 256
-_EPISODES_PER_ALARM = 200  # half of the 1% not to be exceeded, since this is an estimate
+_SHARE_ALARMING = 0.0075  # under the 1% not to be exceeded, since this is an estimate
 _OUTLIERS = 2
 # In training a pair is new only once; against `test` it is missing each time that it comes.
 _REPEATS = 1.5
@@ -26,7 +26,7 @@ def calibrate(episodes: int, surprises: Sequence[tuple[int, int]]) -> int:
     if len(surprises) == const.SURPRISES:  # older ones may have been overwritten
         since = max(since, surprises[0][0])
     peaks = sorted((peak for number, peak in surprises if number >= since), reverse=True)
-    allowed = max(0, episodes - since) // _EPISODES_PER_ALARM + _OUTLIERS
+    allowed = int(max(0, episodes - since) * _SHARE_ALARMING) + _OUTLIERS
     threshold = int(peaks[allowed] * _REPEATS) + 1 if allowed < len(peaks) else 0
     return min(max(threshold, LEAST_THRESHOLD), MOST_THRESHOLD)
 
