@@ -2,6 +2,7 @@
  * Loads for the benchmarks.
  *
  *   load time        for each byte on stdin, prints the best ns a call over a loop of cheap calls
+ *   load pair        the same, while a second thread runs that loop on another core
  *   load wide        makes 100 distinct calls in all, and exits
  *   load threads N   starts N sleeping threads, prints a line, and waits for the end of stdin
  */
@@ -37,17 +38,50 @@ static long long time_pass(void)
     return nanoseconds() - began;
 }
 
-static void time_on_request(void)
+static long long best_pass(void)
 {
-    for (char request; read(STDIN_FILENO, &request, 1) > 0;) {
-        long long best = time_pass();
-        for (int pass = 1; pass < PASSES; pass++) {
-            long long taken = time_pass();
-            if (taken < best)
-                best = taken;
-        }
-        dprintf(STDOUT_FILENO, "%f\n", (double)best / CALLS_A_PASS);
+    long long best = time_pass();
+    for (int pass = 1; pass < PASSES; pass++) {
+        long long taken = time_pass();
+        if (taken < best)
+            best = taken;
     }
+    return best;
+}
+
+static _Atomic enum { STARTING, RUNNING, DONE } companion_state;
+
+static void *accompany(void *unused)
+{
+    companion_state = RUNNING;
+    while (companion_state == RUNNING)
+        time_pass();
+    return unused;
+}
+
+static long long best_pass_in_company(void)
+{
+    pthread_t companion;
+    pthread_attr_t elsewhere;
+    cpu_set_t first_core = {0};
+    CPU_SET(0, &first_core);
+    pthread_attr_init(&elsewhere);
+    pthread_attr_setaffinity_np(&elsewhere, sizeof first_core, &first_core);
+    companion_state = STARTING;
+    if (pthread_create(&companion, &elsewhere, accompany, NULL))
+        exit(1);
+    while (companion_state == STARTING)
+        continue;
+    long long best = best_pass();
+    companion_state = DONE;
+    pthread_join(companion, NULL);
+    return best;
+}
+
+static void time_on_request(long long (*measure)(void))
+{
+    for (char request; read(STDIN_FILENO, &request, 1) > 0;)
+        dprintf(STDOUT_FILENO, "%f\n", (double)measure() / CALLS_A_PASS);
 }
 
 static void *sleep_forever(void *unused)
@@ -75,7 +109,9 @@ int main(int count, char **arguments)
     if (count == 3)
         return start_threads(atol(arguments[2]));
     if (count == 2 && !strcmp(arguments[1], "time"))
-        time_on_request();
+        time_on_request(best_pass);
+    else if (count == 2 && !strcmp(arguments[1], "pair"))
+        time_on_request(best_pass_in_company);
     else
         for (int call = 0; call < UNUSED_CALLS; call++)
             syscall(FIRST_UNUSED_CALL + call);

@@ -19,7 +19,9 @@ A, B = UNUSED_CALLS[:2]
 COLUMNS = "COMM STATUS COUNT LAST_MOD ANOMALIES NORMAL TIME"
 
 
-@pytest.mark.parametrize("name", ["ebphd", "ebph-admin", "ebph-ps", "ebph-notify"])
+@pytest.mark.parametrize(
+    "name", ["ebphd", "ebph-admin", "ebph-ps", "ebph-notify", "ebph-replay", "bpfbench"]
+)
 def test_every_command_has_the_standard_flags(name):
     assert __version__ in command(name, "--version").stdout
     assert {"--json", "--root"} <= set(command(name, "--help").stdout.split())

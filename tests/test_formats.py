@@ -30,8 +30,9 @@ NAMES = st.builds(Name, U64, U64, st.integers(0, 15), STAMPS, PATHS)
 @st.composite
 def pairs(draw):
     calls = draw(st.lists(st.integers(0, 2047), unique=True, max_size=8))
+    ignored = tuple(calls.pop() for _ in range(draw(st.integers(0, len(calls) // 2))))
     matrix = st.binary(min_size=len(calls) ** 2, max_size=len(calls) ** 2)
-    return Pairs(tuple(calls), draw(matrix), draw(matrix))
+    return Pairs(tuple(calls), draw(matrix), draw(matrix), ignored)
 
 
 RECORDS = st.builds(
@@ -44,6 +45,8 @@ RECORDS = st.builds(
     pairs=pairs(),
     normal_since=U32,
     last_run=U32,
+    episodes=U32,
+    surprises=st.lists(st.tuples(U32, st.integers(0, 2040)), max_size=4).map(tuple),
     **dict.fromkeys(["train_count", "last_mod_count", "anomalies", "runs", "wait_left"], U63),
 )
 JSON = st.recursive(

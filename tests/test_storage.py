@@ -10,6 +10,7 @@ from harness import UNUSED_CALLS, wait_for
 
 from ebph.client import RequestError
 from ebph.kernel.calls import ARCH
+from ebph.profiles import record
 from ebph.profiles.record import checksum
 
 A, B, C = UNUSED_CALLS[:3]
@@ -156,6 +157,15 @@ def test_a_profile_saved_in_format_1_loads(own_daemon):
     assert (profile["train_count"], profile["anomalies"], profile["runs"]) == (631, 2, 21)
     assert (len(profile["train"]), len(profile["test"])) == (90, 89)
     assert {"call": "exit_group", "earlier": "write", "distances": [1]} in profile["test"]
+    assert (profile["ignored_calls"], profile["high_score"]) == ([], 32)
+
+
+@pytest.mark.host_only
+def test_a_profile_saved_in_format_2_reads_whole():
+    document = json.loads((Path(__file__).with_name("data") / "profile-v2.json").read_text())
+    loaded = record.from_document(document)
+    assert (loaded.episodes, loaded.surprises, loaded.pairs.ignored) == (21, ((0, 76),), (202,))
+    assert (loaded.train_count, len(loaded.pairs.calls)) == (631, len(document["profile"]["calls"]))
 
 
 def test_one_hosts_training_serves_another(ebph, own_daemon, program, tmp_path):
