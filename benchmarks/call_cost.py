@@ -65,7 +65,8 @@ def main() -> None:
             profile = daemon.inspect(exe=caller.path)
             assert profile["status"] == caller.state
             print(
-                f"{caller.state:8} {caller.threads:4} {bare:5.0f} ns {floor:+8.0f} ns {added:+5.0f} ns"
+                f"{caller.state:8} {caller.threads:4}"
+                f" {bare:5.0f} ns {floor:+8.0f} ns {added:+5.0f} ns"
                 f" {added / floor:6.2f}  ({low:.2f}-{high:.2f}) {profile['train_count']:14}"
             )
             caller.process.communicate()

@@ -40,7 +40,7 @@ def _profiling(daemon: Bench) -> Iterator[None]:
 class Estimate:
     """A median, with its 95% confidence interval."""
 
-    median: float
+    value: float
     low: float
     high: float
 
@@ -51,7 +51,7 @@ class Estimate:
         return cls(statistics.median(ordered), ordered[rank], ordered[-1 - rank])
 
     def __str__(self) -> str:
-        return f"{self.median:+.1f} ({self.low:+.1f} to {self.high:+.1f})"
+        return f"{self.value:+.1f} ({self.low:+.1f} to {self.high:+.1f})"
 
 
 @dataclass

@@ -13,7 +13,7 @@ from benchmarks.bench import bench, enter_private_network, require_programs
 from benchmarks.conditions import Timings, interleave
 
 Results = dict[str, dict[str, Timings]]
-_SUITES = ("micro", "workloads", "lmbench")
+_SUITES = {"micro": 80, "workloads": 30, "lmbench": 20}  # and their rounds
 # So many calls that no profile freezes, and the figures do not depend on when one would.
 _CONFIG = "profiles: {enabled: false, min_stable_calls: 1000000000000}"
 
@@ -55,13 +55,11 @@ def plot(results: Results, path: Path) -> None:
             (0.2, "ebphd", "#2b6cb0"),
         ):
             added = [timings.percent(condition) for timings in cases.values()]
-            errors = [[e.median - e.low for e in added], [e.high - e.median for e in added]]
+            errors = [[e.value - e.low for e in added], [e.high - e.value for e in added]]
             places, label = [row + shift for row in range(len(added))], condition.replace("_", " ")
-            axes.barh(
-                places, [e.median for e in added], 0.4, xerr=errors, color=colour, label=label
-            )
+            axes.barh(places, [e.value for e in added], 0.4, xerr=errors, color=colour, label=label)
         axes.set_yticks(range(len(cases)), list(cases))
-        axes.set(title=suite, xlabel="time added, % (median and its 95% interval)")
+        axes.set(title=suite, xlabel="time added, % (with its 95% interval)")
         axes.invert_yaxis()
         axes.legend()
     figure.savefig(path, dpi=90)
@@ -69,7 +67,7 @@ def plot(results: Results, path: Path) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rounds", type=int, default=25)
+    parser.add_argument("--rounds", type=int, help="default: from 20 to 80, by suite")
     parser.add_argument("--suite", choices=_SUITES, action="append", help="default: all there are")
     parser.add_argument("--only", default="", help="cases whose name holds one of these, as in a,b")
     parser.add_argument("--out", type=Path, default=Path("overhead"), help="gets .json and .png")
@@ -97,7 +95,11 @@ def main() -> None:
                     name: case for name, case in cases.items() if any(w in name for w in wanted)
                 }
                 if cases:
-                    results[suite] = interleave(daemon, cases, arguments.rounds)
+                    results[suite] = interleave(
+                        daemon,
+                        cases,
+                        arguments.rounds or _SUITES[suite],
+                    )
                     print_table(suite, results[suite])
     if not results:
         parser.error("there is no such case; lmbench's programs must be on PATH")

@@ -4,10 +4,13 @@
 #define ERESTARTSYS 512
 #define ERESTART_RESTARTBLOCK 516
 
-INLINE u64 user_registers(void)
+/* Like the current task, they can be read without a helper call. */
+INLINE char *user_registers(void)
 {
-    return (u64)bpf_task_pt_regs(bpf_get_current_task_btf());
+    return (char *)bpf_task_pt_regs(bpf_get_current_task_btf());
 }
+
+#define saved_register(registers, offset) (*(volatile u64 *)((registers) + (offset)))
 
 INLINE u64 id_in(u64 abi, u64 number)
 {
@@ -33,10 +36,10 @@ INLINE u64 call_id(char *task, u32 number)
     return id_in(CALLS_NATIVE, number);
 }
 
-INLINE bool call_was_interrupted(u64 registers)
+INLINE bool call_was_interrupted(char *registers)
 {
-    u32 error = -read32(registers + AT_REGS_AX);
-    if ((s32)read32(registers + AT_REGS_ORIG_AX) < 0)
+    u32 error = -saved_register(registers, AT_REGS_AX);
+    if ((s32)saved_register(registers, AT_REGS_ORIG_AX) < 0)
         return false;
     return error == EINTR || (error >= ERESTARTSYS && error <= ERESTART_RESTARTBLOCK);
 }
@@ -61,13 +64,13 @@ INLINE u64 call_id(char *task, u32 number)
 }
 
 /* arm64 winds the registers back to the call before it looks at signals. */
-INLINE bool call_was_interrupted(u64 registers)
+INLINE bool call_was_interrupted(char *registers)
 {
-    u64 result = read64(registers + AT_REGS_X0);
+    u64 result = saved_register(registers, AT_REGS_X0);
     u32 next;
-    bpf_probe_read_user(&next, sizeof next, (void *)read64(registers + AT_REGS_PC));
+    bpf_probe_read_user(&next, sizeof next, (void *)saved_register(registers, AT_REGS_PC));
     return result == -EINTR ||
-           (next == SVC_INSTRUCTION && result == read64(registers + AT_REGS_ORIG_X0));
+           (next == SVC_INSTRUCTION && result == saved_register(registers, AT_REGS_ORIG_X0));
 }
 
 #endif

@@ -50,7 +50,9 @@ int on_call(struct bpf_raw_tracepoint_args *ctx)
     thread->call = call;
     if (unlikely(call == CALL_MMAP) && read64(ctx->args[0] + AT_ARGUMENT_3) & PROT_EXEC)
         stages.call(ctx, STAGE_LIBRARY);
-    if (unlikely(!take_known_call(thread, call)))
+    if (unlikely(IS_SIGRETURN(call)) && thread->signal_depth == 1)
+        resume_window(thread);
+    else if (unlikely(!take_known_call(thread, call)))
         stages.call(ctx, STAGE_JUDGE);
     return 0;
 }

@@ -25,7 +25,7 @@ INLINE u64 current_task(void)
 
 INLINE u32 current_tid(void)
 {
-    return bpf_get_current_pid_tgid();
+    return *(u32 *)((char *)bpf_get_current_task_btf() + AT_TASK_TID);
 }
 
 INLINE bool runs_as_root(u64 task)

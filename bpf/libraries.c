@@ -35,6 +35,8 @@ int on_library(struct bpf_raw_tracepoint_args *ctx)
     struct thread *thread = find_thread(current_tid());
     if (work && host && thread)
         note_library(work, thread, open_file(read32(ctx->args[0] + AT_ARGUMENT_5)), host);
-    stages.call(ctx, STAGE_JUDGE);
+    thread = find_thread(current_tid());
+    if (thread && !take_known_call(thread, CALL_MMAP))
+        stages.call(ctx, STAGE_JUDGE);
     return 0;
 }

@@ -5,8 +5,9 @@
 
 INLINE void set_ids(struct thread *thread, u64 task, struct host *host)
 {
-    thread->pid = visible_id(leader_of(task), host);
-    thread->tid = visible_id(task, host);
+    u64 leader = leader_of(task);
+    thread->pid = visible_id(leader, host);
+    thread->tid = task == leader ? thread->pid : visible_id(task, host);
 }
 
 /* task_newtask, unlike sched_process_fork, also sees io_uring's threads. */
@@ -25,7 +26,7 @@ int on_fork(struct bpf_raw_tracepoint_args *ctx)
     if (!child)
         return 0;
     set_ids(child, task, host);
-    child->batch = child->pending = child->skipped = child->reported = child->frame.uncounted = 0;
+    child->pending = child->skipped = child->reported = child->frame.uncounted = 0;
     child->skipped_lfc = child->skipped_score = 0;
     child->episode = (struct episode){};
     if (child->frame.lfc && is_exempt(parent))

@@ -6,7 +6,7 @@
 #define TASK_FROZEN 0x8000
 #define JOBCTL_TRAP_FREEZE (1 << 23)
 
-INLINE void note_interruption(struct thread *thread, u64 registers)
+INLINE void note_interruption(struct thread *thread, char *registers)
 {
     if (!call_was_interrupted(registers))
         return;
@@ -28,11 +28,11 @@ int on_signal_delivered(struct bpf_raw_tracepoint_args *ctx)
     struct thread *thread = find_thread(current_tid());
     if (!thread || !thread->watched)
         return 0;
-    u64 registers = user_registers();
+    char *registers = user_registers();
     note_interruption(thread, registers);
     if (read64(ctx->args[2] + AT_ACTION_HANDLER) <= SIG_IGN)
         return 0;
-    thread->window.stack_pointer = read64(registers + AT_REGS_SP);
+    thread->window.stack_pointer = saved_register(registers, AT_REGS_SP);
     suspend_window(thread);
     return 0;
 }
@@ -55,7 +55,7 @@ int on_switch(struct bpf_raw_tracepoint_args *ctx)
 /* How many newer handlers were left by longjmp, going by the stack that this one returns to. */
 INLINE u32 abandoned_handlers(struct thread *thread)
 {
-    u64 returns_to, frame = read64(user_registers() + AT_REGS_SP);
+    u64 returns_to, frame = saved_register(user_registers(), AT_REGS_SP);
     bpf_probe_read_user(&returns_to, sizeof returns_to, (void *)(frame + AT_SIGNAL_FRAME_SP));
 #pragma nounroll
     for (u32 newer = 0; newer < SIGNAL_DEPTH && newer < thread->signal_depth; newer++) {
@@ -67,6 +67,14 @@ INLINE u32 abandoned_handlers(struct thread *thread)
     return 0;
 }
 
+INLINE void resume_window(struct thread *thread)
+{
+    thread->signal_depth--;
+    thread->window = thread->suspended[thread->signal_top-- % SIGNAL_DEPTH];
+    if (thread->window.interrupted)
+        thread->batch = 0;
+}
+
 INLINE void return_from_handler(struct thread *thread)
 {
     if (!thread->signal_depth) {
@@ -75,10 +83,8 @@ INLINE void return_from_handler(struct thread *thread)
     }
     u32 abandoned = thread->signal_depth > 1 ? abandoned_handlers(thread) : 0;
     thread->signal_top -= abandoned;
-    thread->signal_depth -= abandoned + 1;
-    thread->window = thread->suspended[thread->signal_top-- % SIGNAL_DEPTH];
-    if (thread->window.interrupted)
-        thread->batch = 0;
+    thread->signal_depth -= abandoned;
+    resume_window(thread);
 }
 
 /* Whether this call only carries on the one before. */
