@@ -2,11 +2,15 @@
 
 import contextlib
 import math
+import operator
 import os
 import random
+import re
 import statistics
-from collections.abc import Callable, Iterator, Mapping
+import time
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
+from pathlib import Path
 
 from benchmarks.bench import Bench
 from ebph.kernel import libbpf
@@ -16,11 +20,11 @@ _RETURN_ZERO = bytes.fromhex("b700000000000000 9500000000000000")
 
 
 @contextlib.contextmanager
-def empty_hook() -> Iterator[None]:
+def empty_hook() -> Iterator[int]:
     program = libbpf.load_program("empty", libbpf.PROGRAM_RAW_TRACEPOINT, _RETURN_ZERO)
     link = libbpf.attach(program, "sys_enter")
     try:
-        yield
+        yield program
     finally:
         os.close(link)
         os.close(program)
@@ -61,6 +65,8 @@ class Timings:
     base: list[float] = field(default_factory=list)
     empty_hook: list[float] = field(default_factory=list)
     ebphd: list[float] = field(default_factory=list)
+    # By the kernel's own accounts: far less noisy, but blind to caches and to entering a hook.
+    percent_in_programs: float = 0
 
     def percent(self, condition: str, over: str = "base") -> Estimate:
         """What a condition adds to another, in percent of the base."""
@@ -75,7 +81,7 @@ def interleave(
     with _profiling(daemon):
         for case in [*cases.values()] * 2:
             case()
-    entering: dict[str, Callable[[], contextlib.AbstractContextManager[None]]] = {
+    entering: dict[str, Callable[[], contextlib.AbstractContextManager[object]]] = {
         "base": contextlib.nullcontext,
         "empty_hook": empty_hook,
         "ebphd": lambda: _profiling(daemon),
@@ -86,4 +92,41 @@ def interleave(
             with entering[condition]():
                 for name in random.sample(list(cases), len(cases)):
                     getattr(timings[name], condition).append(cases[name]())
+    _account(daemon, cases, timings)
     return timings
+
+
+def _run_time(programs: Iterable[str]) -> tuple[int, int]:
+    """Nanoseconds and runs, summed over the programs with these fdinfo files."""
+    text = "".join(Path(name).read_text() for name in programs)
+    nanoseconds, runs = (re.findall(rf"{key}:\s*(\d+)", text) for key in ("run_time_ns", "run_cnt"))
+    return sum(map(int, nanoseconds)), sum(map(int, runs))
+
+
+def _account(
+    daemon: Bench, cases: Mapping[str, Callable[[], float]], timings: dict[str, Timings]
+) -> None:
+    """The time in ebphd's programs, less what the accounting itself adds to an empty one."""
+    accounting = libbpf.checked(libbpf.library().bpf_enable_stats(0), "have BPF programs timed")
+    with empty_hook() as empty, _profiling(daemon):
+        descriptors = Path(f"/proc/{daemon.status()['pid']}/fdinfo").iterdir()
+        ours = [str(path) for path in descriptors if "run_cnt" in _text_of(path)]
+        groups = (ours, [f"/proc/self/fdinfo/{empty}"])
+        for name, case in cases.items():
+            before, began = [_run_time(group) for group in groups], time.perf_counter_ns()
+            for _ in range(3):
+                case()
+            elapsed = time.perf_counter_ns() - began
+            (spent, runs), (idle, idle_runs) = (
+                map(operator.sub, _run_time(group), earlier)
+                for group, earlier in zip(groups, before, strict=True)
+            )
+            timings[name].percent_in_programs = 100 * (spent - runs * idle / idle_runs) / elapsed
+    os.close(accounting)
+
+
+def _text_of(path: Path) -> str:
+    try:
+        return path.read_text()
+    except FileNotFoundError:
+        return ""

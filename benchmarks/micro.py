@@ -31,6 +31,7 @@ _CASES = {
     "pipe": ("pipe", "lat_pipe"),
     "UNIX socket": ("unix", "lat_unix"),
 }
+_DEBIANS_HELLO = Path("/var/tmp/lmbench/hello")
 Cases = dict[str, Callable[[], float]]
 
 
@@ -50,6 +51,16 @@ def own_cases(folder: Path) -> Cases:
     return {name: functools.partial(time, ours) for name, (ours, _) in _CASES.items()}
 
 
+def _provide_hello() -> bool:
+    """lat_proc runs a fixed path, and times a failure just as readily. Debian has its own."""
+    lat_proc, hello = shutil.which("lat_proc"), shutil.which("hello")
+    if not lat_proc or not hello or bytes(_DEBIANS_HELLO) not in Path(lat_proc).read_bytes():
+        return Path("/tmp/hello").exists()
+    subprocess.run(["mount", "-t", "tmpfs", "tmpfs", "/var/tmp"], check=True)
+    _DEBIANS_HELLO.parent.mkdir()
+    return bool(shutil.copy(hello, _DEBIANS_HELLO))
+
+
 def lmbench_cases() -> Cases:
     def time(command: str) -> float:
         output = _run_on_one_core(*command.split())
@@ -57,8 +68,7 @@ def lmbench_cases() -> Cases:
             raise ValueError(f"{command} printed no time: {output}")
         return 1000 * float(match[1])
 
-    # lat_proc runs this fixed path, and times a failure just as readily.
-    has_hello = any(Path(folder, "hello").exists() for folder in ("/tmp", "/var/tmp/lmbench"))
+    has_hello = _provide_hello()
     return {
         f"lmbench: {name}": functools.partial(time, command)
         for name, (ours, command) in _CASES.items()

@@ -19,17 +19,16 @@ _CONFIG = "profiles: {enabled: false, min_stable_calls: 1000000000000}"
 
 
 def print_table(title: str, results: dict[str, Timings]) -> None:
-    print(f"\n| {title} | Base, us | Empty hook, % | ebphd, % | ebphd over the hook, points |")
-    print("|---|---|---|---|---|")
+    print(f"\n| {title} | Base, us | Empty hook, % | ebphd, % | Difference | In its programs, % |")
+    print("|---|---|---|---|---|---|")
     for name, timings in results.items():
-        added = (timings.percent(condition) for condition in ("empty_hook", "ebphd"))
-        cells = (f"{statistics.median(timings.base) / 1000:.2f}", *added)
-        print(
-            f"| {name} |",
-            *(f"{cell} |" for cell in cells),
-            timings.percent("ebphd", "empty_hook"),
-            "|",
+        cells = (
+            f"{statistics.median(timings.base) / 1000:.2f}",
+            *map(timings.percent, ("empty_hook", "ebphd")),
+            timings.percent("ebphd", over="empty_hook"),
+            f"{timings.percent_in_programs:.1f}",
         )
+        print(f"| {name} |", *(f"{cell} |" for cell in cells), flush=True)
 
 
 def write_json(results: Results, path: Path) -> None:
@@ -37,7 +36,7 @@ def write_json(results: Results, path: Path) -> None:
         percent = {
             each: dataclasses.asdict(timings.percent(each)) for each in ("empty_hook", "ebphd")
         }
-        return {"nanoseconds": dataclasses.asdict(timings), "percent": percent}
+        return dataclasses.asdict(timings) | {"percent": percent}
 
     suites = {s: {name: describe(t) for name, t in cases.items()} for s, cases in results.items()}
     path.write_text(json.dumps({"kernel": platform.release(), "suites": suites}))

@@ -137,7 +137,7 @@ class TestReplay:
         chance = random.Random(5)
         # Among them the numbers that are futex, execve and sigreturn here, and ones that are none.
         calls = [*map(str, [*range(12, 20), 59, 202, 219, 4001]), "read", "sunos_call"]
-        train = [chance.choices(calls, k=200) for _ in range(4)]
+        train = [chance.choices(calls, k=100) for _ in range(4)]
         test = [chance.choices(calls, k=chance.choice([0, 5, 900])) for _ in range(9)] * 2
         texts = (
             "".join(f"t {n}\t{' '.join(t)}\n" for n, t in enumerate(each)) for each in (train, test)

@@ -70,7 +70,7 @@ def test_damaged_files_are_set_aside_and_the_rest_load(own_daemon, new_program):
     cut.write_bytes(cut.read_bytes()[:-40])
     flipped.write_text(flipped.read_text().replace('"normal"', '"frozen"'))
     empty.write_bytes(b"")
-    newer.write_text(newer.read_text().replace('"version": 1', '"version": 99'))
+    newer.write_text(newer.read_text().replace('"version": 2', '"version": 99'))
     contents = [file.read_bytes() for file in files]
 
     daemon.start()
@@ -216,7 +216,7 @@ def test_bad_imports_are_refused(ebph, program, tmp_path):
         "not what ebph-admin export writes": "{",
         "checksum": json.dumps(exported | {"profile": foreign}),
         "riscv64": json.dumps(exported | {"profile": foreign, "sha256": checksum(foreign)}),
-        "upgrade ebpH": json.dumps(exported | {"version": 2}),
+        "upgrade ebpH": json.dumps(exported | {"version": record.VERSION + 1}),
     }
     for cause, content in cases.items():
         (tmp_path / "bad").write_text(content)
