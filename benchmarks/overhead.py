@@ -13,7 +13,7 @@ from benchmarks.bench import bench, enter_private_network, require_programs
 from benchmarks.conditions import Timings, interleave
 
 Results = dict[str, dict[str, Timings]]
-_SUITES = {"micro": 80, "workloads": 30, "lmbench": 20}  # and their rounds
+_SUITES = {"micro": 80, "workloads": 30, "lmbench": 12}  # and their rounds
 # So many calls that no profile freezes, and the figures do not depend on when one would.
 _CONFIG = "profiles: {enabled: false, min_stable_calls: 1000000000000}"
 
@@ -66,7 +66,7 @@ def plot(results: Results, path: Path) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rounds", type=int, help="default: from 20 to 80, by suite")
+    parser.add_argument("--rounds", type=int, help="default: from 12 to 80, by suite")
     parser.add_argument("--suite", choices=_SUITES, action="append", help="default: all there are")
     parser.add_argument("--only", default="", help="cases whose name holds one of these, as in a,b")
     parser.add_argument("--out", type=Path, default=Path("overhead"), help="gets .json and .png")

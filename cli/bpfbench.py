@@ -7,6 +7,7 @@ from typing import Any
 
 from ebph._errors import BadInput, Failure, explain_os_error
 from ebph._times import SECOND, read_duration
+from ebph.client import Client, Error, NotRunning
 from ebph.timing import runs
 from ebph.timing.session import Session
 
@@ -67,6 +68,17 @@ def _show(run: runs.Run) -> None:
     print(f"{sum(row['count'] for row in run['calls'])} calls in {run['seconds']:.1f} s")
 
 
+def _reattach_ebphd(arguments: Arguments) -> bool:
+    try:
+        with Client(common.paths_of(arguments).root, timeout=10) as client:
+            return bool(client.call("reattach")["monitoring"])
+    except NotRunning:
+        return False
+    except Error as error:
+        common.warn([f"the times leave out what ebphd adds: {error}"])
+        return False
+
+
 def _measure(arguments: Arguments) -> None:
     if arguments.pid and arguments.command:
         raise BadInput("give --pid or a command, not both")
@@ -77,7 +89,7 @@ def _measure(arguments: Arguments) -> None:
     if arguments.checkpoint and not arguments.save:
         raise BadInput("--checkpoint needs --save, to say where")
     require_root()
-    session = Session(common.paths_of(arguments).cache, arguments.pid, arguments.command)
+    session = Session(common.paths_of(arguments).cache, arguments.pid, arguments.command, lambda: _reattach_ebphd(arguments))
 
     def save(run: runs.Run) -> bool:
         try:

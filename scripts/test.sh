@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
-# Installs what is missing, then runs the linters, the tests on this kernel, and the whole-host and
-# LSM tests in one guest. With arguments, only passes them to pytest on this kernel.
+# Installs what is missing, then runs the linters, the tests on this kernel, and those that need a
+# guest in one. With arguments, only passes them to pytest on this kernel.
 # shellcheck source=scripts/common.sh
 . "$(dirname "$0")/common.sh"
 
@@ -16,5 +16,7 @@ mypy
 shellcheck scripts/*.sh .ci/run
 pytest
 if [ "$(uname -m)" = x86_64 ]; then
-    scripts/guest-test.sh default tests/test_whole_host.py tests/test_response.py
+    scripts/guest-test.sh default tests/test_whole_host.py tests/test_response.py \
+        tests/test_bpfbench.py::test_the_whole_host_is_counted \
+        tests/test_interfaces.py::test_a_vlan_device_and_the_one_under_it_are_filtered
 fi

@@ -100,6 +100,20 @@ def test_however_it_ends_the_saved_run_holds(in_background, program, tmp_path, e
     assert runs.load(tmp_path / "run")["complete"] == (ending != signal.SIGKILL)
 
 
+def test_ebphd_is_put_behind_the_timing_hook_and_misses_nothing_after(ebph, measure, program):
+    def link():
+        (pin,) = ebph.paths.bpffs.glob("ebph/links-*/on_call")
+        return pin.stat().st_ino
+
+    ebph.train(program, f"repeat 29 {{ {A} }}")
+    before, trained = link(), ebph.profile(program)["train_count"]
+    run = json.loads(ebph.cli("bpfbench", "--json", program, *words(f"repeat 29 {{ {A} }}")).stdout)
+    assert run["ebphd"] and link() != before
+    profile = ebph.profile(program)
+    assert (profile["train_count"], profile["anomalies"]) == (2 * trained, 0)
+    assert not measure(program)["ebphd"]
+
+
 def test_the_duration_ends_the_command(measure, program):
     run = measure("--duration", "200ms", program, "sleep", 600_000)
     assert run["seconds"] >= 0.2 and run["exit_status"] is None

@@ -3,11 +3,13 @@
 import grp
 import os
 import signal
+import socket
 import subprocess
 from pathlib import Path
 
 import pytest
 from harness import PATIENCE, REPOSITORY, UNUSED_CALLS, is_stopped, wait_for
+from network import HOST, PEER, Namespace, carries
 
 from ebph._paths import Paths
 from ebph.client import Client
@@ -61,6 +63,24 @@ def test_reload_applies_good_settings_and_fails_on_bad_ones(client):
     assert subprocess.run(["systemctl", "reload", "ebphd"], capture_output=True).returncode
     assert client.get("response.delay_factor") == 100000
     PATHS.config.write_text(HOLDING)
+
+
+def test_the_firewall_works_in_the_sandbox(client):
+    peer = Namespace()
+    setup = f"""link add wan0 type veth peer name wan0 netns {peer.path}
+        address add {HOST[4]}/24 dev wan0\nlink set wan0 up"""
+    subprocess.run(["ip", "-batch", "-"], input=setup, text=True, check=True)
+    peer.ip(f"address add {PEER[4]}/24 dev wan0", "link set wan0 up")
+    client.set("firewall.policy", "drop")
+    client.set("firewall.interfaces", "wan0")
+    assert client.status()["firewall"]["warnings"] == []
+    listener = peer.listen(PEER[4])
+    with socket.create_connection(listener.getsockname(), PATIENCE) as outward:
+        assert carries(listener.accept()[0], outward)
+    client.block(PEER[4])
+    peer.socket(PEER[4]).sendto(b"knock", (HOST[4], 9))
+    wait_for(lambda: client.status()["firewall"]["dropped"]["block_list"])
+    peer.close()
 
 
 def test_the_watchdog_restarts_a_hung_daemon_and_the_held_go_on(client, program):

@@ -36,7 +36,7 @@ class Api:
 
     def methods(self) -> dict[str, Method]:
         named = "status profiles processes inspect on off save get set prune export stop"
-        named += " reload confirm"
+        named += " reload confirm reattach"
         return (
             {name: getattr(self, name) for name in named.split()}
             | {name: self._command(name) for name in COMMANDS}
@@ -146,6 +146,10 @@ class Api:
     async def off(self) -> Row:
         await self._profiling.switch_off()
         return {"monitoring": False}
+
+    async def reattach(self) -> Row:
+        profiling = self._service.profiling
+        return {"monitoring": bool(profiling and await profiling.reattach())}
 
     async def save(self) -> Row:
         return {"saved": await self._profiling.save()}

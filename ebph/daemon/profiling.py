@@ -174,6 +174,14 @@ class Profiling:
             if entry and thread.root == const.ROOT_HOST:
                 upgrades.note_running_libraries(entry, thread.pid)
 
+    async def reattach(self) -> bool:
+        def if_monitoring() -> bool:
+            if self.is_monitoring:
+                self.monitor.reattach_call_hook()
+            return self.is_monitoring
+
+        return await self.in_worker(if_monitoring)
+
     async def switch_off(self) -> None:
         await self.in_worker(self._detach)
         self.release(everyone)

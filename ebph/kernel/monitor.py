@@ -155,6 +155,12 @@ class Monitor:
         for name in reversed(_CALL_HOOKS):
             self._detach(name)
 
+    def reattach_call_hook(self) -> None:
+        """Hooks run in the order of attachment. Calls in the gap are missed, so windows restart."""
+        self._detach("on_call")
+        self.configure(generation=self.settings.generation + 1)
+        self.attach_call_hooks()
+
     def _detach(self, name: str) -> None:
         with contextlib.suppress(FileNotFoundError):
             # Closing the last descriptor detaches at once; a bare unlink only schedules it.

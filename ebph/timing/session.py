@@ -53,7 +53,9 @@ def _ending_signal() -> Iterator[int]:
 class Session:
     """Of a command, of a process with its descendants, or with neither of the whole host."""
 
-    def __init__(self, cache: Path, pid: int | None, command: Sequence[str]) -> None:
+    def __init__(self, cache: Path, pid: int | None, command: Sequence[str], put_ebphd_behind: Callable[[], bool]) -> None:
+        self._put_ebphd_behind = put_ebphd_behind
+        self._with_ebphd = False
         self._pid, self._command = pid, command
         self._ends: list[int] = []
         self._executable = shutil.which(command[0]) if command else None
@@ -74,6 +76,7 @@ class Session:
             started=rfc3339(self._started),
             seconds=round(time.monotonic() - self._began, 3),
             complete=complete,
+            ebphd=self._with_ebphd,
             kernel=platform.release(),
             pid=self._pid,
             command=[decode(os.fsencode(word)) for word in self._command] or None,
@@ -91,6 +94,8 @@ class Session:
                 children=bool(self._command),
                 pids=_family_of(self._pid) if self._pid else (),
             )
+            # Only what runs after our hook is timed, and hooks run in the order of attachment.
+            self._with_ebphd = self._put_ebphd_behind()
             self._started, self._began = time.time(), time.monotonic()
             child = None
             if self._command:
