@@ -115,6 +115,8 @@ class Profiling:
 
     def _push_settings(self) -> None:
         config = self.config
+        if config["response.delay_factor"]:
+            self.monitor.attach_stop_hooks()
         self.monitor.tables.blank_pairs[0] = blank_pairs(config["profiles.ignore_calls"])
         self.monitor.configure(
             normal_wait=config["profiles.normal_wait"],

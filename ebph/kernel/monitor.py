@@ -31,7 +31,6 @@ COMMANDS = ("normalize", "tolerize", "sensitize", "reset", "trust")
 # In the order of attachment: no thread gets state before its exit can be seen.
 _PROCESS_HOOKS = {
     "on_exit": ("sched_process_exit",),
-    "on_signal_sent": ("signal_generate",),
     "on_cgroup_move": ("cgroup_attach_task",),
     "on_fork": ("task_newtask",),
     "on_exec": ("sched_process_exec",),
@@ -42,6 +41,7 @@ _CALL_HOOKS = {
     "on_uring_operation": ("io_uring_submit_req", "io_uring_submit_sqe"),  # renamed in 6.4
     "on_call": ("sys_enter",),
 }
+_STOP_HOOKS = {"on_signal_sent": ("signal_generate",)}
 _STAGES = ("judge", "on_library")
 _EXEC_CHECK = "on_exec_check"
 
@@ -60,7 +60,7 @@ def try_loading(cache: Path) -> bool:
             return descriptor
 
         maps = {name: closing(code.create_map(name)) for name in code.map_names}
-        for name in (*_PROCESS_HOOKS, *_CALL_HOOKS, *_STAGES, "adopt", "control"):
+        for name in (*_PROCESS_HOOKS, *_CALL_HOOKS, *_STOP_HOOKS, *_STAGES, "adopt", "control"):
             closing(code.load(name, libbpf.PROGRAM_RAW_TRACEPOINT, maps))
         for name in COMMANDS:
             closing(code.load(f"on_{name}", libbpf.PROGRAM_UPROBE, maps))
@@ -144,6 +144,10 @@ class Monitor:
 
     def attach_process_hooks(self) -> None:
         self._attach_all(_PROCESS_HOOKS)
+
+    def attach_stop_hooks(self) -> None:
+        """Only delays need them. They then stay, since a hold may outlast the setting."""
+        self._attach_all(_STOP_HOOKS)
 
     def attach_call_hooks(self) -> None:
         self._attach_all(_CALL_HOOKS)
