@@ -89,7 +89,12 @@ def _measure(arguments: Arguments) -> None:
     if arguments.checkpoint and not arguments.save:
         raise BadInput("--checkpoint needs --save, to say where")
     require_root()
-    session = Session(common.paths_of(arguments).cache, arguments.pid, arguments.command, lambda: _reattach_ebphd(arguments))
+    session = Session(
+        common.paths_of(arguments).cache,
+        arguments.pid,
+        arguments.command,
+        lambda: _reattach_ebphd(arguments),
+    )
 
     def save(run: runs.Run) -> bool:
         try:

@@ -53,7 +53,13 @@ def _ending_signal() -> Iterator[int]:
 class Session:
     """Of a command, of a process with its descendants, or with neither of the whole host."""
 
-    def __init__(self, cache: Path, pid: int | None, command: Sequence[str], put_ebphd_behind: Callable[[], bool]) -> None:
+    def __init__(
+        self,
+        cache: Path,
+        pid: int | None,
+        command: Sequence[str],
+        put_ebphd_behind: Callable[[], bool],
+    ) -> None:
         self._put_ebphd_behind = put_ebphd_behind
         self._with_ebphd = False
         self._pid, self._command = pid, command
