@@ -60,7 +60,7 @@ def plot(results: Results, path: Path) -> None:
         axes.set_yticks(range(len(cases)), list(cases))
         axes.set(title=suite, xlabel="time added, % (with its 95% interval)")
         axes.invert_yaxis()
-        axes.legend()
+    figure.legend(*axes.get_legend_handles_labels(), loc="outside upper right", ncols=2)
     figure.savefig(path, dpi=90)
 
 

@@ -80,9 +80,8 @@ INLINE u32 score_of(u32 distances, u64 call, struct settings *settings)
 {
     u64 byte = call / 8;
     opaque(byte);
-    return count_bits(distances) << (settings->weighty[byte % sizeof settings->weighty] >>
-                                         call % 8 &
-                                     1);
+    u64 is_weighty = settings->weighty[byte % sizeof settings->weighty] >> call % 8 & 1;
+    return count_bits(distances) << is_weighty;
 }
 
 INLINE void judge_call(struct thread *thread, struct profile *profile, struct pairs *matrix,

@@ -58,6 +58,8 @@ INLINE u32 create_profile(struct scratch *work)
 {
     struct profile *empty = get_zeroes();
     u32 id = bpf_get_prandom_u32() | 1;
+    if (origins.lookup(&id)) /* about once in 200,000 when the table is full */
+        id = bpf_get_prandom_u32() | 1;
     if (!empty || origins.insert(&id, &work->program))
         return 0;
     if (!profiles.insert(&id, empty))

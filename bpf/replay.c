@@ -1,5 +1,4 @@
-/* ebph-replay's way into the model: it runs this for each step of a trace, in place of the hooks.
- */
+/* ebph-replay runs this for each step of a trace, in place of the hooks. */
 
 #define REPLAYED_PROFILE 1
 

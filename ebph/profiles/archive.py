@@ -179,11 +179,10 @@ def for_this_host(record: Record) -> Record:
 
 
 def require_same_ignored_calls(catalog: Catalog, entry: Entry, pairs: Pairs) -> None:
-    if differing := set(pairs.ignored) ^ set(read_pairs(catalog.tables, entry.id).ignored):
+    ours = read_pairs(catalog.tables, entry.id)
+    if differing := {*pairs.ignored} & {*ours.calls} | {*ours.ignored} & {*pairs.calls}:
         names = ", ".join(sorted(call_names()[call] for call in differing))
-        raise BadInput(
-            f"only one of the two profiles ignores {names}, so they cannot be merged; use --replace"
-        )
+        raise BadInput(f"only one profile ignores {names}, so they cannot be merged; use --replace")
 
 
 def adopt_calibration(monitor: Monitor, entry: Entry, record: Record) -> None:
