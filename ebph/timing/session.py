@@ -19,7 +19,6 @@ from ebph._times import rfc3339
 from ebph.kernel.call_timer import CallTimer
 from ebph.timing import runs
 
-_ENDING_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 _LONGEST_SLEEP = 3600
 _SECONDS_TO_END = 5
 
@@ -38,10 +37,11 @@ def _family_of(pid: int) -> list[int]:
 
 @contextlib.contextmanager
 def _ending_signal() -> Iterator[int]:
-    """A descriptor that turns readable at an interrupt. One that nohup ignores stays ignored."""
+    """A descriptor that turns readable at an interrupt."""
     reading, writing = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
     signal.set_wakeup_fd(writing)
-    caught = [number for number in _ENDING_SIGNALS if signal.getsignal(number) != signal.SIG_IGN]
+    under_nohup = signal.getsignal(signal.SIGHUP) == signal.SIG_IGN
+    caught = [signal.SIGINT, signal.SIGTERM, *([] if under_nohup else [signal.SIGHUP])]
     earlier = {number: signal.signal(number, lambda *_: None) for number in caught}
     try:
         yield reading
