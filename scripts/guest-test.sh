@@ -66,10 +66,11 @@ if [ -n "$with_systemd" ]; then
         systemd.mask=systemd-tmpfiles-setup.service systemd.default_timeout_start_sec=900)
     options+=(--systemd --append "${boot[*]}")
 fi
+# Under systemd, the guest loads no module by itself.
 cat >"$out/run" <<EOF
 export PIP_NO_INDEX=1 PIP_FIND_LINKS=${out@Q}/wheels
 export PATH=${PATH@Q} CI=${CI:-} EBPH_TEST_GUEST=1 TMPDIR=/run/t EBPH_TEST_WORKSHOP=/run/t/workshop
-modprobe -a loop tun
+modprobe --dirname ${kernel@Q} -a loop tun veth sch_ingress cls_bpf
 mkdir /run/t && mount -t tmpfs tmpfs /run/t && cp -r ${out@Q}/workshop /run/t && cd ${repository@Q}
 mkdir /run/t/copy && tar -b 1000 -xf ${out@Q}/python.tar -C /run/t/copy
 for folder in ${in_memory[*]@Q}; do mount --bind "/run/t/copy\$folder" "\$folder"; done
