@@ -36,6 +36,26 @@ INLINE u64 call_id(char *task, u32 number)
     return id_in(CALLS_NATIVE, number);
 }
 
+INLINE void read_arguments(u64 *arguments, u64 call)
+{
+    char *registers = user_registers();
+    if (call >= CALLS_32 && call < CALLS_EXTRA) {
+        arguments[0] = (u32)saved_register(registers, AT_REGS_BX);
+        arguments[1] = (u32)saved_register(registers, AT_REGS_CX);
+        arguments[2] = (u32)saved_register(registers, AT_REGS_DX);
+        arguments[3] = (u32)saved_register(registers, AT_REGS_SI);
+        arguments[4] = (u32)saved_register(registers, AT_REGS_DI);
+        arguments[5] = (u32)saved_register(registers, AT_REGS_BP);
+        return;
+    }
+    arguments[0] = saved_register(registers, AT_REGS_DI);
+    arguments[1] = saved_register(registers, AT_REGS_SI);
+    arguments[2] = saved_register(registers, AT_REGS_DX);
+    arguments[3] = saved_register(registers, AT_REGS_R10);
+    arguments[4] = saved_register(registers, AT_REGS_R8);
+    arguments[5] = saved_register(registers, AT_REGS_R9);
+}
+
 INLINE bool call_was_interrupted(char *registers)
 {
     u32 error = -saved_register(registers, AT_REGS_AX);
@@ -61,6 +81,11 @@ INLINE u64 call_id(char *task, u32 number)
     if (number >= ARM_PRIVATE_BASE)
         return id_in(CALLS_EXTRA, number - ARM_PRIVATE_BASE);
     return id_in(CALLS_32, number);
+}
+
+INLINE void read_arguments(u64 *arguments, u64 call)
+{
+    bpf_probe_read_kernel(arguments, 6 * sizeof *arguments, user_registers() + AT_REGS_X0);
 }
 
 /* arm64 winds the registers back to the call before it looks at signals. */

@@ -48,6 +48,8 @@ int on_call(struct bpf_raw_tracepoint_args *ctx)
         return 0;
     u64 call = call_id(task, ctx->args[1]);
     thread->call = call;
+    if (unlikely(IS_ACCEPT(call)))
+        thread->accepts++;
     if (unlikely(call == CALL_MMAP) && read64(ctx->args[0] + AT_ARGUMENT_3) & PROT_EXEC)
         stages.call(ctx, STAGE_LIBRARY);
     if (unlikely(IS_SIGRETURN(call)) && thread->signal_depth == 1)
@@ -64,6 +66,8 @@ int on_uring_operation(struct bpf_raw_tracepoint_args *ctx)
         return 0;
     u64 call = CALLS_URING + (u8)read32(ctx->args[0] + AT_URING_OPCODE);
     thread->call = call < CALL_IDS ? call : CALL_IDS - 1;
+    if (IS_ACCEPT(call))
+        thread->accepts++;
     if (!take_known_call(thread, thread->call))
         stages.call(ctx, STAGE_JUDGE);
     return 0;
@@ -99,7 +103,9 @@ INLINE void judge_call(struct thread *thread, struct profile *profile, struct pa
                         advance_frame(thread, score_of(anomalous, thread->call, settings), now));
     if (anomalous) {
         __sync_fetch_and_add(&profile->anomalies, 1);
-        report_call(EVENT_ANOMALY, thread, profile, anomalous, now);
+        join_burst(thread, anomalous, now);
+        if (report_call(EVENT_ANOMALY, thread, profile, anomalous, now))
+            thread->just_reported = score_of(anomalous, thread->call, settings);
         check_tolerize_limit(thread, profile, settings);
     }
     if (!untrained) {
@@ -108,6 +114,7 @@ INLINE void judge_call(struct thread *thread, struct profile *profile, struct pa
     } else if (!anomalous || !thread->frame.dense) {
         learn_pairs(id, matrix, &thread->window, thread->call, untrained);
         note_modification(id, profile);
+        note_lesson(profile, thread->call, now);
         note_new_pairs(&thread->episode, score_of(untrained, thread->call, settings));
         if (!anomalous && settings->log_new_sequences)
             report_call(EVENT_NEW_SEQUENCE, thread, profile, untrained, now);
@@ -168,8 +175,11 @@ int judge(struct bpf_raw_tracepoint_args *ctx)
     thread->set = is_detecting(fresh(profile->state)) ? SET_TEST : SET_TRAIN;
     if (thread->episode.calls >= EPISODE_CALLS)
         end_episode(&thread->episode, profile);
+    thread->just_reported = 0;
     if (index_of(matrix, thread->call) != IGNORED_INDEX)
         judge_call(thread, profile, matrix, settings, now);
     thread->batch = thread->frame.lfc ? 0 : next_batch(profile, settings);
+    if (thread->just_reported || thread->unread_path)
+        stages.call(ctx, STAGE_ANOMALY);
     return 0;
 }

@@ -30,6 +30,8 @@ INLINE void carry_out(enum command command, u32 id, struct profile *profile,
         return_to(profile, STATE_TRAINING, false);
         profile->anomalies = profile->was_normal = 0;
         profile->episodes = profile->surprise_count = 0;
+        profile->learned_at = 0;
+        clear(&profile->learned_from);
         clear(&profile->surprises);
         rewrite_sets(id, EMPTY_BOTH);
         break;

@@ -9,3 +9,9 @@
 /* LLVM 14 cannot return the old value of an atomic add, but can of a subtraction. */
 #define fetch_and_increment(counter) __sync_fetch_and_sub(counter, -1)
 #define fresh(place) (*(volatile typeof(place) *)&(place))
+
+INLINE u64 mix(u64 hash, u64 value)
+{
+    hash = (hash ^ value) * 0x9e3779b97f4a7c15;
+    return hash ^ hash >> 29;
+}

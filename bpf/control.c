@@ -39,6 +39,13 @@ int control(struct bpf_raw_tracepoint_args *ctx)
         add_pairs(id, matrix, assign_index(matrix, ctx->args[2]), ctx->args[3], (u8)ctx->args[4],
                   ctx->args[5]);
     }
+    if (request == CONTROL_UNTEACH) {
+        struct pairs *matrix = pairs.lookup(&id);
+        if (matrix)
+            remove_pairs(id, matrix, ctx->args[2], ctx->args[3], (u8)ctx->args[4]);
+    }
+    if (request == CONTROL_PARDON)
+        profile->pardoned_at = bpf_ktime_get_ns();
     if (request == CONTROL_CALIBRATE) {
         profile->episodes = ctx->args[2];
         count_episode(profile, ctx->args[3]);

@@ -84,6 +84,8 @@ INLINE void delay_call(struct thread *thread, struct settings *settings, u64 now
     if (!thread->frame.held)
         report(EVENT_DELAY, thread->profile, thread, delay, settings->dry_run);
     thread->frame.held += delay;
+    if (!settings->dry_run)
+        prolong_burst(&thread->frame.burst, delay);
 }
 
 INLINE bool has_default_action(u64 task, u64 signal)

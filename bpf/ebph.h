@@ -57,6 +57,7 @@ struct pairs {
 #define MAX_NAMES 65536
 #define PATH_BYTES 896
 #define SCATTER_BUCKETS 16
+#define RECENT_LESSONS 4
 
 /* From STATE_PROBATION on, calls are judged against the test set. */
 enum state { STATE_TRAINING, STATE_FROZEN, STATE_PROBATION, STATE_PROBATION_FROZEN, STATE_NORMAL };
@@ -104,6 +105,8 @@ struct profile {
     u64 episodes;
     u64 surprise_count;
     u64 surprises[SURPRISES];
+    u64 learned_at;
+    u16 learned_from[RECENT_LESSONS]; /* 1 + each of the latest calls with a new pair */
 };
 
 /* A file, told apart without its device number, which a reboot or a remount may change. */
@@ -160,6 +163,35 @@ struct window {
     u64 stack_pointer; /* of the code that a signal handler interrupted */
 };
 
+struct burst {
+    u64 began; /* which also names it */
+    u64 quiet_at;
+    u64 ends_at;
+    u64 position;
+};
+
+#define PEER_GENERATIONS 4
+
+/* From PEER_TCP on there is an address, which the later kinds cast doubt on. */
+enum peer_kind {
+    PEER_NONE,
+    PEER_SEVERAL,
+    PEER_UNIX,
+    PEER_TOO_MANY_FILES,
+    PEER_TCP,
+    PEER_DATAGRAMS,
+    PEER_THREADS
+};
+
+struct peer {
+    u64 address[2]; /* in network order; IPv4 is mapped */
+    u16 port;
+    u16 local_port;
+    u32 kind;
+    u32 silent; /* jiffies since it sent data */
+    u32 score;  /* its share of the frame's */
+};
+
 struct frame {
     u8 missing[FRAME];
     u64 touched;
@@ -170,6 +202,11 @@ struct frame {
     u32 score;
     u32 uncounted; /* the newest anomalies, not yet counted toward the anomaly limit */
     u32 dense;
+    struct burst burst;
+    struct peer peer;
+    u32 charged_at; /* these two are positions */
+    u32 peer_counts_after;
+    u64 peer_is_inherited;
 };
 
 struct thread {
@@ -195,6 +232,14 @@ struct thread {
     u32 skipped;
     u32 skipped_lfc; /* the highest among the skipped anomalies */
     u32 skipped_score;
+    u32 skipped_pairs; /* some of them had pairs that no record holds */
+    u32 just_reported; /* the score of this call, if it has a record */
+    u32 accepts;
+    u32 parent_accepts; /* at the fork */
+    u32 forked_by;
+    u32 unread_call;
+    u64 unread_path;
+    u64 described_at;
     u32 signal_depth;
     u32 signal_top;
     u64 reporting_since;
@@ -212,8 +257,10 @@ struct thread {
 #define MAX_UNITS 2048
 #define NEVER 0x3fffffffffffffff
 
-enum stage { STAGE_JUDGE, STAGE_LIBRARY, STAGES };
+enum stage { STAGE_JUDGE, STAGE_LIBRARY, STAGE_ANOMALY, STAGE_PEER, STAGES };
 enum scope { SCOPE_HOST, SCOPE_FOLLOW, SCOPE_CGROUP };
+
+enum subject { SUBJECT_PATH = 0, SUBJECT_MESSAGE = 0x40, SUBJECT_ADDRESS = 0x80 };
 
 struct settings {
     u64 scope;
@@ -229,6 +276,7 @@ struct settings {
     u64 anomaly_limit;
     u64 tolerize_limit;
     u64 log_new_sequences;
+    u64 log_command_lines;
     u64 delay_unit;
     u64 max_delay;
     u64 max_hold;
@@ -241,7 +289,8 @@ struct settings {
     u64 report_rules;
     u64 ignore_rules;
     u64 has_units;
-    u8 weighty[256]; /* a bit for each call whose missing pairs count twice */
+    u8 weighty[256];       /* a bit for each call whose missing pairs count twice */
+    u8 subjects[CALL_IDS]; /* an enum subject, and a bit for each argument of that kind */
 };
 
 /* The daemon's place in the system, recorded by the kernel. */
@@ -276,7 +325,12 @@ enum counter {
 /* ---- Events ---- */
 
 #define EVENT_RING_BYTES (2 << 20)
-#define REPORTS_PER_SECOND 256 /* for each thread; further anomalies are only counted */
+/* For each thread. Past the first limit, repeats are only counted; past the second, all are. */
+#define REPORTS_PER_SECOND 256
+#define DISTINCT_REPORTS_PER_SECOND 2048
+#define PARENTS 8
+#define COMMAND_LINE_BYTES 1024
+#define SUBJECT_BYTES 512
 
 enum event_type {
     EVENT_NEW_PROFILE, /* other: the normal profile that ran it, if any */
@@ -290,6 +344,9 @@ enum event_type {
     EVENT_ANOMALY_LIMIT,
     EVENT_DELAY,   /* the first of a burst; value: its length; other: 1 in a dry run */
     EVENT_REFUSAL, /* followed by a struct name; value: an enum refusal */
+    EVENT_CONTEXT, /* a struct context_event; value: the command line's whole length */
+    EVENT_SUBJECT, /* a struct subject_event, cut to length; other: an enum subject */
+    EVENT_PEER,    /* a struct peer_event; other: response applies to the thread */
     EVENT_STOPPED, /* holds or stops changed */
     EVENT_ADOPT    /* value: a pid whose state needs another look */
 };
@@ -314,11 +371,35 @@ struct event {
     u64 time;
     u64 cgroup;
     u64 value;
+    u64 burst;
+    u64 skipped_pairs;
 };
 
 struct named_event {
     struct event event;
     struct name name;
+};
+
+struct parent {
+    u32 pid;
+    u32 profile;
+    u8 comm[16];
+};
+
+struct context_event {
+    struct event event;
+    struct parent parents[PARENTS];
+    u8 command_line[COMMAND_LINE_BYTES];
+};
+
+struct subject_event {
+    struct event event;
+    u8 bytes[SUBJECT_BYTES];
+};
+
+struct peer_event {
+    struct event event;
+    struct peer peer;
 };
 
 struct library_key {
@@ -334,7 +415,9 @@ enum control {
     CONTROL_SET_RULES,
     CONTROL_TEACH,
     CONTROL_IGNORE,
-    CONTROL_CALIBRATE
+    CONTROL_CALIBRATE,
+    CONTROL_UNTEACH,
+    CONTROL_PARDON
 };
 enum replay_step {
     REPLAY_START = CALL_IDS,

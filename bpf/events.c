@@ -12,15 +12,21 @@ INLINE void describe_event(struct event *event, u32 type, u32 profile, struct th
     event->tid = thread->tid;
     event->lfc = thread->frame.lfc;
     event->score = thread->frame.score;
+    event->burst = thread->frame.burst.began;
     event->uid = bpf_get_current_uid_gid();
     event->cgroup = bpf_get_current_cgroup_id();
     bpf_get_current_comm(event->comm, sizeof event->comm);
 }
 
+INLINE void send_record(void *record, u64 size)
+{
+    if (events.ringbuf_output(record, size, 0))
+        count(COUNT_LOST_EVENTS, 1);
+}
+
 INLINE void send_event(struct event *event)
 {
-    if (events.ringbuf_output(event, sizeof *event, 0))
-        count(COUNT_LOST_EVENTS, 1);
+    send_record(event, sizeof *event);
 }
 
 INLINE void report(u32 type, u32 profile, struct thread *thread, u64 value, u32 other)
@@ -46,13 +52,35 @@ INLINE bool report_file(u32 type, struct thread *thread, struct name *name, u64 
     return true;
 }
 
-INLINE bool may_report_call(struct thread *thread, u64 now)
+INLINE u64 missing_pairs_digest(struct thread *thread, u32 missing)
+{
+    u64 digest = mix(mix(thread->reporting_since, thread->owner), thread->call);
+#pragma nounroll
+    for (int slot = 0; slot < WINDOW; slot++)
+        digest = mix(digest, (thread->window.calls[slot] + 1) * (missing >> slot & 1));
+    return digest;
+}
+
+/* A loop's repeats must not crowd out the pairs that follow it, which `accept` needs. */
+INLINE bool may_report_call(u32 type, struct thread *thread, u32 missing, u64 now)
 {
     if (now - thread->reporting_since >= SECOND) {
         thread->reporting_since = now;
         thread->reported = 0;
     }
-    return thread->reported++ < REPORTS_PER_SECOND;
+    if (thread->reported >= REPORTS_PER_SECOND) {
+        u64 digest = missing_pairs_digest(thread, missing);
+        u8 seen = 1;
+        if (type != EVENT_ANOMALY || reported_pairs.lookup(&digest))
+            return false;
+        if (thread->reported >= DISTINCT_REPORTS_PER_SECOND) {
+            thread->skipped_pairs = 1;
+            return false;
+        }
+        reported_pairs.update(&digest, &seen);
+    }
+    thread->reported++;
+    return true;
 }
 
 #define raise_to(place, value) ((place) = (place) > (value) ? (place) : (value))
@@ -70,20 +98,21 @@ INLINE void hand_over_skipped(struct event *event, struct thread *thread)
     event->value = thread->skipped;
     raise_to(event->lfc, thread->skipped_lfc);
     raise_to(event->score, thread->skipped_score);
-    thread->skipped = thread->skipped_lfc = thread->skipped_score = 0;
+    event->skipped_pairs = thread->skipped_pairs;
+    thread->skipped = thread->skipped_lfc = thread->skipped_score = thread->skipped_pairs = 0;
 }
 
-/* An anomaly or a new sequence. */
-INLINE void report_call(u32 type, struct thread *thread, struct profile *profile, u32 missing,
+/* An anomaly or a new sequence. Returns false if it was only counted. */
+INLINE bool report_call(u32 type, struct thread *thread, struct profile *profile, u32 missing,
                         u64 now)
 {
     struct event event;
-    if (!may_report_call(thread, now)) {
+    if (!may_report_call(type, thread, missing, now)) {
         if (type == EVENT_ANOMALY)
             skip_anomaly(thread);
         else
             count(COUNT_LOST_EVENTS, 1);
-        return;
+        return false;
     }
     describe_event(&event, type, thread->profile, thread);
     event.serial = thread->serial;
@@ -95,6 +124,7 @@ INLINE void report_call(u32 type, struct thread *thread, struct profile *profile
     if (type == EVENT_ANOMALY)
         hand_over_skipped(&event, thread);
     send_event(&event);
+    return true;
 }
 
 INLINE void report_skipped(struct thread *thread)

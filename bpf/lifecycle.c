@@ -27,7 +27,13 @@ int on_fork(struct bpf_raw_tracepoint_args *ctx)
         return 0;
     set_ids(child, task, host);
     child->pending = child->skipped = child->reported = child->frame.uncounted = 0;
-    child->skipped_lfc = child->skipped_score = 0;
+    child->skipped_lfc = child->skipped_score = child->skipped_pairs = 0;
+    child->described_at = child->unread_path = 0;
+    if (child->pid == child->tid) {
+        child->forked_by = current_tid();
+        child->parent_accepts = parent->accepts;
+        child->frame.peer_is_inherited = 1;
+    }
     child->episode = (struct episode){};
     if (child->frame.lfc && is_exempt(parent))
         clear(&child->frame);
@@ -119,6 +125,8 @@ INLINE void switch_program(struct scratch *work, struct thread *thread, u32 list
     enter_profile(work, thread, settings);
     if (thread->frame.lfc)
         thread->frame.touched = bpf_ktime_get_ns();
+    if (starter && work->finding == CREATED)
+        report_circumstances(thread, settings);
     report_finding(work, thread, starter);
 }
 
@@ -141,6 +149,8 @@ int on_exec(struct bpf_raw_tracepoint_args *ctx)
         return 0;
     set_ids(thread, current_task(), host);
     forget_history(thread);
+    report_unread_program(thread, program);
+    thread->described_at = 0;
     u32 listed = listed_role(work);
     if (must_refuse(thread, settings) &&
         !is_way_back_in(listed, read64(program + AT_BINPRM_FILE)) &&

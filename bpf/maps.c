@@ -18,6 +18,21 @@ struct scratch {
     u8 backwards[2 * (PATH_MASK + 1)]; /* the verifier cannot see that a start and a length fit */
 };
 
+#define ARGUMENTS 6
+
+/* The search for a peer, which spans tail calls. */
+struct search {
+    u64 task, generations, files, size, next;
+    u64 socket, kind, listens, takes_datagrams;
+};
+
+struct inquiry {
+    u64 arguments[ARGUMENTS];
+    struct subject_event subject;
+    struct search search;
+    struct peer peer;
+};
+
 union zeroes {
     struct pairs pairs;
     struct tile tile;
@@ -31,6 +46,7 @@ BPF_ARRAY(zeroes, union zeroes, 1);
 BPF_ARRAY(blank_pairs, struct pairs, 1); /* what a new profile starts with */
 BPF_PERCPU_ARRAY(counters, u64, COUNTERS);
 BPF_PERCPU_ARRAY(scratch, struct scratch, SCRATCH_USERS);
+BPF_PERCPU_ARRAY(inquiry, struct inquiry, 1);
 BPF_RINGBUF_OUTPUT(events, EVENT_RING_BYTES / PAGE_SIZE);
 
 BPF_ARRAY(thread_slots, struct thread, THREAD_SLOTS);
@@ -42,6 +58,7 @@ BPF_F_TABLE("hash", u32, struct pairs, pairs, MAX_PROFILES, BPF_F_NO_PREALLOC);
 BPF_F_TABLE("hash", struct tile_key, struct tile, tiles, MAX_EXTRA_TILES, BPF_F_NO_PREALLOC);
 BPF_F_TABLE("hash", struct name, struct alias, aliases, MAX_NAMES, BPF_F_NO_PREALLOC);
 BPF_TABLE("lru_hash", struct library_key, u8, libraries, 8192);
+BPF_TABLE("lru_hash", u64, u8, reported_pairs, 8192);
 
 BPF_F_TABLE("hash", struct name, u32, roles, 4096, BPF_F_NO_PREALLOC);
 BPF_F_TABLE("hash", struct unit_name, struct unit, units, 2 * MAX_UNITS, BPF_F_NO_PREALLOC);
@@ -71,6 +88,12 @@ INLINE void *get_zeroes(void)
 INLINE struct scratch *get_scratch(int user)
 {
     return scratch.lookup(&user);
+}
+
+INLINE struct inquiry *get_inquiry(void)
+{
+    int first = 0;
+    return inquiry.lookup(&first);
 }
 
 /* Helper calls, because the compiler would spell out one instruction for every 8 bytes. */

@@ -111,6 +111,16 @@ INLINE void add_pairs(u32 profile, struct pairs *matrix, u64 row, u64 earlier, u
         __sync_fetch_and_or(word + TILE_CELLS / 8, distances << bit_in_word(column, 0));
 }
 
+INLINE void remove_pairs(u32 profile, struct pairs *matrix, u64 call, u64 earlier, u64 distances)
+{
+    u64 column = index_of(matrix, earlier);
+    u64 *word = find_word(profile, matrix, index_of(matrix, call), column, false);
+    if (!word)
+        return;
+    __sync_fetch_and_and(word + TILE_CELLS / 8, ~(distances << bit_in_word(column, 0)));
+    __sync_fetch_and_and(word, ~(distances << bit_in_word(column, 0)));
+}
+
 INLINE void learn_pairs(u32 profile, struct pairs *matrix, struct window *window, u64 call,
                         u64 distances)
 {

@@ -75,12 +75,6 @@ INLINE void prepend_directories(struct scratch *work, u64 path, u64 root)
     work->dentry = root_dentry;
 }
 
-INLINE u64 mix(u64 hash, u64 value)
-{
-    hash = (hash ^ value) * 0x9e3779b97f4a7c15;
-    return hash ^ hash >> 29;
-}
-
 /*
  * A directory on disk is the same root after a reboot. An overlay is not, and in a user's own
  * mount namespace any file can be put at any path, so those roots last only as long as they do.

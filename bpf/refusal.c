@@ -45,6 +45,7 @@ int on_exec_check(u64 *arguments)
     name_file(work, file, current_task(), host);
     if (is_way_back_in(listed_role(work), file))
         return 0;
+    report_circumstances(thread, settings);
     report_file(EVENT_REFUSAL, thread, &work->program, REFUSAL_LSM);
     return -EPERM;
 }
@@ -56,6 +57,7 @@ INLINE bool kill_at_exec(struct thread *thread, struct scratch *work, struct set
         count(COUNT_LOST_HOLDS, 1);
         return false;
     }
+    report_circumstances(thread, settings);
     report_file(EVENT_REFUSAL, thread, &work->program,
                 settings->dry_run ? REFUSAL_DRY_RUN : REFUSAL_KILL);
     return !settings->dry_run;

@@ -60,6 +60,14 @@ INLINE void note_modification(u32 id, struct profile *profile)
     touch(id);
 }
 
+/* For `explain`, to say what keeps a profile in training. */
+INLINE void note_lesson(struct profile *profile, u64 call, u64 now)
+{
+    u64 *calls = (u64 *)profile->learned_from;
+    *calls = *calls << 16 | (call + 1);
+    profile->learned_at = now;
+}
+
 INLINE void make_normal(u32 id, struct profile *profile, struct settings *settings)
 {
     rewrite_sets(id, TEST_FROM_TRAIN);

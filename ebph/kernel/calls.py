@@ -30,6 +30,26 @@ _WEIGHTY = """
     fchmodat fchmodat2 setuid setreuid setresuid capset mount unshare setns init_module finit_module
     bpf io_uring_setup
 """
+# The arguments, counted from 0, that say what a call touches.
+_SUBJECTS = {
+    (const.SUBJECT_PATH, 0): """
+        open creat execve stat lstat stat64 lstat64 access chdir chroot mkdir rmdir unlink readlink
+        chmod chown lchown chown32 lchown32 truncate truncate64 mknod utime utimes statfs statfs64
+        umount2 swapon swapoff acct memfd_create delete_module setxattr lsetxattr getxattr lgetxattr
+        listxattr llistxattr removexattr lremovexattr
+    """,
+    (const.SUBJECT_PATH, 1): """
+        openat openat2 execveat newfstatat fstatat64 statx faccessat faccessat2 mkdirat unlinkat
+        readlinkat fchmodat fchmodat2 fchownat mknodat utimensat futimesat name_to_handle_at
+        inotify_add_watch open_tree mount_setattr fspick
+    """,
+    (const.SUBJECT_PATH, 0, 1): "rename link symlink mount pivot_root",
+    (const.SUBJECT_PATH, 0, 2): "symlinkat",
+    (const.SUBJECT_PATH, 1, 3): "renameat renameat2 linkat move_mount",
+    (const.SUBJECT_ADDRESS, 1): "connect bind",
+    (const.SUBJECT_ADDRESS, 4): "sendto",
+    (const.SUBJECT_MESSAGE, 1): "sendmsg sendmmsg",
+}
 _URING_OPERATIONS = """
     nop readv writev fsync read_fixed write_fixed poll_add poll_remove sync_file_range sendmsg
     recvmsg timeout timeout_remove accept async_cancel link_timeout connect fallocate openat close
@@ -56,9 +76,27 @@ def call_names(arch: str = ARCH) -> tuple[str, ...]:
     return tuple(names)
 
 
+@cache
 def weighty_calls(arch: str = ARCH) -> list[int]:
     wanted = set(_WEIGHTY.split())
     return [id for id, name in enumerate(call_names(arch)) if name.rpartition(":")[2] in wanted]
+
+
+def subject_table(arch: str = ARCH) -> tuple[int, ...]:
+    """For `settings.subjects`."""
+    by_name = {
+        name: kind | sum(1 << argument for argument in arguments)
+        for (kind, *arguments), names in _SUBJECTS.items()
+        for name in names.split()
+    }
+
+    def entry(call: int, name: str) -> int:
+        found = by_name.get(name.rpartition(":")[2], 0)
+        # An operation's arguments are in its ring, and a 32-bit message has another layout.
+        unreadable_from = const.CALLS_32 if found & const.SUBJECT_MESSAGE else const.CALLS_URING
+        return found if call < unreadable_from else 0
+
+    return tuple(entry(*each) for each in enumerate(call_names(arch)))
 
 
 def call_macros(arch: str = ARCH) -> dict[str, str]:
@@ -73,6 +111,7 @@ def call_macros(arch: str = ARCH) -> dict[str, str]:
         f"ARCH_{arch.upper()}": "1",
         "CALL_EXECVE": str(names.index("execve")),
         "CALL_MMAP": str(names.index("mmap")),
+        "IS_ACCEPT(call)": is_any_of("accept", "accept4"),
         "IS_SIGRETURN(call)": is_any_of("sigreturn", "rt_sigreturn"),
         "IS_RESTART_SYSCALL(call)": is_any_of("restart_syscall"),
         "IS_EXIT(call)": is_any_of("exit", "exit_group"),

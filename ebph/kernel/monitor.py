@@ -14,6 +14,7 @@ from typing import Any
 
 from ebph._errors import Failure
 from ebph.kernel import libbpf
+from ebph.kernel.calls import subject_table
 from ebph.kernel.layout import const
 from ebph.kernel.maps import RingBuffer
 from ebph.kernel.objects import CompiledObject, compiled
@@ -22,9 +23,9 @@ from ebph.kernel.uprobes import CommandProbe
 
 SOURCES = (
     *("ebph.h", "compiler.c", "kernel.c", "arch.c", "maps.c", "events.c", "threads.c", "pairs.c"),
-    *("states.c", "calibration.c", "frame.c", "policy.c", "delay.c", "signals.c", "calls.c"),
-    *("paths.c", "identity.c", "libraries.c", "refusal.c", "lifecycle.c", "adoption.c"),
-    *("commands.c", "control.c"),
+    *("states.c", "calibration.c", "frame.c", "bursts.c", "policy.c", "delay.c", "signals.c"),
+    *("calls.c", "peers.c", "context.c", "paths.c", "identity.c", "libraries.c", "refusal.c"),
+    *("lifecycle.c", "adoption.c", "commands.c", "control.c"),
 )
 COMMANDS = ("normalize", "tolerize", "sensitize", "reset", "trust")
 
@@ -42,7 +43,7 @@ _CALL_HOOKS = {
     "on_call": ("sys_enter",),
 }
 _STOP_HOOKS = {"on_signal_sent": ("signal_generate",)}
-_STAGES = ("judge", "on_library")
+_STAGES = ("judge", "on_library", "on_anomaly", "find_peer")
 _EXEC_CHECK = "on_exec_check"
 
 
@@ -96,6 +97,7 @@ class Monitor:
         self.events = RingBuffer(os.dup(self._maps["events"]))
         self.settings: Any = self.tables.settings[0]
         self.settings.weighty = weighty_bits()
+        self.settings.subjects = subject_table()
         self.configure(lease_until=0, probing_refusal=0)
         for index, stage in enumerate(_STAGES):
             self.tables.stages[index] = ctypes.c_uint32(self._program(stage))

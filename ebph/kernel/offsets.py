@@ -24,6 +24,7 @@ _COMMON = {
     "AT_FILES_TABLE": "files_struct.fdt",
     "AT_FILE_INODE": "file.f_inode",
     "AT_FILE_PATH": "file.f_path",
+    "AT_FILE_PRIVATE": "file.private_data",
     "AT_FS_CWD": "fs_struct.pwd",
     "AT_FS_ROOT": "fs_struct.root",
     "AT_HANDLERS_ACTIONS": "sighand_struct.action",
@@ -35,6 +36,8 @@ _COMMON = {
     "AT_INODE_SIZE": "inode.i_size",
     "AT_INODE_SUPER": "inode.i_sb",
     "AT_INODE_UID": "inode.i_uid",
+    "AT_MEMORY_ARGUMENTS": "mm_struct.arg_start",
+    "AT_MEMORY_ARGUMENTS_END": "mm_struct.arg_end",
     "AT_MEMORY_EXECUTABLE": "mm_struct.exe_file",
     "AT_MOUNTS_OWNER": "mnt_namespace.user_ns",
     "AT_MOUNTS_SERIAL": "mnt_namespace.seq|mnt_namespace.ns.ns_id|mnt_namespace.ns.inum",
@@ -55,9 +58,19 @@ _COMMON = {
     "AT_SIGNAL_LIVE": "signal_struct.live",
     "AT_SIGNAL_PENDING": "signal_struct.shared_pending.signal",
     "AT_SIGNAL_STOPPING": "signal_struct.group_stop_count",
+    "AT_SOCKET_SOCK": "socket.sk",
+    "AT_SOCK_BACKLOG": "sock.sk_max_ack_backlog",
+    "AT_SOCK_FAMILY": "sock_common.skc_family",
+    "AT_SOCK_LAST_RECEIVED": "inet_connection_sock.icsk_ack.lrcvtime",
+    "AT_SOCK_LOCAL_PORT": "sock_common.skc_num",
+    "AT_SOCK_PEER_ADDRESS": "sock_common.skc_daddr",
+    "AT_SOCK_PEER_PORT": "sock_common.skc_dport",
+    "AT_SOCK_PROTOCOL": "sock.sk_protocol",
+    "AT_SOCK_STATE": "sock_common.skc_state",
     "AT_SUPER_MAGIC": "super_block.s_magic",
     "AT_TASK_BLOCKED": "task_struct.blocked",
     "AT_TASK_CGROUPS": "task_struct.cgroups",
+    "AT_TASK_COMM": "task_struct.comm",
     "AT_TASK_CREDENTIALS": "task_struct.cred",
     "AT_TASK_EXECS": "task_struct.self_exec_id",
     "AT_TASK_FILES": "task_struct.files",
@@ -83,10 +96,16 @@ _COMMON = {
 _BY_ARCH = {
     "x86_64": {
         "AT_REGS_AX": "pt_regs.ax",
+        "AT_REGS_BP": "pt_regs.bp",
+        "AT_REGS_BX": "pt_regs.bx",
+        "AT_REGS_CX": "pt_regs.cx",
         "AT_REGS_DI": "pt_regs.di",
         "AT_REGS_DX": "pt_regs.dx",
         "AT_REGS_ORIG_AX": "pt_regs.orig_ax",
+        "AT_REGS_R10": "pt_regs.r10",
         "AT_REGS_R8": "pt_regs.r8",
+        "AT_REGS_R9": "pt_regs.r9",
+        "AT_REGS_SI": "pt_regs.si",
         "AT_REGS_SP": "pt_regs.sp",
         "AT_TASK_STATUS": "task_struct.thread_info.status",
     },
@@ -98,11 +117,16 @@ _BY_ARCH = {
         "AT_TASK_THREAD_FLAGS": "task_struct.thread_info.flags",
     },
 }
+# A kernel may be built without these, and then never runs the code that reads them.
+_OPTIONAL = {
+    "AT_SOCK_PEER_ADDRESS6": "sock_common.skc_v6_daddr",
+    "AT_UNIX_NAME": "unix_sock.addr",
+    "AT_URING_OPCODE": "io_kiocb.opcode",
+}
 
 
 def offset_macros(types: KernelTypes) -> dict[str, str]:
-    # A kernel built without io_uring has no tracepoint for the program that reads this.
-    macros = {"AT_URING_OPCODE": str(types.offset("io_kiocb.opcode") or 0)}
+    macros = {macro: str(types.offset(field) or 0) for macro, field in _OPTIONAL.items()}
     for macro, fields in (_COMMON | _BY_ARCH[ARCH]).items():
         offsets = (types.offset(field) for field in fields.split("|"))
         offset = next((offset for offset in offsets if offset is not None), None)
