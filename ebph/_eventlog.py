@@ -3,12 +3,15 @@
 import json
 import os
 import time
-from collections.abc import Iterator
+from collections import deque
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any, BinaryIO
 
 Event = dict[str, Any]
+SEVERITIES = ("low", "high")
 _POLL_SECONDS = 0.1
+_MOST_ROTATED = 1000
 _LONGEST_LINE = 1 << 20
 
 
@@ -19,6 +22,37 @@ def _parse(line: bytes) -> Event | None:
         return None
     whole = isinstance(event, dict) and all(isinstance(event.get(k), str) for k in ("time", "type"))
     return event if whole else None
+
+
+def is_severe_enough(event: Event, least: str) -> bool:
+    return event.get("severity") in ("high", least)
+
+
+def _identified(lines: Iterable[bytes]) -> Iterator[Event]:
+    return (event for event in map(_parse, lines) if event and isinstance(event.get("id"), str))
+
+
+def tail(path: Path, size: int) -> Iterator[Event]:
+    with path.open("rb") as file:
+        file.seek(max(0, os.fstat(file.fileno()).st_size - size))
+        return _identified(file.read(size).split(b"\n"))
+
+
+def search(path: Path, name: str, value: str | int, limit: int) -> list[Event]:
+    """The newest events with this field, as the daemon writes it. It parses only those."""
+    needle, found = json.dumps({name: value})[1:-1].encode(), list[Event]()
+    for age in range(_MOST_ROTATED + 1):
+        try:
+            with Path(f"{path}.{age}" if age else path).open("rb") as file:
+                lines = deque((line for line in file if needle in line), limit - len(found))
+        except FileNotFoundError:
+            if age:
+                break
+            continue
+        found[:0] = (event for event in _identified(lines) if event.get(name) == value)
+        if len(found) >= limit or (found and name == "id"):
+            break
+    return found
 
 
 class EventReader:
@@ -38,7 +72,7 @@ class EventReader:
     def _open_newer_than(self, current: BinaryIO | None) -> list[BinaryIO]:
         """Oldest first. Several, if the log was rotated more than once meanwhile."""
         opened: list[BinaryIO] = []
-        for age in range(1001):
+        for age in range(_MOST_ROTATED + 1):
             try:
                 file = Path(f"{self._path}.{age}" if age else self._path).open("rb")  # noqa: SIM115
             except FileNotFoundError:

@@ -10,13 +10,14 @@ import json
 import os
 import select
 import socket
+from collections.abc import Iterable
 from ipaddress import IPv4Address, IPv4Network, IPv6Address, IPv6Network
 from pathlib import Path
 from typing import Any, BinaryIO, Self, TypedDict, Unpack
 
 from ebph._paths import Paths, socket_address
 
-__all__ = ["Client", "Error", "NotRunning", "RequestError", "Target"]
+__all__ = ["Client", "Error", "NotRunning", "RequestError", "Subscription", "Target"]
 
 _Object = dict[str, Any]
 _Address = str | IPv4Address | IPv6Address | IPv4Network | IPv6Network
@@ -153,6 +154,39 @@ class Client:
         """Vouches for their files as they now are, which starts the upgrade probation."""
         return self._objects("trust", **target)
 
+    def alerts(self) -> list[_Object]:
+        """The latest events that have a severity, oldest first."""
+        return self._objects("alerts")
+
+    def explain(self, id: str | None = None, **target: Unpack[Target]) -> _Object:
+        """What is known about an event, or about where a profile stands."""
+        return self._object("explain", id=id, **target)
+
+    def accept(self, id: str, *, undo: bool = False) -> _Object:
+        """Makes the pairs of this event's burst normal, or takes that back."""
+        return self._object("accept", id=id, undo=undo)
+
+    def subscribe(
+        self,
+        *,
+        types: Iterable[str] | None = None,
+        severity: str | None = None,
+        timeout: float | None = None,
+    ) -> "Subscription":
+        """The events from now on, of these types and at least this severity.
+
+        It has a connection of its own. `timeout` limits the wait for each event.
+        """
+        own = Client(self._root, timeout=self._timeout)
+        listed = [types] if isinstance(types, str) else types if types is None else list(types)
+        try:
+            own.call("subscribe", types=listed, severity=severity)
+        except Error:
+            own.close()
+            raise
+        assert own._connection
+        return Subscription(*own._connection, timeout)
+
     def on(self) -> None:
         self.call("on")
 
@@ -190,6 +224,10 @@ class Client:
     def export_profile(self, **target: Unpack[Target]) -> _Object:
         return self._object("export", **target)
 
+    def export_filter(self, format: str, **target: Unpack[Target]) -> _Object:
+        """The normal calls as a `seccomp` document or a `systemd` drop-in, with warnings."""
+        return self._object("export", format=format, **target)
+
     def import_profile(
         self, profile: _Object, *, replace: bool = False, **target: Unpack[Target]
     ) -> _Object:
@@ -220,9 +258,9 @@ class Client:
     def disallow(self, *addresses: _Address, force: bool = False) -> _Object:
         return self._object("disallow", addresses=_texts(addresses), force=force)
 
-    def lists(self) -> list[_Object]:
-        """The entries of both lists. A list file is one."""
-        return self._objects("lists")
+    def lists(self, *, newest: int | None = None) -> list[_Object]:
+        """The entries of both lists, a list file being one; or the `newest` added at run time."""
+        return self._objects("lists", **({} if newest is None else {"newest": newest}))
 
     def rules(self) -> list[_Object]:
         """The packet rules, with their counters."""
@@ -231,6 +269,55 @@ class Client:
     def why(self, address: _Address) -> _Object:
         """What the firewall does with packets from this address, and for what reason."""
         return self._object("why", address=str(address))
+
+
+class Subscription:
+    """An iterator over events, from `Client.subscribe`. It ends when the daemon stops.
+
+    `lost` counts the events that were dropped because they were not read in time. A wait longer
+    than the timeout raises TimeoutError, after which the subscription can go on.
+    """
+
+    def __init__(self, connection: socket.socket, reader: BinaryIO, timeout: float | None) -> None:
+        self.lost = 0
+        self._connection = connection
+        connection.setblocking(False)
+        with reader:  # which may have read past the daemon's answer
+            self._received = bytearray(reader.read() or b"")
+        connection.settimeout(timeout)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self._connection.close()
+
+    def __iter__(self) -> Self:
+        return self
+
+    def __next__(self) -> _Object:
+        while True:
+            message = json.loads(self._line())
+            if message["method"] == "event":
+                return dict(message["params"])
+            if message["method"] == "lost":
+                self.lost += message["params"]["count"]
+
+    def _line(self) -> bytearray:
+        while (end := self._received.find(b"\n")) < 0:
+            try:
+                piece = self._connection.recv(1 << 16) if self._connection.fileno() >= 0 else b""
+            except ConnectionError:
+                piece = b""
+            if not piece:
+                raise StopIteration
+            self._received += piece
+        line = self._received[:end]
+        del self._received[: end + 1]
+        return line
 
 
 def _texts(addresses: tuple[_Address, ...]) -> list[str]:

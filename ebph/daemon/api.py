@@ -7,23 +7,26 @@ import time
 from typing import TYPE_CHECKING, Any
 
 from ebph import __version__
-from ebph._errors import BadInput, Failure
+from ebph._errors import BadInput
 from ebph._text import decode
 from ebph._times import SECOND, read_duration, rfc3339
 from ebph.daemon import config
 from ebph.daemon.firewall_api import FirewallApi
 from ebph.daemon.profiling import LOSSES, Profiling
 from ebph.daemon.server import CALLER, Caller, Method
+from ebph.daemon.triage_api import TriageApi
 from ebph.kernel.layout import const
 from ebph.kernel.monitor import COMMANDS
-from ebph.profiles import archive, housekeeping, record, upgrades, views
-from ebph.profiles.catalog import Entry, is_detecting
+from ebph.profiles import archive, housekeeping, record, sandbox, upgrades, views
+from ebph.profiles.catalog import STATUSES, Entry, is_detecting
+from ebph.profiles.pairs import read_pairs
 from ebph.profiles.store import require_this_architecture
 
 if TYPE_CHECKING:
     from ebph.daemon.service import Service
 
 _ONLY_READING = {"status", "profiles", "processes", "inspect", "get", "lists", "rules", "why"}
+_ONLY_READING |= {"alerts", "explain", "subscribe"}
 _LONGEST_LOGGED_VALUE = 1000
 _LONGEST_TRIAL = 86400
 Row = dict[str, Any]
@@ -42,6 +45,7 @@ class Api:
             | {name: self._command(name) for name in COMMANDS}
             | {"import": self.import_}
             | self._firewall.methods()
+            | TriageApi(self._service, self._target).methods()
         )
 
     def audit(self, caller: Caller, method: str, params: Row, error: str | None) -> None:
@@ -66,15 +70,18 @@ class Api:
 
     @property
     def _profiling(self) -> Profiling:
-        if not self._service.profiling:
-            raise Failure("profiling is switched off; run ebph-admin set profiles.enabled true")
-        return self._service.profiling
+        return self._service.require_profiling()
 
     async def _targets(
         self, pid: int | None, key: str | None, exe: str | None, unit: str | None
     ) -> list[Entry]:
         catalog = self._profiling.catalog
         return await asyncio.to_thread(views.find_targets, catalog, pid, key, exe, unit)
+
+    async def _target(
+        self, pid: int | None, key: str | None, exe: str | None, unit: str | None
+    ) -> Entry:
+        return _only(await self._targets(pid, key, exe, unit))
 
     async def status(self) -> Row:
         service = self._service
@@ -88,6 +95,8 @@ class Api:
             "systemd_unit": service.systemd.unit,
             **counts,
             "lost_log_lines": service.journal.lost_lines,
+            "lost_forwards": service.forwarder.lost,
+            "lost_notifications": service.subscriptions.lost,
             "response": _response(service.config),
             "firewall": await self._firewall.status(),
             "confirm_by": service.trial.confirm_by(),
@@ -108,7 +117,7 @@ class Api:
         exe: str | None = None,
         unit: str | None = None,
     ) -> Row:
-        entry = _only(await self._targets(pid, key, exe, unit))
+        entry = await self._target(pid, key, exe, unit)
         catalog, setting = self._profiling.catalog, self._service.config["profiles.high_score"]
         return await asyncio.to_thread(views.inspect, catalog, entry, setting)
 
@@ -137,7 +146,7 @@ class Api:
     def _describe(self, entry: Entry) -> Row:
         catalog = self._profiling.catalog
         profile = catalog.tables.profiles.get(entry.id)
-        return catalog.describe(entry, profile, catalog.training_clock()) if profile else {}
+        return catalog.describe(entry, profile) if profile else {}
 
     async def on(self) -> Row:
         await self._profiling.switch_on()
@@ -199,13 +208,18 @@ class Api:
         unit: str | None = None,
         format: str = "profile",
     ) -> Row:
-        if format != "profile":
-            raise BadInput(f"unknown format {format!r}; use profile")
-        entry, catalog = _only(await self._targets(pid, key, exe, unit)), self._profiling.catalog
+        if format not in ("profile", *sandbox.FORMATS):
+            raise BadInput(f"unknown format {format!r}; use profile, seccomp or systemd")
+        entries, catalog = await self._targets(pid, key, exe, unit), self._profiling.catalog
 
         def export() -> Row:
-            profile = catalog.up_to_date(views.watched_threads(catalog))[entry]
-            return record.to_document(archive.snapshot(catalog, entry, profile, catalog.aliases()))
+            if format == "profile":
+                entry = _only(entries)
+                profile, aliases = views.current(catalog, entry), catalog.aliases()
+                return record.to_document(archive.snapshot(catalog, entry, profile, aliases))
+            tables = catalog.tables
+            chosen = {e: (views.current(catalog, e), read_pairs(tables, e.id)) for e in entries}
+            return sandbox.export(format, chosen)
 
         return await self._profiling.in_worker(export)
 
@@ -225,7 +239,7 @@ class Api:
         except BadInput as error:
             raise BadInput(f"cannot import this profile: {error}") from error
         if (pid, key, exe, unit) != (None,) * 4:
-            entry: Entry | None = _only(await self._targets(pid, key, exe, unit))
+            entry: Entry | None = await self._target(pid, key, exe, unit)
         else:
             entry = await profiling.in_worker(archive.counterpart, profiling.catalog, incoming)
         if entry is None:
@@ -265,24 +279,33 @@ def _loggable(value: Any) -> Any:
 
 
 def _response(settings: config.Config) -> str:
-    delays = settings["response.delay_factor"] > 0
-    if not delays and settings["response.deny_exec_lfc"] == const.NEVER:
+    acts = settings["response.delay_factor"] or settings["response.ban_peer"]
+    if not acts and settings["response.deny_exec_lfc"] == const.NEVER:
         return "off"
     return "dry_run" if settings["response.dry_run"] else "on"
 
 
 def _count(profiling: Profiling | None) -> Row:
+    by_status = dict.fromkeys(STATUSES, 0)
     if not profiling:
         names = ("calls", "processes", "threads", "profiles", "held", "evicted", *LOSSES)
-        return {"monitoring": False, **dict.fromkeys(names, 0), "exec_refusal": None}
+        return {
+            "monitoring": False,
+            **dict.fromkeys(names, 0),
+            "profiles_by_status": by_status,
+            "exec_refusal": None,
+        }
     threads = views.watched_threads(profiling.catalog)
+    for entry, profile in profiling.catalog.profiles().items():
+        by_status[STATUSES[profile.state]] += not entry.ignored
     handed_in = profiling.monitor.tables.counter(const.COUNT_CALLS)
     return {
         "monitoring": profiling.is_monitoring,
         "calls": handed_in + sum(thread.pending for thread in threads),
         "processes": len({thread.pid for thread in threads}),
         "threads": len(threads),
-        "profiles": sum(not entry.ignored for entry in profiling.catalog.profiles()),
+        "profiles": sum(by_status.values()),
+        "profiles_by_status": by_status,
         "held": len(profiling.holds.held_until()),
         "evicted": profiling.evicted,
         **profiling.losses(),

@@ -12,10 +12,12 @@ from ebph._errors import Failure
 from ebph._paths import Paths
 from ebph.daemon.journal import Journal
 from ebph.firewall import ssh
+from ebph.firewall.addresses import Span
 from ebph.firewall.engine import Engine
 from ebph.firewall.entries import EntryStore
 from ebph.firewall.kept_files import KeptFiles
 from ebph.firewall.listfiles import Snapshot
+from ebph.firewall.lockout import LOOPBACK
 from ebph.firewall.ruleset import Ruleset, Settings, compile_ruleset
 from ebph.firewall.runtime_lists import RuntimeLists
 from ebph.firewall.surroundings import Surroundings
@@ -76,6 +78,26 @@ class Filtering:
 
     async def survey(self) -> Surroundings:
         return await asyncio.to_thread(Surroundings.survey, self._paths.root)
+
+    def is_filtering(self) -> bool:
+        return bool(self.engine and any(each.mode for each in self.engine.attachments))
+
+    async def spared_from_bans(self) -> dict[Span, str]:
+        """What the daemon never bans by itself, each with the reason."""
+        vital = (await self.survey()).vital(self.ruleset.settings.never_ban)
+        clients = (login.client for login in await asyncio.to_thread(ssh.open_logins))
+        return (
+            vital
+            | dict.fromkeys(clients, "an SSH client that is logged in")
+            | dict.fromkeys(LOOPBACK, "an address of this host")
+        )
+
+    async def is_allowed(self, prefix: Span) -> bool:
+        def is_on_a_list() -> bool:
+            added = self.lists.store.covering(prefix, time.time())
+            return self.ruleset.allowed.covers(prefix) or any(e.list == "allow" for e in added)
+
+        return await self.in_worker(is_on_a_list)
 
     @contextlib.asynccontextmanager
     async def changing_to(

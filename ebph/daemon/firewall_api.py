@@ -125,24 +125,17 @@ class FirewallApi:
         rows = await filtering.in_worker(
             lambda: [*map(views.entry_row, filtering.lists.add(entries))]
         )
-        idle = [] if self._is_filtering() else ["no interface is filtered; see ebph-admin status"]
+        idle = (
+            [] if filtering.is_filtering() else ["no interface is filtered; see ebph-admin status"]
+        )
         return {"entries": rows, "warnings": idle + (warnings or [])[:_MOST_WARNINGS]}
 
-    def _is_filtering(self) -> bool:
-        running = self._filtering.engine
-        return bool(running and any(each.mode for each in running.attachments))
-
     async def _allowed_among(self, prefixes: list[Span]) -> list[str]:
-        def look() -> list[str]:
-            ruleset, store = self._filtering.ruleset, self._filtering.lists.store
-            return [
-                f"{prefix} is on the allow list, which comes first"
-                for prefix in prefixes[:_MOST_WARNINGS]
-                if ruleset.allowed.covers(prefix)
-                or any(entry.list == "allow" for entry in store.covering(prefix, time.time()))
-            ]
-
-        return await self._filtering.in_worker(look)
+        return [
+            f"{prefix} is on the allow list, which comes first"
+            for prefix in prefixes[:_MOST_WARNINGS]
+            if await self._filtering.is_allowed(prefix)
+        ]
 
     async def unblock(self, addresses: list) -> Row:  # type: ignore[type-arg]
         return await self._remove("block", await asyncio.to_thread(_prefixes, addresses))
@@ -179,11 +172,16 @@ class FirewallApi:
             "warnings": warnings,
         }
 
-    async def lists(self) -> list[Row]:
+    async def lists(self, newest: int | None = None) -> list[Row]:
         filtering = self._filtering
+        if newest is not None and not 0 < newest <= _MOST_AT_ONCE:
+            raise BadInput(f"newest must be from 1 to {_MOST_AT_ONCE}")
 
         def read() -> list[Row]:
-            added = map(views.entry_row, filtering.lists.store.in_force(time.time()))
+            store = filtering.lists.store
+            if newest:
+                return list(map(views.entry_row, store.newest(time.time(), newest)))
+            added = map(views.entry_row, store.in_force(time.time()))
             return [*views.configured_rows(filtering.ruleset), *added]
 
         return await filtering.in_worker(read)
@@ -213,7 +211,7 @@ class FirewallApi:
             "never_banned": next(
                 (kind for span, kind in vital.items() if span.covers(target)), None
             ),
-            "filtering": self._is_filtering(),
+            "filtering": filtering.is_filtering(),
         }
 
     async def _explain(self, target: Span) -> Row:

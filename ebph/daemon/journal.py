@@ -8,12 +8,15 @@ import secrets
 import sys
 import threading
 import time
+from collections import Counter
+from collections.abc import Callable
 from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
 from ratelimit import limits
 
+from ebph._eventlog import Event
 from ebph._paths import Paths
 from ebph._text import printable
 from ebph._times import rfc3339
@@ -86,13 +89,22 @@ class Journal:
         self.max_bytes = 16 << 20
         self.keep = 5
         self.lost_lines = 0
+        self.echo_events = True
+        self.counts: Counter[tuple[str, str]] = Counter()  # by type and severity
+        self.listeners: list[Callable[[Event, str], None]] = []  # called from any thread
         if echo:
             _never_block_on_stderr()
 
-    def event(self, type: str, message: str, *, level: str = "INFO", **fields: Any) -> None:
+    def event(self, type: str, message: str, *, level: str = "INFO", **fields: Any) -> Event:
         now = time.time()
         event = {"id": secrets.token_hex(6), "time": rfc3339(now), "type": type, **fields}
-        self._write(now, level, message, json.dumps(event | {"message": message}))
+        event["message"] = message
+        self._write(now, level, message, json.dumps(event))
+        with self._lock:
+            self.counts[type, fields.get("severity", "")] += 1
+        for listener in self.listeners:
+            listener(event, level)
+        return event
 
     def warning(self, message: str) -> None:
         self.event("warning", message, level="WARNING")
@@ -118,7 +130,7 @@ class Journal:
                         file.append(line, self.max_bytes, self.keep)
                 except OSError:
                     self.lost_lines += 1
-            if self.echo:
+            if self.echo and (self.echo_events or not event):
                 with contextlib.suppress(OSError):
                     os.write(sys.stderr.fileno(), text.encode(errors="backslashreplace") + b"\n")
 

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any, Self, TypeVar
 
 from ebph._errors import BadInput, Failure, explain_os_error
+from ebph._eventlog import Event
 from ebph._times import SECOND
 from ebph.daemon import recovery
 from ebph.daemon.config import Config
@@ -19,10 +20,11 @@ from ebph.kernel.layout import const
 from ebph.kernel.monitor import Monitor, compile_monitor
 from ebph.kernel.tables import HoldTables, blank_pairs
 from ebph.profiles import archive, housekeeping, upgrades
-from ebph.profiles.catalog import Catalog, Entry, is_frozen
+from ebph.profiles.catalog import Catalog, Entry
 from ebph.profiles.holds import Chooser, Holds, everyone
 from ebph.profiles.pairs import set_ignored
 from ebph.profiles.policy import Policy
+from ebph.profiles.progress import is_frozen
 from ebph.profiles.scope import Adopter
 from ebph.profiles.store import Store
 
@@ -72,6 +74,7 @@ class Profiling:
         self._closing = False
         self._readopted_after = 0
         self.evicted = 0
+        self.on_guilty_peer: Callable[[Event, Config], None] = lambda _alert, _config: None
         self.store = Store(options.paths.state) if options.save else None
         self.holds = Holds(HoldTables(monitor.pins))
         self.catalog = Catalog(self.monitor.tables, self._classify)
@@ -125,6 +128,7 @@ class Profiling:
             anomaly_limit=config["profiles.anomaly_limit"],
             tolerize_limit=config["profiles.tolerize_limit"],
             log_new_sequences=config["profiles.log_new_sequences"],
+            log_command_lines=config["log.command_lines"],
             delay_unit=round(config["response.delay_factor"] * _DELAY_STEP),
             max_delay=config["response.max_delay"],
             max_hold=config["response.max_hold"],
@@ -196,10 +200,16 @@ class Profiling:
             self.monitor.configure(monitoring=0, paused_at=time.monotonic_ns())
 
     async def save(self) -> int:
+        return await self._save_with(archive.save)
+
+    async def save_one(self, entry: Entry) -> None:
+        await self._save_with(archive.save_one, entry)
+
+    async def _save_with(self, saver: Callable[..., _T], *arguments: Any) -> _T:
         if not self.store:
             raise Failure("ebphd was started with --nosave")
         try:
-            return await self.in_worker(archive.save, self.catalog, self.store)
+            return await self.in_worker(saver, self.catalog, self.store, *arguments)
         except OSError as error:
             reason = explain_os_error(error)
             raise Failure(f"cannot save profiles ({reason}); earlier saves are intact") from error
@@ -207,12 +217,16 @@ class Profiling:
     def command(self, name: str, entry: Entry) -> None:
         self.monitor.command(name, entry.id)
         if name != "sensitize":
-            self.release(lambda hold: entry.id in (hold.profile, hold.source))
+            self.release_profile(entry)
+
+    def release_profile(self, entry: Entry) -> None:
+        self.release(lambda hold: entry.id in (hold.profile, hold.source))
 
     def reset(self, entry: Entry, ignored_calls: Collection[int]) -> None:
         self.monitor.command("tolerize", entry.id)  # or the change itself would be reported
         set_ignored(self.monitor, entry.id, ignored_calls)
         self.command("reset", entry)
+        entry.accepted, entry.trained_since = (), int(time.time())
 
     def release(self, chosen: Chooser) -> None:
         now = time.monotonic_ns()

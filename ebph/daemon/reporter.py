@@ -7,20 +7,23 @@ from ctypes import sizeof
 from typing import TYPE_CHECKING, Any
 
 from ebph._text import decode
-from ebph._times import SECOND
+from ebph._times import SECOND, rfc3339
 from ebph.daemon.vouching import Vouching
 from ebph.kernel.calls import call_names
 from ebph.kernel.layout import c_string, const, struct
-from ebph.profiles import cgroups, severity, upgrades
-from ebph.profiles.bursts import Burst, Coalescer
+from ebph.profiles import acceptance, cgroups, circumstances, explanation, peers, severity, upgrades
+from ebph.profiles.bursts import Burst, Coalescer, burst_id
 from ebph.profiles.catalog import Entry
 from ebph.profiles.names import Name
+from ebph.profiles.pairs import read_pairs
+from ebph.profiles.users import UserNames
 
 if TYPE_CHECKING:
     from ebph.daemon.profiling import Profiling
 
 _RECORDS_A_TURN = 512
 _FLUSH_INTERVAL = 0.1
+_MOST_THREADS_REMEMBERED = 1024
 _REFUSALS = {const.REFUSAL_DRY_RUN: None, const.REFUSAL_LSM: "lsm", const.REFUSAL_KILL: "kill"}
 
 
@@ -31,6 +34,9 @@ class Reporter:
         self._catalog = profiling.catalog
         self._bursts = Coalescer()
         self._cgroups = cgroups.CgroupNames()
+        self._users = UserNames()
+        self._contexts: dict[int, bytes] = {}  # by tid, the latest of each kind of record
+        self._peers: dict[int, Any] = {}
         self._flush_timer: asyncio.TimerHandle | None = None
         self.vouching = Vouching(profiling, on_trusted=self._relearn)
         self._handlers: dict[int, Callable[[Entry, Any, Name], None]] = {
@@ -46,6 +52,11 @@ class Reporter:
             const.EVENT_DELAY: self._delay,
             const.EVENT_REFUSAL: self._refusal,
         }
+        self._detail_handlers: dict[int, Callable[[Burst | None, Any, bytes], None]] = {
+            const.EVENT_CONTEXT: self._context,
+            const.EVENT_SUBJECT: self._subject,
+            const.EVENT_PEER: self._peer,
+        }
 
     def read(self) -> bool:
         """Takes one turn's worth. True if there may be more."""
@@ -57,6 +68,8 @@ class Reporter:
                 stopped = True
             elif event.type == const.EVENT_ADOPT:
                 moved.add(event.value)
+            elif event.type in self._detail_handlers:
+                self._detail_handlers[event.type](self._bursts.find(event), event, record)
             elif (entry := self._catalog.entry(event.profile)) and not entry.ignored:
                 name = entry.origin
                 if len(record) > sizeof(event):
@@ -86,20 +99,74 @@ class Reporter:
         ids = {"pid": event.pid, "tid": event.tid, "uid": event.uid}
         return ids | entry.identity() | cgroups.describe(cgroup)
 
+    def _context(self, burst: Burst | None, event: Any, record: bytes) -> None:
+        _remember(self._contexts, event.tid, record)
+        if burst and not burst.circumstances:
+            burst.circumstances = record
+
+    def _subject(self, burst: Burst | None, event: Any, record: bytes) -> None:
+        if burst and (subject := circumstances.describe_subject(record)):
+            burst.add_subject(event.call, subject)
+
+    def _peer(self, burst: Burst | None, event: Any, record: bytes) -> None:
+        sighting = struct.peer_event.from_buffer_copy(record)
+        _remember(self._peers, event.tid, sighting)
+        if burst:
+            burst.add_peer(sighting)
+
+    def _threshold(self, profile: int) -> int:
+        setting = self._profiling.config["profiles.high_score"]
+        return severity.high_score(self._catalog.tables.profiles.get(profile), setting)
+
+    def _alert(
+        self,
+        type: str,
+        message: str,
+        fields: dict[str, Any],
+        context: bytes | None,
+        sighting: Any,
+        needed_score: int,
+    ) -> None:
+        config = self._profiling.config
+        fields |= circumstances.describe_context(
+            context, self._catalog, config["log.command_lines"]
+        )
+        peer = peers.describe(sighting.peer, needed_score) if sighting else None
+        user = self._users.name(fields["uid"])
+        alert = self._journal.event(type, message, level="WARNING", **fields, user=user, peer=peer)
+        # Running a newly deployed program is nothing that a client should be banned for.
+        is_punishable = type != "new_executable" and alert["severity"] == "high"
+        if is_punishable and peer and peer["certain"] and sighting.event.other:
+            self._profiling.on_guilty_peer(alert, config)
+
+    def _exec_alert(self, type: str, message: str, event: Any, **fields: Any) -> None:
+        """The kernel sends the context and the peer just before."""
+        sighting = self._peers.get(event.tid)
+        fields |= {"burst": burst_id(event.burst), "severity": "high"}
+        needed_score = min(event.score, self._threshold(event.profile))
+        is_current = sighting and event.burst and sighting.event.burst == event.burst
+        self._alert(
+            type,
+            message,
+            fields,
+            self._contexts.get(event.tid),
+            sighting if is_current else None,
+            needed_score,
+        )
+
     def _new_profile(self, entry: Entry, event: Any, _: Name) -> None:
         message = f"New profile {entry.key} for {entry.origin.exe}"
         self._journal.event("new_profile", message, **entry.identity(), pid=event.pid)
         upgrades.note_first_run(entry)
         self.vouching.check_script(entry)
         if starter := self._catalog.entry(event.other):
-            self._journal.event(
+            self._exec_alert(
                 "new_executable",
                 f"PID {event.pid} ({starter.label}) ran {entry.origin.exe}, new on this host",
-                level="WARNING",
+                event,
                 **self._process(entry, event),
                 parent_key=starter.key,
                 parent_exe=starter.origin.exe,
-                severity="high",
             )
 
     def _normal(self, entry: Entry, _event: Any, _: Name) -> None:
@@ -107,8 +174,8 @@ class Reporter:
 
     def _tolerize_limit(self, entry: Entry, event: Any, _: Name) -> None:
         message = f"Tolerize limit exceeded in PID {event.pid} ({entry.label}): burst not learned"
-        fields = self._process(entry, event)
-        self._journal.event("tolerize_limit", message, level="WARNING", **fields, lfc=event.lfc)
+        fields = self._process(entry, event) | {"lfc": event.lfc, "burst": burst_id(event.burst)}
+        self._journal.event("tolerize_limit", message, level="WARNING", **fields)
 
     def _anomaly_limit(self, entry: Entry, event: Any, _: Name) -> None:
         self._journal.event(
@@ -117,6 +184,7 @@ class Reporter:
             level="WARNING",
             **self._process(entry, event),
             count=event.value,
+            burst=burst_id(event.burst),
         )
 
     def _delay(self, entry: Entry, event: Any, _: Name) -> None:
@@ -129,21 +197,21 @@ class Reporter:
             lfc=event.lfc,
             seconds=event.value / SECOND,
             dry_run=bool(event.other),
+            burst=burst_id(event.burst),
         )
 
     def _refusal(self, entry: Entry, event: Any, target: Name) -> None:
         method = _REFUSALS[event.value]
         verb = "Refused" if method else "Would refuse"
-        self._journal.event(
+        self._exec_alert(
             "exec_refused",
             f"{verb} exec of {target.exe} in PID {event.pid} ({entry.label})",
-            level="WARNING",
+            event,
             **self._process(entry, event),
             target=target.exe,
             lfc=event.lfc,
             method=method,
             dry_run=not method,
-            severity="high",
         )
 
     def _call(self, entry: Entry, event: Any, _: Name) -> None:
@@ -177,11 +245,24 @@ class Reporter:
         if not burst.is_anomaly:
             self._journal.event("new_sequence", f"New sequence in {subject}", **fields)
             return
-        profile = self._catalog.tables.profiles.get(burst.first.profile)
-        threshold = severity.high_score(profile, self._profiling.config["profiles.high_score"])
+        threshold = self._threshold(burst.first.profile)
         high = burst.score >= threshold and not burst.after_upgrade
-        fields |= {"lfc": burst.lfc, "score": burst.score, "severity": "high" if high else "low"}
-        self._journal.event("anomaly", f"Anomalies in {subject}", level="WARNING", **fields)
+        pairs = read_pairs(self._catalog.tables, burst.first.profile)
+        began = (time.time_ns() + burst.first.time - time.monotonic_ns()) / SECOND
+        fields |= {
+            "lfc": burst.lfc,
+            "score": burst.score,
+            "severity": "high" if high else "low",
+            "began": rfc3339(began),
+            "burst": burst_id(burst.token),
+            "unexpected": explanation.unexpected(pairs, burst.sequence, burst.missing),
+            "touched": burst.touched,
+            "pairs": acceptance.named(burst.cells),
+            "pairs_complete": burst.cells_complete,
+        }
+        context = burst.circumstances or self._contexts.get(burst.first.tid)
+        needed_score = min(burst.score, threshold)
+        self._alert("anomaly", f"Anomalies in {subject}", fields, context, burst.peer, needed_score)
 
     def _replaced(self, entry: Entry, _event: Any, name: Name) -> None:
         self.vouching.consider(entry, upgrades.executable_replaced(entry, name))
@@ -200,3 +281,10 @@ class Reporter:
                 self._profiling.monitor.control(
                     const.CONTROL_TEACH, entry.id, *cell, distances, const.SET_TRAIN
                 )
+
+
+def _remember(latest: dict[int, Any], tid: int, record: Any) -> None:
+    latest.pop(tid, None)
+    latest[tid] = record
+    if len(latest) > _MOST_THREADS_REMEMBERED:
+        del latest[next(iter(latest))]

@@ -5,6 +5,7 @@ import contextlib
 import inspect
 import json
 import os
+import select
 import socket
 import struct
 import traceback
@@ -18,6 +19,7 @@ from ebph._errors import BadInput, Failure, explain_os_error
 from ebph._paths import socket_address
 from ebph._text import printable
 from ebph.daemon.journal import Journal
+from ebph.daemon.subscriptions import Subscriptions
 
 LARGEST_REQUEST = 8 << 20
 MOST_CLIENTS = 256
@@ -46,6 +48,7 @@ def identify(pid: int, uid: int) -> Caller:
 
 
 CALLER: ContextVar[Caller] = ContextVar("caller")  # of the request being served
+_CLIENT: ContextVar[asyncio.StreamWriter] = ContextVar("client")
 Audit = Callable[[Caller, str, dict[str, Any], str | None], None]
 
 
@@ -69,9 +72,23 @@ def _check_params(method: Method, params: dict[str, Any]) -> None:
             raise BadInput(f"{name} must be of type {allowed[0].__name__}")
 
 
+async def _hung_up(writer: asyncio.StreamWriter) -> None:
+    poller = select.poll()
+    poller.register(writer.get_extra_info("socket").fileno(), select.POLLHUP)
+    while not writer.is_closing() and not poller.poll(0):
+        await asyncio.sleep(1)
+
+
 class Server:
-    def __init__(self, methods: Mapping[str, Method], audit: Audit, journal: Journal) -> None:
-        self._methods = methods
+    def __init__(
+        self,
+        methods: Mapping[str, Method],
+        audit: Audit,
+        journal: Journal,
+        subscriptions: Subscriptions,
+    ) -> None:
+        self._methods = {**methods, "subscribe": self._subscribe}
+        self._subscriptions = subscriptions
         self._audit = audit
         self._journal = journal
         self._clients: dict[asyncio.StreamWriter, None] = {}  # least recently heard first
@@ -93,13 +110,22 @@ class Server:
         for client in list(self._clients):
             client.close()
 
+    async def _subscribe(
+        self,
+        types: list | None = None,  # type: ignore[type-arg]
+        severity: str | None = None,
+    ) -> dict[str, bool]:
+        self._subscriptions.add(_CLIENT.get(), types, severity)
+        return {"subscribed": True}
+
     async def _serve(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         if len(self._clients) >= MOST_CLIENTS:
             # Silent clients must not keep an administrator out.
-            quietest = next(iter(self._clients))
+            quietest = next(each for each in self._clients if each not in self._subscriptions)
             del self._clients[quietest]
             quietest.transport.abort()
         self._clients[writer] = None
+        _CLIENT.set(writer)
         try:
             peer = writer.get_extra_info("socket").getsockopt(
                 socket.SOL_SOCKET, socket.SO_PEERCRED, 12
@@ -111,6 +137,7 @@ class Server:
             pass
         finally:
             self._clients.pop(writer, None)
+            self._subscriptions.remove(writer)
             writer.close()
 
     async def _converse(
@@ -123,6 +150,8 @@ class Server:
                 limit = f"the request is over {LARGEST_REQUEST >> 20} MiB"
                 await self._send(writer, _error(None, INVALID_REQUEST, limit))
                 return
+            if not line and writer in self._subscriptions:
+                await _hung_up(writer)  # as socat does, it may have closed only its sending side
             if not line or writer not in self._clients:
                 return
             self._clients[writer] = self._clients.pop(writer)

@@ -16,10 +16,15 @@ from ebph.daemon import instance, recovery
 from ebph.daemon.api import Api
 from ebph.daemon.config import Config, with_value
 from ebph.daemon.filtering import Files, Filtering
+from ebph.daemon.forwarding import Forwarder
+from ebph.daemon.history import History
 from ebph.daemon.journal import Journal
+from ebph.daemon.metrics_server import MetricsServer
 from ebph.daemon.options import Options
+from ebph.daemon.peer_bans import PeerBans
 from ebph.daemon.profiling import Profiling
 from ebph.daemon.server import Server, identify
+from ebph.daemon.subscriptions import Subscriptions
 from ebph.daemon.systemd import Systemd
 from ebph.daemon.trial import ROLLED_BACK, Trial
 from ebph.firewall.ruleset import Settings
@@ -32,11 +37,14 @@ def run(options: Options, flags: list[str], echo: bool, on_ready: Callable[[], N
         instance.remember_arguments(options.paths, flags)
         on_ready()
 
+    async def serve() -> None:
+        await Service(options, config, journal).run(become_ready)
+
     config = options.read_config()
     with instance.locked(options.paths):
         journal = Journal(options.paths if options.log else None, echo, options.debug)
         try:
-            asyncio.run(Service(options, config, journal).run(become_ready))
+            asyncio.run(serve())
         except Exception as error:
             journal.echo = False
             expected = isinstance(error, Failure | OSError)
@@ -59,6 +67,18 @@ class Service:
         self.filtering = Filtering(options.paths, journal, self._pins.folder)
         self.trial = Trial(options.paths.state, lambda: self._in_background(self._roll_back()))
         self._background: set[asyncio.Task[None]] = set()
+        self.history = History(options.paths.events)
+        self.forwarder = Forwarder(options.paths.root, journal.repeated_warning)
+        self.subscriptions = Subscriptions()
+        journal.listeners += [self.history.note, self.forwarder.note, self.subscriptions.note]
+        self._peer_bans = PeerBans(self.filtering, journal)
+        self._api = Api(self)
+        self._metrics = MetricsServer(self._api.status, journal.counts)
+
+    def require_profiling(self) -> Profiling:
+        if not self.profiling:
+            raise Failure("profiling is switched off; run ebph-admin set profiles.enabled true")
+        return self.profiling
 
     async def run(self, on_ready: Callable[[], None]) -> None:
         loop = asyncio.get_running_loop()
@@ -67,8 +87,7 @@ class Service:
         loop.add_signal_handler(signal.SIGINT, self.request_stop)
         loop.add_signal_handler(signal.SIGUSR2, self.request_stop, True)
         loop.add_signal_handler(signal.SIGHUP, self._reload_on_signal)
-        api = Api(self)
-        server = Server(api.methods(), api.audit, self.journal)
+        server = Server(self._api.methods(), self._api.audit, self.journal, self.subscriptions)
         await self._start(server)
         on_ready()
         self.systemd.notify("READY=1")
@@ -76,9 +95,11 @@ class Service:
 
         self.systemd.notify("STOPPING=1")
         server.close()
+        self._metrics.close()
         self.options.paths.socket.unlink(missing_ok=True)
         async with self._configuring:
             self.trial.cancel()
+            await self._peer_bans.close()
             await self.filtering.close()
             if not self._restarting:
                 remove_filter(self._pins.folder)
@@ -87,9 +108,11 @@ class Service:
         if not self._restarting:
             self._pins.remove()
         self.journal.event("stop", "Stopping for a restart" if self._restarting else "Stopped")
+        self.forwarder.drain()
 
     async def _start(self, server: Server) -> None:
         inherited = self._pins.exist()
+        self._apply_to_logs(self.config)
         try:
             self._pins.create()
             await self._start_filtering()  # first, since loading profiles can take seconds
@@ -193,15 +216,22 @@ class Service:
     ) -> None:
         """The firewall is verified first and swapped last, so a failure leaves it as it was."""
         async with contextlib.AsyncExitStack() as change:
+            await change.enter_async_context(self._metrics.moving_to(config["metrics.listen"]))
             settings = Settings.from_config(config)
             if rereading or files is not None or settings != self.filtering.ruleset.settings:
                 await change.enter_async_context(
                     self.filtering.changing_to(settings, caller, files)
                 )
             await self._apply_to_profiling(config)
+        self._apply_to_logs(config)
+        self.config = config
+
+    def _apply_to_logs(self, config: Config) -> None:
         self.journal.max_bytes = config["log.max_megabytes"] << 20
         self.journal.keep = config["log.keep"]
-        self.config = config
+        self.forwarder.switch_to(config["log.forward"])
+        # Under systemd, standard error goes to the journal too.
+        self.journal.echo_events = config["log.forward"] == "none" or not self.systemd.unit
 
     async def _apply_to_profiling(self, config: Config) -> None:
         if not config["profiles.enabled"]:
@@ -216,6 +246,7 @@ class Service:
             self.profiling = await Profiling.open(
                 self.options, config, self.journal, self._pins.folder
             )
+            self.profiling.on_guilty_peer = self._peer_bans.consider
             self.options = dataclasses.replace(self.options, load=True)  # --noload is for the start
 
     async def _close_profiling(self) -> None:

@@ -1,12 +1,14 @@
 """Every setting, in one table that drives validation, `get`, `set` and the reference page."""
 
+import contextlib
+import ipaddress
 import re
 from collections.abc import Callable
 from typing import Any
 
 import yaml
 
-from ebph._times import SECOND
+from ebph._times import SECOND, format_duration
 from ebph.daemon.firewall_settings import FIREWALL_SETTINGS
 from ebph.daemon.kinds import (
     SWITCH,
@@ -18,11 +20,13 @@ from ebph.daemon.kinds import (
     fields_of,
     list_of,
     nearest,
+    one_of,
     one_or_more,
     rule_nodes,
     scalar,
     text_of,
 )
+from ebph.daemon.metrics_server import Endpoint
 from ebph.kernel.calls import call_names
 from ebph.kernel.layout import const
 from ebph.profiles.policy import MODES, Rule
@@ -98,6 +102,21 @@ def _parse_high_score(node: yaml.Node) -> Any:
     return AUTO if text_of(node).lower() == "auto" else _SCORE.parse(node)
 
 
+def _parse_ban_time(node: yaml.Node) -> Any:
+    return 0 if text_of(node).lower() == "never" else duration(least=SECOND).parse(node)
+
+
+def _parse_endpoint(text: str) -> Endpoint | None:
+    if text.lower() in ("off", "false"):  # YAML libraries write one for the other
+        return None
+    match = re.fullmatch(r"(?:\[(.+)\]|([^:]+)):([0-9]{1,5})", text)
+    with contextlib.suppress(ValueError):
+        if match and 0 < int(match[3]) < 65536:
+            host = (match[1] or match[2]).replace("localhost", "127.0.0.1")
+            return Endpoint(str(ipaddress.ip_address(host)), int(match[3]))
+    raise ValueError(f'{text!r} is not an address and port, such as 127.0.0.1:9435 or "[::1]:9435"')
+
+
 _BILLION = 10**9
 _SCORE = count(1, _BILLION, may_be_never=True)
 SETTINGS = {
@@ -150,7 +169,14 @@ SETTINGS = {
     "response.deny_exec_lfc": Setting(
         count(1, const.FRAME, may_be_never=True), "never", "Refuse exec at this LFC or above."
     ),
-    "response.dry_run": Setting(SWITCH, "false", "Report delays and refusals, but make none."),
+    "response.ban_peer": Setting(
+        Kind(_parse_ban_time, lambda time: format_duration(time) if time else "never"),
+        "never",
+        "How long to ban the peer behind a high anomaly.",
+    ),
+    "response.dry_run": Setting(
+        SWITCH, "false", "Report delays, refusals and bans, but make none."
+    ),
     "programs": Setting(
         Kind(_parse_rules, lambda rules: [_show_rule(rule) for rule in rules]),
         "[]",
@@ -159,4 +185,15 @@ SETTINGS = {
     **FIREWALL_SETTINGS,
     "log.max_megabytes": Setting(count(1, 100_000), "16", "The size at which a log is rotated."),
     "log.keep": Setting(count(1, 1000), "5", "How many rotated files of each log are kept."),
+    "log.command_lines": Setting(
+        SWITCH, "true", "Put command lines in alerts. They may hold secrets."
+    ),
+    "log.forward": Setting(
+        one_of("none", "journald", "syslog"), "none", "Also send events to `journald` or `syslog`."
+    ),
+    "metrics.listen": Setting(
+        Kind(scalar(_parse_endpoint), lambda endpoint: str(endpoint or "off")),
+        "off",
+        "The address and port on which to serve Prometheus metrics.",
+    ),
 }

@@ -106,6 +106,10 @@ class EntryStore:
     def in_force(self, now: float) -> Iterator[Entry]:
         return self._select("expires IS NULL OR expires > ?", now)
 
+    def newest(self, now: float, limit: int) -> Iterator[Entry]:
+        in_force = "expires IS NULL OR expires > ?"
+        return self._select(f"{in_force} ORDER BY added DESC LIMIT ?", now, limit)
+
     def expired(self, now: float, limit: int) -> list[Entry]:
         return list(self._select("expires <= ? LIMIT ?", now, limit))
 

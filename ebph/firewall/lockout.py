@@ -9,11 +9,11 @@ from ebph.firewall.surroundings import Surroundings
 
 # A neighbour that has no address yet sends from these.
 _UNSPECIFIED = (parse_span("0.0.0.0"), parse_span("::"))
-_LOOPBACK = (parse_span("127.0.0.0/8"), parse_span("::1"))
+LOOPBACK = (parse_span("127.0.0.0/8"), parse_span("::1"))
 
 
 def _is_loopback(span: Span) -> bool:
-    return any(loopback.covers(span) for loopback in _LOOPBACK)
+    return any(loopback.covers(span) for loopback in LOOPBACK)
 
 
 class Sparing:

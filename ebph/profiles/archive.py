@@ -13,12 +13,12 @@ from ebph.profiles.catalog import (
     Aliases,
     Catalog,
     Entry,
-    is_frozen,
     last_run_of,
     normal_time_of,
 )
 from ebph.profiles.names import Name, Stamp
 from ebph.profiles.pairs import Pairs, read_pairs, write_pairs
+from ebph.profiles.progress import is_frozen
 from ebph.profiles.record import Record
 from ebph.profiles.severity import surprises_of
 from ebph.profiles.store import Store
@@ -53,6 +53,8 @@ def snapshot(catalog: Catalog, entry: Entry, profile: Any, aliases: Aliases) -> 
         pairs=read_pairs(catalog.tables, entry.id),
         episodes=profile.episodes,
         surprises=surprises_of(profile),
+        trained_since=entry.trained_since,
+        accepted=entry.accepted,
     )
 
 
@@ -76,6 +78,11 @@ def save(catalog: Catalog, store: Store) -> int:
         for entry, _, signature in chosen:
             entry.saved_as = signature
     return len(changed)
+
+
+def save_one(catalog: Catalog, store: Store, entry: Entry) -> None:
+    if profile := catalog.tables.profiles.get(entry.id):
+        store.write({entry.key: snapshot(catalog, entry, profile, catalog.aliases())})
 
 
 def load(catalog: Catalog, store: Store, warn: Callable[[str], None]) -> None:
@@ -110,6 +117,8 @@ def _remember(entry: Entry, record: Record) -> None:
     entry.files.update(record.files)
     entry.normal_since = record.normal_since
     entry.last_run = record.last_run
+    entry.trained_since = record.trained_since
+    entry.accepted = record.accepted
 
 
 def install(catalog: Catalog, record: Record) -> Entry:
@@ -175,7 +184,9 @@ def for_this_host(record: Record) -> Record:
         )
     by_path = tuple((name, Stamp()) for name, _ in record.aliases if name.path == origin.path)
     aliases = tuple(pair for pair in by_path if not pair[0].is_by_file)
-    return dataclasses.replace(record, aliases=aliases, files={}, scattered=(), anomalies=0)
+    return dataclasses.replace(
+        record, aliases=aliases, files={}, scattered=(), anomalies=0, accepted=()
+    )
 
 
 def require_same_ignored_calls(catalog: Catalog, entry: Entry, pairs: Pairs) -> None:

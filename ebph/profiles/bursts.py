@@ -1,10 +1,15 @@
 """Joining the kernel's records of single calls into one report for each burst."""
 
+import hashlib
 from collections.abc import Container
 from dataclasses import dataclass, field
+from functools import cache
+from pathlib import Path
 from typing import Any
 
+from ebph.kernel.calls import weighty_calls
 from ebph.kernel.layout import const
+from ebph.profiles.pairs import Cells
 
 _QUIET = 0.2  # seconds without a record that end a burst
 _LONGEST = 1.0  # a burst that goes on is reported once in this time
@@ -12,6 +17,17 @@ _LONGEST_WAIT = 20.0
 _LONGEST_SEQUENCE = 64
 _MOST_CELLS = 4096
 _MOST_OPEN = 10000
+_MOST_TOUCHED = 16  # and as many again of the calls that count twice
+
+
+@cache
+def _boot_id() -> bytes:
+    return Path("/proc/sys/kernel/random/boot_id").read_bytes()
+
+
+def burst_id(token: int) -> str | None:
+    """The kernel names a burst by when it began, which repeats after a reboot."""
+    return hashlib.sha256(_boot_id() + token.to_bytes(8)).hexdigest()[:12] if token else None
 
 
 @dataclass(slots=True)
@@ -22,7 +38,13 @@ class Burst:
     extended: float
     not_before: float
     sequence: list[int] = field(default_factory=list)
-    cells: dict[tuple[int, int], int] = field(default_factory=dict)  # the missing pairs
+    missing: dict[int, int] = field(default_factory=dict)  # by place in the sequence
+    cells: Cells = field(default_factory=dict)  # the missing pairs
+    cells_complete: bool = True
+    touched: list[dict[str, Any]] = field(default_factory=list)
+    circumstances: bytes | None = None
+    peer: Any = None  # the record of the client that accounts for most
+    token: int = 0  # the kernel's name for it
     count: int = 0
     lfc: int = 0
     score: int = 0
@@ -41,9 +63,12 @@ class Burst:
         self.extended = now
         self.count += event.value
         self.lfc, self.score = max(self.lfc, event.lfc), max(self.score, event.score)
+        self.cells_complete &= not event.skipped_pairs
         if event.type == const.EVENT_SKIPPED:
+            self.token = self.token or event.burst
             return
         self.count += 1
+        self.token = event.burst
         self.after_upgrade |= bool(event.other)
         window = event.window[: event.filled.bit_count()]
         known_calls_between = len(window)
@@ -52,11 +77,26 @@ class Burst:
         self.serial = event.serial
         if len(self.sequence) < _LONGEST_SEQUENCE and (self.is_anomaly or not self.sequence):
             self.sequence += [*reversed(window[:known_calls_between]), event.call]
+            self.missing[len(self.sequence) - 1] = event.missing
             del self.sequence[_LONGEST_SEQUENCE:]
         for slot, earlier in enumerate(window):
-            if event.missing >> slot & 1 and len(self.cells) < _MOST_CELLS:
-                cell = (event.call, earlier)
-                self.cells[cell] = self.cells.get(cell, 0) | 1 << slot
+            if event.missing >> slot & 1:
+                self._add_pair((event.call, earlier), slot)
+
+    def _add_pair(self, cell: tuple[int, int], slot: int) -> None:
+        if cell in self.cells or len(self.cells) < _MOST_CELLS:
+            self.cells[cell] = self.cells.get(cell, 0) | 1 << slot
+        else:
+            self.cells_complete = False
+
+    def add_subject(self, call: int, subject: dict[str, Any]) -> None:
+        room = _MOST_TOUCHED * (2 if call in weighty_calls() else 1)
+        if len(self.touched) < room and subject not in self.touched:
+            self.touched.append(subject)
+
+    def add_peer(self, record: Any) -> None:
+        if not self.peer or record.peer.score > self.peer.peer.score:
+            self.peer = record
 
 
 class Coalescer:

@@ -7,10 +7,13 @@ from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 from typing import Any
 
-from ebph._times import FOREVER, SECOND, rfc3339
+from ebph._times import SECOND, rfc3339
 from ebph.kernel.layout import const
 from ebph.kernel.tables import Tables
+from ebph.profiles import progress
 from ebph.profiles.names import Name, Stamp
+from ebph.profiles.progress import is_frozen
+from ebph.profiles.record import Acceptance
 
 Aliases = dict[int, list[tuple[Name, Any]]]
 STATUSES = ("training", "frozen", "probation", "probation", "normal")
@@ -27,6 +30,8 @@ class Entry:
     ignored: bool = False
     normal_since: int = 0  # these two hold what a saved profile knew, in seconds since 1970
     last_run: int = 0
+    trained_since: int = 0  # 0 if a saved profile did not say
+    accepted: tuple[Acceptance, ...] = ()
     revision: int = 0  # counts changes that the kernel's counters do not show
     saved_as: tuple[int, ...] | None = None
     checked_runs: int = -1  # when a script's file was last looked at
@@ -43,8 +48,11 @@ def is_detecting(profile: Any) -> bool:
     return bool(profile.state >= const.STATE_PROBATION)
 
 
-def is_frozen(profile: Any) -> bool:
-    return profile.state in (const.STATE_FROZEN, const.STATE_PROBATION_FROZEN)
+def add_pending_calls(profile: Any, thread: Any) -> None:
+    if thread.restarts == profile.restarts % 2**32:
+        profile.train_count += thread.pending
+        if thread.modifications == profile.modifications % 2**32:
+            profile.last_mod_count += thread.pending
 
 
 class Catalog:
@@ -79,7 +87,7 @@ class Catalog:
             if twin := self._by_key.get(name.key()):
                 self._fold_into(twin, profile)
                 return None
-            entry = Entry(profile, name.key(), name)
+            entry = Entry(profile, name.key(), name, trained_since=int(time.time()))
             self.add(entry)
             return entry
 
@@ -104,11 +112,8 @@ class Catalog:
         profiles = self.profiles()
         for thread in threads:
             entry = self._by_id.get(thread.profile)
-            profile = profiles.get(entry) if entry else None
-            if profile and thread.restarts == profile.restarts % 2**32:
-                profile.train_count += thread.pending
-                if thread.modifications == profile.modifications % 2**32:
-                    profile.last_mod_count += thread.pending
+            if entry in profiles:
+                add_pending_calls(profiles[entry], thread)
         return profiles
 
     def aliases(self) -> Aliases:
@@ -132,10 +137,12 @@ class Catalog:
                 self.tables.tiles.discard(key)
 
     def training_clock(self) -> int:
-        settings = self.tables.settings[0]
-        return int((settings.paused_at or time.monotonic_ns()) - settings.paused)
+        return _training_clock(self.tables.settings[0])
 
-    def describe(self, entry: Entry, profile: Any, clock: int) -> dict[str, Any]:
+    def describe(self, entry: Entry, profile: Any, settings: Any = None) -> dict[str, Any]:
+        """Give the kernel's `settings` when describing many."""
+        settings = settings or self.tables.settings[0]
+        clock = _training_clock(settings)
         normal_time = normal_time_of(entry, profile, clock)
         return entry.identity() | {
             "status": STATUSES[profile.state],
@@ -143,9 +150,14 @@ class Catalog:
             "last_mod_count": profile.last_mod_count,
             "anomalies": profile.anomalies,
             "normal_time": rfc3339(normal_time, "seconds") if normal_time else None,
+            "progress": round(progress.fraction(profile, settings, clock), 4),
             "root": entry.origin.root_kind,
             "own_unit": entry.unit,
         }
+
+
+def _training_clock(settings: Any) -> int:
+    return int((settings.paused_at or time.monotonic_ns()) - settings.paused)
 
 
 def normal_time_of(entry: Entry, profile: Any, clock: int) -> int:
@@ -154,7 +166,7 @@ def normal_time_of(entry: Entry, profile: Any, clock: int) -> int:
         return 0
     if not profile.normal_time:
         return entry.normal_since
-    if profile.normal_time >= FOREVER // 4 * 3:
+    if progress.wait_left(profile, clock) is None:
         return 0
     return int((time.time_ns() + profile.normal_time - clock) // SECOND)
 

@@ -4,8 +4,9 @@ from collections.abc import Collection
 from typing import Any, NamedTuple
 
 from ebph.kernel.layout import const
-from ebph.profiles.catalog import Catalog, Entry, is_frozen, last_run_of
+from ebph.profiles.catalog import Catalog, Entry, last_run_of
 from ebph.profiles.names import Name, Stamp
+from ebph.profiles.progress import is_frozen
 from ebph.profiles.store import Store
 
 _MOST_PATHS = 1024

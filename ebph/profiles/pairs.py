@@ -11,6 +11,7 @@ from ebph.kernel.tables import Tables, blank_pairs
 
 ROWS: int = const.TILE_ROWS
 COLUMNS: int = const.TILE_COLUMNS
+Cells = dict[tuple[int, int], int]  # by current and earlier call, a bit for each distance
 
 
 @dataclass(frozen=True)
@@ -28,6 +29,14 @@ class Pairs:
             if distances:
                 row, column = divmod(position, len(self.calls))
                 yield self.calls[row], self.calls[column], distances
+
+    def normal_distances(self, call: int, earlier: int) -> int:
+        if call not in self.calls or earlier not in self.calls:
+            return 0
+        return self.test[self.calls.index(call) * len(self.calls) + self.calls.index(earlier)]
+
+    def as_cells(self, matrix: bytes) -> Cells:
+        return {(call, earlier): distances for call, earlier, distances in self.cells(matrix)}
 
 
 def distances_in(bits: int) -> list[int]:

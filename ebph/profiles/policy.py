@@ -18,7 +18,7 @@ from ebph.profiles.catalog import Entry
 from ebph.profiles.names import Name, domain_of
 
 MODES = ("respond", "report", "ignore")
-OWN_COMMANDS = ("ebphd", "ebph-admin", "ebph-notify", "ebph-ps", "ebph-replay")
+OWN_COMMANDS = ("ebphd", "ebph-admin", "ebph-notify", "ebph-ps", "ebph-replay", "ebph-top")
 
 _BIN = "/usr/bin /usr/sbin /bin /sbin /usr/local/bin /usr/local/sbin"
 _SSH = "/usr/lib/openssh /usr/libexec/openssh /usr/lib/ssh /usr/libexec /usr/local/libexec"

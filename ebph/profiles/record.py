@@ -1,21 +1,27 @@
 """The saved form of a profile, which is also what export writes. See docs/profiles.md."""
 
 import base64
+import functools
 import hashlib
 import json
+import operator
 import zlib
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 from urllib.parse import quote_from_bytes, unquote_to_bytes
 
 from ebph._errors import BadInput
 from ebph.kernel.layout import const
 from ebph.profiles.names import Name, Stamp
-from ebph.profiles.pairs import Pairs
+from ebph.profiles.pairs import Cells, Pairs
 
 FORMAT = "ebph-profile"
-VERSION = 2
-_ADDED_IN_VERSION_2 = {"ignored_calls": [], "episodes": "0", "surprises": []}
+VERSION = 3
+_ADDED_IN_VERSION: dict[int, dict[str, Any]] = {
+    2: {"ignored_calls": [], "episodes": "0", "surprises": []},
+    3: {"trained_since": 0, "accepted": []},
+}
+MOST_ACCEPTANCES = 100
 STATES = ("training", "frozen", "probation", "probation_frozen", "normal")
 _COUNTS = ("train_count", "last_mod_count", "anomalies", "runs", "wait_left")
 _CALL_IDS = frozenset(range(const.CALL_IDS))
@@ -29,6 +35,13 @@ class DamagedRecord(BadInput):
 
 class UnusableRecord(BadInput):
     """Whole, but for another release or architecture."""
+
+
+class Acceptance(NamedTuple):
+    burst: str
+    event: str
+    time: int
+    cells: Cells  # those that are normal only through acceptances
 
 
 @dataclass(frozen=True)
@@ -52,6 +65,8 @@ class Record:
     pairs: Pairs
     episodes: int = 0
     surprises: tuple[tuple[int, int], ...] = ()
+    trained_since: int = 0
+    accepted: tuple[Acceptance, ...] = ()
 
 
 def to_document(record: Record) -> dict[str, Any]:
@@ -70,6 +85,8 @@ def to_document(record: Record) -> dict[str, Any]:
         "scattered": [[str(age), str(count)] for age, count in record.scattered],
         "episodes": str(record.episodes),
         "surprises": [[str(episode), peak] for episode, peak in record.surprises],
+        "trained_since": record.trained_since,
+        "accepted": list(map(_dump_acceptance, record.accepted)),
         "ignored_calls": list(record.pairs.ignored),
         "calls": list(record.pairs.calls),
         "pairs": base64.b64encode(zlib.compress(record.pairs.train + record.pairs.test)).decode(),
@@ -83,10 +100,13 @@ def from_document(document: Any) -> Record:
     version = document.get("version")
     if type(version) is int and version > VERSION:
         raise UnusableRecord(f"it has format version {version}; upgrade ebpH to read it")
-    if version not in (1, VERSION) or document.get("sha256") != checksum(document.get("profile")):
+    if version not in (1, *_ADDED_IN_VERSION) or document.get("sha256") != checksum(
+        document.get("profile")
+    ):
         raise DamagedRecord("its checksum does not match")
     try:
-        return _parse(document["profile"] | (_ADDED_IN_VERSION_2 if version == 1 else {}))
+        later = (fields for since, fields in _ADDED_IN_VERSION.items() if since > version)
+        return _parse(functools.reduce(operator.or_, later, document["profile"]))
     except (AttributeError, KeyError, TypeError, ValueError, zlib.error) as error:
         raise DamagedRecord(f"it has a missing or impossible field ({error})") from error
 
@@ -119,6 +139,8 @@ def _parse(body: Any) -> Record:
         pairs=_parse_pairs(body["calls"], body["pairs"], body["ignored_calls"]),
         episodes=_number(body["episodes"], limits[0]),
         surprises=surprises,
+        trained_since=_number(body["trained_since"], _LATEST_TIME),
+        accepted=tuple(map(_parse_acceptance, _typed(body["accepted"], list))),
         **{name: _number(body[name], 2**63) for name in _COUNTS},
     )
 
@@ -135,6 +157,20 @@ def _number(value: Any, limit: int = 2**64) -> int:
     if not 0 <= number < limit:
         raise ValueError("a number is out of range")
     return number
+
+
+def _dump_acceptance(acceptance: Acceptance) -> dict[str, Any]:
+    cells = [[*cell, distances] for cell, distances in acceptance.cells.items()]
+    return acceptance._asdict() | {"cells": cells}
+
+
+def _parse_acceptance(fields: Any) -> Acceptance:
+    cells = {
+        (_number(call, const.CALL_IDS), _number(earlier, const.CALL_IDS)): _number(distances, 256)
+        for call, earlier, distances in fields["cells"]
+    }
+    burst, event = _typed(fields["burst"], str), _typed(fields["event"], str)
+    return Acceptance(burst, event, _number(fields["time"], _LATEST_TIME), cells)
 
 
 def _dump_stamp(stamp: Stamp) -> str:

@@ -11,9 +11,10 @@ from ebph._times import SECOND, rfc3339
 from ebph.kernel.calls import call_names
 from ebph.kernel.layout import const
 from ebph.profiles import cgroups, procfs
-from ebph.profiles.catalog import Catalog, Entry, last_run_of
+from ebph.profiles.acceptance import count
+from ebph.profiles.catalog import Catalog, Entry, add_pending_calls, last_run_of
 from ebph.profiles.names import Stamp
-from ebph.profiles.pairs import distances_in, read_pairs
+from ebph.profiles.pairs import Cells, distances_in, read_pairs
 from ebph.profiles.policy import MODES
 from ebph.profiles.severity import high_score
 
@@ -25,16 +26,18 @@ def watched_threads(catalog: Catalog) -> list[Any]:
 
 
 def list_profiles(catalog: Catalog) -> list[Row]:
-    clock = catalog.training_clock()
+    settings = catalog.tables.settings[0]
     profiles = catalog.up_to_date(watched_threads(catalog))
-    rows = [catalog.describe(e, profile, clock) for e, profile in profiles.items() if not e.ignored]
+    rows = [
+        catalog.describe(e, profile, settings) for e, profile in profiles.items() if not e.ignored
+    ]
     return sorted(rows, key=lambda row: (row["comm"], row["exe"], row["key"]))
 
 
 def list_processes(catalog: Catalog, held: dict[int, int], each_thread: bool) -> list[Row]:
     threads = watched_threads(catalog)
     profiles = {entry.id: (entry, p) for entry, p in catalog.up_to_date(threads).items()}
-    clock = catalog.training_clock()
+    settings = catalog.tables.settings[0]
 
     def lfc(thread: Any) -> int:
         owners = (profiles.get(id) for id in (thread.profile, thread.frame.source))
@@ -56,7 +59,7 @@ def list_processes(catalog: Catalog, held: dict[int, int], each_thread: bool) ->
             spared = thread.role != const.ROLE_NONE or pid == 1
             rows.append(
                 {"pid": pid, "tid": thread.tid}
-                | catalog.describe(*profiles[thread.profile], clock)
+                | catalog.describe(*profiles[thread.profile], settings)
                 | {
                     "comm": decode(comm.removesuffix(b"\n")),
                     "lfc": lfc(thread) if each_thread else max(map(lfc, members)),
@@ -71,28 +74,44 @@ def _wall(monotonic: int | None) -> str | None:
     return rfc3339(time.time() + (monotonic - time.monotonic_ns()) / SECOND) if monotonic else None
 
 
-def inspect(catalog: Catalog, entry: Entry, high_score_setting: int) -> Row:
-    profile = catalog.up_to_date(watched_threads(catalog)).get(entry)
+def current(catalog: Catalog, entry: Entry) -> Any:
+    """The kernel's record of one profile, with the calls that threads have yet to hand in."""
+    profile = catalog.tables.profiles.get(entry.id)
     if profile is None:
         raise Failure(f"the profile {entry.key} has just been removed")
+    for thread in watched_threads(catalog):
+        if thread.profile == entry.id:
+            add_pending_calls(profile, thread)
+    return profile
+
+
+def listed_cells(cells: Cells) -> list[Row]:
+    names = call_names()
+    rows = sorted((names[call], names[before], bits) for (call, before), bits in cells.items())
+    return [{"call": c, "earlier": e, "distances": distances_in(bits)} for c, e, bits in rows]
+
+
+def acceptances(entry: Entry) -> list[Row]:
+    return [
+        {"event": each.event, "time": rfc3339(each.time, "seconds"), "pairs": count(each.cells)}
+        for each in entry.accepted
+    ]
+
+
+def inspect(catalog: Catalog, entry: Entry, high_score_setting: int) -> Row:
+    profile = current(catalog, entry)
     pairs, names = read_pairs(catalog.tables, entry.id), call_names()
-
-    def listed(matrix: bytes) -> list[Row]:
-        cells = sorted(
-            (names[call], names[before], bits) for call, before, bits in pairs.cells(matrix)
-        )
-        return [{"call": c, "earlier": e, "distances": distances_in(bits)} for c, e, bits in cells]
-
     last_run, threshold = last_run_of(entry, profile), high_score(profile, high_score_setting)
-    return catalog.describe(entry, profile, catalog.training_clock()) | {
+    return catalog.describe(entry, profile) | {
         "runs": profile.runs,
         "last_run": rfc3339(last_run, "seconds") if last_run else None,
         "upgraded": bool(profile.upgraded),
         "high_score": None if threshold == const.NEVER else threshold,
         "ignored_calls": sorted(names[call] for call in pairs.ignored),
         "calls": sorted(names[call] for call in pairs.calls),
-        "train": listed(pairs.train),
-        "test": listed(pairs.test),
+        "train": listed_cells(pairs.as_cells(pairs.train)),
+        "test": listed_cells(pairs.as_cells(pairs.test)),
+        "accepted": acceptances(entry),
     }
 
 

@@ -1,0 +1,55 @@
+"""Past events: the latest alerts in memory, and the rest in the files."""
+
+import contextlib
+import re
+from collections import deque
+from pathlib import Path
+
+from ebph import _eventlog
+from ebph._errors import BadInput, Failure
+from ebph._eventlog import Event
+
+MOST_ALERTS = 200
+_MOST_FOUND = 2000
+_READ_AT_START = 1 << 20
+
+
+def _is_worth_keeping(event: Event) -> bool:
+    return "severity" in event or "burst" in event
+
+
+class History:
+    def __init__(self, file: Path) -> None:
+        self._file = file
+        self._latest: deque[Event] = deque(maxlen=MOST_ALERTS)
+        with contextlib.suppress(OSError):
+            self._latest += filter(_is_worth_keeping, _eventlog.tail(file, _READ_AT_START))
+
+    def note(self, event: Event, _level: str) -> None:
+        if _is_worth_keeping(event):
+            self._latest.append(event)
+
+    def alerts(self) -> list[Event]:
+        return [event for event in list(self._latest) if "severity" in event]
+
+    def with_field(self, name: str, value: str | int) -> list[Event]:
+        """The newest such events, oldest first."""
+        stored = _eventlog.search(self._file, name, value, _MOST_FOUND)
+        found = {event["id"]: event for event in (*stored, *list(self._latest))}
+        return sorted((e for e in found.values() if e.get(name) == value), key=lambda e: e["time"])
+
+    def event(self, id: str) -> Event:
+        if not re.fullmatch(r"\w{1,64}", id, re.ASCII):
+            raise BadInput(f"{id[:100]!r} is not an event's id; see ebph-admin logs")
+        if not (found := self.with_field("id", id)):
+            raise Failure(f"no event in the logs has the id {id}; see ebph-admin logs")
+        return found[0]
+
+    def burst_of(self, event: Event) -> list[Event]:
+        """It, and every event that reports the same burst or the response to it."""
+        events = self.with_field("burst", event["burst"]) if event.get("burst") else [event]
+        if "began" in event:  # it may have joined several short bursts
+            of_thread = self.with_field("tid", event["tid"])
+            meanwhile = (e for e in of_thread if event["began"] <= e["time"] <= event["time"])
+            events += [e for e in meanwhile if e["type"] != "anomaly" and e not in events]
+        return events if event in events else [event, *events]

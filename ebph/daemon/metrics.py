@@ -1,0 +1,73 @@
+"""The daemon's status as Prometheus metrics. No label comes from a program or a packet."""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from datetime import datetime
+from typing import Any
+
+from prometheus_client import Metric, generate_latest
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
+from prometheus_client.exposition import CONTENT_TYPE_PLAIN_0_0_4 as CONTENT_TYPE
+from prometheus_client.registry import Collector
+
+__all__ = ["CONTENT_TYPE", "render"]
+
+Row = dict[str, Any]
+_ALWAYS_COUNTED = Counter({("anomaly", "low"): 0, ("anomaly", "high"): 0, ("ban", ""): 0})
+
+
+def _family(kind: Any, name: str, help: str, labels: str, values: Any) -> Metric:
+    family: Any = kind(f"ebph_{name}", help, labels=labels.split())
+    for key, value in values.items() if labels else [((), values)]:
+        family.add_metric([key] if isinstance(key, str) else key, value)
+    assert isinstance(family, Metric)
+    return family
+
+
+def _gauge(name: str, help: str, values: Any, labels: str = "") -> Metric:
+    return _family(GaugeMetricFamily, name, help, labels, values)
+
+
+def _counter(name: str, help: str, values: Any, labels: str = "") -> Metric:
+    return _family(CounterMetricFamily, name, help, labels, values)
+
+
+class _Snapshot(Collector):
+    def __init__(self, status: Row, events: Mapping[tuple[str, str], int]) -> None:
+        self._status = status
+        self._events = {**_ALWAYS_COUNTED, **events}
+
+    def collect(self) -> Iterator[Metric]:
+        status, firewall = self._status, self._status["firewall"]
+        started = datetime.fromisoformat(status["started"]).timestamp()
+        yield _gauge("info", "The daemon's version.", {status["version"]: 1}, "version")
+        yield _gauge("start_time_seconds", "When the daemon started.", started)
+        yield _gauge("monitoring", "Whether system calls are watched.", status["monitoring"])
+        yield _counter("calls", "System calls seen.", status["calls"])
+        yield _gauge("processes", "Processes watched.", status["processes"])
+        yield _gauge("threads", "Threads watched.", status["threads"])
+        yield _gauge("held_processes", "Processes that a delay holds.", status["held"])
+        yield _gauge("profiles", "Profiles by status.", status["profiles_by_status"], "status")
+        yield _counter("evicted_profiles", "Profiles evicted for room.", status["evicted"])
+        yield _counter("events", "Events since the start.", self._events, "type severity")
+        losses = {k[5:]: v for k, v in (status | firewall).items() if k.startswith("lost_")}
+        yield _counter("lost", "What was lost for lack of room or time.", losses, "what")
+        yield from _firewall(firewall)
+
+
+def _firewall(firewall: Row) -> Iterator[Metric]:
+    packets = {
+        (verdict, reason): count
+        for verdict, name in (("pass", "passed"), ("drop", "dropped"))
+        for reason, count in firewall[name].items()
+    }
+    yield _counter("packets", "Packets by verdict and reason.", packets, "verdict reason")
+    yield _gauge("list_entries", "Entries of the address lists.", firewall["entries"], "list")
+    yield _gauge("rules", "Packet rules.", firewall["rules"])
+    modes = Counter(each["mode"] or "none" for each in firewall["interfaces"])
+    by_mode = {mode: modes[mode] for mode in ("native", "generic", "none")}
+    yield _gauge("interfaces", "Interfaces by the mode of their filter.", by_mode, "mode")
+
+
+def render(status: Row, events: Mapping[tuple[str, str], int]) -> bytes:
+    return generate_latest(_Snapshot(status, events))

@@ -1,0 +1,97 @@
+"""Banning the client behind an alert: where the monitor and the firewall meet."""
+
+import asyncio
+import time
+
+from ebph._errors import Failure
+from ebph._eventlog import Event
+from ebph._times import FOREVER, SECOND, format_duration, rfc3339
+from ebph.daemon.config import Config
+from ebph.daemon.filtering import Filtering
+from ebph.daemon.journal import Journal
+from ebph.firewall.addresses import parse_address
+from ebph.firewall.entries import Entry
+
+_MOST_WAITING = 1000
+_SAME_ATTACK = 5  # seconds in which one decision on an address and a burst stands
+
+
+class PeerBans:
+    def __init__(self, filtering: Filtering, journal: Journal) -> None:
+        self._filtering = filtering
+        self._journal = journal
+        self._waiting: list[tuple[Event, Config]] = []
+        self._decided: dict[tuple[str, str], float] = {}
+        self._task: asyncio.Task[None] | None = None
+        self._is_closed = False
+
+    def consider(self, alert: Event, config: Config) -> None:
+        """For a high alert whose peer is certain, in a thread that response applies to."""
+        if self._is_closed or not config["response.ban_peer"]:
+            return
+        now, case = time.monotonic(), (alert["peer"]["address"], alert["burst"])
+        if self._decided.get(case, 0) > now:
+            return
+        if len(self._waiting) >= _MOST_WAITING:
+            self._withhold(alert, "too many bans are waiting")
+            return
+        self._decided[case] = now + _SAME_ATTACK
+        self._waiting.append((alert, config))
+        if not self._task or self._task.done():
+            self._task = asyncio.create_task(self._work())
+
+    async def _work(self) -> None:
+        while self._waiting:
+            self._decided = {c: end for c, end in self._decided.items() if end > time.monotonic()}
+            batch, self._waiting = self._waiting, []
+            try:
+                spared = await self._filtering.spared_from_bans()
+            except (Failure, OSError) as error:
+                for alert, _ in batch:
+                    self._withhold(alert, str(error))
+                continue
+            for alert, config in batch:
+                address = parse_address(alert["peer"]["address"])
+                kind = next((kind for span, kind in spared.items() if span.covers(address)), None)
+                if kind or await self._filtering.is_allowed(address):
+                    self._withhold(alert, f"it is {kind or 'on the allow list'}", spared=True)
+                else:
+                    await self._ban(alert, config["response.ban_peer"], config["response.dry_run"])
+
+    async def _ban(self, alert: Event, duration: int, dry_run: bool) -> None:
+        filtering, address, now = self._filtering, alert["peer"]["address"], time.time()
+        expires = None if duration == FOREVER else now + duration / SECOND
+        reason = f"the peer behind the event {alert['id']} in {alert['comm']}"
+        entry = Entry("block", parse_address(address), reason, True, now, expires)
+        try:
+            if not dry_run and not filtering.is_filtering():
+                raise Failure("no interface is filtered; set firewall.interfaces")
+            if not dry_run:
+                (entry,) = await filtering.in_worker(lambda: filtering.lists.add([entry]))
+        except (Failure, OSError) as error:
+            self._withhold(alert, str(error))
+            return
+        length = "for ever" if expires is None else f"for {format_duration(duration)}"
+        self._journal.event(
+            "ban",
+            f"{'Would ban' if dry_run else 'Banned'} {address} {length}: {reason}",
+            level="WARNING",
+            **_cause(alert),
+            expires=entry.expires and rfc3339(entry.expires),
+            dry_run=dry_run,
+        )
+
+    def _withhold(self, alert: Event, reason: str, spared: bool = False) -> None:
+        message = f"Not banning {alert['peer']['address']}: {reason}"
+        fields = _cause(alert) | {"reason": reason, "spared": spared}
+        self._journal.event("ban_withheld", message, level="WARNING", **fields)
+
+    async def close(self) -> None:
+        self._is_closed = True
+        if self._task:
+            await self._task
+
+
+def _cause(alert: Event) -> Event:
+    copied = {field: alert[field] for field in ("key", "comm", "exe", "burst")}
+    return {"address": alert["peer"]["address"], "source": "peer", "cause": alert["id"], **copied}

@@ -1,0 +1,32 @@
+"""How sure it is that a client caused an anomaly. docs/alerts.md gives the rules."""
+
+import ipaddress
+import time
+from typing import Any
+
+from ebph.kernel.layout import const
+
+_LONGEST_SILENCE = 10  # seconds
+_CLOCK_MONOTONIC_COARSE = 6  # it moves once a jiffy
+_DOUBTS = {
+    const.PEER_SEVERAL: "several_connections",
+    const.PEER_UNIX: "unix_socket",
+    const.PEER_TOO_MANY_FILES: "too_many_files",
+    const.PEER_DATAGRAMS: "datagrams",
+    const.PEER_THREADS: "other_threads",
+}
+
+
+def describe(peer: Any, needed_score: int) -> dict[str, Any]:
+    """`needed_score` is what this client must account for by itself."""
+    doubt = _DOUBTS.get(peer.kind)
+    if not doubt and peer.score < needed_score:
+        doubt = "other_causes"
+    if not doubt and peer.silent * time.clock_getres(_CLOCK_MONOTONIC_COARSE) > _LONGEST_SILENCE:
+        doubt = "idle"
+    where = dict.fromkeys(("address", "port", "local_port"))
+    if peer.kind >= const.PEER_TCP and peer.score:
+        address = ipaddress.IPv6Address(bytes(peer.address))
+        text = str(address.ipv4_mapped or address)
+        where = {"address": text, "port": peer.port, "local_port": peer.local_port}
+    return where | {"certain": not doubt, "doubt": doubt}

@@ -1,0 +1,98 @@
+"""Profiles as a seccomp filter: an OCI document, or a systemd drop-in."""
+
+import re
+import textwrap
+from collections.abc import Iterable, Iterator, Mapping
+from errno import EPERM
+from typing import Any
+
+from ebph._text import printable
+from ebph.kernel.calls import ARCH, call_names
+from ebph.kernel.layout import const
+from ebph.profiles.catalog import STATUSES, Entry
+from ebph.profiles.pairs import Pairs
+
+FORMATS = ("seccomp", "systemd")
+# A profile never holds the exec that starts it or a return from a handler, and an adopted process
+# showed neither its start nor its end. A container's runtime makes a few after it sets the filter.
+_ALWAYS = """
+    execve access faccessat arch_prctl brk mmap mprotect munmap openat read pread64 close fstat
+    newfstatat set_tid_address set_robust_list rseq prlimit64 getrandom readlink readlinkat
+    rt_sigaction rt_sigprocmask rt_sigreturn restart_syscall futex exit exit_group
+    write getpid fcntl fstatfs getdents64 epoll_ctl
+"""
+# By the prefix of a call's name: what OCI calls its ABI, and what systemd does.
+_ABIS = {
+    "": {"x86_64": ("SCMP_ARCH_X86_64", "native"), "arm64": ("SCMP_ARCH_AARCH64", "native")}[ARCH],
+    "i386": ("SCMP_ARCH_X86", "x86"),
+    "x32": ("SCMP_ARCH_X32", "x32"),
+    "arm": ("SCMP_ARCH_ARM", "arm"),
+}
+
+
+def _normal_calls(profile: Any, pairs: Pairs) -> set[str]:
+    """Once it has been normal, `train` may hold anomalies."""
+    matrix = pairs.test if profile.was_normal else pairs.train
+    paired = {call for *cell, _ in pairs.cells(matrix) for call in cell}
+    return {call_names()[call] for call in (*paired, *pairs.ignored)}
+
+
+def _is_nameless(name: str) -> bool:
+    return bool(re.search(r"(^|:)(private_)?(syscall_\d+|invalid)$", name))
+
+
+def _warnings(entry: Entry, profile: Any, calls: set[str]) -> Iterator[str]:
+    exe = entry.origin.exe
+    if profile.state != const.STATE_NORMAL:
+        basis = "what was normal before" if profile.was_normal else "what it has learned so far"
+        yield f"{exe} is not yet normal but in {STATUSES[profile.state]}; this allows {basis}"
+    if not profile.runs:
+        yield f"{exe} was never seen to start; restart it and retrain, or the filter may stop it"
+    if calls & {"execve", "execveat"}:
+        yield f"{exe} runs programs, which inherit the filter; their calls must be in it too"
+    if any(call.startswith("io_uring") for call in calls):
+        yield f"{exe} uses io_uring, whose operations seccomp does not filter"
+    if nameless := sorted(filter(_is_nameless, calls)):
+        yield f"{exe} makes calls that have no name, and are left out: {', '.join(nameless[:10])}"
+
+
+def export(format: str, profiles: Mapping[Entry, tuple[Any, Pairs]]) -> dict[str, Any]:
+    """Several profiles, such as a unit's, give one filter that allows the calls of all."""
+    calls, warnings = set(_ALWAYS.split()).intersection(call_names()), list[str]()
+    for entry, (profile, pairs) in profiles.items():
+        own = _normal_calls(profile, pairs)
+        warnings += _warnings(entry, profile, own)
+        calls |= own
+    split = [call.rpartition(":") for call in calls if not _is_nameless(call)]
+    prefixes = sorted({prefix for prefix, _, _ in split} & _ABIS.keys())
+    names = {name.removeprefix("private_") for prefix, _, name in split if prefix in _ABIS}
+    if len(prefixes) > 1:
+        names |= {"sigreturn", "mmap2", "fstat64", "set_thread_area", "ugetrlimit", "statx"}
+    abis = [_ABIS[prefix] for prefix in prefixes]
+    if format == "seccomp":
+        content: Any = _oci_document(sorted(names), [oci for oci, _ in abis])
+    else:
+        content = _drop_in(sorted(names), [systemd for _, systemd in abis], profiles)
+    return {"format": format, "content": content, "warnings": warnings}
+
+
+def _oci_document(names: list[str], architectures: list[str]) -> dict[str, Any]:
+    return {
+        "defaultAction": "SCMP_ACT_ERRNO",
+        "defaultErrnoRet": EPERM,
+        "architectures": architectures,
+        "syscalls": [{"names": names, "action": "SCMP_ACT_ALLOW"}],
+    }
+
+
+def _drop_in(names: list[str], architectures: list[str], entries: Iterable[Entry]) -> str:
+    lines = [
+        # The full stop keeps a backslash in a name from joining the next line to the comment.
+        *(f"# The normal calls of {printable(entry.origin.exe)}." for entry in entries),
+        "[Service]",
+        "SystemCallFilter=",  # or the unit's own list would be added to this one
+        *(f"SystemCallFilter={line}" for line in textwrap.wrap(" ".join(names), 80)),
+        f"SystemCallArchitectures={' '.join(architectures)}",
+        "SystemCallErrorNumber=EPERM",
+    ]
+    return "".join(f"{line}\n" for line in lines)
