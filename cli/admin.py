@@ -11,11 +11,10 @@ from ebph._errors import BadInput
 from ebph._text import printable
 from ebph.client import NotRunning
 
-from . import common, firewall, lifecycle, logs
+from . import common, firewall, lifecycle, logs, targets, triage, wording
 from .common import Arguments, aligned, answer, call
 from .tables import print_table
 
-_TARGETS = ("pid", "key", "exe", "unit")
 _LARGEST_IMPORT = 7 << 20
 _PROFILE_COMMANDS = {
     "normalize": "make a profile normal now",
@@ -42,6 +41,8 @@ _STATUS_LABELS_IF_ANY = {
     "lost_pairs": "Lost pairs",
     "lost_responses": "Lost responses",
     "lost_log_lines": "Lost log lines",
+    "lost_forwards": "Not forwarded",
+    "lost_notifications": "Lost by subscribers",
 }
 
 
@@ -56,7 +57,7 @@ def _status(arguments: Arguments) -> None:
         "Monitoring": "on" if status["monitoring"] else "off",
     }
     rows |= {label: status[key] for key, label in _STATUS_LABELS.items()}
-    rows |= {label: status[key] for key, label in _STATUS_LABELS_IF_ANY.items() if status[key]}
+    rows |= {label: status[key] for key, label in _STATUS_LABELS_IF_ANY.items() if status.get(key)}
     answer(arguments, status, *aligned(rows | firewall.status_rows(status)))
     if not arguments.json:
         common.warn(firewall.status_warnings(status))
@@ -77,7 +78,7 @@ def _reload(arguments: Arguments) -> None:
     answer(arguments, result, f"{source}; changed: {', '.join(result['changed']) or 'nothing'}")
     common.warn(result.get("warnings", []))
     if result.get("confirm_by") and not arguments.json:
-        when = firewall.time_until(result["confirm_by"])
+        when = wording.time_until(result["confirm_by"])
         print(f"This rolls back {when}. To keep it, log in afresh and run: ebph-admin confirm")
 
 
@@ -109,7 +110,7 @@ def _state_line(profile: dict[str, Any]) -> str:
 
 
 def _change_profiles(arguments: Arguments) -> None:
-    profiles = call(arguments, *_TARGETS)
+    profiles = call(arguments, *targets.NAMES)
     answer(arguments, profiles, *map(_state_line, profiles))
     for profile in profiles:
         if caveat := _caveat(arguments, profile):
@@ -127,7 +128,7 @@ def _caveat(arguments: Arguments, profile: dict[str, Any]) -> str | None:
 
 
 def _inspect(arguments: Arguments) -> None:
-    profile = call(arguments, *_TARGETS)
+    profile = call(arguments, *targets.NAMES)
     sets = {
         name: {(cell["call"], cell["earlier"]): cell["distances"] for cell in profile[name]}
         for name in ("train", "test")
@@ -146,7 +147,15 @@ def _inspect(arguments: Arguments) -> None:
 
 
 def _export(arguments: Arguments) -> None:
-    common.print_json(call(arguments, *_TARGETS, "format"))
+    result = call(arguments, *targets.NAMES, "format")
+    if arguments.format in (None, "profile"):
+        common.print_json(result)
+        return
+    if arguments.format == "seccomp":
+        print(json.dumps(result["content"], indent=None if arguments.json else 2))
+    else:
+        answer(arguments, result, *result["content"].splitlines())
+    common.warn(result["warnings"])
 
 
 def _import(arguments: Arguments) -> None:
@@ -160,7 +169,7 @@ def _import(arguments: Arguments) -> None:
             raise ValueError("not an object")
     except (ValueError, RecursionError) as error:
         raise BadInput(f"{arguments.file} is not what ebph-admin export writes: {error}") from error
-    profile = call(arguments, *_TARGETS, "replace", profile=document)
+    profile = call(arguments, *targets.NAMES, "replace", profile=document)
     answer(
         arguments,
         profile,
@@ -191,17 +200,16 @@ def _doctor(arguments: Arguments) -> int:
     return 0 if healthy else 1
 
 
-def _add_target(parser: argparse.ArgumentParser, required: bool = True) -> None:
-    target = parser.add_mutually_exclusive_group(required=required)
-    target.add_argument("--pid", metavar="N", type=int, help="the profile of this process")
-    target.add_argument("--key", metavar="K", help="the profile with this key, from ebph-ps -p")
-    target.add_argument(
-        "--exe",
-        metavar="PATH",
-        type=common.program,
-        help="the profiles of this program on the host",
-    )
-    target.add_argument("--unit", metavar="NAME", help="the profiles in use in this systemd unit")
+def _write_help_files(arguments: Arguments) -> None:
+    from .helpfiles import generate
+
+    if not arguments.folder:
+        raise BadInput("DIR is empty")
+    files = {Path(arguments.folder, place): content for place, content in generate()}
+    for path, content in files.items():
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(content)
+    answer(arguments, list(map(str, files)), *map(str, files))
 
 
 def build_parser() -> argparse.ArgumentParser:
@@ -229,21 +237,29 @@ def build_parser() -> argparse.ArgumentParser:
     setter.add_argument("key", metavar="KEY", help="dotted, as in profiles.normal_wait")
     setter.add_argument("value", metavar="VALUE", help="as in the YAML")
     for name, does in _PROFILE_COMMANDS.items():
-        _add_target(add(name, _change_profiles, does))
-    _add_target(add("inspect", _inspect, "show a profile and its pairs"))
-    exporter = add("export", _export, "print a profile, to import on another host")
-    _add_target(exporter)
-    exporter.add_argument("--format", choices=["profile"], help="default: profile")
+        targets.add_flags(add(name, _change_profiles, does))
+    targets.add_flags(add("inspect", _inspect, "show a profile and its pairs"))
+    exporter = add("export", _export, "print a profile, to import elsewhere or as a seccomp filter")
+    targets.add_flags(exporter)
+    exporter.add_argument(
+        "--format",
+        choices=["profile", "seccomp", "systemd"],
+        help="seccomp is an OCI document, and systemd a drop-in (default: profile)",
+    )
     importer = add("import", _import, "merge an exported profile into this host's")
     importer.add_argument("file", metavar="FILE", help="or - for standard input")
     importer.add_argument("--replace", action="store_true", help="empty this host's profile first")
-    _add_target(importer, required=False)
+    targets.add_flags(importer, required=False)
     pruner = add("prune", _prune, "remove the profiles of programs that no longer exist")
     pruner.add_argument("--unused-for", metavar="DURATION", help="also those not run for this long")
     pruner.add_argument("--dry-run", action="store_true", help="only list them")
+    triage.add_commands(add)
     firewall.add_commands(add)
     logs.add_flags(add("logs", logs.show, "show events"))
     add("doctor", _doctor, "say what this host lacks, and how to get it")
+    add("helpfiles", _write_help_files, "write the man pages and shell completion").add_argument(
+        "folder", metavar="DIR", help="such as /usr/local/share"
+    )
     return parser
 
 

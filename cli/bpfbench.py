@@ -130,7 +130,7 @@ def _act(arguments: Arguments) -> None:
     (_compare if arguments.compare else _measure)(arguments)
 
 
-def main() -> None:
+def build_parser() -> argparse.ArgumentParser:
     parser = common.new_parser("bpfbench", _DESCRIPTION)
     subject = parser.add_mutually_exclusive_group()
     subject.add_argument("--pid", metavar="N", type=parse_pid, help="a process that is running")
@@ -145,4 +145,8 @@ def main() -> None:
     parser.add_argument("--save", metavar="FILE", help="write the run here")
     parser.add_argument("--checkpoint", metavar="DURATION", help="save this often (default: 10m)")
     parser.add_argument("command", metavar="COMMAND", nargs=argparse.REMAINDER, help="run this")
-    common.run(parser, _act)
+    return parser
+
+
+def main() -> None:
+    common.run(build_parser(), _act)

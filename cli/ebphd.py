@@ -1,5 +1,6 @@
 """ebphd."""
 
+import argparse
 import os
 from pathlib import Path
 
@@ -56,7 +57,7 @@ def _act(arguments: common.Arguments) -> None:
         _run_here(arguments)
 
 
-def main() -> None:
+def build_parser() -> argparse.ArgumentParser:
     parser = common.new_parser(
         "ebphd", "The ebpH daemon. With no scope, it watches the whole host."
     )
@@ -66,7 +67,11 @@ def main() -> None:
     )
     parser.add_argument("--nodaemon", action="store_true", help="stay in the foreground")
     lifecycle.add_daemon_flags(parser)
-    common.run(parser, _act)
+    return parser
+
+
+def main() -> None:
+    common.run(build_parser(), _act)
 
 
 if __name__ == "__main__":

@@ -1,9 +1,7 @@
 """ebph-admin's firewall commands."""
 
 import contextlib
-import time
 from collections.abc import Callable
-from datetime import datetime
 from typing import Any
 
 from ebph._errors import Failure
@@ -12,6 +10,7 @@ from ebph.client import Error
 from . import common
 from .common import Arguments, answer, call
 from .tables import print_table
+from .wording import time_until
 
 Row = dict[str, Any]
 _ADDRESS_HELP = "an address, ADDR/LEN or FIRST-LAST"
@@ -22,13 +21,6 @@ _VERDICTS = {
     "none": "is neither blocked nor allowed",
 }
 _LOSSES = {"lost_flows": "Lost flows", "lost_fragments": "Lost fragments"}
-
-
-def time_until(moment: str) -> str:
-    seconds = max(0, round(datetime.fromisoformat(moment).timestamp() - time.time()))
-    parts = (seconds // 86400, seconds // 3600 % 24, seconds // 60 % 60, seconds % 60)
-    words = [f"{amount}{unit}" for amount, unit in zip(parts, "dhms", strict=True) if amount]
-    return f"in {''.join(words[:2]) or '0s'}"
 
 
 def _by_reason(counts: dict[str, int]) -> str:

@@ -3,14 +3,15 @@
 import argparse
 import os
 import time
+from collections.abc import Callable
 from datetime import datetime
 
 from ebph._errors import Failure
-from ebph._eventlog import Event, EventReader
+from ebph._eventlog import SEVERITIES, Event, EventReader, is_severe_enough
 from ebph._text import decode, printable
 from ebph._times import SECOND, parse_duration
 
-from . import common
+from . import common, digest, wording
 
 
 def _moment(text: str) -> float:
@@ -27,51 +28,68 @@ def _moment(text: str) -> float:
 
 
 def add_flags(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("-f", "--follow", action="store_true", help="wait for more")
+    form = parser.add_mutually_exclusive_group()
+    form.add_argument("-f", "--follow", action="store_true", help="wait for more")
+    form.add_argument(
+        "--digest", action="store_true", help="one line for each program and behaviour"
+    )
     parser.add_argument("--since", metavar="WHEN", type=_moment, help="a duration ago, or a time")
-    parser.add_argument("--severity", choices=["low", "high"], help="only alerts of at least this")
+    parser.add_argument("--until", metavar="WHEN", type=_moment, help="likewise")
+    parser.add_argument("--type", action="append", help="only these, such as anomaly or ban")
+    parser.add_argument("--severity", choices=SEVERITIES, help="only alerts of at least this")
     parser.add_argument(
         "--exe", metavar="PATH", type=common.program, help="only events of this program"
     )
+    parser.add_argument("--key", metavar="K", help="only events of this profile")
+    parser.add_argument("--unit", metavar="NAME", help="only events in this systemd unit")
 
 
-def is_severe_enough(event: Event, least: str) -> bool:
-    return event.get("severity") in ("high", least)
+def _filter(arguments: common.Arguments) -> Callable[[Event], bool]:
+    spellings = [arguments.exe, os.path.realpath(arguments.exe)] if arguments.exe else []
+    exes = [decode(os.fsencode(exe)) for exe in spellings]
+    units = [arguments.unit, f"{arguments.unit}.service"]
 
+    def is_wanted(event: Event) -> bool:
+        is_timed = arguments.since or arguments.until
+        moment = wording.parse_time(event["time"]).timestamp() if is_timed else 0
+        return not (
+            (arguments.since and moment < arguments.since)
+            or (arguments.until and moment > arguments.until)
+            or (arguments.severity and not is_severe_enough(event, arguments.severity))
+            or (exes and event.get("exe") not in exes and event.get("parent_exe") not in exes)
+            or (arguments.key and event.get("key") != arguments.key)
+            or (arguments.unit and event.get("unit") not in units)
+            or (arguments.type and event["type"] not in arguments.type)
+        )
 
-def _time_of(event: Event) -> datetime:
-    try:
-        return datetime.fromisoformat(event["time"]).astimezone()
-    except (ValueError, OverflowError):
-        return datetime.fromtimestamp(0).astimezone()
+    return is_wanted
 
 
 def show(arguments: common.Arguments) -> None:
     path = common.paths_of(arguments).events
-    spellings = [arguments.exe, os.path.realpath(arguments.exe)] if arguments.exe else []
-    exes = [decode(os.fsencode(exe)) for exe in spellings]
     try:
         reader = EventReader(path, from_start=True)
     except PermissionError as error:
         raise common.unreadable_events(path) from error
     if not arguments.follow and not path.exists():
         raise Failure(f"{path} does not exist; has ebphd run, without --nolog?")
-    for event in reader.follow() if arguments.follow else reader.read():
-        if (
-            event is None
-            or (arguments.since and _time_of(event).timestamp() < arguments.since)
-            or (arguments.severity and not is_severe_enough(event, arguments.severity))
-            or (exes and event.get("exe") not in exes and event.get("parent_exe") not in exes)
-        ):
-            continue
-        if arguments.json:
-            common.print_json(event)
-        else:
+    every = filter(None, reader.follow()) if arguments.follow else reader.read()
+    events = filter(_filter(arguments), every)
+    if arguments.json:
+        for each in digest.digest(events) if arguments.digest else events:
+            common.print_json(each)
+    elif arguments.digest:
+        digest.print_digest(digest.digest(events))
+    else:
+        for event in events:
             print(printable(_as_text(event)), flush=arguments.follow)
 
 
 def _as_text(event: Event) -> str:
     fields = ("count", "lfc", "score") if event["type"] == "anomaly" else ()
     notes = [event.get("severity"), *(f"{field} {event.get(field)}" for field in fields)]
+    if peer := event.get("peer"):
+        notes.append(f"peer {peer['address'] if peer['certain'] else 'uncertain'}")
     summary = f"[{', '.join(map(str, notes))}] " if notes[0] else ""
-    return f"{_time_of(event):%Y-%m-%d %H:%M:%S} {summary}{event.get('message', event['type'])}"
+    start = f"{wording.local_time(event['time'])} {event.get('id', '-')}"
+    return f"{start} {summary}{event.get('message', event['type'])}"

@@ -1,30 +1,35 @@
 """ebph-notify: follows the events and tells a person."""
 
 import argparse
+import functools
 import html
 import json
+import os
 import shlex
 import shutil
 import subprocess
 import sys
+from collections.abc import Callable
 
 from ratelimit import RateLimitException, limits
 
 from ebph._errors import BadInput, Failure
-from ebph._eventlog import Event, EventReader
+from ebph._eventlog import SEVERITIES, Event, EventReader, is_severe_enough
 from ebph._text import printable
 from ebph._times import SECOND, parse_duration
 
 from . import common
-from .logs import is_severe_enough
+from .webhook import Webhook
 
 _COMMAND_SECONDS = 30
 _LONGEST_MESSAGE = 500
+_MOST_RETRIES = 10
+Channel = Callable[[Event, str, str], None]  # takes the event, a title and a message
 
 
 class Notifier:
-    def __init__(self, command: list[str] | None, calls: int, period: float, echo: bool) -> None:
-        self._command = command
+    def __init__(self, channels: list[Channel], calls: int, period: float, echo: bool) -> None:
+        self._channels = channels
         self._echo = echo
         self._held_back = 0
         self._latest: Event | None = None
@@ -54,22 +59,23 @@ class Notifier:
         event |= {"held_back": held_back}
         if self._echo:
             common.print_json(event)
-        if self._command:
-            command = [*self._command, title, body]
-        else:
-            urgency = "critical" if event.get("severity") == "high" else "normal"
-            # notify-send expands backslash escapes, and the desktop reads the body as markup.
-            text = html.escape(body, quote=False).replace("\\", "\\\\")
-            command = ["notify-send", "--app-name=ebpH", f"--urgency={urgency}", "--", title, text]
-        try:
-            subprocess.run(
-                command,
-                input=json.dumps(event).encode() + b"\n",
-                timeout=_COMMAND_SECONDS,
-                check=True,
-            )
-        except (OSError, subprocess.SubprocessError) as error:
-            print(printable(f"ebph-notify: {error}"), file=sys.stderr)
+        for channel in self._channels:
+            try:
+                channel(event, title, body)
+            except (Failure, OSError, subprocess.SubprocessError) as error:
+                print(printable(f"ebph-notify: {error}"), file=sys.stderr)
+
+
+def _run(command: list[str], event: Event, title: str, body: str) -> None:
+    content = json.dumps(event).encode() + b"\n"
+    subprocess.run([*command, title, body], input=content, timeout=_COMMAND_SECONDS, check=True)
+
+
+def _on_desktop(event: Event, title: str, body: str) -> None:
+    urgency = "critical" if event.get("severity") == "high" else "normal"
+    # notify-send expands backslash escapes, and the desktop reads the body as markup.
+    text = html.escape(body, quote=False).replace("\\", "\\\\")
+    _run(["notify-send", "--app-name=ebpH", f"--urgency={urgency}", "--"], event, title, text)
 
 
 def _period(text: str) -> float:
@@ -79,19 +85,33 @@ def _period(text: str) -> float:
         raise argparse.ArgumentTypeError(str(error)) from None
 
 
+def _channels(arguments: common.Arguments) -> list[Channel]:
+    channels: list[Channel] = []
+    if arguments.command is not None:
+        try:
+            command = shlex.split(arguments.command)
+        except ValueError as error:
+            raise BadInput(f"--command: {error}") from error
+        if not (command and shutil.which(command[0])):
+            raise BadInput(f"--command: cannot run {arguments.command!r}")
+        channels.append(functools.partial(_run, command))
+    url = os.environ.get("EBPH_WEBHOOK") or None if arguments.webhook is None else arguments.webhook
+    if url is not None:
+        if not 0 < arguments.timeout <= 3600 or not 0 <= arguments.retries <= _MOST_RETRIES:
+            raise BadInput(f"--timeout must be from 1ms to 1h, and --retries 0 to {_MOST_RETRIES}")
+        channels.append(Webhook(url, arguments.timeout, arguments.retries).post)
+    if not channels and not shutil.which("notify-send"):
+        raise Failure(
+            "notify-send is missing; install libnotify-bin, or give --command or --webhook"
+        )
+    return channels or [_on_desktop]
+
+
 def _watch(arguments: common.Arguments) -> None:
-    try:
-        command = None if arguments.command is None else shlex.split(arguments.command)
-    except ValueError as error:
-        raise BadInput(f"--command: {error}") from error
     if arguments.limit < 1:
         raise BadInput("--limit must be at least 1")
-    if command is None and not shutil.which("notify-send"):
-        raise Failure("notify-send is missing; install libnotify-bin, or give --command")
-    if command is not None and not (command and shutil.which(command[0])):
-        raise BadInput(f"--command: cannot run {arguments.command!r}")
     path = common.paths_of(arguments).events
-    notifier = Notifier(command, arguments.limit, arguments.period, arguments.json)
+    notifier = Notifier(_channels(arguments), arguments.limit, arguments.period, arguments.json)
     try:
         reader = EventReader(path, from_start=False)
         print(printable(f"ebph-notify: following {path}"), file=sys.stderr, flush=True)
@@ -101,7 +121,7 @@ def _watch(arguments: common.Arguments) -> None:
         raise common.unreadable_events(path) from error
 
 
-def main() -> None:
+def build_parser() -> argparse.ArgumentParser:
     parser = common.new_parser("ebph-notify", "Notify about ebpH's alerts as they come.")
     parser.add_argument(
         "--command",
@@ -109,8 +129,17 @@ def main() -> None:
         " two more arguments, and the event as JSON on standard input",
     )
     parser.add_argument(
-        "--severity", choices=["low", "high"], default="high", help="at least (default: high)"
+        "--webhook", metavar="URL", help="post the event as JSON instead (default: $EBPH_WEBHOOK)"
+    )
+    parser.add_argument("--timeout", type=_period, default="10s", help="of one post (default: 10s)")
+    parser.add_argument("--retries", type=int, default=3, help="of a post that failed (default: 3)")
+    parser.add_argument(
+        "--severity", choices=SEVERITIES, default="high", help="at least (default: high)"
     )
     parser.add_argument("--limit", type=int, default=5, help="notifications a period (default: 5)")
     parser.add_argument("--period", type=_period, default="1m", help="a duration (default: 1m)")
-    common.run(parser, _watch)
+    return parser
+
+
+def main() -> None:
+    common.run(build_parser(), _watch)

@@ -1,5 +1,6 @@
 """ebph-ps."""
 
+import argparse
 from datetime import datetime
 from typing import Any
 
@@ -49,7 +50,7 @@ def _list(arguments: common.Arguments) -> None:
     print_table(list(columns), cells, _NUMERIC)
 
 
-def main() -> None:
+def build_parser() -> argparse.ArgumentParser:
     parser = common.new_parser("ebph-ps", "List the processes that ebpH watches, or its profiles.")
     view = parser.add_mutually_exclusive_group()
     view.add_argument("-t", "--threads", action="store_true", help="list threads")
@@ -57,4 +58,8 @@ def main() -> None:
     parser.add_argument(
         "-w", "--wide", action="store_true", help="add the unit and container, or with -p the path"
     )
-    common.run(parser, _list)
+    return parser
+
+
+def main() -> None:
+    common.run(build_parser(), _list)

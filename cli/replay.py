@@ -1,5 +1,6 @@
 """ebph-replay."""
 
+import argparse
 import contextlib
 import io
 import json
@@ -116,7 +117,7 @@ def _summarise(totals: "Counter[Verdict]") -> None:
     print(f"{dropped} of {totals.total()} packets would be dropped")
 
 
-def main() -> None:
+def build_parser() -> argparse.ArgumentParser:
     parser = common.new_parser(
         "ebph-replay", "Run recorded input through ebpH's kernel programs. Changes nothing."
     )
@@ -149,4 +150,8 @@ def main() -> None:
         metavar="NAME",
         help="where the packets arrive, for rules that name one (default: the first configured)",
     )
-    common.run(parser, lambda arguments: arguments.handler(arguments))
+    return parser
+
+
+def main() -> None:
+    common.run(build_parser(), lambda arguments: arguments.handler(arguments))

@@ -7,10 +7,10 @@ venv=$repository/.venv
 # shellcheck disable=SC2034
 {
     runtime_packages=(gcc libc6-dev libbpf1 python3-bpfcc python3-venv)
-    test_packages=(e2fsprogs git iproute2 libarchive-tools linux-libc-dev-arm64-cross
-        pacman-package-manager rpm shellcheck strace sudo tcpdump)
+    test_packages=(e2fsprogs git groff-base iproute2 libarchive-tools linux-libc-dev-arm64-cross
+        pacman-package-manager rpm runc shellcheck strace sudo systemd tcpdump tmux zsh)
     guest_packages=(busybox-static file kmod openssh-client openssh-server qemu-system-x86
-        systemd udev xz-utils)
+        udev xz-utils)
 }
 
 fail() {

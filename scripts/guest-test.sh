@@ -57,7 +57,9 @@ tar -cPf "$out/python.tar" --exclude={'*mypy*',ruff,'config-3*'} "${in_memory[@]
 (cd "$repository/tests" && python -c 'import sys, harness; harness.build_all(sys.argv[1])' "$out/workshop")
 if [ -n "$with_systemd" ]; then
     # The guest has no network, and install.sh runs there.
-    pip wheel --quiet --wheel-dir "$out/wheels" setuptools pyroute2 pyyaml ratelimit rich system-calls
+    mapfile -t dependencies < <(python -c 'import sys, tomllib
+print(*tomllib.load(sys.stdin.buffer)["project"]["dependencies"], sep="\n")' <"$repository/pyproject.toml")
+    pip wheel --quiet --wheel-dir "$out/wheels" setuptools "${dependencies[@]}"
     # The guest shares this machine's files: keep its services, generators and /tmp out of the boot.
     # An empty `container` keeps a stray /.dockerenv from making systemd ignore these arguments.
     mkdir -p "$out/generators" /lib/modules

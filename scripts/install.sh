@@ -5,7 +5,8 @@
 . "$(dirname "$0")/common.sh"
 
 home=/opt/ebph
-commands=(bpfbench ebphd ebph-admin ebph-notify ebph-ps ebph-replay)
+commands=(bpfbench ebphd ebph-admin ebph-notify ebph-ps ebph-replay ebph-top)
+help_files=$home/help-files
 system_unit=/usr/local/lib/systemd/system/ebphd.service
 user_unit=/usr/local/lib/systemd/user/ebph-notify.service
 
@@ -25,6 +26,7 @@ install_ebph() {
     for command in "${commands[@]}"; do
         ln -sf "$home/bin/$command" "/usr/local/bin/$command"
     done
+    "$home/bin/ebph-admin" helpfiles /usr/local/share >"$help_files"
     getent group ebph >/dev/null || groupadd --system ebph
     mkdir -p /etc/ebpH
     [ -d /var/log/ebpH ] || install -d -m 750 -g ebph /var/log/ebpH
@@ -45,6 +47,7 @@ uninstall_ebph() {
         systemctl disable --now ebphd.service
     fi
     [ ! -x "$home/bin/ebphd" ] || "$home/bin/ebphd" stop
+    [ ! -e "$help_files" ] || xargs -r rm -f <"$help_files"
     rm -rf "$home" /var/cache/ebpH "$system_unit" "$user_unit" "${commands[@]/#//usr/local/bin/}"
     ! has_systemd || systemctl daemon-reload
     echo "Removed. /etc/ebpH, /var/lib/ebpH and /var/log/ebpH are left as they are."

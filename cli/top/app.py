@@ -1,0 +1,182 @@
+"""What is on the screen, and what each key does."""
+
+from collections.abc import Callable
+from typing import Any
+
+from ebph.client import Client
+
+from .. import explain
+from ..triage import describe_acceptance
+from .feed import Feed
+from .pages import PairsPage, TextPage
+from .panes import Pane, all_panes, summary
+from .text import Line, clip
+
+Row = dict[str, Any]
+_LEAST_SIZE = (40, 14)
+_FAR = 10**6
+_MOVES = {
+    **dict.fromkeys(("up", "k"), (-1, 0)),
+    **dict.fromkeys(("down", "j"), (1, 0)),
+    **{"left": (0, -1), "right": (0, 1), "page up": (-10, 0), "page down": (10, 0)},
+    **{"home": (-_FAR, -_FAR), "end": (_FAR, 0)},
+}
+_KEYS = {
+    "profiles": "e:explain p:pairs n:normalize t:tolerize",
+    "held": "e:explain p:pairs t:tolerize",
+    "alerts": "e:explain p:pairs a:accept t:tolerize",
+    "bans": "u:unblock",
+}
+_SHARES = {"held": 0.15, "alerts": 0.3, "bans": 0.2}  # the most of the height that each takes
+
+
+class App:
+    def __init__(self, feed: Feed) -> None:
+        self.is_done = False
+        self._feed = feed
+        self._panes = all_panes()
+        self._focus = self._panes[0]
+        self._filter = ""
+        self._is_typing = False
+        self._note = ""
+        self._question: tuple[str, Callable[[Client], str]] | None = None
+        self._page: TextPage | PairsPage | None = None
+        self._subject: Row | None = None  # the row that the page is about
+
+    def lines(self, width: int, height: int) -> list[Line]:
+        if width < _LEAST_SIZE[0] or height < _LEAST_SIZE[1]:
+            return [clip([("The window is too small", "")], width)]
+        body = self._page.lines(width, height - 1) if self._page else self._lists(width, height - 1)
+        padded = body + [[]] * (height - 1 - len(body))
+        return [clip(line, width) for line in (*padded, self._footer())]
+
+    def _lists(self, width: int, height: int) -> list[Line]:
+        snapshot = self._feed.snapshot
+        lines = summary(snapshot)
+        for pane in self._panes:
+            pane.update(snapshot, self._filter)
+        room = height - len(lines)
+        heights = {pane.name: self._height(pane, room) for pane in self._panes[1:]}
+        heights["profiles"] = room - sum(heights.values())
+        for pane in self._panes:
+            if heights[pane.name]:
+                lines += pane.lines(width, heights[pane.name], pane is self._focus)
+        return lines
+
+    def _height(self, pane: Pane, room: int) -> int:
+        if pane.name == "held" and not pane.rows and pane is not self._focus:
+            return 0
+        return min(1 + len(pane.rows), max(2, round(room * _SHARES[pane.name])))
+
+    def _footer(self) -> Line:
+        if self._question:
+            return [("y/n ", "focus"), (f" {self._question[0]}?", "bold")]
+        if self._is_typing:
+            return [("Filter: ", "bold"), (f"{self._filter}_", "")]
+        if note := self._note or self._feed.snapshot.problem:
+            return [(note, "probation")]
+        keys = _KEYS[self._focus.name]
+        keys = f"{keys} q:back" if self._page else f"Tab:list /:filter {keys} q:quit"
+        pairs = (each.split(":") for each in keys.split())
+        line = [piece for key, does in pairs for piece in ((key, "bold"), (f" {does}  ", "dim"))]
+        return [(f"[{self._filter}] ", "probation")] * bool(self._filter and not self._page) + line
+
+    def press(self, key: str) -> None:
+        """`key` is a character, or a name such as `enter`."""
+        self._note = ""
+        if self._question:
+            (_, action), self._question = self._question, None
+            if key in ("y", "Y"):
+                self._do(action)
+        elif self._is_typing:
+            self._type(key)
+        elif key in _MOVES:
+            self._page.move(*_MOVES[key]) if self._page else self._focus.move(_MOVES[key][0])
+        elif key in ("q", "escape"):
+            self.is_done = key == "q" and not self._page
+            self._filter, self._page = self._filter if self._page else "", None
+        elif key in ("tab", "back tab") and not self._page:
+            self._move_focus(1 if key == "tab" else -1)
+        elif key == "/" and not self._page:
+            self._is_typing = True
+        else:
+            self._act("e" if key == "enter" else key)
+
+    def _type(self, key: str) -> None:
+        self._is_typing = key not in ("enter", "escape")
+        if key in ("escape", "backspace"):
+            self._filter = self._filter[:-1] if key == "backspace" else ""
+        elif len(key) == 1 and key.isprintable():
+            self._filter += key
+        for pane in self._panes:
+            pane.update(self._feed.snapshot, self._filter)
+
+    def _move_focus(self, step: int) -> None:
+        shown = [p for p in self._panes if p.name != "held" or p.rows or p is self._focus]
+        self._focus = shown[(shown.index(self._focus) + step) % len(shown)]
+
+    def _act(self, key: str) -> None:
+        row = self._subject if self._page else self._focus.selected
+        if not row or f" {key}:" not in f" {_KEYS[self._focus.name]}":
+            return
+        if key in "pnt" and "key" not in row:
+            self._note = "This alert belongs to no profile"
+        elif key in "ep":
+            self._open(row, self._explanation if key == "e" else self._pairs)
+        else:
+            self._question = _change(key, row)
+
+    def _explanation(self, client: Client, row: Row) -> TextPage:
+        explained = client.explain(row["id"]) if "id" in row else client.explain(key=row["key"])
+        return TextPage(explain.lines(explained))
+
+    def _pairs(self, client: Client, row: Row) -> PairsPage:
+        of_profile = [each for each in self._feed.snapshot.alerts if each.get("key") == row["key"]]
+        return PairsPage(client.inspect(key=row["key"]), [row] if "pairs" in row else of_profile)
+
+    def _open(self, row: Row, make: Callable[[Client, Row], TextPage | PairsPage]) -> None:
+        focus = self._focus
+
+        def request(client: Client) -> None:
+            page = make(client, row)
+            if focus is self._focus:
+                self._subject, self._page, self._note = row, page, ""
+
+        self._note = "Asking ebphd..."
+        self._feed.ask(request, self._tell)
+
+    def _do(self, action: Callable[[Client], str]) -> None:
+        def request(client: Client) -> None:
+            self._tell(action(client))
+            self._feed.hurry()
+
+        self._page, self._note = None, "Asking ebphd..."
+        self._feed.ask(request, self._tell)
+
+    def _tell(self, note: str) -> None:
+        self._note = note
+
+
+def _change(key: str, row: Row) -> tuple[str, Callable[[Client], str]]:
+    """The question to ask first, and the change. The row is fixed now, since lists move."""
+
+    def accept(client: Client) -> str:
+        result = client.accept(row["id"])
+        return "; ".join([*result["warnings"], describe_acceptance(result, undo=False)])
+
+    def unblock(client: Client) -> str:
+        return "; ".join(
+            [f"Unblocked {row['address']}", *client.unblock(row["address"])["warnings"]]
+        )
+
+    def switch(client: Client) -> str:
+        (profile,) = client.call("normalize" if key == "n" else "tolerize", key=row["key"])
+        return f"The status of {profile['comm']} is now {profile['status']}"
+
+    if key == "u":
+        return f"Unblock {row['address']}", unblock
+    if key == "a":
+        return f"Accept {row['severity']} alert {row['id']} as normal for {row.get('comm')}", accept
+    if key == "n":
+        return f"Normalize {row['comm']} now, after {row['train_count']:,} calls", switch
+    return f"Tolerize {row['comm']}: no alerts until it is normal again", switch

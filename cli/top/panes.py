@@ -1,0 +1,142 @@
+"""The summary and the four lists."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+from .. import digest
+from ..wording import local_time, time_until
+from .feed import Snapshot
+from .text import Line, amount, fit
+
+Row = dict[str, Any]
+_BAR = 10
+
+
+@dataclass
+class Pane:
+    name: str  # of the list in a snapshot
+    identity: str  # the field by which the selection follows a row that moves
+    searched: tuple[str, ...]
+    heading: str
+    show: Callable[[Row], Line]
+    rows: list[Row] = field(default_factory=list)
+    cursor: int = 0
+    top: int = 0
+    _source: tuple[list[Row], str] | None = None
+
+    @property
+    def selected(self) -> Row | None:
+        return self.rows[self.cursor] if self.rows else None
+
+    def update(self, snapshot: Snapshot, words: str) -> None:
+        every = getattr(snapshot, self.name)
+        if self._source and self._source[0] is every and self._source[1] == words:
+            return
+        # At the top it stays at the top, where the news is.
+        chosen = self.rows[self.cursor][self.identity] if self.cursor else None
+        self._source, self.rows = (every, words), every
+        for word in words.lower().split():
+            self.rows = [row for row in self.rows if word in self._searched_text(row)]
+        places = (n for n, row in enumerate(self.rows) if row[self.identity] == chosen)
+        self.cursor = next(places, 0) if chosen else 0
+
+    def _searched_text(self, row: Row) -> str:
+        return " ".join([str(row.get(name) or "") for name in self.searched]).lower()
+
+    def move(self, steps: int) -> None:
+        self.cursor = max(0, min(self.cursor + steps, len(self.rows) - 1))
+
+    def lines(self, width: int, height: int, has_focus: bool) -> list[Line]:
+        room = height - 1
+        self.top = max(0, self.cursor - room + 1, min(self.top, self.cursor, len(self.rows) - room))
+        place = f" {self.cursor + 1}/{len(self.rows)} " if self.rows else " none "
+        heading = fit(f" {self.heading}", width - len(place)) + place
+        lines: list[Line] = [[(heading, "focus" if has_focus else "heading")]]
+        for number, row in enumerate(self.rows[self.top : self.top + room], self.top):
+            line = self.show(row)
+            if has_focus and number == self.cursor:
+                lines.append([(fit(">" + "".join(text for text, _ in line), width), "selected")])
+            else:
+                lines.append([(" ", ""), *line])
+        return lines + [[]] * (height - len(lines))
+
+
+def _profile(row: Row) -> Line:
+    status, done = row["status"], int(row["progress"] * _BAR)
+    return [
+        (fit(row["comm"], 16), ""),
+        (fit(status, 10), status),
+        ("━" * done, status),
+        ("·" * (_BAR - done), "dim"),
+        (f" {int(row['progress'] * 100):3}% {amount(row['train_count']):>6}", ""),
+        (f" {amount(row['anomalies']):>5}  ", "high" if row["anomalies"] else "dim"),
+        (row["exe"], "dim"),
+    ]
+
+
+def _held(row: Row) -> Line:
+    resumes = time_until(row["held_until"])
+    return [(f"{fit(row['comm'], 16)}{row['pid']:<10}{row['lfc']:<5}{resumes}", "probation")]
+
+
+def _alert(row: Row) -> Line:
+    peer = row.get("peer") or {}
+    what = digest.behaviour(row)
+    return [
+        (fit(row.get("comm", "-"), 16), ""),
+        (local_time(row["time"], "%H:%M:%S  "), "dim"),
+        (fit(row["severity"], 5), row["severity"]),
+        (f"{peer['address']}: " if peer.get("certain") else "", "bold"),
+        (what if row["type"] == "anomaly" else f"{row['type']} {what}", ""),
+    ]
+
+
+def _ban(row: Row) -> Line:
+    ends = time_until(row["expires"]) if row["expires"] else "never"
+    return [(f"{row['address']:<15} {ends:<10}", ""), (row["reason"] or "", "dim")]
+
+
+def all_panes() -> list[Pane]:
+    return [
+        Pane(
+            "profiles",
+            "key",
+            ("comm", "exe", "status", "key"),
+            f"{'PROFILES':16}{'STATUS':10}{'TOWARD NORMAL':15} {'CALLS':>6} {'ANOM':>5}  PATH",
+            _profile,
+        ),
+        Pane("held", "pid", ("comm", "exe", "pid"), f"{'HELD':16}{'PID':10}LFC  RESUMES", _held),
+        Pane(
+            "alerts",
+            "id",
+            ("comm", "exe", "severity", "type", "message", "peer", "id"),
+            f"{'ALERTS':16}{'TIME':10}SEV  WHAT",
+            _alert,
+        ),
+        Pane("bans", "address", ("address", "reason"), f"{'BANS':16}{'ENDS':10}REASON", _ban),
+    ]
+
+
+def summary(snapshot: Snapshot) -> list[Line]:
+    status, firewall = snapshot.status, snapshot.status["firewall"]
+
+    def rate(name: str) -> str:
+        return f"{amount(snapshot.rates[name]) if snapshot.rates else '-'} {name}/s"
+
+    watching = f"{status['processes']} processes, {status['held']} held, {rate('calls')}"
+    by_status = status["profiles_by_status"].items()
+    packets: Line = [
+        (f"{rate('packets')}, ", ""),
+        (rate("drops"), "high" if snapshot.rates.get("drops") else ""),
+        (f", {firewall['entries']['block']:,} blocked", ""),
+    ]
+    return [
+        [
+            ("ebpH      ", "bold"),
+            (watching, "") if status["monitoring"] else ("monitoring is off", "high"),
+            (f"; response {status['response'].replace('_', ' ')}", ""),
+        ],
+        [("Profiles  ", "bold"), *((f"{count:,} {name}  ", name) for name, count in by_status)],
+        [("Firewall  ", "bold"), *(packets if firewall["interfaces"] else [("off", "dim")])],
+    ]

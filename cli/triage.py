@@ -1,0 +1,66 @@
+"""ebph-admin's commands for deciding on an alert."""
+
+import argparse
+import json
+import shutil
+import sys
+import textwrap
+from collections.abc import Callable
+from importlib.resources import files
+from typing import Any
+
+from ebph._errors import BadInput
+from ebph._text import printable
+
+from . import common, explain, targets
+from .common import Arguments, answer, call
+from .wording import counted
+
+
+def _explain(arguments: Arguments) -> None:
+    if (arguments.id is None) == all(getattr(arguments, name) is None for name in targets.NAMES):
+        raise BadInput("give either an event's id from ebph-admin logs, or a target such as --exe")
+    explanation = call(arguments, "id", *targets.NAMES)
+    lines = list(map(printable, explain.lines(explanation)))
+    if sys.stdout.isatty():
+        lines = [piece for line in lines for piece in _wrapped(line)]
+    answer(arguments, explanation, *lines)
+
+
+def _wrapped(line: str) -> list[str]:
+    """A command stays whole, so that it can be copied."""
+    if not line or line.startswith("  ebph-admin "):
+        return [line]
+    width = max(40, shutil.get_terminal_size().columns - 1)
+    return textwrap.wrap(line, width, subsequent_indent=" " * 6, break_on_hyphens=False)
+
+
+def describe_acceptance(result: dict[str, Any], undo: bool) -> str:
+    pairs, profile = counted(result["pairs"], "pair"), result["profile"]
+    change = f"Took {pairs} back from" if undo else f"Added {pairs} to"
+    return f"{change} {profile['exe']}, whose status is {profile['status']}"
+
+
+def _accept(arguments: Arguments) -> None:
+    result = call(arguments, "id", "undo")
+    undoing = [] if arguments.undo or not result["pairs"] else ["To take that back, add --undo"]
+    answer(arguments, result, describe_acceptance(result, arguments.undo), *undoing)
+    common.warn(result["warnings"])
+
+
+def _schema(_: Arguments) -> None:
+    print(
+        json.dumps(json.loads(files("ebph").joinpath("events.schema.json").read_text()), indent=2)
+    )
+
+
+def add_commands(add: Callable[[str, Callable[[Arguments], int | None], str], Any]) -> None:
+    explainer: argparse.ArgumentParser = add(
+        "explain", _explain, "say what an event means, or what keeps a profile from being normal"
+    )
+    explainer.add_argument("id", metavar="EVENT_ID", nargs="?", help="from ebph-admin logs")
+    targets.add_flags(explainer, required=False)
+    accepter = add("accept", _accept, "make the behaviour behind a false alarm normal")
+    accepter.add_argument("id", metavar="EVENT_ID", help="from ebph-admin logs")
+    accepter.add_argument("--undo", action="store_true", help="take an earlier accept back")
+    add("schema", _schema, "print the JSON Schema of the events")

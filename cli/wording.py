@@ -1,0 +1,50 @@
+"""Times, amounts and peers, as the commands word them."""
+
+from datetime import datetime
+from typing import Any
+
+_DOUBTS = {
+    "several_connections": "the process had several clients",
+    "unix_socket": "its client is behind a UNIX socket",
+    "too_many_files": "the process has too many open files to search",
+    "datagrams": "the process also takes datagrams",
+    "other_threads": "another thread may have been serving this connection",
+    "idle": "the connection had been silent for over 10 s",
+    "other_causes": "part of the burst was not made while serving it",
+}
+
+
+def length_of_time(seconds: float) -> str:
+    whole = max(0, round(seconds))
+    parts = (whole // 86400, whole // 3600 % 24, whole // 60 % 60, whole % 60)
+    words = [f"{amount}{unit}" for amount, unit in zip(parts, "dhms", strict=True) if amount]
+    return "".join(words[:2]) or "0s"
+
+
+def parse_time(moment: str) -> datetime:
+    try:
+        return datetime.fromisoformat(moment).astimezone()
+    except (ValueError, OverflowError):
+        return datetime.fromtimestamp(0).astimezone()
+
+
+def local_time(moment: str, format: str = "%Y-%m-%d %H:%M:%S") -> str:
+    return parse_time(moment).strftime(format)
+
+
+def time_until(moment: str) -> str:
+    return (
+        f"in {length_of_time((parse_time(moment) - datetime.now().astimezone()).total_seconds())}"
+    )
+
+
+def counted(amount: int, noun: str) -> str:
+    return f"{amount:,} {noun}{'' if amount == 1 else 's'}"
+
+
+def peer(fields: dict[str, Any]) -> str:
+    where = f"{fields['address']} port {fields['port']}, connected to port {fields['local_port']}"
+    if fields["certain"]:
+        return where
+    doubt = _DOUBTS.get(fields["doubt"], fields["doubt"])
+    return f"uncertain, since {doubt}" + (f"; perhaps {where}" if fields["address"] else "")
