@@ -114,6 +114,7 @@ def module_daemon(tmp_path_factory, workshop):
     daemon = Daemon(tmp_path_factory.mktemp("root"), workshop).start()
     yield daemon
     daemon.stop()
+    daemon.check_events()
 
 
 @pytest.fixture
@@ -137,6 +138,8 @@ def own_daemon(tmp_path, workshop):
     for daemon in daemons:
         daemon.close()
         daemon.cli("ebphd", "stop", "--nosave")
+    for daemon in daemons:
+        daemon.check_events()
 
 
 @pytest.fixture

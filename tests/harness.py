@@ -2,6 +2,7 @@
 
 import contextlib
 import ctypes
+import functools
 import json
 import os
 import shutil
@@ -13,6 +14,7 @@ from pathlib import Path
 
 import yaml
 
+from ebph._eventlog import EventReader
 from ebph._paths import Paths
 from ebph.client import Client
 from ebph.daemon import instance
@@ -20,6 +22,7 @@ from ebph.kernel.calls import call_names
 
 REPOSITORY = Path(__file__).parent.parent
 SCRIPTS = Path(sys.executable).parent
+COMMANDS = ["bpfbench", "ebphd", "ebph-admin", "ebph-notify", "ebph-ps", "ebph-replay", "ebph-top"]
 IN_GUEST = bool(os.environ.get("EBPH_TEST_GUEST"))
 PATIENCE = 120 if IN_GUEST else 15
 NUMBERS = {name: number for number, name in enumerate(call_names()) if ":" not in name}
@@ -34,6 +37,8 @@ _BUILDS = {
     "caller": ("caller.c", "-static"),
     "dynamic_caller": ("caller.c",),
     "server": ("server.c",),
+    "tcp_server": ("tcp_server.c", "-static"),
+    "toucher": ("toucher.c", "-static"),
 }
 
 
@@ -65,6 +70,13 @@ def wait_for(condition, what=""):
         assert time.monotonic() < deadline, f"still waiting for {what or condition}"
         time.sleep(0.05 if IN_GUEST else 0.01)
     return result
+
+
+@functools.cache
+def event_validator():
+    from jsonschema import Draft202012Validator
+
+    return Draft202012Validator(json.loads((REPOSITORY / "ebph/events.schema.json").read_text()))
 
 
 def process_state(pid):
@@ -226,6 +238,16 @@ class Daemon(Client):
         wanted = {key: str(v) if key == "exe" else v for key, v in fields.items()}
         wanted |= {"type": type} if type else {}
         return [e for e in map(json.loads, lines) if wanted.items() <= e.items()]
+
+    def check_events(self):
+        """Each shape of event that this daemon wrote is in the schema."""
+        if IN_GUEST or not self.paths.events.is_file():
+            return
+        events = EventReader(self.paths.events, from_start=True).read()
+        shapes = {(e["type"], *map(type, e.values())): e for e in events}
+        for event in shapes.values():
+            assert event["type"] in event_validator().schema["$defs"]
+            event_validator().validate(event)
 
     def event(self, type, **fields):
         return wait_for(lambda: self.events(type, **fields), f"a {type} event with {fields}")[0]

@@ -12,6 +12,7 @@ from harness import PATIENCE, wait_for
 
 _NETWORK = 0x40000000
 _libc = ctypes.CDLL(None, use_errno=True)
+_OTHER_SECTIONS = {"response", "programs"}
 HOST = {4: "10.77.0.1", 6: "fd77::1"}
 PEER = {4: "10.77.0.2", 6: "fd77::2"}
 OTHER = {4: "10.77.0.3", 6: "fd77::3"}
@@ -93,8 +94,9 @@ def is_readable(end):
 
 
 class Site:
-    def __init__(self, daemon):
+    def __init__(self, daemon, profiling=False):
         self.daemon = daemon
+        self.profiling = profiling
         self.host, self.peer = Namespace(), Namespace()
         self.plug()
 
@@ -118,8 +120,10 @@ class Site:
             wait_for(lambda side=side: side.link("wan0")["operstate"] == "UP", "the link")
 
     def write_config(self, **section):
-        firewall = json.loads(json.dumps({"interfaces": ["wan0"]} | section, default=str))
-        self.daemon.write_config(profiles={"enabled": False}, firewall=firewall)
+        """Keys of the firewall's section, and any other sections."""
+        section = json.loads(json.dumps({"interfaces": ["wan0"]} | section, default=str))
+        others = {key: section.pop(key) for key in _OTHER_SECTIONS & section.keys()}
+        self.daemon.write_config(profiles={"enabled": self.profiling}, firewall=section, **others)
 
     def configure(self, **section):
         """Returns the warnings."""
@@ -186,6 +190,7 @@ class Site:
         self.ebphd("stop")
         self.host.close()
         self.peer.close()
+        self.daemon.check_events()
 
 
 def carries(sender, receiver, size=4):

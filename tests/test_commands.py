@@ -7,7 +7,7 @@ import signal
 import subprocess
 
 import pytest
-from harness import PATIENCE, SCRIPTS, UNUSED_CALLS, command, wait_for
+from harness import COMMANDS, PATIENCE, SCRIPTS, UNUSED_CALLS, command, wait_for
 
 from ebph import __version__
 from ebph.client import RequestError
@@ -19,9 +19,7 @@ A, B = UNUSED_CALLS[:2]
 COLUMNS = "COMM STATUS COUNT LAST_MOD ANOMALIES NORMAL TIME"
 
 
-@pytest.mark.parametrize(
-    "name", ["ebphd", "ebph-admin", "ebph-ps", "ebph-notify", "ebph-replay", "bpfbench"]
-)
+@pytest.mark.parametrize("name", COMMANDS)
 def test_every_command_has_the_standard_flags(name):
     assert __version__ in command(name, "--version").stdout
     assert {"--json", "--root"} <= set(command(name, "--help").stdout.split())

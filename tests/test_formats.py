@@ -2,6 +2,7 @@
 
 import json
 import re
+import sys
 
 import pytest
 import yaml
@@ -9,13 +10,14 @@ from harness import REPOSITORY
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ebph._errors import BadInput
+from ebph._errors import BadInput, Failure
 from ebph._eventlog import EventReader
 from ebph._text import decode, printable
 from ebph._times import format_duration, parse_duration
 from ebph.daemon import config
 from ebph.daemon.settings import SETTINGS
-from ebph.profiles import record
+from ebph.profiles import acceptance, record
+from ebph.profiles.circumstances import socket_address
 from ebph.profiles.names import Name, Stamp
 from ebph.profiles.pairs import Pairs
 
@@ -35,6 +37,7 @@ def pairs(draw):
     return Pairs(tuple(calls), draw(matrix), draw(matrix), ignored)
 
 
+CELLS = st.dictionaries(st.tuples(*[st.integers(0, 2047)] * 2), st.integers(1, 255), max_size=4)
 RECORDS = st.builds(
     record.Record,
     origin=NAMES,
@@ -46,6 +49,8 @@ RECORDS = st.builds(
     normal_since=U32,
     last_run=U32,
     episodes=U32,
+    trained_since=U32,
+    accepted=st.lists(st.builds(record.Acceptance, time=U32, cells=CELLS), max_size=2).map(tuple),
     surprises=st.lists(st.tuples(U32, st.integers(0, 2040)), max_size=4).map(tuple),
     **dict.fromkeys(["train_count", "last_mod_count", "anomalies", "runs", "wait_left"], U63),
 )
@@ -82,6 +87,28 @@ def test_any_field_with_a_valid_checksum_is_refused_or_usable(original, value, d
     except record.DamagedRecord:
         return
     assert record.from_document(record.to_document(loaded)) == loaded
+
+
+@given(CELLS)
+def test_an_events_pairs_read_back(cells):
+    assert (
+        acceptance.cells_of([{"pairs": json.loads(json.dumps(acceptance.named(cells)))}]) == cells
+    )
+
+
+@given(JSON)
+def test_damaged_pairs_in_an_event_are_refused(pairs):
+    try:
+        assert acceptance.cells_of([{"id": "1", "pairs": pairs}]) == {}
+    except Failure as error:
+        assert "cannot be read" in str(error)
+
+
+@given(st.sampled_from([0, 1, 2, 10]), st.binary(max_size=126))
+def test_any_socket_address_is_text_or_nothing(family, rest):
+    text = socket_address(family.to_bytes(2, sys.byteorder) + rest)
+    assert (text is None) == (len(rest) < {0: 999, 1: 1, 2: 6, 10: 22}[family])
+    assert (text or "").encode().decode() == (text or "")
 
 
 @given(st.integers(0, 10**12))

@@ -168,6 +168,14 @@ def test_a_profile_saved_in_format_2_reads_whole():
     assert (loaded.train_count, len(loaded.pairs.calls)) == (631, len(document["profile"]["calls"]))
 
 
+@pytest.mark.host_only
+def test_a_profile_saved_in_format_3_reads_whole():
+    document = json.loads((Path(__file__).with_name("data") / "profile-v3.json").read_text())
+    loaded = record.from_document(document)
+    assert loaded.normal_since - loaded.trained_since == 7 * 86400
+    assert [(each.event, each.cells) for each in loaded.accepted] == [("fe4a4f4b0245", {(1, 1): 1})]
+
+
 def test_one_hosts_training_serves_another(ebph, own_daemon, program, tmp_path):
     ebph.train(program, CALM, B)
     exported = tmp_path / "exported.json"
