@@ -40,6 +40,13 @@ INLINE bool take_known_call(struct thread *thread, u64 call)
     return true;
 }
 
+INLINE void note_accept(struct thread *thread)
+{
+    thread->accepts++;
+    thread->has_accepted = 1;
+    thread->turned_at = bpf_jiffies64();
+}
+
 int on_call(struct bpf_raw_tracepoint_args *ctx)
 {
     char *task = (char *)bpf_get_current_task_btf();
@@ -48,13 +55,18 @@ int on_call(struct bpf_raw_tracepoint_args *ctx)
         return 0;
     u64 call = call_id(task, ctx->args[1]);
     thread->call = call;
-    if (unlikely(IS_ACCEPT(call)))
-        thread->accepts++;
-    if (unlikely(call == CALL_MMAP) && read64(ctx->args[0] + AT_ARGUMENT_3) & PROT_EXEC)
-        stages.call(ctx, STAGE_LIBRARY);
-    if (unlikely(IS_SIGRETURN(call)) && thread->signal_depth == 1)
-        resume_window(thread);
-    else if (unlikely(!take_known_call(thread, call)))
+    if (unlikely(MAY_BE_SPECIAL >> call % 64 & 1)) {
+        opaque(call);
+        if (IS_SIGRETURN(call) && thread->signal_depth == 1) {
+            resume_window(thread);
+            return 0;
+        }
+        if (call == CALL_MMAP && read64(ctx->args[0] + AT_ARGUMENT_3) & PROT_EXEC)
+            stages.call(ctx, STAGE_LIBRARY);
+        if (IS_ACCEPT(call))
+            note_accept(thread);
+    }
+    if (unlikely(!take_known_call(thread, call)))
         stages.call(ctx, STAGE_JUDGE);
     return 0;
 }
@@ -67,7 +79,7 @@ int on_uring_operation(struct bpf_raw_tracepoint_args *ctx)
     u64 call = CALLS_URING + (u8)read32(ctx->args[0] + AT_URING_OPCODE);
     thread->call = call < CALL_IDS ? call : CALL_IDS - 1;
     if (IS_ACCEPT(call))
-        thread->accepts++;
+        note_accept(thread);
     if (!take_known_call(thread, thread->call))
         stages.call(ctx, STAGE_JUDGE);
     return 0;

@@ -88,7 +88,7 @@ INLINE void report_subjects(struct inquiry *work, struct thread *thread, struct 
         report_address(work, thread, message[0], (u32)message[1]);
         return;
     }
-#pragma nounroll
+#pragma unroll
     for (int i = 0; i < ARGUMENTS - 1; i++) {
         u64 pointer = work->arguments[i];
         if (!(subjects >> i & 1) || !pointer)

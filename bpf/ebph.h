@@ -180,6 +180,7 @@ enum peer_kind {
     PEER_TOO_MANY_FILES,
     PEER_TCP,
     PEER_DATAGRAMS,
+    PEER_EVENT_LOOP,
     PEER_THREADS
 };
 
@@ -188,8 +189,10 @@ struct peer {
     u16 port;
     u16 local_port;
     u32 kind;
-    u32 silent; /* jiffies since it sent data */
-    u32 score;  /* its share of the frame's */
+    /* In jiffies from when it last sent data: until now, and until the thread's `turned_at`. */
+    u32 silent;
+    u32 overtaken;
+    u64 score; /* its share of the frame's */
 };
 
 struct frame {
@@ -237,6 +240,8 @@ struct thread {
     u32 accepts;
     u32 parent_accepts; /* at the fork */
     u32 forked_by;
+    u32 has_accepted; /* itself, and not only before it was forked */
+    u32 turned_at;    /* in jiffies: its last accept or signal, which may bring other work */
     u32 unread_call;
     u64 unread_path;
     u64 described_at;

@@ -28,7 +28,7 @@ int on_fork(struct bpf_raw_tracepoint_args *ctx)
     set_ids(child, task, host);
     child->pending = child->skipped = child->reported = child->frame.uncounted = 0;
     child->skipped_lfc = child->skipped_score = child->skipped_pairs = 0;
-    child->described_at = child->unread_path = 0;
+    child->described_at = child->unread_path = child->has_accepted = 0;
     if (child->pid == child->tid) {
         child->forked_by = current_tid();
         child->parent_accepts = parent->accepts;
@@ -122,7 +122,7 @@ INLINE void switch_program(struct scratch *work, struct thread *thread, u32 list
     if (listed >= ROLE_LOGIN && !runs_as_root(current_task()))
         listed = ROLE_SYSTEM;
     thread->role = role_after(listed, thread->role);
-    enter_profile(work, thread, settings);
+    enter_profile(work, thread, settings, true);
     if (thread->frame.lfc)
         thread->frame.touched = bpf_ktime_get_ns();
     if (starter && work->finding == CREATED)

@@ -23,7 +23,7 @@ struct scratch {
 /* The search for a peer, which spans tail calls. */
 struct search {
     u64 task, generations, files, size, next;
-    u64 socket, kind, listens, takes_datagrams;
+    u64 file, socket, kind, listens, takes_datagrams;
 };
 
 struct inquiry {

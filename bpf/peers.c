@@ -20,24 +20,26 @@ INLINE void begin_search(struct search *search, u64 task)
     *search = (struct search){.task = task};
 }
 
-INLINE void note_client(struct search *search, u64 socket, u64 kind)
+INLINE void note_client(struct search *search, u64 file, u64 socket, u64 kind)
 {
     if (fresh(search->socket) == socket)
         return;
     search->kind = fresh(search->socket) ? PEER_SEVERAL : kind;
     search->socket = socket;
+    search->file = file;
 }
 
 /* An accepted socket keeps its listener's backlog or name. One that dialled out has neither. */
-INLINE void examine_socket(struct search *search, u64 socket)
+INLINE void examine_socket(struct search *search, u64 file)
 {
+    u64 socket = read64(read64(file + AT_FILE_PRIVATE) + AT_SOCKET_SOCK);
     u16 family = read32(socket + AT_SOCK_FAMILY), protocol = read32(socket + AT_SOCK_PROTOCOL);
     u8 state = read32(socket + AT_SOCK_STATE);
     if (state == STATE_LISTENING) {
         search->listens = 1;
     } else if (family == AF_UNIX) {
         if (state == STATE_CONNECTED && AT_UNIX_NAME > 0 && read64(socket + AT_UNIX_NAME))
-            note_client(search, socket, PEER_UNIX);
+            note_client(search, file, socket, PEER_UNIX);
     } else if (family != AF_INET && family != AF_INET6) {
         return;
     } else if (protocol == PROTOCOL_UDP) {
@@ -45,7 +47,7 @@ INLINE void examine_socket(struct search *search, u64 socket)
             search->takes_datagrams = 1;
     } else if (protocol == PROTOCOL_TCP || protocol == PROTOCOL_MPTCP) {
         if (read32(socket + AT_SOCK_BACKLOG) && (u16)read32(socket + AT_SOCK_PEER_PORT))
-            note_client(search, socket, PEER_TCP);
+            note_client(search, file, socket, PEER_TCP);
     }
 }
 
@@ -63,7 +65,7 @@ INLINE bool examine_some_files(struct search *search)
         search->next++;
         if (file &&
             (read32(read64(file + AT_FILE_INODE) + AT_INODE_MODE) & FILE_TYPE) == SOCKET_FILE)
-            examine_socket(search, read64(read64(file + AT_FILE_PRIVATE) + AT_SOCKET_SOCK));
+            examine_socket(search, file);
     }
     return true;
 }
@@ -88,11 +90,11 @@ INLINE bool move_to_parent(struct search *search)
     return generations <= PEER_GENERATIONS;
 }
 
-INLINE bool may_be_another_threads(u64 task)
+/* Among threads, only one that an accepting thread started is known to be there for a client. */
+INLINE bool may_be_another_threads(u64 task, struct thread *thread)
 {
-    struct thread *thread = find_thread(read32(task + AT_TASK_TID));
     return read32(read64(task + AT_TASK_SIGNAL) + AT_SIGNAL_LIVE) > 1 &&
-           !(thread && thread->accepts);
+           (!thread->accepts || thread->has_accepted);
 }
 
 INLINE void describe_peer(struct peer *peer, struct search *search)
@@ -107,13 +109,20 @@ INLINE void describe_peer(struct peer *peer, struct search *search)
         peer->address[1] = (u64)read32(socket + AT_SOCK_PEER_ADDRESS) << 32 | 0xffff0000;
     peer->port = __builtin_bswap16(read32(socket + AT_SOCK_PEER_PORT));
     peer->local_port = read32(socket + AT_SOCK_LOCAL_PORT);
-    /* A process with no listener exists for this client alone, however quiet it is. */
-    if (search->listens)
-        peer->silent = (u32)bpf_jiffies64() - read32(socket + AT_SOCK_LAST_RECEIVED);
+    struct thread *server = find_thread(read32(search->task + AT_TASK_TID));
     if (search->takes_datagrams)
         peer->kind = PEER_DATAGRAMS;
-    else if (may_be_another_threads(search->task))
+    else if (!server || may_be_another_threads(search->task, server))
         peer->kind = PEER_THREADS;
+    /* A process with no listener exists for this client alone, whatever it does meanwhile. */
+    if (!server || !search->listens)
+        return;
+    u32 last_data = read32(socket + AT_SOCK_LAST_RECEIVED);
+    peer->silent = (u32)bpf_jiffies64() - last_data;
+    if (server->turned_at && (s32)(server->turned_at - last_data) > 0)
+        peer->overtaken = server->turned_at - last_data;
+    if (read64(search->file + AT_FILE_EPOLL))
+        peer->kind = PEER_EVENT_LOOP;
 }
 
 INLINE bool is_same_peer(struct peer *one, struct peer *other)

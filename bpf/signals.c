@@ -1,6 +1,7 @@
 /* Keeping signal handlers and restarted calls out of the window of the code they interrupt. */
 
 #define SIG_IGN 1
+#define SIGCHLD 17
 #define TASK_STOPPED_OR_TRACED 0xc
 #define TASK_FREEZABLE 0x2000
 #define TASK_FROZEN 0x8000
@@ -32,6 +33,8 @@ int on_signal_delivered(struct bpf_raw_tracepoint_args *ctx)
     note_interruption(thread, registers);
     if (read64(ctx->args[2] + AT_ACTION_HANDLER) <= SIG_IGN)
         return 0;
+    if ((u32)ctx->args[0] != SIGCHLD && (u32)ctx->args[0] != SIGCONT)
+        thread->turned_at = bpf_jiffies64();
     thread->window.stack_pointer = saved_register(registers, AT_REGS_SP);
     suspend_window(thread);
     return 0;

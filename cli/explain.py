@@ -33,7 +33,7 @@ def _event(explanation: Row) -> Iterator[str]:
     event, anomalies = explanation["event"], explanation["anomalies"]
     severity = f" ({event['severity']})" if "severity" in event else ""
     yield f"{event['type']}{severity} {event['id']}, at {local_time(event['time'])}"
-    if event["type"] != "anomaly":
+    if event not in anomalies:
         yield event["message"]
     if context := _context(event if "user" in event else (anomalies or [event])[0], anomalies):
         yield from ("", *aligned(context))
@@ -120,7 +120,8 @@ def _training(explanation: Row) -> Iterator[str]:
     if is_normal and profile["normal_time"]:
         yield f"It has been normal since {local_time(profile['normal_time'])}."
     last = f", last at {local_time(training['last_run'])}" if training["last_run"] else ""
-    yield f"It has been started {counted(training['runs'], 'time')}{last}."
+    runs = f"has been started {counted(training['runs'], 'time')}{last}"
+    yield f"It {runs if training['runs'] else 'has not been seen to start'}."
     if profile["status"] == "probation":
         cause = "an upgrade" if training["upgraded"] else "too many scattered anomalies"
         yield f"It is on probation after {cause}: it reports, but nothing responds."

@@ -9,6 +9,8 @@ _DOUBTS = {
     "too_many_files": "the process has too many open files to search",
     "datagrams": "the process also takes datagrams",
     "other_threads": "another thread may have been serving this connection",
+    "event_loop": "an event loop may still be at work for a client that has left",
+    "other_work": "the process has had a signal or another client since this one last spoke",
     "idle": "the connection had been silent for over 10 s",
     "other_causes": "part of the burst was not made while serving it",
 }

@@ -3,7 +3,9 @@
 import json
 import os
 import resource
+import signal
 import socket
+import time
 
 import pytest
 from harness import IN_GUEST, PATIENCE, Daemon, is_stopped, wait_for
@@ -166,6 +168,36 @@ def test_a_client_that_may_be_a_bystander_is_named_but_not_banned(site, serve, s
     peer = server.alert()["peer"]
     assert (peer["address"], peer["certain"], peer["doubt"]) == (PEER[4], False, doubt)
     assert not server.bans()
+
+
+@pytest.mark.parametrize(("style", "doubt"), [("loop", "other_work"), ("epoll", "event_loop")])
+def test_the_one_client_left_in_an_event_loop_does_not_answer_for_another(serve, style, doubt):
+    server = serve(style).train()
+    server.connect(SECOND_CLIENT[4])
+    time.sleep(0.2)  # longer than a request waits to be accepted
+    server.ask(b"a")
+    assert server.alert()["peer"]["doubt"] == doubt
+    assert not server.bans()
+
+
+def test_what_a_signal_causes_is_not_the_clients_doing(serve):
+    server = serve("worker").train()
+    server.connect()
+    time.sleep(0.2)
+    server.process.send_signal(signal.SIGHUP)
+    assert server.alert()["peer"]["doubt"] == "other_work"
+    assert not server.bans()
+
+
+def test_a_fault_that_every_client_meets_bans_only_a_few(site, serve):
+    server = serve("fork").train(max_peer_bans=1)
+    server.ask(b"o")
+    site.daemon.event("ban", exe=server.program)
+    server.ask(b"o", SECOND_CLIENT[4])
+    assert "max_peer_bans" in site.daemon.event("ban_withheld", exe=server.program)["reason"]
+    site.daemon.unblock(PEER[4])
+    server.ask(b"o", SECOND_CLIENT[4])
+    assert site.daemon.event("ban", exe=server.program, address=SECOND_CLIENT[4])
 
 
 @pytest.mark.parametrize(("descriptor", "doubt"), [(900, None), (6000, "too_many_files")])

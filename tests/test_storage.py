@@ -70,7 +70,7 @@ def test_damaged_files_are_set_aside_and_the_rest_load(own_daemon, new_program):
     cut.write_bytes(cut.read_bytes()[:-40])
     flipped.write_text(flipped.read_text().replace('"normal"', '"frozen"'))
     empty.write_bytes(b"")
-    newer.write_text(newer.read_text().replace('"version": 2', '"version": 99'))
+    newer.write_text(newer.read_text().replace('"version": 3', '"version": 99'))
     contents = [file.read_bytes() for file in files]
 
     daemon.start()

@@ -118,6 +118,7 @@ class App:
     def _act(self, key: str) -> None:
         row = self._subject if self._page else self._focus.selected
         if not row or f" {key}:" not in f" {_KEYS[self._focus.name]}":
+            self._note = "That key is for another list; Tab moves on" * (key in set("epantu"))
             return
         if key in "pnt" and "key" not in row:
             self._note = "This alert belongs to no profile"

@@ -22,6 +22,7 @@ class PeerBans:
         self._journal = journal
         self._waiting: list[tuple[Event, Config]] = []
         self._decided: dict[tuple[str, str], float] = {}
+        self._banned: dict[str, set[str]] = {}  # by profile
         self._task: asyncio.Task[None] | None = None
         self._is_closed = False
 
@@ -56,9 +57,17 @@ class PeerBans:
                 if kind or await self._filtering.is_allowed(address):
                     self._withhold(alert, f"it is {kind or 'on the allow list'}", spared=True)
                 else:
-                    await self._ban(alert, config["response.ban_peer"], config["response.dry_run"])
+                    await self._ban(alert, config)
 
-    async def _ban(self, alert: Event, duration: int, dry_run: bool) -> None:
+    def _others_banned(self, key: str, address: str) -> int:
+        """For the firewall's worker. A ban that was lifted no longer counts."""
+        store, now = self._filtering.lists.store, time.time()
+        entries = (store.get("block", parse_address(each)) for each in self._banned.pop(key, ()))
+        self._banned[key] = {str(e.prefix) for e in entries if e and e.is_in_force(now)}
+        return len(self._banned[key] - {address})
+
+    async def _ban(self, alert: Event, config: Config) -> None:
+        duration, dry_run = config["response.ban_peer"], config["response.dry_run"]
         filtering, address, now = self._filtering, alert["peer"]["address"], time.time()
         expires = None if duration == FOREVER else now + duration / SECOND
         reason = f"the peer behind the event {alert['id']} in {alert['comm']}"
@@ -66,8 +75,15 @@ class PeerBans:
         try:
             if not dry_run and not filtering.is_filtering():
                 raise Failure("no interface is filtered; set firewall.interfaces")
+            others = await filtering.in_worker(self._others_banned, alert["key"], address)
+            if others >= config["response.max_peer_bans"]:
+                raise Failure(
+                    f"{alert['comm']} has reached response.max_peer_bans; if every client makes it"
+                    " anomalous, the fault is its own"
+                )
             if not dry_run:
                 (entry,) = await filtering.in_worker(lambda: filtering.lists.add([entry]))
+                self._banned[alert["key"]].add(address)
         except (Failure, OSError) as error:
             self._withhold(alert, str(error))
             return

@@ -170,6 +170,7 @@ class Reporter:
             )
 
     def _normal(self, entry: Entry, _event: Any, _: Name) -> None:
+        entry.accepted = ()  # its training now vouches for those pairs
         self._journal.event("normal", f"Profile ({entry.label}) is now normal", **entry.identity())
 
     def _tolerize_limit(self, entry: Entry, event: Any, _: Name) -> None:

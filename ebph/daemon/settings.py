@@ -174,6 +174,9 @@ SETTINGS = {
         "never",
         "How long to ban the peer behind a high anomaly.",
     ),
+    "response.max_peer_bans": Setting(
+        count(1, 10_000), "5", "How many peers of one program may be banned at a time."
+    ),
     "response.dry_run": Setting(
         SWITCH, "false", "Report delays, refusals and bans, but make none."
     ),

@@ -3,13 +3,14 @@
 import asyncio
 import contextlib
 import shlex
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from ebph._errors import BadInput, Failure
 from ebph._eventlog import Event
 from ebph.daemon.server import Method
+from ebph.firewall.addresses import parse_address
 from ebph.profiles import acceptance, explanation, views
 from ebph.profiles.catalog import Entry
 from ebph.profiles.pairs import read_pairs
@@ -27,6 +28,14 @@ def _anomalies_like(event: Event, burst: list[Event]) -> list[Event]:
     own = [each for each in anomalies if each["key"] == event.get("key")]
     # An inherited frame can bring a response on a program that did nothing odd itself.
     return own or [each for each in anomalies if each["key"] == anomalies[0]["key"]]
+
+
+def _caveats(id: str, anomalies: list[Event]) -> Iterator[str]:
+    if not all(each["pairs_complete"] for each in anomalies):
+        yield "the burst had more pairs than were recorded, so the rest will be reported again"
+    is_mild = any(each["id"] == id and each["severity"] == "low" for each in anomalies)
+    if is_mild and (high := [each["id"] for each in anomalies if each["severity"] == "high"]):
+        yield f"its burst goes on in the high alert {high[0]}, which is accepted too"
 
 
 class TriageApi:
@@ -53,7 +62,8 @@ class TriageApi:
         if (id is None) == (target == (None,) * 4):
             raise BadInput("name either an event's id, or one of pid, key, exe and unit")
         if id is not None:
-            return await asyncio.to_thread(self._explain_event, id)
+            result, burst = await asyncio.to_thread(self._explain_event, id)
+            return result | {"commands": await self._commands(result, burst)}
         return await asyncio.to_thread(self._explain_profile, await self._find_one(*target))
 
     def _command(self, *words: object) -> str:
@@ -79,7 +89,7 @@ class TriageApi:
             "commands": {verb: [self._command(verb, "--key", entry.key)]},
         }
 
-    def _explain_event(self, id: str) -> Row:
+    def _explain_event(self, id: str) -> tuple[Row, list[Event]]:
         event = self._history.event(id)
         burst = self._history.burst_of(event)
         anomalies = _anomalies_like(event, burst)
@@ -104,14 +114,14 @@ class TriageApi:
             result["usual"] = explanation.usual_after(pairs, before)
             result["never_seen"] = explanation.never_seen(pairs, cells)
             result["accepted"] = bool(acceptance.find(entry, anomalies[0]["burst"]))
-        return result | {"commands": self._commands(result, burst)}
+        return result, burst
 
-    def _commands(self, result: Row, burst: list[Event]) -> dict[str, list[str]]:
+    async def _commands(self, result: Row, burst: list[Event]) -> dict[str, list[str]]:
         event, profile, command = result["event"], result["profile"], self._command
         banned = {e["address"] for e in burst if e["type"] == "ban" and not e["dry_run"]}
         peers = [each["peer"] for each in burst if each.get("peer")]
         suspects = {peer["address"] for peer in peers if peer["certain"]} - banned
-        spared = {e["address"] for e in burst if e["type"] == "ban_withheld" and e["spared"]}
+        spared = {address for address in suspects if await self._is_spared(address)}
         accept, reject = [], []
         if profile and result["accepted"]:
             reject.append(command("accept", "--undo", event["id"]))
@@ -123,6 +133,11 @@ class TriageApi:
         accept += [command("unblock", address) for address in sorted(banned)]
         reject += [command("block", each, "--for", "1d") for each in sorted(suspects - spared)]
         return {"accept": accept, "reject": reject}
+
+    async def _is_spared(self, text: str) -> bool:
+        filtering, address = self._service.filtering, parse_address(text)
+        is_vital = any(span.covers(address) for span in await filtering.spared_from_bans())
+        return is_vital or await filtering.is_allowed(address)
 
     async def accept(self, id: str, undo: bool = False) -> Row:
         profiling = self._service.require_profiling()
@@ -144,10 +159,10 @@ class TriageApi:
         event = self._history.event(id)
         anomalies = _anomalies_like(event, self._history.burst_of(event))
         if not anomalies:
-            raise BadInput(
-                f"{id} is a {event['type']} event, with no pairs to accept;"
-                f" see {self._command('explain', id)}"
+            kind = (
+                "from an older ebpH" if event["type"] == "anomaly" else f"of type {event['type']}"
             )
+            raise BadInput(f"the event {id} is {kind}, and has no pairs to accept")
         entry = self._service.require_profiling().catalog.by_key(anomalies[0]["key"])
         if not entry:
             raise Failure(f"the profile of {anomalies[0]['exe']} has been removed")
@@ -155,10 +170,11 @@ class TriageApi:
 
     def _accept(self, id: str) -> tuple[Entry, int, list[str]]:
         entry, anomalies = self._burst_to_accept(id)
-        monitor, cells = self._service.require_profiling().monitor, acceptance.cells_of(anomalies)
-        added = acceptance.accept(monitor, entry, anomalies[0]["burst"], id, cells)
-        cut = "the burst had more pairs than were recorded, so the rest will be reported again"
-        return entry, added, [] if all(each["pairs_complete"] for each in anomalies) else [cut]
+        profiling, cells = self._service.require_profiling(), acceptance.cells_of(anomalies)
+        if not views.current(profiling.catalog, entry).was_normal:
+            raise Failure(f"the profile of {entry.origin.exe} has been reset since")
+        added = acceptance.accept(profiling.monitor, entry, anomalies[0]["burst"], id, cells)
+        return entry, added, list(_caveats(id, anomalies))
 
     def _undo(self, id: str) -> tuple[Entry, int]:
         profiling = self._service.require_profiling()

@@ -103,14 +103,19 @@ def call_macros(arch: str = ARCH) -> dict[str, str]:
     """The calls that the kernel programs treat specially."""
     names = call_names(arch)
 
-    def is_any_of(*wanted: str) -> str:
-        ids = [call for call, name in enumerate(names) if name.rpartition(":")[2] in wanted]
-        return "(" + " || ".join(f"(call) == {call}" for call in ids) + ")"
+    def ids_of(*wanted: str) -> list[int]:
+        return [call for call, name in enumerate(names) if name.rpartition(":")[2] in wanted]
 
+    def is_any_of(*wanted: str) -> str:
+        return "(" + " || ".join(f"(call) == {call}" for call in ids_of(*wanted)) + ")"
+
+    special = [names.index("mmap"), *ids_of("sigreturn", "rt_sigreturn", "accept", "accept4")]
     return {
         f"ARCH_{arch.upper()}": "1",
         "CALL_EXECVE": str(names.index("execve")),
         "CALL_MMAP": str(names.index("mmap")),
+        # A bit for each, by its id modulo 64, so that most calls pay for one test.
+        "MAY_BE_SPECIAL": f"{sum({1 << call % 64 for call in special})}ULL",
         "IS_ACCEPT(call)": is_any_of("accept", "accept4"),
         "IS_SIGRETURN(call)": is_any_of("sigreturn", "rt_sigreturn"),
         "IS_RESTART_SYSCALL(call)": is_any_of("restart_syscall"),

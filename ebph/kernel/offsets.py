@@ -22,6 +22,7 @@ _COMMON = {
     "AT_FDTABLE_FILES": "fdtable.fd",
     "AT_FDTABLE_SIZE": "fdtable.max_fds",
     "AT_FILES_TABLE": "files_struct.fdt",
+    "AT_FILE_EPOLL": "file.f_ep",
     "AT_FILE_INODE": "file.f_inode",
     "AT_FILE_PATH": "file.f_path",
     "AT_FILE_PRIVATE": "file.private_data",

@@ -7,12 +7,14 @@ from typing import Any
 from ebph.kernel.layout import const
 
 _LONGEST_SILENCE = 10  # seconds
+_LONGEST_QUEUEING = 0.1  # a client's request may come before it is accepted
 _CLOCK_MONOTONIC_COARSE = 6  # it moves once a jiffy
 _DOUBTS = {
     const.PEER_SEVERAL: "several_connections",
     const.PEER_UNIX: "unix_socket",
     const.PEER_TOO_MANY_FILES: "too_many_files",
     const.PEER_DATAGRAMS: "datagrams",
+    const.PEER_EVENT_LOOP: "event_loop",
     const.PEER_THREADS: "other_threads",
 }
 
@@ -20,10 +22,13 @@ _DOUBTS = {
 def describe(peer: Any, needed_score: int) -> dict[str, Any]:
     """`needed_score` is what this client must account for by itself."""
     doubt = _DOUBTS.get(peer.kind)
+    jiffy = time.clock_getres(_CLOCK_MONOTONIC_COARSE)
+    if not doubt and peer.overtaken * jiffy > _LONGEST_QUEUEING:
+        doubt = "other_work"
+    if not doubt and peer.silent * jiffy > _LONGEST_SILENCE:
+        doubt = "idle"
     if not doubt and peer.score < needed_score:
         doubt = "other_causes"
-    if not doubt and peer.silent * time.clock_getres(_CLOCK_MONOTONIC_COARSE) > _LONGEST_SILENCE:
-        doubt = "idle"
     where = dict.fromkeys(("address", "port", "local_port"))
     if peer.kind >= const.PEER_TCP and peer.score:
         address = ipaddress.IPv6Address(bytes(peer.address))

@@ -3,8 +3,9 @@
  *
  *   h  nothing special       s  the hidden branch, whose shell only creates the file MARKER
  *   o  odd calls             c  a child that lets go of the connection; C also makes odd calls
+ *   a  odd calls after the connection is closed; SIGHUP makes them too
  *
- *   tcp_server fork|worker|loop|pool LISTENER MARKER
+ *   tcp_server fork|worker|loop|epoll|pool LISTENER MARKER
  */
 #define _GNU_SOURCE
 #include <fcntl.h>
@@ -13,6 +14,7 @@
 #include <signal.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/epoll.h>
 #include <sys/prctl.h>
 #include <sys/socket.h>
 #include <sys/wait.h>
@@ -56,6 +58,15 @@ static void serve(int client)
         make_odd_calls();
     send(client, ".", 1, MSG_NOSIGNAL);
     close(client);
+    if (request == 'a')
+        make_odd_calls();
+}
+
+static void on_hangup(int signal)
+{
+    (void)signal;
+    make_odd_calls();
+    make_odd_calls();
 }
 
 static void run_event_loop(int listener)
@@ -70,6 +81,21 @@ static void run_event_loop(int listener)
         }
         if (ends[0].revents && count < MOST_CLIENTS)
             ends[count++] = (struct pollfd){accept(listener, NULL, NULL), POLLIN, 0};
+    }
+}
+
+static void run_epoll_loop(int listener)
+{
+    int poller = epoll_create1(0);
+    struct epoll_event event = {EPOLLIN, {.fd = listener}};
+    epoll_ctl(poller, EPOLL_CTL_ADD, listener, &event);
+    while (epoll_wait(poller, &event, 1, -1) > 0) {
+        if (event.data.fd != listener) {
+            serve(event.data.fd);
+            continue;
+        }
+        event.data.fd = accept(listener, NULL, NULL);
+        epoll_ctl(poller, EPOLL_CTL_ADD, event.data.fd, &event);
     }
 }
 
@@ -89,6 +115,9 @@ int main(int count, char **arguments)
     pthread_t thread;
     marker = arguments[3];
     fcntl(listener, F_SETFL, 0);
+    signal(SIGHUP, on_hangup);
+    if (!strcmp(style, "epoll"))
+        run_epoll_loop(listener);
     if (!strcmp(style, "loop"))
         run_event_loop(listener);
     if (!strcmp(style, "pool") &&
