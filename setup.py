@@ -1,4 +1,6 @@
-"""Builds libebph.so, a plain shared library that does not depend on Python's ABI."""
+"""Builds libebph.so and the jails' own library. Neither depends on Python's ABI."""
+
+import glob
 
 from setuptools import Extension, setup
 from setuptools.command.bdist_wheel import bdist_wheel
@@ -15,14 +17,23 @@ class AnyPythonWheel(bdist_wheel):
         return "py3", "none", super().get_tag()[2]
 
 
+def library(name: str, *sources: str) -> Extension:
+    return Extension(
+        f"ebph.{name}",
+        sources=[f"libebph/{source}.c" for source in sources],
+        depends=[*glob.glob("libebph/**/*.h", recursive=True), "ebph/jails/records.h"],
+        define_macros=[("_GNU_SOURCE", None)],
+        extra_compile_args=["-O2", "-Wall", "-Wextra", "-Werror", "-fvisibility=hidden"],
+        # A thread's destructor may run after a dlclose.
+        extra_link_args=["-pthread", "-ldl", "-lrt", f"-Wl,-soname,{name}.so,-z,nodelete"],
+    )
+
+
+JAILS = ("counter", "dates", "evidence", "hash", "hub", "patterns", "scanner", "sessions")
 setup(
     ext_modules=[
-        Extension(
-            "ebph.libebph",
-            sources=["libebph/commands.c"],
-            depends=["libebph/libebph.h"],
-            extra_compile_args=["-Wall", "-Wextra", "-Werror"],
-        )
+        library("libebph", "commands", "courier", "reader", "ring", "wire", "writer"),
+        library("libjails", "ring", "wire", *(f"jails/{name}" for name in JAILS)),
     ],
     cmdclass={"build_ext": BuildLibrary, "bdist_wheel": AnyPythonWheel},
 )
