@@ -11,7 +11,7 @@ from ebph._errors import BadInput
 from ebph._text import printable
 from ebph.client import NotRunning
 
-from . import common, firewall, lifecycle, logs, targets, triage, wording
+from . import common, firewall, jails, lifecycle, logs, targets, triage, wording
 from .common import Arguments, aligned, answer, call
 from .tables import print_table
 
@@ -58,9 +58,11 @@ def _status(arguments: Arguments) -> None:
     }
     rows |= {label: status[key] for key, label in _STATUS_LABELS.items()}
     rows |= {label: status[key] for key, label in _STATUS_LABELS_IF_ANY.items() if status.get(key)}
-    answer(arguments, status, *aligned(rows | firewall.status_rows(status)))
+    answer(
+        arguments, status, *aligned(rows | firewall.status_rows(status) | jails.status_rows(status))
+    )
     if not arguments.json:
-        common.warn(firewall.status_warnings(status))
+        common.warn([*firewall.status_warnings(status), *status.get("jail_warnings", ())])
 
 
 def _switch(arguments: Arguments) -> None:
@@ -92,7 +94,7 @@ def _as_yaml(value: Any) -> str:
 
 def _get(arguments: Arguments) -> None:
     value = call(arguments, "key")
-    if isinstance(value, dict):
+    if isinstance(value, dict) and value:
         answer(arguments, value, *(f"{key}: {_as_yaml(each)}" for key, each in value.items()))
     else:
         answer(arguments, value, _as_yaml(value))
@@ -255,6 +257,7 @@ def build_parser() -> argparse.ArgumentParser:
     pruner.add_argument("--dry-run", action="store_true", help="only list them")
     triage.add_commands(add)
     firewall.add_commands(add)
+    add("jails", jails.show, "show the jails and their counters")
     logs.add_flags(add("logs", logs.show, "show events"))
     add("doctor", _doctor, "say what this host lacks, and how to get it")
     add("helpfiles", _write_help_files, "write the man pages and shell completion").add_argument(

@@ -35,6 +35,7 @@ def _event(explanation: Row) -> Iterator[str]:
     yield f"{event['type']}{severity} {event['id']}, at {local_time(event['time'])}"
     if event not in anomalies:
         yield event["message"]
+    yield from _section("The lines that caused it", event.get("lines", []))
     if context := _context(event if "user" in event else (anomalies or [event])[0], anomalies):
         yield from ("", *aligned(context))
     if anomalies:

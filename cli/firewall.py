@@ -92,7 +92,7 @@ def _print_entries(entries: list[Row]) -> None:
             entry["address"] or f"{entry['entries']} entries",
             time_until(entry["expires"]) if entry["expires"] else "never",
             place or entry["source"],
-            entry["reason"],
+            f"{entry['reason']} ({entry['ports']})" if entry.get("ports") else entry["reason"],
         ]
 
     print_table(["LIST", "ADDRESS", "EXPIRES", "SOURCE", "REASON"], list(map(cells, entries)))
@@ -122,12 +122,14 @@ def _rules(arguments: Arguments) -> None:
 
 def _why(arguments: Arguments) -> None:
     result = call(arguments, "address")
-    answer(arguments, result, f"{result['address']} {_VERDICTS[result['verdict']]}")
+    ports = [entry.get("ports") for entry in result["entries"]]
+    only = f" on {' and '.join(ports)}" if result["verdict"] == "block" and all(ports) else ""
+    answer(arguments, result, f"{result['address']} {_VERDICTS[result['verdict']]}{only}")
     if arguments.json:
         return
     if result["entries"]:
         _print_entries(result["entries"])
-    lines = []
+    lines = [f"  {line}" for entry in result["entries"] for line in entry.get("lines", ())]
     if result["spared"]:
         lines.append(f"That does not block it, so as to spare {result['spared']}.")
     if result["never_banned"]:

@@ -98,6 +98,7 @@ def _systemd_unit(paths: Paths) -> str | None:
 
 def prepare_restart(arguments: common.Arguments) -> None:
     """Ends the old daemon and leaves its pins, once the new one's input is known to be good."""
+    from ebph.daemon.jail_settings import load_jails
     from ebph.daemon.options import Options
 
     require_root()
@@ -105,7 +106,7 @@ def prepare_restart(arguments: common.Arguments) -> None:
     given_scope = arguments.follow or arguments.cgroup
     inherit_flags(arguments, instance.last_arguments(paths))
     options = Options.from_flags(paths, vars(arguments))
-    options.read_config()
+    load_jails(options.read_config())
     if given_scope or arguments.cgroup or arguments.noload:
         options.scope.identify()
     launcher.end_process(paths, restarting=True)

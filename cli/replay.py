@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, cast
 
 from ebph._errors import BadInput, explain_os_error
 
-from . import common
+from . import common, replay_log
 from .common import Arguments
 from .lifecycle import require_root
 from .progress import with_progress
@@ -119,7 +119,7 @@ def _summarise(totals: "Counter[Verdict]") -> None:
 
 def build_parser() -> argparse.ArgumentParser:
     parser = common.new_parser(
-        "ebph-replay", "Run recorded input through ebpH's kernel programs. Changes nothing."
+        "ebph-replay", "Run recorded input through ebpH's own code. Changes nothing."
     )
     commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
 
@@ -149,6 +149,11 @@ def build_parser() -> argparse.ArgumentParser:
         "--interface",
         metavar="NAME",
         help="where the packets arrive, for rules that name one (default: the first configured)",
+    )
+    replay_log.add_flags(
+        common.add_command(
+            commands, "log", replay_log.replay, "show what a filter matches in a log"
+        )
     )
     return parser
 

@@ -11,6 +11,8 @@ class Paths:
         self.root = Path(root or os.environ.get("EBPH_ROOT") or "/").resolve()
         self.config = self.root / "etc/ebpH/ebph.yaml"
         self.socket = self.root / "run/ebph.sock"
+        self.report_socket = self.root / "run/ebph-reports.sock"
+        self.syslog_socket = self.root / "run/ebph-syslog.sock"
         self.lock = self.root / "run/ebphd.pid"
         self.arguments = self.root / "run/ebphd.arguments"
         self.bpffs = self.root / "run/ebph-bpf"

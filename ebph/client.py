@@ -16,8 +16,19 @@ from pathlib import Path
 from typing import Any, BinaryIO, Self, TypedDict, Unpack
 
 from ebph._paths import Paths, socket_address
+from ebph._reporting import Report, Reporter, ReportReader
 
-__all__ = ["Client", "Error", "NotRunning", "RequestError", "Subscription", "Target"]
+__all__ = [
+    "Client",
+    "Error",
+    "NotRunning",
+    "Report",
+    "ReportReader",
+    "Reporter",
+    "RequestError",
+    "Subscription",
+    "Target",
+]
 
 _Object = dict[str, Any]
 _Address = str | IPv4Address | IPv6Address | IPv4Network | IPv6Network
@@ -261,6 +272,10 @@ class Client:
     def lists(self, *, newest: int | None = None) -> list[_Object]:
         """The entries of both lists, a list file being one; or the `newest` added at run time."""
         return self._objects("lists", **({} if newest is None else {"newest": newest}))
+
+    def jails(self) -> list[_Object]:
+        """The jails, with their counters."""
+        return list(self.status()["jails"])
 
     def rules(self) -> list[_Object]:
         """The packet rules, with their counters."""

@@ -6,11 +6,10 @@ repository=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 venv=$repository/.venv
 # shellcheck disable=SC2034
 {
-    runtime_packages=(gcc libc6-dev libbpf1 python3-bpfcc python3-venv)
+    runtime_packages=(gcc libc6-dev libbpf1 libpcre2-8-0 python3-bpfcc python3-venv)
     test_packages=(e2fsprogs git groff-base iproute2 libarchive-tools linux-libc-dev-arm64-cross
-        pacman-package-manager rpm runc shellcheck strace sudo systemd tcpdump tmux zsh)
-    guest_packages=(busybox-static file kmod openssh-client openssh-server qemu-system-x86
-        udev xz-utils)
+        openssh-client openssh-server pacman-package-manager rpm runc shellcheck strace sudo systemd tcpdump tmux zsh)
+    guest_packages=(busybox-static file kmod qemu-system-x86 udev xz-utils)
 }
 
 fail() {
@@ -38,6 +37,16 @@ install_packages() {
     DEBIAN_FRONTEND=noninteractive apt-get install -qq -y --no-install-recommends "${missing[@]}" >/dev/null
 }
 
+# Unpacked and never installed, which would start it.
+fetch_fail2ban() {
+    local folder=$repository/.peers/fail2ban
+    [ ! -d "$folder/etc" ] && command -v apt-get >/dev/null || return 0
+    mkdir -p "$folder"
+    apt-get update -qq
+    (cd "$folder" && apt-get download -qq -o APT::Sandbox::User=root fail2ban &&
+        dpkg-deb -x fail2ban_*.deb . && rm fail2ban_*.deb)
+}
+
 make_venv() {
     /usr/bin/python3 -c 'import sys; sys.exit(sys.version_info < (3, 11))' ||
         fail "ebpH needs Python 3.11 or later"
@@ -48,7 +57,7 @@ make_venv() {
 use_checkout() {
     local stamp=$venv/.installed$1 input
     make_venv "$venv"
-    for input in "$repository"/{pyproject.toml,setup.py,libebph/*}; do
+    for input in "$repository"/{pyproject.toml,setup.py,libebph/*,libebph/jails/*,ebph/jails/records.h}; do
         if [ ! "$stamp" -nt "$input" ] || [ ! -e "$repository/ebph/libebph.so" ]; then
             "$venv/bin/pip" install --quiet --use-pep517 --editable "$repository$1"
             touch "$stamp"

@@ -6,6 +6,7 @@
 
 home=/opt/ebph
 commands=(bpfbench ebphd ebph-admin ebph-notify ebph-ps ebph-replay ebph-top)
+library=(/usr/local/include/libebph.h /usr/local/lib/libebph.so)
 help_files=$home/help-files
 system_unit=/usr/local/lib/systemd/system/ebphd.service
 user_unit=/usr/local/lib/systemd/user/ebph-notify.service
@@ -28,6 +29,11 @@ install_ebph() {
     done
     "$home/bin/ebph-admin" helpfiles /usr/local/share >"$help_files"
     getent group ebph >/dev/null || groupadd --system ebph
+    getent passwd ebph-jails >/dev/null ||
+        useradd --system --user-group --no-create-home --home-dir / --shell /usr/sbin/nologin ebph-jails
+    install -D -m 644 "$repository/libebph/libebph.h" "${library[0]}"
+    install -D "$home"/lib/python3*/site-packages/ebph/libebph.so "${library[1]}"
+    ldconfig
     mkdir -p /etc/ebpH
     [ -d /var/log/ebpH ] || install -d -m 750 -g ebph /var/log/ebpH
     install -D -m 644 "$repository/systemd/ebphd.service" "$system_unit"
@@ -48,7 +54,7 @@ uninstall_ebph() {
     fi
     [ ! -x "$home/bin/ebphd" ] || "$home/bin/ebphd" stop
     [ ! -e "$help_files" ] || xargs -r rm -f <"$help_files"
-    rm -rf "$home" /var/cache/ebpH "$system_unit" "$user_unit" "${commands[@]/#//usr/local/bin/}"
+    rm -rf "$home" "${library[@]}" /var/cache/ebpH "$system_unit" "$user_unit" "${commands[@]/#//usr/local/bin/}"
     ! has_systemd || systemctl daemon-reload
     echo "Removed. /etc/ebpH, /var/lib/ebpH and /var/log/ebpH are left as they are."
 }

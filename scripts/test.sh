@@ -7,6 +7,7 @@
 require_root
 install_packages "${runtime_packages[@]}" "${test_packages[@]}"
 use_checkout '[dev]'
+fetch_fail2ban
 cd "$repository" || exit
 [ $# = 0 ] || exec pytest "$@"
 

@@ -7,7 +7,15 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from harness import IN_GUEST, Daemon, Program, Running, build_program, enter_private_mount_namespace
+from harness import (
+    IN_GUEST,
+    REPOSITORY,
+    Daemon,
+    Program,
+    Running,
+    build_program,
+    enter_private_mount_namespace,
+)
 from hypothesis import HealthCheck, settings
 from network import Site
 from packets import Replayer
@@ -177,6 +185,14 @@ def public_data():
     if not os.environ.get("EBPH_TEST_DATA"):
         pytest.skip(NO_DATA)
     return Path(os.environ["EBPH_TEST_DATA"])
+
+
+@pytest.fixture(scope="session")
+def fail2ban():
+    """Debian's package, unpacked by scripts/test.sh. It is only ever read."""
+    if not (REPOSITORY / ".peers/fail2ban/etc/fail2ban").is_dir():
+        pytest.skip("needs fail2ban's package; run scripts/test.sh")
+    return REPOSITORY / ".peers/fail2ban"
 
 
 @pytest.fixture(scope="session")

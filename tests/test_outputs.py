@@ -11,6 +11,7 @@ import threading
 
 import pytest
 from harness import PATIENCE, SCRIPTS, UNUSED_CALLS, command, event_validator, wait_for
+from journald import start_journald
 from network import Namespace
 from prometheus_client.parser import text_string_to_metric_families
 
@@ -97,19 +98,7 @@ def test_prometheus_reads_the_metrics(site, new_program):
 
 
 def test_a_real_journald_stores_the_fields(ebph, alarm, spawn, tmp_path):
-    run = ebph.paths.root / "run/systemd"
-    run.mkdir()
-    # In namespaces of its own, where it can reach none of this machine's logs.
-    script = f"""for folder in /run /var/log /etc; do mount -t tmpfs tmpfs $folder; done
-        mkdir /run/systemd /run/log /etc/systemd
-        mount --bind {run} /run/systemd
-        mount --bind {tmp_path} /run/log
-        mount --bind /dev/null /dev/kmsg
-        echo {"1" * 32} > /etc/machine-id
-        printf '[Journal]\\nReadKMsg=no\\nAudit=\\n' > /etc/systemd/journald.conf
-        exec /lib/systemd/systemd-journald"""
-    spawn("unshare", "--mount", "--net", "sh", "-ec", script)
-    wait_for((run / "journal/socket").exists)
+    start_journald(spawn, ebph.paths.root / "run/systemd", tmp_path)
     ebph.configure(log={"forward": "journald"})
     alert = alarm()
 

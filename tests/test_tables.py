@@ -86,7 +86,8 @@ def test_every_call_id_has_its_own_name(arch):
 
 def test_imports_point_one_way():
     allowed = {
-        package: {"kernel", package} for package in ("kernel", "profiles", "firewall", "timing")
+        package: {"kernel", package}
+        for package in ("kernel", "profiles", "firewall", "jails", "timing")
     }
     for package, may_import in allowed.items():
         for module in (REPOSITORY / "ebph" / package).glob("*.py"):

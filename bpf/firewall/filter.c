@@ -49,13 +49,15 @@ INLINE enum outcome judge(struct xdp_md *frame, struct context *context, struct 
 
     u64 is_in_file = blurred(context, set_holds_source(context, FILES_ROOT, packet));
     if (!read_transport(context, packet, false))
-        return is_in_file ? DROP_BLOCK_LIST : malformed(false);
+        return is_in_file ? DROP_BLOCK_LIST : malformed(parameter(JAIL_COUNT));
     /* Published lists hold the private networks, and until DHCP answers, ours is not known. */
     if (is_in_file && !is_dhcp_answer(packet))
         return DROP_BLOCK_LIST;
-    if (!parameter(RULE_WORDS) && !parameter(POLICY_DROPS))
+    if (!parameter(RULE_WORDS) && !parameter(POLICY_DROPS) && !parameter(JAIL_COUNT))
         return PASS_POLICY;
     blur_transport(context, packet);
+    if (parameter(JAIL_COUNT) && is_jailed(context, packet))
+        return DROP_BAN;
     return apply_rules_and_policy(frame, context, packet);
 }
 

@@ -3,6 +3,8 @@
 
 #define MAX_PACKET_RULES 16384
 #define MAX_LISTED 500000
+#define MAX_BANS 500000
+#define MAX_JAILS 64
 #define MAX_TABLE_WORDS (1 << 25)
 #define MAX_VLAN_TAGS 8
 #define MAX_EXTENSION_HEADERS 8
@@ -59,6 +61,8 @@ enum parameter {
     DESTINATION_ROOT = SOURCE_ROOT + 2,
     RULE_WORDS = DESTINATION_ROOT + 2,
     RULE_ACTIONS,
+    JAIL_TABLE,
+    JAIL_COUNT,
     /* For each field, 0 if no rule names it. Otherwise, for an address, the vector of those outside
      * the trie; for the interface, its vector; for the rest, an array of vectors by value. */
     FIELD_TABLES,
@@ -111,6 +115,19 @@ struct listed {
     u64 until; /* on the monotonic clock; 0 is forever */
     u32 bits;
     u32 outcome;
+};
+
+/* The jails' table has a word for each, with its id and above that its IPv6 prefix length, at the
+ * top six bits of DE_BRUIJN times the jail's bit. Then come the jails' bits by protocol, and by
+ * port. */
+#define DE_BRUIJN 0x03f79d71b4cb0a89
+#define JAIL_PROTOCOLS 64
+#define JAIL_PORTS (JAIL_PROTOCOLS + 256)
+
+struct ban_key {
+    u32 bits; /* of the jail and the address together */
+    u32 jail;
+    u8 address[16]; /* IPv4 is mapped */
 };
 
 struct filter_state {

@@ -70,5 +70,6 @@ INLINE bool is_allowed(struct context *context, struct packet *packet)
 
 INLINE bool anything_is_blocked(struct context *context)
 {
-    return parameter(LISTS_DROP) || context->state->shelves & BLOCK_SHELVES;
+    return parameter(LISTS_DROP) || parameter(JAIL_COUNT) ||
+           context->state->shelves & BLOCK_SHELVES;
 }

@@ -139,4 +139,16 @@ def summary(snapshot: Snapshot) -> list[Line]:
         ],
         [("Profiles  ", "bold"), *((f"{count:,} {name}  ", name) for name, count in by_status)],
         [("Firewall  ", "bold"), *(packets if firewall["interfaces"] else [("off", "dim")])],
+        *([_jails(status["jails"])] if status["jails"] else []),
     ]
+
+
+def _jails(jails: list[Row]) -> Line:
+    def piece(jail: Row) -> tuple[str, str]:
+        if jail["state"] != "running":
+            return f"{jail['name']} {jail['state']}  ", "probation"
+        verb = "would ban" if jail["dry_run"] else "bans"
+        return f"{jail['name']} {verb} {amount(jail['banned'])}  ", ""
+
+    by_attention = sorted(jails, key=lambda jail: (jail["state"] == "running", -jail["banned"]))
+    return [("Jails     ", "bold"), *map(piece, by_attention)]

@@ -12,6 +12,7 @@ from ebph._text import decode
 from ebph._times import SECOND, read_duration, rfc3339
 from ebph.daemon import config
 from ebph.daemon.firewall_api import FirewallApi
+from ebph.daemon.jail_views import JailViews
 from ebph.daemon.profiling import LOSSES, Profiling
 from ebph.daemon.server import CALLER, Caller, Method
 from ebph.daemon.triage_api import TriageApi
@@ -35,7 +36,8 @@ Row = dict[str, Any]
 class Api:
     def __init__(self, service: "Service") -> None:
         self._service = service
-        self._firewall = FirewallApi(service.filtering)
+        self._jails = JailViews(service.jailing, service.journal)
+        self._firewall = FirewallApi(service.filtering, service.jailing, self._jails)
 
     def methods(self) -> dict[str, Method]:
         named = "status profiles processes inspect on off save get set prune export stop"
@@ -86,6 +88,8 @@ class Api:
     async def status(self) -> Row:
         service = self._service
         counts = await asyncio.to_thread(_count, service.profiling)
+        jails, firewall = await self._jails.status(), await self._firewall.status()
+        firewall["entries"]["block"] += sum(j["banned"] for j in jails["jails"] if not j["dry_run"])
         return {
             "running": True,
             "version": __version__,
@@ -98,7 +102,8 @@ class Api:
             "lost_forwards": service.forwarder.lost,
             "lost_notifications": service.subscriptions.lost,
             "response": _response(service.config),
-            "firewall": await self._firewall.status(),
+            "firewall": firewall,
+            **jails,
             "confirm_by": service.trial.confirm_by(),
             "rolled_back": service.trial.rolled_back,
         }
@@ -173,7 +178,11 @@ class Api:
         return {
             "changed": changed,
             "file": decode(bytes(file)) if file.exists() else None,
-            "warnings": service.filtering.warnings(),
+            "warnings": [
+                *service.filtering.warnings(),
+                *self._jails.warnings(),
+                *service.jailing.plan.unsupported,
+            ],
             "confirm_by": service.trial.confirm_by(),
         }
 

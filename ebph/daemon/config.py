@@ -106,6 +106,8 @@ def _parse_value(key: str, node: yaml.Node) -> Any:
 
 def with_value(config: Config, key: str, value: Any) -> Config:
     """`value` is YAML text, or what JSON can hold."""
+    if key.startswith("jails."):
+        return with_value(config, "jails", _jails_with(show(config, "jails"), key, value))
     if key not in SETTINGS:
         raise BadInput(
             f"{key} is a section; name a key in it" if key in _SECTIONS else _unknown(key)
@@ -119,6 +121,15 @@ def with_value(config: Config, key: str, value: Any) -> Config:
         raise BadInput(f"{key}: {value!r} is not valid YAML") from error
 
 
+def _jails_with(jails: dict[str, Any], key: str, value: Any) -> dict[str, Any]:
+    name, _, field = key.removeprefix("jails.").partition(".")
+    try:  # this loader leaves every value as typed
+        typed = yaml.load(value, yaml.BaseLoader) if isinstance(value, str) else value
+    except (yaml.YAMLError, RecursionError) as error:
+        raise BadInput(f"{key}: {value!r} is not valid YAML") from error
+    return jails | {name: jails.get(name, {}) | {field: typed} if field else typed}
+
+
 def show(config: Config, key: str | None = None) -> Any:
     """One value, or the values under a section, or all, by their dotted keys."""
     shown = {name: SETTINGS[name].kind.show(value) for name, value in config.items()}
@@ -126,6 +137,10 @@ def show(config: Config, key: str | None = None) -> Any:
         return shown
     if key in _SECTIONS:
         return {name: value for name, value in shown.items() if name.startswith(f"{key}.")}
+    for name, fields in shown["jails"].items():
+        shown |= {f"jails.{name}": fields} | {f"jails.{name}.{k}": v for k, v in fields.items()}
+    if key.startswith("jails.") and key not in shown:
+        raise BadInput(f"{key} is not set; see ebph-admin jails --json for what is in force")
     if key not in shown:
         raise BadInput(_unknown(key))
     return shown[key]

@@ -13,6 +13,7 @@ from ebph._errors import Failure, explain_os_error
 from ebph._paths import Paths
 from ebph.client import Client, Error
 from ebph.daemon import config, instance
+from ebph.daemon.jail_settings import load_jails
 from ebph.kernel import libbpf
 from ebph.kernel.btf import VMLINUX
 from ebph.kernel.calls import ARCH, ARCHITECTURES
@@ -118,7 +119,7 @@ class _Examination:
         return "it compiles, and the kernel accepts it"
 
     def _configuration(self) -> str:
-        config.load(self._paths.config)
+        load_jails(config.load(self._paths.config))
         return (
             str(self._paths.config) if self._paths.config.exists() else "none; using the defaults"
         )

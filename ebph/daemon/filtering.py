@@ -38,6 +38,7 @@ class Filtering:
     def __init__(self, paths: Paths, journal: Journal, pins: Path) -> None:
         self.ruleset = Ruleset(Settings())
         self.engine: Engine | None = None
+        self.ban_maps: dict[str, int] = {}
         self._paths = paths
         self._journal = journal
         self._pins = pins
@@ -143,6 +144,7 @@ class Filtering:
         compiling = asyncio.create_task(asyncio.to_thread(compile_all))
         engine = await self.in_worker(self._open_engine, settings)
         ruleset, image = await compiling
+        image.ban_maps = self.ban_maps
         return ruleset, await asyncio.to_thread(engine.load, image) if engine else None
 
     def _open_engine(self, settings: Settings) -> Engine | None:

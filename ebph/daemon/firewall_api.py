@@ -9,6 +9,9 @@ from typing import Any
 from ebph._errors import BadInput, Failure
 from ebph._times import FOREVER, SECOND, read_duration
 from ebph.daemon.filtering import Filtering
+from ebph.daemon.jail_settings import as_range
+from ebph.daemon.jail_views import JailViews
+from ebph.daemon.jailing import Jailing
 from ebph.daemon.server import CALLER, Method
 from ebph.firewall import engine, ssh, views
 from ebph.firewall.addresses import Span, parse_address, parse_span
@@ -58,8 +61,10 @@ def _refuse_to_cut_off(clients: list[Span], verb: str) -> None:
 
 
 class FirewallApi:
-    def __init__(self, filtering: Filtering) -> None:
+    def __init__(self, filtering: Filtering, jailing: Jailing, jail_views: JailViews) -> None:
         self._filtering = filtering
+        self._jailing = jailing
+        self._ban_row = jail_views.ban_row
 
     def methods(self) -> dict[str, Method]:
         names = ("block", "allow", "unblock", "disallow", "lists", "rules", "why")
@@ -160,14 +165,16 @@ class FirewallApi:
     async def _remove(self, name: str, prefixes: list[Span]) -> Row:
         filtering = self._filtering
         removed = await filtering.in_worker(lambda: filtering.lists.remove(name, prefixes))
-        gone, warnings = {entry.prefix for entry in removed}, []
+        unbanned = await self._jailing.unban(prefixes if name == "block" else ())
+        gone = {entry.prefix for entry in removed} | {each for each in unbanned if unbanned[each]}
+        bans, warnings = [ban for lifted in unbanned.values() for ban in lifted], []
         missing = [prefix for prefix in prefixes if prefix not in gone]
         for prefix in [*missing, *gone][:_MOST_EXPLAINED]:
             rows = (await self._explain(prefix))["entries"]
             if row := next((row for row in rows if row["list"] == name), None):
                 warnings.append(f"{prefix} stays on the {name} list: {views.origin(row)}")
         return {
-            "entries": list(map(views.entry_row, removed)),
+            "entries": [*map(views.entry_row, removed), *map(self._ban_row, bans)],
             "missing": list(map(str, missing)),
             "warnings": warnings,
         }
@@ -184,7 +191,9 @@ class FirewallApi:
             added = map(views.entry_row, store.in_force(time.time()))
             return [*views.configured_rows(filtering.ruleset), *added]
 
-        return await filtering.in_worker(read)
+        bans = await self._jailing.bans.in_force(newest)
+        rows = await filtering.in_worker(lambda: [*read(), *map(self._ban_row, bans)])
+        return sorted(rows, key=lambda row: row["added"], reverse=True)[:newest] if newest else rows
 
     async def rules(self) -> list[Row]:
         filtering = self._filtering
@@ -219,7 +228,9 @@ class FirewallApi:
         added = await filtering.in_worker(
             lambda: list(filtering.lists.store.covering(target, time.time()))
         )
-        return await asyncio.to_thread(views.explain, filtering.ruleset, target, added)
+        bans = await self._jailing.bans.covering(as_range(target))
+        rows = [*map(views.entry_row, added), *map(self._ban_row, bans)]
+        return await asyncio.to_thread(views.explain, filtering.ruleset, target, rows)
 
 
 def _entries(

@@ -13,6 +13,13 @@ from prometheus_client.registry import Collector
 __all__ = ["CONTENT_TYPE", "render"]
 
 Row = dict[str, Any]
+_JAIL_COUNTERS = {
+    "lines": "Log lines read.",
+    "failures": "Failures counted.",
+    "bans": "Bans made.",
+    "dropped": "Packets that its bans dropped.",
+}
+_JAIL_LOSSES = ("long_lines", "slow_lines", "evicted", "lost_bans")
 _ALWAYS_COUNTED = Counter({("anomaly", "low"): 0, ("anomaly", "high"): 0, ("ban", ""): 0})
 
 
@@ -53,6 +60,7 @@ class _Snapshot(Collector):
         losses = {k[5:]: v for k, v in (status | firewall).items() if k.startswith("lost_")}
         yield _counter("lost", "What was lost for lack of room or time.", losses, "what")
         yield from _firewall(firewall)
+        yield from _jails(status["jails"], status["reports"])
 
 
 def _firewall(firewall: Row) -> Iterator[Metric]:
@@ -67,6 +75,24 @@ def _firewall(firewall: Row) -> Iterator[Metric]:
     modes = Counter(each["mode"] or "none" for each in firewall["interfaces"])
     by_mode = {mode: modes[mode] for mode in ("native", "generic", "none")}
     yield _gauge("interfaces", "Interfaces by the mode of their filter.", by_mode, "mode")
+
+
+def _jails(jails: list[Row], reports: Row | None) -> Iterator[Metric]:
+    def by_jail(field: str) -> Row:
+        return {jail["name"]: jail[field] for jail in jails}
+
+    running = {name: state == "running" for name, state in by_jail("state").items()}
+    yield _gauge("jail_running", "Whether the jail has a source to read.", running, "jail")
+    yield _gauge("jail_banned", "Bans in force.", by_jail("banned"), "jail")
+    for field, help in _JAIL_COUNTERS.items():
+        yield _counter(f"jail_{field}", help, by_jail(field), "jail")
+    losses = {(jail["name"], what): jail[what] for jail in jails for what in _JAIL_LOSSES}
+    yield _counter("jail_lost", "What a jail skipped or had no room for.", losses, "jail what")
+    if reports:
+        attached = {role: reports[role] for role in ("writers", "readers")}
+        outcomes = {name: count for name, count in reports.items() if name not in attached}
+        yield _gauge("report_clients", "Who is attached to the reporting API.", attached, "role")
+        yield _counter("reports", "Reports by what became of them.", outcomes, "outcome")
 
 
 def render(status: Row, events: Mapping[tuple[str, str], int]) -> bytes:

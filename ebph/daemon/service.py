@@ -18,6 +18,8 @@ from ebph.daemon.config import Config, with_value
 from ebph.daemon.filtering import Files, Filtering
 from ebph.daemon.forwarding import Forwarder
 from ebph.daemon.history import History
+from ebph.daemon.jail_settings import JAIL_SETTINGS, JailPlan, load_jails
+from ebph.daemon.jailing import Jailing, scopes_of
 from ebph.daemon.journal import Journal
 from ebph.daemon.metrics_server import MetricsServer
 from ebph.daemon.options import Options
@@ -65,6 +67,7 @@ class Service:
         self._restarting = False
         self._configuring = asyncio.Lock()
         self.filtering = Filtering(options.paths, journal, self._pins.folder)
+        self.jailing = Jailing(options.paths, journal, self.filtering, self._pins.folder)
         self.trial = Trial(options.paths.state, lambda: self._in_background(self._roll_back()))
         self._background: set[asyncio.Task[None]] = set()
         self.history = History(options.paths.events)
@@ -100,6 +103,7 @@ class Service:
         async with self._configuring:
             self.trial.cancel()
             await self._peer_bans.close()
+            await self.jailing.close()
             await self.filtering.close()
             if not self._restarting:
                 remove_filter(self._pins.folder)
@@ -115,10 +119,11 @@ class Service:
         self._apply_to_logs(self.config)
         try:
             self._pins.create()
-            await self._start_filtering()  # first, since loading profiles can take seconds
-            await self._apply(self.config)
+            jails = await self._start_filtering()  # first, since loading profiles can take seconds
+            await self._apply(self.config, jails=jails)
             await server.listen(self.options.paths.socket)
         except BaseException:
+            await self.jailing.close()
             await self.filtering.close()
             if not inherited:
                 remove_filter(self._pins.folder)
@@ -131,15 +136,18 @@ class Service:
             **identify(os.getpid(), os.getuid())._asdict(),
         )
 
-    async def _start_filtering(self) -> None:
+    async def _start_filtering(self) -> JailPlan:
         if earlier := self.trial.settings_instead_of(self.config):
             self.journal.event("rollback", ROLLED_BACK, level="WARNING")
             self.config = earlier
-        settings = Settings.from_config(self.config)
+        jails = await asyncio.to_thread(load_jails, self.config)
+        self.jailing.prepare(jails)
+        settings = Settings.from_config(self.config, scopes_of(jails))
         files = self.filtering.kept_files(settings) if earlier else None
         async with self.filtering.changing_to(settings, os.getpid(), files):
             pass
         await self.filtering.keep_files()
+        return jails
 
     async def _wait_for_stop(self) -> None:
         """The watchdog is fed from the loop, so that a stuck loop starves it."""
@@ -213,11 +221,16 @@ class Service:
         caller: int | None = None,
         rereading: bool = False,
         files: Files | None = None,
+        jails: JailPlan | None = None,
     ) -> None:
         """The firewall is verified first and swapped last, so a failure leaves it as it was."""
+        if not jails and (rereading or any(config[k] != self.config[k] for k in JAIL_SETTINGS)):
+            jails = await asyncio.to_thread(load_jails, config)
+        jails = jails or self.jailing.plan
+        self.jailing.prepare(jails)
         async with contextlib.AsyncExitStack() as change:
             await change.enter_async_context(self._metrics.moving_to(config["metrics.listen"]))
-            settings = Settings.from_config(config)
+            settings = Settings.from_config(config, scopes_of(jails))
             if rereading or files is not None or settings != self.filtering.ruleset.settings:
                 await change.enter_async_context(
                     self.filtering.changing_to(settings, caller, files)
@@ -225,6 +238,7 @@ class Service:
             await self._apply_to_profiling(config)
         self._apply_to_logs(config)
         self.config = config
+        await self.jailing.switch_to(jails, anew=rereading)
 
     def _apply_to_logs(self, config: Config) -> None:
         self.journal.max_bytes = config["log.max_megabytes"] << 20

@@ -17,6 +17,7 @@ from ebph.firewall.spans import SpanSet
 from ebph.firewall.ssh import Login
 from ebph.firewall.surroundings import Surroundings
 from ebph.firewall.trie import append_trie
+from ebph.kernel.bans import JailScope, jail_table
 from ebph.kernel.layout import const
 from ebph.kernel.packet_filter import Image
 
@@ -36,10 +37,12 @@ class Settings:
     block_files: tuple[Path, ...] = ()
     never_ban: tuple[Span, ...] = ()
     rules: tuple[Rule, ...] = ()
+    jails: tuple[JailScope, ...] = ()
 
     @classmethod
-    def from_config(cls, config: Mapping[str, Any]) -> Self:
-        return cls(**{each.name: config[f"firewall.{each.name}"] for each in fields(cls)})
+    def from_config(cls, config: Mapping[str, Any], jails: tuple[JailScope, ...] = ()) -> Self:
+        names = {each.name for each in fields(cls)} - {"jails"}
+        return cls(**{name: config[f"firewall.{name}"] for name in names}, jails=jails)
 
 
 @dataclass
@@ -93,6 +96,10 @@ def compile_ruleset(
     image.parameters[const.LISTS_DROP] = bool(blocked or blocked_by_files)
     image.parameters[const.POLICY_DROPS] = settings.policy == "drop"
     append_rules(image, settings.rules)
+    if settings.jails:
+        image.parameters[const.JAIL_TABLE] = len(image.words)
+        image.parameters[const.JAIL_COUNT] = len(settings.jails)
+        image.words += jail_table(settings.jails)
 
     ruleset.allowed, ruleset.blocked = allowed, (blocked, blocked_by_files)
     ruleset.spared = sparing.spared

@@ -16,14 +16,19 @@ _MOST_LINES_OF_A_FILE = 20
 _MOST_RULES = 20
 
 
-def _row(name: str, source: str, address: Span | None, **more: Any) -> Row:
-    unset = dict.fromkeys(("reason", "file", "line", "added", "expires"))
+def new_row(name: str, source: str, address: Span | None, **more: Any) -> Row:
+    unset = dict.fromkeys(("reason", "file", "line", "added", "expires", "jail", "ports"))
     shown = address and str(address)
-    return {"list": name, "address": shown, "source": source, "entries": 1} | unset | more
+    return (
+        {"list": name, "address": shown, "source": source, "entries": 1}
+        | unset
+        | {"lines": []}
+        | more
+    )
 
 
 def entry_row(entry: Entry) -> Row:
-    return _row(
+    return new_row(
         entry.list,
         "automatic" if entry.automatic else "command",
         entry.prefix,
@@ -42,11 +47,13 @@ def _configured(ruleset: Ruleset) -> Iterator[tuple[str, tuple[Span, ...], tuple
 def configured_rows(ruleset: Ruleset) -> Iterator[Row]:
     """A file is one row."""
     for name, spans, paths in _configured(ruleset):
-        yield from (_row(name, "configuration", span, reason=f"firewall.{name}") for span in spans)
+        yield from (
+            new_row(name, "configuration", span, reason=f"firewall.{name}") for span in spans
+        )
         for path in paths:
             size = ruleset.file_sizes.get(path, 0)
             reason = f"firewall.{name}_files"
-            yield _row(name, "file", None, reason=reason, file=decode(bytes(path)), entries=size)
+            yield new_row(name, "file", None, reason=reason, file=decode(bytes(path)), entries=size)
 
 
 def configured_sizes(ruleset: Ruleset) -> dict[str, int]:
@@ -68,17 +75,19 @@ def covering_rows(ruleset: Ruleset, target: Span) -> Iterator[Row]:
     for name, spans, paths in _configured(ruleset):
         for span in spans:
             if span.covers(target):
-                yield _row(name, "configuration", span, reason=f"firewall.{name}")
+                yield new_row(name, "configuration", span, reason=f"firewall.{name}")
         for path in paths:
             entries = ruleset.files[path].entries() if path in ruleset.files else ()
             lines = (e for e in entries if e[1] <= target.first <= e[2] and e[0] == target.version)
             for version, first, last, line, note in islice(lines, _MOST_LINES_OF_A_FILE):
                 place = {"file": decode(bytes(path)), "line": line}
-                yield _row(name, "file", Span(version, first, last), reason=note or None, **place)
+                yield new_row(
+                    name, "file", Span(version, first, last), reason=note or None, **place
+                )
 
 
-def explain(ruleset: Ruleset, address: Span, added: Iterable[Entry]) -> Row:
-    rows = [*map(entry_row, added), *covering_rows(ruleset, address)]
+def explain(ruleset: Ruleset, address: Span, added: Iterable[Row]) -> Row:
+    rows = [*added, *covering_rows(ruleset, address)]
     lists = {row["list"] for row in rows}
     blocked = ruleset.blocks(address) or any(
         row["list"] == "block" and row["added"] for row in rows

@@ -29,11 +29,7 @@ class _Names:
     """Attributes that exist only once the header is read."""
 
     def __getattr__(self, name: str) -> Any:
-        raise AttributeError(f"no header in bpf/ declares {name}")
-
-
-const = _Names()
-struct = _Names()
+        raise AttributeError(f"no header declares {name}")
 
 
 def source(name: str) -> str:
@@ -44,43 +40,46 @@ def without_comments(text: str) -> str:
     return re.sub(r"/\*.*?\*/", "", text, flags=re.DOTALL)
 
 
-def _evaluate(expression: str | ast.expr) -> int:
+def _evaluate(expression: str | ast.expr, const: Any) -> int:
     match expression:
         case str():
-            return _evaluate(ast.parse(expression.strip(), mode="eval").body)
+            return _evaluate(ast.parse(expression.strip(), mode="eval").body, const)
         case ast.Constant(value=int(value)):
             return value
         case ast.Name(id=name):
             return int(getattr(const, name))
         case ast.BinOp(left=left, op=op, right=right):
-            return _OPERATORS[type(op)](_evaluate(left), _evaluate(right))
+            return _OPERATORS[type(op)](_evaluate(left, const), _evaluate(right, const))
     raise ValueError(f"cannot evaluate {ast.unparse(expression)} in a header")
 
 
-def _declare_enum(body: str) -> None:
+def _declare_enum(body: str, const: Any) -> None:
     value = -1
     for member in body.split(","):
         name, _, expression = member.partition("=")
-        value = _evaluate(expression) if expression else value + 1
+        value = _evaluate(expression, const) if expression else value + 1
         setattr(const, name.strip(), value)
 
 
-def _declare_struct(name: str, body: str) -> None:
+def _declare_struct(name: str, body: str, const: Any, struct: Any) -> None:
     fields = []
     for kind, field, length in _FIELD.findall(body):
         element: Any = _INTEGERS.get(kind) or getattr(struct, kind)
-        fields.append((field, element * _evaluate(length) if length else element))
+        fields.append((field, element * _evaluate(length, const) if length else element))
     setattr(struct, name, type(name, (ctypes.Structure,), {"_fields_": fields}))
 
 
-def _read_header(text: str) -> None:
+def read_header(text: str) -> tuple[Any, Any]:
+    """Its constants and its structs."""
+    const, struct = _Names(), _Names()
     for constant, expression, kind, name, body in _DECLARATION.findall(without_comments(text)):
         if constant:
-            setattr(const, constant, _evaluate(expression))
+            setattr(const, constant, _evaluate(expression, const))
         elif kind == "enum":
-            _declare_enum(body)
+            _declare_enum(body, const)
         else:
-            _declare_struct(name, body)
+            _declare_struct(name, body, const, struct)
+    return const, struct
 
 
 def c_string(field: Any) -> bytes:
@@ -97,5 +96,4 @@ def fingerprint(*sources: str) -> str:
     return hashlib.sha256(" ".join(text.split()).encode()).hexdigest()[:16]
 
 
-for _header in HEADERS:
-    _read_header(source(_header))
+const, struct = read_header("".join(map(source, HEADERS)))

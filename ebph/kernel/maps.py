@@ -57,10 +57,32 @@ class Map:
         if result != -errno.ENOENT:
             checked(result, "delete from a BPF map")
 
+    def update_many(self, keys: bytes, values: bytes) -> None:
+        """Each holds its elements end to end."""
+        key_size, value_size = sizeof(self._key), sizeof(self._value)
+        while keys:
+            count = c_uint32(len(keys) // key_size)
+            if not library().bpf_map_update_batch(
+                self.descriptor, keys, values, byref(count), None
+            ):
+                return
+            keys, values = keys[count.value * key_size :], values[count.value * value_size :]
+            self[self._key.from_buffer_copy(keys)] = self._value.from_buffer_copy(values)
+            keys, values = keys[key_size:], values[value_size:]
+
+    def discard_many(self, keys: bytes) -> None:
+        while keys:
+            count = c_uint32(len(keys) // sizeof(self._key))
+            result = library().bpf_map_delete_batch(self.descriptor, keys, byref(count), None)
+            if result != -errno.ENOENT:
+                checked(result, "delete from a BPF map")
+            keys = keys[(count.value + 1) * sizeof(self._key) :]
+
     def _batches(self) -> Iterator[tuple[Any, Any, int]]:
         room = max(64, _BATCH_BYTES // (sizeof(self._key) + sizeof(self._value)))
         keys, values = (self._key * room)(), (self._value * room)()
-        position, first = c_uint64(), True
+        # A bucket's number in a hash, and a whole key in other maps.
+        position, first = ctypes.create_string_buffer(8 + sizeof(self._key)), True
         while True:
             count = c_uint32(room)
             result = library().bpf_map_lookup_batch(

@@ -11,13 +11,13 @@ from ctypes import c_uint32, c_uint64
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from ebph.kernel import libbpf
+from ebph.kernel import bans, libbpf
 from ebph.kernel.layout import const, fingerprint, set_bytes, struct
 from ebph.kernel.maps import Map
 from ebph.kernel.objects import CompiledObject, compiled
 
-_STAGES = ("maps", "context", "packet", "tries", "lists", "rules", "memory", "policy", "filter")
-SOURCES = ("compiler.c", "firewall/firewall.h", *(f"firewall/{name}.c" for name in _STAGES))
+_STAGES = "maps context packet tries lists bans rules memory policy filter"
+SOURCES = ("compiler.c", "firewall/firewall.h", *(f"firewall/{n}.c" for n in _STAGES.split()))
 _HANDED_ON = ("outcomes", "hash_key", "flows", "fragments")
 _SHELF_BITS = 32
 
@@ -41,6 +41,7 @@ class Image:
     words: "array[int]" = field(default_factory=lambda: array("Q", [0]))  # no offset is 0
     parameters: list[int] = field(default_factory=lambda: [0] * const.PARAMETERS)
     rules: int = 0
+    ban_maps: dict[str, int] = field(default_factory=dict)  # needed if there are jails
     interface_vectors: dict[str, int] = field(default_factory=dict)  # for those that rules name
 
 
@@ -132,6 +133,11 @@ class Programs:
             self._maps = shared.descriptors | {"table": self._create_table(image.words)}
             for name in ("rule_counts", "rule_clocks"):
                 self._maps[name] = self._keep(self._code.create_map(name, entries=image.rules))
+            for name in bans.MAP_NAMES:
+                given = image.ban_maps.get(name) if image.parameters[const.JAIL_COUNT] else None
+                self._maps[name] = self._keep(
+                    os.dup(given) if given else self._code.create_map(name)
+                )
             self.ingress()
             if self.watches_egress:
                 self.egress()

@@ -1,0 +1,77 @@
+"""The daemon's hold on the process that matches log text."""
+
+import asyncio
+import contextlib
+import os
+import pickle
+import socket
+import subprocess
+import sys
+from collections.abc import AsyncIterator
+
+from ebph.jails import messages
+from ebph.jails.messages import Answer, Plan
+
+_SEND_SECONDS = 30
+_RETRY_SECONDS = 0.002
+
+
+class WorkerProcess:
+    def __init__(self, plan: Plan) -> None:
+        self._orders, their_orders = socket.socketpair(type=socket.SOCK_SEQPACKET)
+        self._answers, their_answers = socket.socketpair()
+        self._orders.setblocking(False)
+        self._sending = asyncio.Lock()
+        with their_orders, their_answers:
+            ends = [their_orders.fileno(), their_answers.fileno()]
+            shared = [
+                each for each in (plan.inotify, plan.syslog, plan.reports) if each is not None
+            ]
+            self._process = subprocess.Popen(
+                [sys.executable, "-P", "-m", "ebph.jails.worker", *map(str, ends)],
+                stdin=subprocess.DEVNULL,
+                pass_fds=ends + shared,
+                cwd="/",
+            )
+        self.pid = self._process.pid
+
+    async def send(self, order: object, descriptor: int | None = None) -> None:
+        """Closes the descriptor. A worker that has died or hangs is left to `answers`."""
+        content, descriptors = pickle.dumps(order), [] if descriptor is None else [descriptor]
+        try:
+            if len(content) > messages.LARGEST_INLINE_ORDER:
+                descriptors.append(os.memfd_create("order"))
+                os.pwrite(descriptors[-1], content, 0)
+                content = b"\0"
+            async with self._sending, asyncio.timeout(_SEND_SECONDS):
+                while not self._try_sending(content, descriptors):
+                    await asyncio.sleep(_RETRY_SECONDS)
+        except OSError:
+            self.kill()
+        finally:
+            for each in descriptors:
+                os.close(each)
+
+    def _try_sending(self, content: bytes, descriptors: list[int]) -> bool:
+        with contextlib.suppress(BlockingIOError):
+            return bool(socket.send_fds(self._orders, [content], descriptors))
+        return False
+
+    async def answers(self) -> AsyncIterator[tuple[Answer, int, bytes]]:
+        """Ends when the worker does. Raises ValueError for an answer that makes no sense."""
+        reader, writer = await asyncio.open_unix_connection(sock=self._answers, limit=1 << 20)
+        with contextlib.closing(writer), contextlib.suppress(EOFError, ConnectionError):
+            while True:
+                header = await reader.readexactly(messages.ANSWER_HEADER.size)
+                kind, jail, size = messages.ANSWER_HEADER.unpack(header)
+                if size > messages.LARGEST_ANSWER:
+                    raise ValueError("an answer is too large")
+                yield Answer(kind), jail, await reader.readexactly(size)
+
+    def kill(self) -> None:
+        self._process.kill()
+
+    async def reap(self) -> int:
+        self._process.kill()
+        self._orders.close()
+        return await asyncio.to_thread(self._process.wait)

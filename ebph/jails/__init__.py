@@ -1,0 +1,1 @@
+"""Jails: log sources, filters and counting."""

@@ -1,0 +1,71 @@
+"""What a filter and a jail are, wherever they were defined."""
+
+import random
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from ebph._times import FOREVER, SECOND
+
+MOST_JAILS = 64
+MOST_RETRIES = 60_000
+MAPPED = 0xFFFF << 32
+Range = tuple[int, int]  # first and last; of addresses, IPv4 is mapped
+
+
+@dataclass(frozen=True)
+class Filter:
+    """Its patterns are in Python's syntax, with fail2ban's tags."""
+
+    failures: tuple[str, ...]
+    ignores: tuple[str, ...] = ()
+    prefix: str | None = None
+    dates: tuple[str, ...] = ()  # empty for the usual forms, anywhere in the line
+    joined_lines: int = 1
+    journal_match: tuple[str, ...] = ()
+
+
+class Growth(NamedTuple):
+    factors: tuple[float, ...] = (1,)  # by the number of earlier bans; the last goes on
+    longest: int = FOREVER
+    jitter: int = 0
+    across_jails: bool = False
+
+
+class LogFile(NamedTuple):
+    pattern: str
+    skips_backlog: bool = False
+
+
+@dataclass(frozen=True)
+class Jail:
+    name: str
+    filter: Filter | None = None  # None if it only takes addresses
+    files: tuple[LogFile, ...] = ()
+    journal: tuple[str, ...] | None = None  # journalctl's arguments
+    syslog: bool = False
+    channel: str | None = None
+    reads_bans: bool = False
+    maxretry: int = 5
+    findtime: int = 600 * SECOND
+    bantime: int = 600 * SECOND
+    growth: Growth | None = None
+    ignore: tuple[Range, ...] = ()
+    protocols: tuple[int, ...] = ()  # like `ports`, empty for all
+    ports: tuple[Range, ...] = ()
+    ipv6_prefix: int = 64
+    zone: int | None = None  # in seconds east of UTC
+    resolves_names: bool = False
+    dry_run: bool = False
+
+    def ban_length(self, earlier_bans: int) -> int:
+        if not self.growth or not earlier_bans or self.bantime == FOREVER:
+            return self.bantime
+        factors, longest, jitter, _ = self.growth
+        grown = min(int(self.bantime * factors[min(earlier_bans, len(factors) - 1)]), longest)
+        return min(grown + random.randint(0, jitter), FOREVER)
+
+    def describe_ports(self) -> str | None:
+        names = {6: "tcp", 17: "udp", 132: "sctp", 1: "icmp"}
+        protocols = "+".join(names.get(each, str(each)) for each in self.protocols)
+        ports = ",".join(str(a) if a == b else f"{a}-{b}" for a, b in self.ports)
+        return f"{protocols}/{ports}".strip("/") or None

@@ -1,0 +1,186 @@
+"""The enabled jails of a fail2ban folder. Its actions are read, and never run."""
+
+import re
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any, TypeVar
+
+from ebph._errors import BadInput
+from ebph._times import FOREVER
+from ebph.jails import dates, filters
+from ebph.jails import fail2ban_values as values
+from ebph.jails.definitions import MOST_RETRIES, Filter, Growth, Jail, LogFile, Range
+from ebph.jails.fail2ban_ini import DEFAULT, Layers, lines_of, split_list, split_options
+
+_T = TypeVar("_T")
+_FIREWALLS = re.compile(
+    r"iptables|nftables|firewall-?cmd|ipset|ufw|shorewall|route|hostsdeny|apf|csf|.*ipfw|.*pf$|ipfilter"
+)
+_COVERS_EVERY_PORT = re.compile(r"ufw|shorewall|route|hostsdeny|apf|csf")
+_FIREWALL_COMMANDS = re.compile(r"\b(ip6?tables|nft|ipset|firewall-cmd|ufw|ip route)\b")
+_USUAL_FORMULA = "ban.Time*(1<<(ban.Countifban.Count<20else20))*banFactor"
+_FAIL2BANS_OWN_LOG = "fail2ban.log"
+
+
+@dataclass
+class Imported:
+    jails: list[Jail] = field(default_factory=list)
+    failed: dict[str, str] = field(default_factory=dict)  # each with the reason
+    unsupported: list[str] = field(default_factory=list)
+
+
+def import_jails(folder: Path, resolves_names: bool) -> Imported:
+    layers, imported = Layers(folder, "jail"), Imported()
+    if not layers.files:
+        raise BadInput(f"fail2ban_dir: {folder} has no jail.conf, jail.local or jail.d")
+    for name in layers.sections:
+        section = _Section(folder, layers, name, imported.unsupported)
+        try:
+            if name not in (DEFAULT, "INCLUDES") and section.get("enabled", values.switch, False):
+                imported.jails.append(section.jail(resolves_names))
+        except BadInput as error:
+            imported.failed[name] = str(error)
+    return imported
+
+
+class _Section:
+    def __init__(self, folder: Path, layers: Layers, name: str, unsupported: list[str]) -> None:
+        self._folder = folder
+        self._layers = layers
+        self._name = name
+        self._unsupported = unsupported
+        self._known: dict[str, str] = {}
+
+    def _text(self, option: str) -> str:
+        return self._layers.get(self._name, option, self._known) or ""
+
+    def get(self, option: str, parse: Callable[[str], _T], default: _T) -> _T:
+        try:
+            return parse(text) if (text := self._text(option)) else default
+        except ValueError as error:
+            raise BadInput(f"{option}: {error}") from error
+
+    def _note(self, what: str) -> None:
+        self._unsupported.append(f"jail {self._name}: {what}")
+
+    def jail(self, resolves_names: bool) -> Jail:
+        backend, backend_options = split_options(self._text("backend") or "auto")
+        logs = list(map(_log_file, lines_of(self._text("logpath"))))
+        reads_bans = any(Path(log.pattern).name.startswith(_FAIL2BANS_OWN_LOG) for log in logs)
+        in_journal = backend == "systemd" and not reads_bans
+        filter = self._filter(in_journal)
+        if not logs and not in_journal:
+            raise BadInput("it has no logpath")
+        defaults = Jail(self._name)
+        jail = replace(
+            defaults,
+            filter=filter,
+            files=() if in_journal or reads_bans else tuple(logs),
+            journal=self._journal(filter, backend_options) if in_journal else None,
+            reads_bans=reads_bans,
+            maxretry=min(max(1, int(self.get("maxretry", values.number, 5.0))), MOST_RETRIES),
+            findtime=self.get("findtime", values.duration, defaults.findtime),
+            bantime=self.get("bantime", values.duration, defaults.bantime),
+            growth=self._growth() if self.get("bantime.increment", values.switch, False) else None,
+            ignore=tuple(self._ignored()),
+            zone=self.get("logtimezone", dates.parse_zone, None),
+            resolves_names=resolves_names and self._text("usedns") in ("", "yes", "warn"),
+        )
+        return replace(jail, **self._response())
+
+    def _filter(self, in_journal: bool) -> Filter:
+        text = self._text("filter")
+        name, options = split_options(text) if text else ("", {})
+        files = filters.FilterFiles(self._folder, name, options, in_journal)
+        if name and not files.exists():
+            raise BadInput(f"{self._folder}/filter.d has no filter {name}")
+        # A jail may build on what its filter defines.
+        for used in re.findall(r"%\(known/([^)]+)\)s", str(self._layers.sections)):
+            is_ours = self._layers.raw(self._name, f"known/{used}") is not None
+            if not is_ours and (value := files.get(used)) is not None:
+                self._known[f"known/{used}"] = value
+        for used in re.findall(r"%\((_[^)]+)\)s", self._layers.raw(self._name, "failregex") or ""):
+            if self._layers.get(self._name, used) is None and (value := files.get(used)):
+                self._known[used] = value
+        overrides = {option: self._text(option) or None for option in filters.OPTIONS}
+        filter = files.filter(overrides)
+        if any("<F-ID" in pattern for pattern in filter.failures):
+            self._note("<F-ID> is not supported; failures count by address")
+        encoding = self._text("logencoding").lower().replace("-", "")
+        if encoding not in ("", "auto", "utf8", "ascii"):
+            self._note(f"logencoding {encoding} is not supported; the log is read as UTF-8")
+        return filter
+
+    def _journal(self, filter: Filter, options: dict[str, str]) -> tuple[str, ...]:
+        flags = {"journalpath": "--directory", "journalfiles": "--file", "namespace": "--namespace"}
+        for option in options.keys() - flags.keys():
+            self._note(f"the backend's option {option} is not supported")
+        given = (f"{flags[name]}={value}" for name, value in options.items() if name in flags)
+        return (*given, "--", *filter.journal_match)
+
+    def _growth(self) -> Growth:
+        formula = "".join(self._text("bantime.formula").split())
+        multipliers = self.get("bantime.multipliers", _numbers, list[float]())
+        if formula and formula != _USUAL_FORMULA and not multipliers:
+            self._note("bantime.formula is not supported; each ban is twice the one before")
+        factor = self.get("bantime.factor", values.number, 1.0)
+        return Growth(
+            tuple(factor * each for each in multipliers or [2.0**n for n in range(21)]),
+            self.get("bantime.maxtime", values.duration, FOREVER),
+            self.get("bantime.rndtime", values.duration, 0),
+            self.get("bantime.overalljails", values.switch, False),
+        )
+
+    def _ignored(self) -> Iterator[Range]:
+        for item in self._text("ignoreip").replace(",", " ").split():
+            try:
+                yield from values.addresses(item)
+            except ValueError as error:
+                self._note(f"ignoreip: {error}, so it is left out")
+
+    def _response(self) -> dict[str, Any]:
+        """What its firewall actions cover together. With none, it only reports."""
+        self._known.setdefault("known/chain", "")
+        scopes = [s for each in split_list(self._text("action")) if (s := self._scope(each))]
+        if has_exceptions := bool(self._text("ignorecommand")):
+            self._note("ignorecommand is not supported, so the jail only reports")
+        elif not scopes:
+            self._note("it has no firewall action, so it only reports")
+        protocols, ports = (_joined([scope[part] for scope in scopes]) for part in (0, 1))
+        return {"protocols": protocols, "ports": ports, "dry_run": has_exceptions or not scopes}
+
+    def _scope(self, action: str) -> tuple[tuple[int, ...], tuple[Range, ...]] | None:
+        name, options = split_options(action)
+        files = Layers(self._folder, f"action.d/{name}")
+        command = files.raw("Definition", "actionban") or ""
+        lets_in = re.match("RETURN|ACCEPT", options.get("blocktype", ""), re.IGNORECASE)
+        if lets_in or not (_FIREWALLS.match(name) or _FIREWALL_COMMANDS.search(command)):
+            self._note(f"the action {name} is not supported, and is not run")
+            return None
+        if not _FIREWALLS.match(name):
+            self._note(f"the action {name} is not run; a ban in XDP stands in for it")
+        if _COVERS_EVERY_PORT.match(name) and not options.get("application"):
+            return (), ()
+        every_port = "allports" in name or options.get("type") == "allports"
+        try:
+            port = options.get("port") or self._text("port") or "all"
+            protocols = values.protocols(options.get("protocol") or "tcp")
+            return protocols, () if every_port else values.ports(port)
+        except ValueError as error:
+            raise BadInput(f"action {name}: {error}") from error
+
+
+def _joined(parts: list[Any]) -> tuple[Any, ...]:
+    """An empty part stands for everything."""
+    return tuple(sorted({item for part in parts for item in part})) if all(parts) else ()
+
+
+def _numbers(text: str) -> list[float]:
+    return list(map(values.number, text.split()))
+
+
+def _log_file(line: str) -> LogFile:
+    found = re.fullmatch(r"(.+?)(?:\s+(head|tail))?", line)
+    assert found
+    return LogFile(found[1], found[2] == "tail")

@@ -1,0 +1,84 @@
+/* The layouts that libebph/jails shares with Python, in the same plain C as bpf/ebph.h. */
+
+#define LONGEST_LINE 65536
+#define MOST_JOINED_LINES 64
+#define MOST_FAILURES 4096 /* from one call */
+#define HOST_NAME_BYTES 104
+#define LOCAL_ZONE 0x7fffffff
+#define TRACKED_ADDRESSES (1 << 19)
+#define TALLY_SLOTS 8
+
+enum pattern_role { ROLE_DATE, ROLE_PREFIX, ROLE_FAILURE, ROLE_IGNORE, ROLE_REPEATED, ROLES };
+
+/* Addresses are in network order, IPv4 as mapped, and a prefix's length is out of 128. */
+struct host {
+    u8 address[16];
+    u8 length; /* 0 if it has only a name, or nothing */
+    u8 name[HOST_NAME_BYTES];
+};
+
+struct failure {
+    u64 time; /* milliseconds since 1970, or 0 if the line does not say */
+    u64 line;
+    u32 count;
+    u32 text_at;
+    u32 text_size;
+    u16 pattern;
+    struct host host;
+};
+
+struct scan_totals {
+    u64 lines;
+    u64 long_lines;
+    u64 slow_lines;
+    u64 undecodable_lines;
+    u64 ignored_lines;
+};
+
+/* What the time of a line is good for. */
+enum age { AGE_LIVE, AGE_RESUMED, AGE_BACKLOG };
+
+struct count_totals {
+    u64 failures;
+    u64 ignored;
+    u64 too_old;
+    u64 unresolved;
+    u64 mistimed;
+    u64 evicted;
+};
+
+/* Followed by its lines, each with a newline. */
+struct decision {
+    u8 prefix[16];
+    u8 length;
+    u8 is_from_the_past;
+    u16 lines_size;
+    u32 failures;
+    u64 time;
+};
+
+struct span {
+    u8 first[16];
+    u8 last[16];
+};
+
+enum span_use { SPANS_IGNORED, SPANS_SPARED };
+
+struct report_batch {
+    u8 channel[64];
+    u64 addresses;
+    u64 text_size;
+    struct failure failures[MOST_FAILURES];
+    u8 text[LONGEST_LINE];
+};
+
+struct hub_totals {
+    u64 writers;
+    u64 readers;
+    u64 rings;
+    u64 received;
+    u64 missed;
+    u64 missed_by_readers;
+    u64 damaged;
+    u64 refused;
+};

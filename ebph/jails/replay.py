@@ -1,0 +1,52 @@
+"""Running a log through a filter, with the daemon's own scanner."""
+
+from collections.abc import Iterator
+from typing import IO, NamedTuple
+
+from ebph._text import decode
+from ebph.jails import keys, native
+from ebph.jails.definitions import Filter
+from ebph.kernel.layout import c_string
+
+_PIECE = 1 << 20
+
+
+class Match(NamedTuple):
+    line: int
+    address: str | None
+    name: str | None  # if the log has that in place of an address
+    failures: int
+    pattern: int  # from 1
+    time: float | None
+
+
+def _whole_lines(file: IO[bytes]) -> Iterator[bytes]:
+    """Of a line that is too long, it keeps only enough to show that."""
+    rest = b""
+    while piece := file.read(_PIECE):
+        text = rest + piece if rest else piece.lstrip(b"\0")
+        end = text.rfind(b"\n") + 1
+        rest = text[end:].lstrip(b"\0")[: 2 * native.const.LONGEST_LINE]
+        yield text[:end]
+    yield rest
+
+
+class Replay:
+    def __init__(self, filter: Filter, zone: int | None = None) -> None:
+        self._scanner = native.Scanner(filter, zone)
+        self.totals = self._scanner.totals
+
+    def matches(self, file: IO[bytes], has_dates: bool = True, now: int = 0) -> Iterator[Match]:
+        """`now`, in milliseconds, supplies what a date leaves out."""
+        scanner, now = self._scanner, now or native.now()
+        for text in _whole_lines(file):
+            at = 0
+            while at < len(text):
+                found, at = scanner.scan(text, at, len(text), now, has_dates)
+                for failure in scanner.failures[:found]:
+                    host, time = failure.host, failure.time / 1000 or None
+                    address = keys.as_text(bytes(host)[: keys.SIZE]) if host.length else None
+                    name = None if address else decode(c_string(host.name))
+                    yield Match(
+                        failure.line, address, name, failure.count, failure.pattern + 1, time
+                    )

@@ -1,0 +1,119 @@
+"""The worker's side of a log file: reading whole lines as they come, through truncation."""
+
+import hashlib
+import os
+import re
+import time
+from collections.abc import Callable, Collection
+from typing import Any
+
+from ebph._times import SECOND
+from ebph.jails.messages import FoundFile
+from ebph.jails.native import const
+
+_PIECE = 256 << 10
+_MARK = 64  # bytes before the position, by which a file is recognised
+_LONGEST_BACKLOG = 256 << 20
+_LINGER_SECONDS = 300  # a server may write to its old file until it is told to reopen
+Position = dict[str, Any]
+Taker = Callable[[bytes, int, int, int], int]  # text, start, end and age; returns how far it got
+
+
+def _digest(mark: bytes) -> str:
+    return hashlib.sha256(mark).hexdigest()[:16]
+
+
+class Tail:
+    def __init__(self, descriptor: int, found: FoundFile) -> None:
+        self.descriptor = descriptor
+        self.found = found
+        self.has_news = True
+        self.retired_at: float | None = None
+        self.long_lines = 0
+        self._offset, self._mark = 0, b""
+        self._backlog_end, self._backlog_age = 0, const.AGE_LIVE
+        self._skips_to_newline = False
+
+    def begin(self, saved: list[Position], others: Collection["Tail"], findtime: int) -> None:
+        found = self.found
+        self._backlog_end, self._backlog_age = found.size, const.AGE_RESUMED
+        for position in saved:
+            if position["inode"] == found.inode:
+                self._move_to(position["offset"])
+                if _digest(self._mark) == position["mark"]:
+                    return
+                self._move_to(0)
+        is_old = os.fstat(self.descriptor).st_mtime_ns + findtime + 60 * SECOND < time.time_ns()
+        if found.is_new and not is_old and not self._is_archive_of_any(others):
+            self._backlog_end = 0
+        elif found.is_new or is_old:
+            self._start_at(found.size)
+        elif not any(position["path"] == found.path for position in saved):
+            self._backlog_age = const.AGE_BACKLOG
+            known = [tail for tail in others if any(p["path"] == tail.found.path for p in saved)]
+            is_skipped = found.skips_backlog or self._is_archive_of_any(known)
+            self._start_at(found.size if is_skipped else max(0, found.size - _LONGEST_BACKLOG))
+
+    def _is_archive_of_any(self, others: Collection["Tail"]) -> bool:
+        """copytruncate makes a new file of lines that were read already."""
+        path = self.found.path
+        return any(re.fullmatch(rf"{re.escape(t.found.path)}[._-][0-9-]+", path) for t in others)
+
+    def _start_at(self, offset: int) -> None:
+        self._move_to(offset)
+        self._skips_to_newline = self._mark[-1:] not in (b"", b"\n", b"\0")
+
+    def _move_to(self, offset: int) -> None:
+        self._offset = offset
+        self._mark = os.pread(self.descriptor, min(offset, _MARK), max(0, offset - _MARK))
+
+    def read(self, take: Taker) -> None:
+        """One piece, so that other sources get their turn."""
+        start = len(self._mark)
+        text = os.pread(self.descriptor, start + _PIECE, self._offset - start)
+        if not text.startswith(self._mark):
+            self._offset, self._mark, self._backlog_end, self._skips_to_newline = 0, b"", 0, False
+            return
+        end = self._take_lines(text, start, take)
+        self.has_news = end > start
+        self._offset += end - start
+        self._mark = text[max(0, end - _MARK) : end]
+        if self.has_news and self.retired_at:
+            self.retired_at = time.monotonic()
+        if end - start == _PIECE and not text[-1]:
+            self._skip_hole()
+
+    def _take_lines(self, text: bytes, start: int, take: Taker) -> int:
+        if text[start : start + 1] == b"\0":
+            return len(text) - len(text[start:].lstrip(b"\0"))
+        if self._skips_to_newline:
+            newline = text.find(b"\n", start)
+            self._skips_to_newline = newline < 0
+            return newline + 1 or len(text)
+        backlog = max(0, self._backlog_end - self._offset)
+        if end := text.rfind(b"\n", start, start + backlog) + 1:
+            return take(text, start, end, self._backlog_age)
+        if end := text.rfind(b"\n", start) + 1:
+            return take(text, start, end, const.AGE_LIVE)
+        if len(text) - start < const.LONGEST_LINE:
+            return start
+        self.long_lines += 1
+        self._skips_to_newline = True
+        return len(text)
+
+    def _skip_hole(self) -> None:
+        """A writer without O_APPEND leaves one after a truncation."""
+        try:
+            self._move_to(os.lseek(self.descriptor, self._offset, os.SEEK_DATA))
+        except OSError:
+            self.has_news = False
+
+    def is_finished(self) -> bool:
+        if self.retired_at is None or self.has_news:
+            return False
+        is_deleted = not os.fstat(self.descriptor).st_nlink
+        return time.monotonic() - self.retired_at > (2 if is_deleted else _LINGER_SECONDS)
+
+    def position(self) -> Position:
+        identity = {"path": self.found.path, "inode": self.found.inode}
+        return identity | {"offset": self._offset, "mark": _digest(self._mark)}

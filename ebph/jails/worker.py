@@ -1,0 +1,223 @@
+"""The process that reads and matches log text, without root.
+
+Takes the descriptors of its orders and its answers. The daemon opens everything that it reads.
+"""
+
+import contextlib
+import functools
+import json
+import os
+import pickle
+import resource
+import select
+import signal
+import socket
+import struct
+import sys
+import time
+from collections.abc import Callable
+from typing import Any
+
+from ebph.jails import entries, messages, native, privileges
+from ebph.jails.cell import Cell
+from ebph.jails.messages import Answer, Plan
+
+_TICK = 0.25
+_CHECKPOINT_SECONDS = 5
+_CHECKPOINT_SECONDS_AFTER_A_BAN = 1
+_MOST_TIME_ON_CHECKPOINTS = 0.01
+_BATCHES_A_TURN = 8
+_DATAGRAMS_A_TURN = 256
+_INOTIFY_EVENT = struct.Struct("iIII")  # a watch on a file gives no name
+
+
+def _receive(orders: socket.socket) -> tuple[Any, list[int]]:
+    content, descriptors, _, _ = socket.recv_fds(orders, messages.LARGEST_INLINE_ORDER, 2)
+    if not content:  # the daemon has died, and the next goes on from the last checkpoint
+        sys.exit()
+    if content == b"\0":
+        with open(descriptors.pop(), "rb") as file:
+            content = file.read()
+    return pickle.loads(content), descriptors
+
+
+class Worker:
+    def __init__(self, plan: Plan, orders: socket.socket, answers: socket.socket) -> None:
+        self._orders, self._answers = orders, answers
+        self._cells = [
+            Cell(jail, plan.checkpoints.get(jail.name), functools.partial(self._decide, number))
+            for number, jail in enumerate(plan.jails)
+        ]
+        self._spare(plan.spared)
+        self._hub = None if plan.reports is None else native.Hub(plan.reports)
+        self._poller = select.epoll()
+        self._handlers: dict[int, Callable[[int], None]] = {}
+        self._watch(orders.fileno(), self._obey)
+        self._watch(plan.inotify, self._note_changes)
+        self._watch(plan.syslog, self._read_syslog)
+        self._serial = self._unclaimed = 0
+        self._saved: Any = None
+        self._saved_failures = [0] * len(self._cells)
+        self._checkpoint_at = self._earliest_checkpoint = self._totals_at = 0.0
+
+    def _watch(self, descriptor: int | None, handler: Callable[[int], None]) -> None:
+        if descriptor is not None:
+            self._handlers[descriptor] = handler
+            self._poller.register(descriptor, select.EPOLLIN)
+
+    def _answer(self, kind: Answer, content: bytes, jail: int = 0) -> None:
+        self._answers.sendall(messages.ANSWER_HEADER.pack(kind, jail, len(content)) + content)
+
+    def _decide(self, jail: int, decisions: bytes) -> None:
+        self._answer(Answer.DECISIONS, decisions, jail)
+        soon = time.monotonic() + _CHECKPOINT_SECONDS_AFTER_A_BAN
+        self._checkpoint_at = min(self._checkpoint_at, soon)
+
+    def run(self) -> None:
+        tick_at = 0.0
+        while True:
+            is_busy = self._read_files() | self._read_reports(_BATCHES_A_TURN)
+            pause = 0 if is_busy else max(0, tick_at - time.monotonic())
+            if self._hub and pause:
+                self._hub.wait(self._poller.fileno(), pause + 0.001)
+            for descriptor, _ in self._poller.poll(0 if self._hub else pause):
+                self._handlers[descriptor](descriptor)
+            if time.monotonic() >= tick_at:
+                self._tick()
+                tick_at = time.monotonic() + _TICK
+
+    def _tick(self) -> None:
+        for cell in self._cells:
+            cell.tidy()
+            for tail in cell.tails.values():  # inotify is silent on a network's filesystem
+                tail.has_news = True
+        began = time.monotonic()
+        if began >= self._totals_at:
+            self._send_totals()
+        if began >= max(self._checkpoint_at, self._earliest_checkpoint):
+            self._send_checkpoint()
+            spent = time.monotonic() - began
+            self._checkpoint_at = began + _CHECKPOINT_SECONDS
+            self._earliest_checkpoint = began + spent / _MOST_TIME_ON_CHECKPOINTS
+
+    def _read_files(self) -> bool:
+        has_more = False
+        for cell in self._cells:
+            for tail in cell.tails.values():
+                try:
+                    if tail.has_news:
+                        tail.read(cell.take)
+                except OSError:  # tried again at the next tick
+                    tail.has_news = False
+                has_more |= tail.has_news
+        return has_more
+
+    def _read_reports(self, most_batches: int) -> bool:
+        for _ in range(most_batches):
+            if not self._hub or not (taken := self._hub.take()):
+                return False
+            (channel, text), batch = taken, self._hub.batch
+            cells = [cell for cell in self._cells if (cell.jail.channel or "").encode() == channel]
+            self._unclaimed += 0 if cells else batch.addresses + text.count(b"\n")
+            for cell in cells:
+                cell.count(batch.failures, batch.addresses)
+                cell.take_all(text)
+        return True
+
+    def _note_changes(self, inotify: int) -> None:
+        watches = {event[0] for event in _INOTIFY_EVENT.iter_unpack(os.read(inotify, 1 << 16))}
+        for cell in self._cells:
+            for tail in cell.tails.values():
+                tail.has_news |= tail.found.watch in watches
+
+    def _read_syslog(self, descriptor: int) -> None:
+        lines = []
+        with contextlib.suppress(BlockingIOError):
+            for _ in range(_DATAGRAMS_A_TURN):
+                lines.append(
+                    entries.from_syslog(os.read(descriptor, native.const.LONGEST_LINE + 8))
+                )
+        for cell in self._cells:
+            if cell.jail.syslog:
+                cell.take_all(b"".join(lines))
+
+    def _read_journal(self, cell: Cell, descriptor: int) -> None:
+        cell.take_journal(piece := os.read(descriptor, 1 << 16))
+        if not piece:
+            self._poller.unregister(descriptor)
+            os.close(descriptor)
+
+    def _spare(self, ranges: list[tuple[int, int]]) -> None:
+        for cell in self._cells:
+            cell.counter.use_spans(native.const.SPANS_SPARED, ranges)
+
+    def _obey(self, _: int) -> None:
+        order, descriptors = _receive(self._orders)
+        match order:
+            case messages.FoundFile(jail=jail) if descriptors:
+                self._cells[jail].add_file(order, descriptors[0])
+            case messages.LostFile(jail, device, inode):
+                if tail := self._cells[jail].tails.get((device, inode)):
+                    tail.retired_at = time.monotonic()
+            case messages.JournalPipe(jail) if descriptors:
+                self._watch(
+                    descriptors[0], functools.partial(self._read_journal, self._cells[jail])
+                )
+            case messages.Spare(ranges):
+                self._spare(ranges)
+            case messages.Forget(jail, key):
+                self._cells[jail].counter.forget(key)
+                self._saved = self._saved_failures[jail] = -1
+            case messages.BanLines(text):
+                for cell in self._cells:
+                    cell.take_all(text if cell.jail.reads_bans else b"")
+            case messages.SendTotals(serial):
+                self._serial = serial
+                self._send_totals()
+            case messages.Stop():
+                self._finish()
+
+    def _finish(self) -> None:
+        if self._hub:
+            self._hub.stop_receiving()
+            deadline = time.monotonic() + 1
+            while self._hub.wait(-1, 0) and time.monotonic() < deadline:
+                self._read_reports(_BATCHES_A_TURN)
+        self._send_checkpoint()
+        sys.exit()
+
+    def _send_totals(self) -> None:
+        reports = self._hub.totals() | {"unclaimed": self._unclaimed} if self._hub else None
+        jails = [cell.totals() for cell in self._cells]
+        totals = {"serial": self._serial, "jails": jails, "reports": reports}
+        self._answer(Answer.TOTALS, json.dumps(totals).encode())
+        self._totals_at = time.monotonic() + messages.SILENCE_SECONDS
+
+    def _send_checkpoint(self) -> None:
+        positions = [cell.positions() for cell in self._cells]
+        failures = [cell.totals()["failures"] for cell in self._cells]
+        if (positions, failures) == (self._saved, self._saved_failures):
+            return
+        for number, cell in enumerate(self._cells):
+            if failures[number] != self._saved_failures[number]:
+                self._answer(Answer.TALLIES, cell.counter.save(), number)
+        self._answer(Answer.POSITIONS, json.dumps(positions).encode())
+        self._saved, self._saved_failures = positions, failures
+
+
+def main() -> None:
+    orders, answers = (socket.socket(fileno=int(number)) for number in sys.argv[1:])
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):  # the daemon ends it, in order
+        signal.signal(number, signal.SIG_IGN)
+    most_files = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
+    with open("/proc/self/comm", "w") as name:
+        name.write("ebphd-jails")
+    with contextlib.suppress(ConnectionError):
+        worker = Worker(_receive(orders)[0], orders, answers)
+        privileges.drop()
+        worker.run()
+
+
+if __name__ == "__main__":
+    main()
