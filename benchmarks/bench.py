@@ -26,6 +26,11 @@ def compile_c(name: str, output: Path, *flags: str) -> Path:
     return output
 
 
+def cpu_seconds(pid: int) -> float:
+    fields = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
+    return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
+
+
 def require_programs(packages: Mapping[str, str]) -> None:
     """`packages` gives Debian's package for each program."""
     os.environ["PATH"] += ":/usr/sbin:/sbin"

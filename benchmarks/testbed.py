@@ -17,7 +17,7 @@ from ebph.kernel import libbpf
 
 HOST, PEER = "10.77.0.1", "10.77.0.2"
 FLOOD_PORT = 60_000
-_HOST_MAC = "02:00:00:00:00:01"
+HOST_MAC = "02:00:00:00:00:01"
 _NETWORK = 0x40000000
 _SO_MEMINFO, _SOL_PACKET, _PACKET_QDISC_BYPASS = 55, 263, 20
 _libc = ctypes.CDLL(None, use_errno=True)
@@ -72,7 +72,7 @@ class Testbed:
         """`name` is that of the host's interface."""
         self.name, self.host, self.peer = name, Namespace(), Namespace()
         self.host.ip(
-            f"link add {name} address {_HOST_MAC} type veth peer name far netns {self.peer.path}",
+            f"link add {name} address {HOST_MAC} type veth peer name far netns {self.peer.path}",
             f"address add {HOST}/24 dev {name}",
             f"link set {name} up",
         )
@@ -104,7 +104,7 @@ class Testbed:
         was delivered."""
         header = struct.pack("!BBHIBBH4x", 0x45, 0, 46, 0, 64, socket.IPPROTO_UDP, 0)
         datagram = socket.inet_aton(HOST) + struct.pack("!HHHH18x", 40000, FLOOD_PORT, 26, 0)
-        frame = bytes.fromhex(_HOST_MAC.replace(":", "") + "0200000000020800") + header + datagram
+        frame = bytes.fromhex(HOST_MAC.replace(":", "") + "0200000000020800") + header + datagram
         delivered, received, began = self._delivered(), self._received(), time.perf_counter_ns()
         sent = generator.flood(self._sender.fileno(), frame, sources.start, len(sources), packets)
         while self._received() < received + sent:  # a slow filter leaves a queue behind

@@ -8,7 +8,7 @@ import sys
 import time
 from pathlib import Path
 
-from benchmarks.bench import bench
+from benchmarks.bench import bench, cpu_seconds
 from benchmarks.footprint import run_copies, show
 
 PROFILES = 10_000
@@ -31,11 +31,6 @@ def _seconds_to_answer(terminal: int, key: bytes) -> float:
     return time.monotonic() - began
 
 
-def _cpu_seconds(pid: int) -> float:
-    fields = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
-    return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
-
-
 def main() -> None:
     with bench() as daemon:
         daemon.ebphd("start")
@@ -52,12 +47,12 @@ def main() -> None:
                 show(f"{name}, median", statistics.median(times) * 1000, "ms")
                 show(f"{name}, slowest of {len(times)}", max(times) * 1000, "ms")
                 os.write(ours, b"/" if name == "moving down" else b"\n")
-            before = _cpu_seconds(pid), _cpu_seconds(top.pid)
+            before = cpu_seconds(pid), cpu_seconds(top.pid)
             time.sleep(WATCHED_SECONDS)
             for name, who, earlier in zip(
                 ("ebphd", "ebph-top"), (pid, top.pid), before, strict=True
             ):
-                show(f"CPU of {name}", 100 * (_cpu_seconds(who) - earlier) / WATCHED_SECONDS, "%")
+                show(f"CPU of {name}", 100 * (cpu_seconds(who) - earlier) / WATCHED_SECONDS, "%")
             top.terminate()
 
 

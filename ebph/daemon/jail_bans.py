@@ -22,8 +22,8 @@ from ebph.kernel.bans import BanMaps
 
 _T = TypeVar("_T")
 Row = dict[str, Any]
-_LULL = 0.02
-_LONGEST_WAIT = 2.0
+_LULL, _MORE_LULL_A_BAN, _LONGEST_LULL = 0.02, 0.0002, 1.0
+_LONGEST_WAIT = 5.0
 _MOST_UNSAVED_BYTES = 64 << 20
 _EVENTS_AT_ONCE, _EVENTS_A_SECOND = 1000, 50
 
@@ -143,7 +143,8 @@ class JailBans:
         self._save_by = min(self._save_by, loop.time() + (0 if is_full else at_the_latest))
         if self._timer:
             self._timer.cancel()
-        self._timer = loop.call_at(min(self._save_by, loop.time() + _LULL), self.save)
+        lull = min(_LULL + _MORE_LULL_A_BAN * len(self._unsaved), _LONGEST_LULL)
+        self._timer = loop.call_at(min(self._save_by, loop.time() + lull), self.save)
 
     def save(self) -> asyncio.Future[None]:
         """Whatever is asked of the store after this sees all that was decided before."""

@@ -4,12 +4,12 @@ import socket
 
 from ebph.jails.definitions import Range
 
-_MAPPED = bytes(10) + b"\xff\xff"
+MAPPED_PREFIX = bytes(10) + b"\xff\xff"
 SIZE = 17
 
 
 def is_ipv4(key: bytes) -> bool:
-    return key.startswith(_MAPPED) and key[16] >= 96
+    return key.startswith(MAPPED_PREFIX) and key[16] >= 96
 
 
 def as_text(key: bytes) -> str:

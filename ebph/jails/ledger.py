@@ -73,7 +73,7 @@ class Ledger:
         """The jail's id, the keys that a packet's address leads straight to, and the others."""
         usual, exact, others = self._jails[name].ipv6_prefix, list[bytes](), list[bytes]()
         for key in chosen:
-            is_exact = key[16] == (128 if keys.is_ipv4(key) else usual)
+            is_exact = key[16] == (128 if key[:12] == keys.MAPPED_PREFIX else usual)
             (exact if is_exact else others).append(key)
         return jail_id(name), exact, others
 
