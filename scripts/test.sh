@@ -19,6 +19,7 @@ pytest
 if [ "$(uname -m)" = x86_64 ]; then
     scripts/guest-test.sh default tests/test_whole_host.py tests/test_response.py \
         tests/test_peers.py::test_from_a_hidden_branch_to_a_ban_and_back \
+        'tests/test_jail_bans.py::test_a_ban_covers_its_jails_ports_and_no_others[6]' \
         tests/test_bpfbench.py::test_the_whole_host_is_counted \
         tests/test_interfaces.py::test_a_vlan_device_and_the_one_under_it_are_filtered
 fi
