@@ -1,6 +1,7 @@
 /* The two entry points: the filter in XDP, and the observer of what this host sends. */
 
 #define NEXT_TC_PROGRAM (-1)
+#define UNREADABLE_PROTOCOL 255
 
 INLINE bool is_drop(enum outcome outcome)
 {
@@ -23,10 +24,10 @@ INLINE enum outcome apply_rules_and_policy(struct xdp_md *frame, struct context 
     /* Only the first fragment has ports, so the others follow it. */
     if (unlikely(packet->part != WHOLE) && (parameter(RULES_DROP) || parameter(POLICY_DROPS))) {
         if (packet->part == FIRST_FRAGMENT && !is_drop(outcome))
-            note_first_fragment(context, packet);
+            note_first_fragment(context, packet, 0);
         else if (packet->part == LATER_FRAGMENT &&
                  (outcome == DROP_POLICY || outcome == DROP_RULE) &&
-                 recall_first_fragment(context, packet))
+                 recall_first_fragment(context, packet, 0))
             return PASS_FRAGMENT;
     }
     if (rule < NO_RULE)
@@ -39,8 +40,11 @@ INLINE enum outcome judge(struct xdp_md *frame, struct context *context, struct 
 {
     if (!read_addresses(context, packet, is_ipv6))
         return malformed(anything_is_blocked(context));
-    if (is_allowed(context, packet))
+    if (is_allowed(context, packet)) {
+        if (parameter(SPREAD_COUNT)) /* which needs the ports */
+            read_transport(context, packet, false);
         return PASS_ALLOW_LIST;
+    }
     if (set_holds_source(context, BLOCK_ROOT, packet))
         return DROP_BLOCK_LIST;
     struct listed *entry = find_listed(context, packet, SHELF_BLOCK);
@@ -48,8 +52,10 @@ INLINE enum outcome judge(struct xdp_md *frame, struct context *context, struct 
         return entry->outcome;
 
     u64 is_in_file = blurred(context, set_holds_source(context, FILES_ROOT, packet));
-    if (!read_transport(context, packet, false))
+    if (!read_transport(context, packet, false)) {
+        packet->protocol = UNREADABLE_PROTOCOL;
         return is_in_file ? DROP_BLOCK_LIST : malformed(parameter(JAIL_COUNT));
+    }
     /* Published lists hold the private networks, and until DHCP answers, ours is not known. */
     if (is_in_file && !is_dhcp_answer(packet))
         return DROP_BLOCK_LIST;
@@ -61,30 +67,54 @@ INLINE enum outcome judge(struct xdp_md *frame, struct context *context, struct 
     return apply_rules_and_policy(frame, context, packet);
 }
 
-INLINE enum outcome judge_frame(struct xdp_md *frame, struct context *context)
+INLINE enum outcome judge_frame(struct xdp_md *frame, struct context *context,
+                                struct packet *packet)
 {
-    struct packet packet = {};
-    u64 type = read_link_layer(context, &packet);
+    u64 type = read_link_layer(context, packet);
+    packet->network_offset = packet->offset;
     /* A copy for each family, which keeps the common one short. */
     if (type == ETHER_IPV4)
-        return judge(frame, context, &packet, false);
+        return judge(frame, context, packet, false);
     if (type == ETHER_IPV6)
-        return judge(frame, context, &packet, true);
+        return judge(frame, context, packet, true);
     if (type == ETHER_UNREADABLE)
         return malformed(anything_is_blocked(context));
     return type == ETHER_ARP ? PASS_ARP : PASS_NOT_IP;
 }
 
+INLINE bool is_ip(u64 outcome)
+{
+    return outcome != PASS_ARP && outcome != PASS_NOT_IP;
+}
+
+INLINE int conclude(struct context *context, u64 outcome)
+{
+    count(outcome);
+    if (parameter(IS_REPLAY))
+        context->state->outcome = outcome;
+    return is_drop(outcome) ? XDP_DROP : XDP_PASS;
+}
+
 int ebph_filter(struct xdp_md *frame)
 {
     struct context context;
+    struct packet packet = {};
     if (!open_context(&context, frame->data, frame->data_end))
         return XDP_PASS;
-    enum outcome outcome = judge_frame(frame, &context);
-    count(outcome);
-    if (parameter(IS_REPLAY))
-        context.state->outcome = outcome;
-    return is_drop(outcome) ? XDP_DROP : XDP_PASS;
+    u64 outcome = judge_frame(frame, &context, &packet);
+    if ((!parameter(FLOOD_TABLE) && !parameter(SPREAD_COUNT)) || is_drop(outcome) ||
+        !is_ip(outcome))
+        return conclude(&context, outcome);
+
+    outcome = blurred(&context, outcome);
+    blur_addresses(&context, &packet);
+    blur_transport(&context, &packet);
+    if (parameter(FLOOD_TABLE) && outcome != PASS_ALLOW_LIST)
+        outcome = blurred(&context, apply_flood_limits(frame, &context, &packet, outcome));
+    int action = conclude(&context, outcome);
+    if (parameter(FLOOD_TABLE) && outcome == REPLY_CHALLENGE)
+        return send_challenge(frame, &context, &packet);
+    return parameter(SPREAD_COUNT) && action == XDP_PASS ? spread(&context, &packet) : action;
 }
 
 int ebph_egress(struct __sk_buff *buffer)
@@ -94,9 +124,13 @@ int ebph_egress(struct __sk_buff *buffer)
     if (!open_context(&context, buffer->data, buffer->data_end))
         return NEXT_TC_PROGRAM;
     u64 type = read_link_layer(&context, &packet);
-    if ((type == ETHER_IPV4 || type == ETHER_IPV6) &&
-        read_addresses(&context, &packet, type == ETHER_IPV6) &&
-        read_transport(&context, &packet, false) && expects_replies(&packet))
-        note_flow(&context, &packet);
+    if ((type != ETHER_IPV4 && type != ETHER_IPV6) ||
+        !read_addresses(&context, &packet, type == ETHER_IPV6) ||
+        !read_transport(&context, &packet, false))
+        return NEXT_TC_PROGRAM;
+    if (expects_replies(&packet))
+        note_flow(&context, &packet, true);
+    else if (parameter(FLOOD_TABLE) && packet.protocol == TCP && packet.flags & SYN)
+        note_greeting(&context, &packet);
     return NEXT_TC_PROGRAM;
 }

@@ -22,12 +22,17 @@ enum outcome {
     PASS_ARP,
     PASS_NOT_IP,
     PASS_MALFORMED,
+    PASS_RETRY,
+    PASS_FLOOD,
     DROP_POLICY,
     DROP_BLOCK_LIST,
     DROP_BAN,
     DROP_RULE,
     DROP_RATE_LIMIT,
     DROP_MALFORMED,
+    DROP_GRAY_LIST,
+    DROP_FLOOD,
+    REPLY_CHALLENGE,
     OUTCOMES
 };
 
@@ -63,6 +68,11 @@ enum parameter {
     RULE_ACTIONS,
     JAIL_TABLE,
     JAIL_COUNT,
+    FLOOD_TABLE,
+    FLOOD_DROPS,
+    SPREAD_TABLE,
+    SPREAD_COUNT,
+    SPREAD_BY,
     /* For each field, 0 if no rule names it. Otherwise, for an address, the vector of those outside
      * the trie; for the interface, its vector; for the rest, an array of vectors by value. */
     FIELD_TABLES,
@@ -157,4 +167,4 @@ struct hash_key {
     u64 words[3];
 };
 
-enum filter_counter { LOST_FLOWS = OUTCOMES, LOST_FRAGMENTS, FILTER_COUNTERS };
+enum filter_counter { LOST_FLOWS = OUTCOMES, LOST_FRAGMENTS, LOST_OFFENDERS, FILTER_COUNTERS };

@@ -60,9 +60,9 @@ INLINE u64 flow_hash(struct packet *packet, bool outgoing)
                     : hash_of(&packet->destination, &packet->source, detail);
 }
 
-INLINE void note_flow(struct context *context, struct packet *packet)
+INLINE void note_flow(struct context *context, struct packet *packet, bool outgoing)
 {
-    u64 hash = flow_hash(packet, true), now = coarse_time(context);
+    u64 hash = flow_hash(packet, outgoing), now = coarse_time(context);
     u32 index = hash % FLOW_BUCKETS;
     struct bucket *bucket = flows.lookup(&index);
     u64 displaced = bucket ? note(bucket, hash, now) : 0;
@@ -79,9 +79,9 @@ INLINE bool recall_flow(struct context *context, struct packet *packet, bool out
     return bucket && recall(bucket, hash, coarse_time(context), life);
 }
 
-INLINE void note_first_fragment(struct context *context, struct packet *packet)
+INLINE void note_first_fragment(struct context *context, struct packet *packet, u64 kind)
 {
-    u64 hash = hash_of(&packet->destination, &packet->source, packet->fragment_id);
+    u64 hash = hash_of(&packet->destination, &packet->source, packet->fragment_id | kind);
     u64 now = coarse_time(context);
     u32 index = hash % FRAGMENT_BUCKETS;
     struct bucket *bucket = fragments.lookup(&index);
@@ -91,9 +91,9 @@ INLINE void note_first_fragment(struct context *context, struct packet *packet)
         count(LOST_FRAGMENTS);
 }
 
-INLINE bool recall_first_fragment(struct context *context, struct packet *packet)
+INLINE bool recall_first_fragment(struct context *context, struct packet *packet, u64 kind)
 {
-    u64 hash = hash_of(&packet->destination, &packet->source, packet->fragment_id);
+    u64 hash = hash_of(&packet->destination, &packet->source, packet->fragment_id | kind);
     u32 index = hash % FRAGMENT_BUCKETS;
     struct bucket *bucket = fragments.lookup(&index);
     return bucket && recall(bucket, hash, coarse_time(context), FRAGMENT_LIFE);

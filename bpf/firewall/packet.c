@@ -26,6 +26,8 @@ struct packet {
     u64 source_port, destination_port;
     u64 flags;
     u64 icmp_type, echo_id;
+    u32 sequence, acknowledged;
+    u64 network_offset;
 };
 
 #define be16(at) __builtin_bswap16(*(u16 *)(at))
@@ -173,8 +175,23 @@ INLINE bool read_transport(struct context *context, struct packet *packet, bool 
         if (is_past_end(context, at, 20) || packet->offset + 20 > packet->limit)
             return false;
         packet->flags = at[13];
+        packet->sequence = be32(at + 4);
+        packet->acknowledged = be32(at + 8);
     }
     return true;
+}
+
+INLINE void blur_addresses(struct context *context, struct packet *packet)
+{
+    packet->is_ipv6 = blurred(context, packet->is_ipv6);
+    packet->source.high = blurred(context, packet->source.high);
+    packet->source.low = blurred(context, packet->source.low);
+    packet->destination.high = blurred(context, packet->destination.high);
+    packet->destination.low = blurred(context, packet->destination.low);
+    packet->hop_limit = blurred(context, packet->hop_limit);
+    packet->fragment_id = blurred(context, packet->fragment_id);
+    packet->echo_id = blurred(context, packet->echo_id);
+    packet->network_offset = blurred(context, packet->network_offset);
 }
 
 INLINE void blur_transport(struct context *context, struct packet *packet)

@@ -11,20 +11,28 @@ from ctypes import c_uint32, c_uint64
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from ebph.kernel import bans, libbpf
+from ebph.kernel import floods, libbpf
 from ebph.kernel.layout import const, fingerprint, set_bytes, struct
 from ebph.kernel.maps import Map
 from ebph.kernel.objects import CompiledObject, compiled
 
-_STAGES = "maps context packet tries lists bans rules memory policy filter"
-SOURCES = ("compiler.c", "firewall/firewall.h", *(f"firewall/{n}.c" for n in _STAGES.split()))
+_STAGES = "maps context packet tries lists bans rules memory policy"
+_FLOOD_STAGES = "maps handshakes challenge sources lanes floods spreading"
+SOURCES = (
+    *("compiler.c", "firewall/firewall.h", "floods/floods.h"),
+    *(f"firewall/{name}.c" for name in _STAGES.split()),
+    *(f"floods/{name}.c" for name in _FLOOD_STAGES.split()),
+    "firewall/filter.c",
+)
+_SPREAD_QUEUE = 2048  # packets
 _HANDED_ON = ("outcomes", "hash_key", "flows", "fragments")
+_LAYOUTS = ("firewall/firewall.h", "firewall/maps.c", "floods/floods.h", "floods/maps.c")
 _SHELF_BITS = 32
 
 
 def _name_outcomes() -> list[tuple[str, str]]:
-    names = {n: value for n, value in vars(const).items() if n.startswith(("PASS_", "DROP_"))}
-    return [(name[:4].lower(), name[5:].lower()) for name in sorted(names, key=names.__getitem__)]
+    names = [name for name in vars(const) if name.startswith(("PASS_", "DROP_", "REPLY_"))]
+    return [(verdict, reason) for verdict, _, reason in (n.lower().partition("_") for n in names)]
 
 
 OUTCOMES = _name_outcomes()  # the verdict and the reason, by number
@@ -41,6 +49,7 @@ class Image:
     words: "array[int]" = field(default_factory=lambda: array("Q", [0]))  # no offset is 0
     parameters: list[int] = field(default_factory=lambda: [0] * const.PARAMETERS)
     rules: int = 0
+    spread_cpus: tuple[int, ...] = ()
     ban_maps: dict[str, int] = field(default_factory=dict)  # needed if there are jails
     interface_vectors: dict[str, int] = field(default_factory=dict)  # for those that rules name
 
@@ -51,7 +60,8 @@ class FilterMaps:
     def __init__(self, code: CompiledObject, pins: Path | None = None) -> None:
         self.code = code
         self.descriptors = {name: code.create_map(name) for name in ("state", "hosts", "prefixes")}
-        folder = _map_folder(pins) if pins else None
+        folder = self._folder = _map_folder(pins) if pins else None
+        self.floods: floods.FloodMaps | None = None
         self.descriptors |= {name: self._hand_on(name, folder) for name in _HANDED_ON}
         self.state = Map(self.descriptors["state"], c_uint32, struct.filter_state)
         self._shelf_sizes = [0] * 2 * const.SHELF_BLOCK
@@ -66,6 +76,12 @@ class FilterMaps:
         if folder:
             libbpf.pin(descriptor, folder / name)
         return descriptor
+
+    def open_flood_maps(self) -> None:
+        """They are large, so they are made only when they are first needed."""
+        if not self.floods:
+            self.descriptors |= {n: self._hand_on(n, self._folder) for n in floods.MAP_NAMES}
+            self.floods = floods.FloodMaps(self.descriptors)
 
     def counter(self, which: int) -> int:
         per_cpu = c_uint64 * libbpf.possible_cpus()
@@ -110,7 +126,7 @@ def _holds(entries: Map, key: ctypes.Structure) -> bool:
 
 
 def _map_folder(pins: Path) -> Path:
-    folder = pins / f"maps-{fingerprint('firewall/firewall.h', 'firewall/maps.c')}"
+    folder = pins / f"maps-{fingerprint(*_LAYOUTS)}"
     for other in pins.glob("maps-*"):
         if other != folder:
             shutil.rmtree(other)
@@ -128,16 +144,21 @@ class Programs:
         self._loaded: dict[tuple[str, bool, int], int] = {}
         self._parameters = list(image.parameters)
         self._parameters[const.IS_REPLAY] = replay
-        self.watches_egress = bool(image.parameters[const.POLICY_DROPS])
+        detects_floods = bool(image.parameters[const.FLOOD_TABLE])
+        self.watches_egress = detects_floods or bool(image.parameters[const.POLICY_DROPS])
+        if detects_floods:
+            shared.open_flood_maps()
+        if replay:
+            self._parameters[const.SPREAD_COUNT] = 0
         with contextlib.ExitStack() as self._cleanup:
             self._maps = shared.descriptors | {"table": self._create_table(image.words)}
             for name in ("rule_counts", "rule_clocks"):
                 self._maps[name] = self._keep(self._code.create_map(name, entries=image.rules))
-            for name in bans.MAP_NAMES:
-                given = image.ban_maps.get(name) if image.parameters[const.JAIL_COUNT] else None
-                self._maps[name] = self._keep(
-                    os.dup(given) if given else self._code.create_map(name)
-                )
+            if image.parameters[const.JAIL_COUNT]:
+                self._maps |= {name: self._keep(os.dup(d)) for name, d in image.ban_maps.items()}
+            self._add_cpus(() if replay else image.spread_cpus)
+            for name in self._code.map_names - self._maps.keys():  # of stages that are off
+                self._maps[name] = self._keep(self._code.create_map(name, entries=1))
             self.ingress()
             if self.watches_egress:
                 self.egress()
@@ -146,6 +167,12 @@ class Programs:
     def _keep(self, descriptor: int) -> int:
         self._cleanup.callback(os.close, descriptor)
         return descriptor
+
+    def _add_cpus(self, cpus: tuple[int, ...]) -> None:
+        descriptor = self._code.create_map("spread_cpus", entries=max(cpus, default=0) + 1)
+        self._maps["spread_cpus"] = self._keep(descriptor)
+        for cpu in cpus:
+            Map(descriptor, c_uint32, c_uint32)[cpu] = c_uint32(_SPREAD_QUEUE)
 
     def _create_table(self, words: "array[int]") -> int:
         size = 1 << (len(words) - 1).bit_length()  # so that a mask keeps every offset inside
