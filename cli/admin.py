@@ -11,7 +11,7 @@ from ebph._errors import BadInput
 from ebph._text import printable
 from ebph.client import NotRunning
 
-from . import common, firewall, jails, lifecycle, logs, targets, triage, wording
+from . import common, firewall, floods, jails, lifecycle, logs, targets, triage, wording
 from .common import Arguments, aligned, answer, call
 from .tables import print_table
 
@@ -59,7 +59,14 @@ def _status(arguments: Arguments) -> None:
     rows |= {label: status[key] for key, label in _STATUS_LABELS.items()}
     rows |= {label: status[key] for key, label in _STATUS_LABELS_IF_ANY.items() if status.get(key)}
     answer(
-        arguments, status, *aligned(rows | firewall.status_rows(status) | jails.status_rows(status))
+        arguments,
+        status,
+        *aligned(
+            rows
+            | firewall.status_rows(status)
+            | floods.status_rows(status)
+            | jails.status_rows(status)
+        ),
     )
     if not arguments.json:
         common.warn([*firewall.status_warnings(status), *status.get("jail_warnings", ())])
@@ -257,6 +264,9 @@ def build_parser() -> argparse.ArgumentParser:
     pruner.add_argument("--dry-run", action="store_true", help="only list them")
     triage.add_commands(add)
     firewall.add_commands(add)
+    add("floods", floods.show, "show the floods under way, and the baselines").add_argument(
+        "--relearn", action="store_true", help="forget the baselines first"
+    )
     add("jails", jails.show, "show the jails and their counters")
     logs.add_flags(add("logs", logs.show, "show events"))
     add("doctor", _doctor, "say what this host lacks, and how to get it")

@@ -33,6 +33,8 @@ def behaviour(event: Event) -> str:
         places = event.get("unexpected") or range(len(sequence))[-1:]
         calls = list(dict.fromkeys(sequence[place] for place in places))
         return " ".join(calls[:_MOST_CALLS] + ["..."] * (len(calls) > _MOST_CALLS))
+    if "vector" in event:
+        return f"{event['vector']} on {event.get('victim')}"
     if event.get("jail"):
         return f"jail {event['jail']}"
     if event["type"] == "warning":

@@ -36,6 +36,8 @@ def _event(explanation: Row) -> Iterator[str]:
     if event not in anomalies:
         yield event["message"]
     yield from _section("The lines that caused it", event.get("lines", []))
+    sources = [f"{each['address']} {each['share']:.0%}" for each in event.get("top_sources", ())]
+    yield from _section("Its top sources, by a sample; they may be forged", sources)
     if context := _context(event if "user" in event else (anomalies or [event])[0], anomalies):
         yield from ("", *aligned(context))
     if anomalies:

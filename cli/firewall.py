@@ -18,9 +18,14 @@ _DONE = {"block": "Blocked", "allow": "Allowed", "unblock": "Unblocked", "disall
 _VERDICTS = {
     "allow": "is allowed: its packets skip every other check",
     "block": "is blocked: its packets are dropped",
+    "gray": "is on the gray list: what it sends unasked is dropped",
     "none": "is neither blocked nor allowed",
 }
-_LOSSES = {"lost_flows": "Lost flows", "lost_fragments": "Lost fragments"}
+_LOSSES = {
+    "lost_flows": "Lost flows",
+    "lost_fragments": "Lost fragments",
+    "lost_offenders": "Sources not listed",
+}
 
 
 def _by_reason(counts: dict[str, int]) -> str:
@@ -43,7 +48,7 @@ def status_rows(status: Row) -> Row:
         "List entries": "{allow} allowed, {block} blocked".format(**firewall["entries"]),
         "Passed": _by_reason(firewall["passed"]),
         "Dropped": _by_reason(firewall["dropped"]),
-    } | {label: firewall[key] for key, label in _LOSSES.items() if firewall[key]}
+    } | {label: firewall[key] for key, label in _LOSSES.items() if firewall.get(key)}
 
 
 def status_warnings(status: Row) -> list[str]:

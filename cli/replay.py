@@ -4,6 +4,7 @@ import argparse
 import contextlib
 import io
 import json
+import os
 import sys
 from collections import Counter
 from collections.abc import Callable, Iterator
@@ -82,6 +83,7 @@ def _packets(arguments: Arguments) -> None:
     paths, settings = common.paths_of(arguments), Settings.from_config(_read_config(arguments))
     with _opened(arguments.file) as file:
         require_root()
+        os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})  # some counts are for each CPU
         replay = Replay(settings, arguments.host, arguments.interface, paths.cache)
         common.warn(replay.warnings)
         totals: Counter[Verdict] = Counter()
@@ -113,7 +115,7 @@ def _summarise(totals: "Counter[Verdict]") -> None:
     ]
     headers = ["VERDICT", "REASON", "RULE", "PACKETS", "SHARE"]
     print_table(headers, rows, numeric=headers[2:])
-    dropped = sum(count for verdict, count in totals.items() if verdict.verdict == "drop")
+    dropped = sum(count for verdict, count in totals.items() if verdict.verdict != "pass")
     print(f"{dropped} of {totals.total()} packets would be dropped")
 
 

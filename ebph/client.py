@@ -277,6 +277,10 @@ class Client:
         """The jails, with their counters."""
         return list(self.status()["jails"])
 
+    def relearn(self) -> None:
+        """Forgets the baselines of flood detection."""
+        self.call("relearn")
+
     def rules(self) -> list[_Object]:
         """The packet rules, with their counters."""
         return self._objects("rules")

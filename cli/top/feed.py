@@ -74,7 +74,7 @@ class Feed:
             status=status,
             held=[each for each in processes if each["held_until"]],
             alerts=client.alerts()[::-1],
-            bans=[each for each in client.lists(newest=_MOST_BANS) if each["list"] == "block"],
+            bans=[each for each in client.lists(newest=_MOST_BANS) if each["list"] != "allow"],
             profiles=self._profiles() if now >= self._profiles_due else earlier.profiles,
             rates={name: max(0, totals[name] - old) / seconds for name, old in before.items()},
         )

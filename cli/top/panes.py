@@ -139,8 +139,18 @@ def summary(snapshot: Snapshot) -> list[Line]:
         ],
         [("Profiles  ", "bold"), *((f"{count:,} {name}  ", name) for name, count in by_status)],
         [("Firewall  ", "bold"), *(packets if firewall["interfaces"] else [("off", "dim")])],
+        *([_floods(status["flood"])] if status["flood"] else []),
         *([_jails(status["jails"])] if status["jails"] else []),
     ]
+
+
+def _floods(flood: Row) -> Line:
+    attacks = sorted(flood["attacks"], key=lambda attack: -attack["packets_per_second"])
+    pieces = [
+        (f"{a['vector']} on {a['victim']} {amount(a['packets_per_second'])}/s  ", a["priority"])
+        for a in attacks
+    ]
+    return [("Floods    ", "bold"), *(pieces or [("none  ", "dim")]), (f"{flood['gray']} gray", "")]
 
 
 def _jails(jails: list[Row]) -> Line:

@@ -37,7 +37,9 @@ class Api:
     def __init__(self, service: "Service") -> None:
         self._service = service
         self._jails = JailViews(service.jailing, service.journal)
-        self._firewall = FirewallApi(service.filtering, service.jailing, self._jails)
+        self._firewall = FirewallApi(
+            service.filtering, service.flooding, service.jailing, self._jails
+        )
 
     def methods(self) -> dict[str, Method]:
         named = "status profiles processes inspect on off save get set prune export stop"
@@ -104,6 +106,7 @@ class Api:
             "response": _response(service.config),
             "firewall": firewall,
             **jails,
+            "flood": await service.flooding.status(),
             "confirm_by": service.trial.confirm_by(),
             "rolled_back": service.trial.rolled_back,
         }

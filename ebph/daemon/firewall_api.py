@@ -3,12 +3,13 @@
 import asyncio
 import time
 from collections.abc import Iterable
-from itertools import islice
+from itertools import chain, islice
 from typing import Any
 
 from ebph._errors import BadInput, Failure
 from ebph._times import FOREVER, SECOND, read_duration
 from ebph.daemon.filtering import Filtering
+from ebph.daemon.flooding import Flooding
 from ebph.daemon.jail_settings import as_range
 from ebph.daemon.jail_views import JailViews
 from ebph.daemon.jailing import Jailing
@@ -16,6 +17,7 @@ from ebph.daemon.server import CALLER, Method
 from ebph.firewall import engine, ssh, views
 from ebph.firewall.addresses import Span, parse_address, parse_span
 from ebph.firewall.entries import Entry
+from ebph.firewall.flood_guard import FloodGuard
 from ebph.firewall.spans import SpanSet
 
 Row = dict[str, Any]
@@ -61,13 +63,16 @@ def _refuse_to_cut_off(clients: list[Span], verb: str) -> None:
 
 
 class FirewallApi:
-    def __init__(self, filtering: Filtering, jailing: Jailing, jail_views: JailViews) -> None:
+    def __init__(
+        self, filtering: Filtering, flooding: Flooding, jailing: Jailing, jail_views: JailViews
+    ) -> None:
         self._filtering = filtering
+        self._flooding = flooding
         self._jailing = jailing
         self._ban_row = jail_views.ban_row
 
     def methods(self) -> dict[str, Method]:
-        names = ("block", "allow", "unblock", "disallow", "lists", "rules", "why")
+        names = ("block", "allow", "unblock", "disallow", "lists", "rules", "why", "relearn")
         return {name: getattr(self, name) for name in names}
 
     async def status(self) -> Row:
@@ -165,19 +170,31 @@ class FirewallApi:
     async def _remove(self, name: str, prefixes: list[Span]) -> Row:
         filtering = self._filtering
         removed = await filtering.in_worker(lambda: filtering.lists.remove(name, prefixes))
-        unbanned = await self._jailing.unban(prefixes if name == "block" else ())
-        gone = {entry.prefix for entry in removed} | {each for each in unbanned if unbanned[each]}
-        bans, warnings = [ban for lifted in unbanned.values() for ban in lifted], []
+        lifted = await self._lift_bans(prefixes) if name == "block" else {}
+        gone, warnings = {entry.prefix for entry in removed} | lifted.keys(), []
         missing = [prefix for prefix in prefixes if prefix not in gone]
         for prefix in [*missing, *gone][:_MOST_EXPLAINED]:
             rows = (await self._explain(prefix))["entries"]
             if row := next((row for row in rows if row["list"] == name), None):
                 warnings.append(f"{prefix} stays on the {name} list: {views.origin(row)}")
         return {
-            "entries": [*map(views.entry_row, removed), *map(self._ban_row, bans)],
+            "entries": [*map(views.entry_row, removed), *chain(*lifted.values())],
             "missing": list(map(str, missing)),
             "warnings": warnings,
         }
+
+    async def _lift_bans(self, prefixes: list[Span]) -> dict[Span, list[Row]]:
+        """Those of jails and of flood detection."""
+        bans = await self._jailing.unban(prefixes)
+        pardoned = await self._flooding.ask(
+            lambda guard: {p: guard.pardon(p) for p in prefixes}, dict[Span, list[Row]]()
+        )
+        rows = ((p, [*map(self._ban_row, bans.get(p, ())), *pardoned.get(p, ())]) for p in prefixes)
+        return {prefix: lifted for prefix, lifted in rows if lifted}
+
+    async def relearn(self) -> Row:
+        await self._flooding.ask(FloodGuard.relearn, None)
+        return {"relearning": True}
 
     async def lists(self, newest: int | None = None) -> list[Row]:
         filtering = self._filtering
@@ -193,6 +210,7 @@ class FirewallApi:
 
         bans = await self._jailing.bans.in_force(newest)
         rows = await filtering.in_worker(lambda: [*read(), *map(self._ban_row, bans)])
+        rows += await self._flooding.ask(lambda guard: guard.listed(newest), [])
         return sorted(rows, key=lambda row: row["added"], reverse=True)[:newest] if newest else rows
 
     async def rules(self) -> list[Row]:
@@ -230,6 +248,7 @@ class FirewallApi:
         )
         bans = await self._jailing.bans.covering(as_range(target))
         rows = [*map(views.entry_row, added), *map(self._ban_row, bans)]
+        rows += await self._flooding.ask(lambda guard: guard.covering(target), [])
         return await asyncio.to_thread(views.explain, filtering.ruleset, target, rows)
 
 

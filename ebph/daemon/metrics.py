@@ -10,6 +10,8 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 from prometheus_client.exposition import CONTENT_TYPE_PLAIN_0_0_4 as CONTENT_TYPE
 from prometheus_client.registry import Collector
 
+from ebph.kernel.floods import VECTORS
+
 __all__ = ["CONTENT_TYPE", "render"]
 
 Row = dict[str, Any]
@@ -60,6 +62,7 @@ class _Snapshot(Collector):
         losses = {k[5:]: v for k, v in (status | firewall).items() if k.startswith("lost_")}
         yield _counter("lost", "What was lost for lack of room or time.", losses, "what")
         yield from _firewall(firewall)
+        yield from _floods(status["flood"]) if status["flood"] else ()
         yield from _jails(status["jails"], status["reports"])
 
 
@@ -75,6 +78,17 @@ def _firewall(firewall: Row) -> Iterator[Metric]:
     modes = Counter(each["mode"] or "none" for each in firewall["interfaces"])
     by_mode = {mode: modes[mode] for mode in ("native", "generic", "none")}
     yield _gauge("interfaces", "Interfaces by the mode of their filter.", by_mode, "mode")
+
+
+def _floods(flood: Row) -> Iterator[Metric]:
+    attacks, rates = dict.fromkeys(VECTORS, 0), dict.fromkeys(VECTORS, 0)
+    for attack in flood["attacks"]:
+        attacks[attack["vector"]] += 1
+        rates[attack["vector"]] += attack["packets_per_second"]
+    yield _gauge("floods", "Floods under way.", attacks, "vector")
+    yield _gauge("flood_packets_per_second", "Their rate.", rates, "vector")
+    sizes = {name: flood[name] for name in ("gray", "blocked")}
+    yield _gauge("flood_sources", "Sources listed for flooding.", sizes, "list")
 
 
 def _jails(jails: list[Row], reports: Row | None) -> Iterator[Metric]:

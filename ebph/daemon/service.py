@@ -16,6 +16,7 @@ from ebph.daemon import instance, recovery
 from ebph.daemon.api import Api
 from ebph.daemon.config import Config, with_value
 from ebph.daemon.filtering import Files, Filtering
+from ebph.daemon.flooding import Flooding
 from ebph.daemon.forwarding import Forwarder
 from ebph.daemon.history import History
 from ebph.daemon.jail_settings import JAIL_SETTINGS, JailPlan, load_jails
@@ -68,6 +69,7 @@ class Service:
         self._configuring = asyncio.Lock()
         self.filtering = Filtering(options.paths, journal, self._pins.folder)
         self.jailing = Jailing(options.paths, journal, self.filtering, self._pins.folder)
+        self.flooding = Flooding(options.paths.state, journal, self.filtering)
         self.trial = Trial(options.paths.state, lambda: self._in_background(self._roll_back()))
         self._background: set[asyncio.Task[None]] = set()
         self.history = History(options.paths.events)
@@ -104,6 +106,7 @@ class Service:
             self.trial.cancel()
             await self._peer_bans.close()
             await self.jailing.close()
+            await self.flooding.close()
             await self.filtering.close()
             if not self._restarting:
                 remove_filter(self._pins.folder)
@@ -124,6 +127,7 @@ class Service:
             await server.listen(self.options.paths.socket)
         except BaseException:
             await self.jailing.close()
+            await self.flooding.close()
             await self.filtering.close()
             if not inherited:
                 remove_filter(self._pins.folder)
@@ -146,6 +150,7 @@ class Service:
         files = self.filtering.kept_files(settings) if earlier else None
         async with self.filtering.changing_to(settings, os.getpid(), files):
             pass
+        await self.flooding.follow_settings(self.config["flood.learning_time"])
         await self.filtering.keep_files()
         return jails
 
@@ -238,6 +243,7 @@ class Service:
             await self._apply_to_profiling(config)
         self._apply_to_logs(config)
         self.config = config
+        await self.flooding.follow_settings(config["flood.learning_time"])
         await self.jailing.switch_to(jails, anew=rereading)
 
     def _apply_to_logs(self, config: Config) -> None:

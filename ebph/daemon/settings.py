@@ -10,6 +10,7 @@ import yaml
 
 from ebph._times import SECOND, format_duration
 from ebph.daemon.firewall_settings import FIREWALL_SETTINGS
+from ebph.daemon.flood_settings import FLOOD_SETTINGS
 from ebph.daemon.jail_settings import JAIL_SETTINGS
 from ebph.daemon.kinds import (
     SWITCH,
@@ -187,6 +188,7 @@ SETTINGS = {
         "Rules by executable or unit. The first match wins.",
     ),
     **FIREWALL_SETTINGS,
+    **FLOOD_SETTINGS,
     **JAIL_SETTINGS,
     "log.max_megabytes": Setting(count(1, 100_000), "16", "The size at which a log is rotated."),
     "log.keep": Setting(count(1, 1000), "5", "How many rotated files of each log are kept."),

@@ -25,6 +25,18 @@ class Span(NamedTuple):
         host_bits = (1 << BITS[version] - length) - 1
         return cls(version, address & ~host_bits, address | host_bits)
 
+    @classmethod
+    def of_mapped(cls, address: int, length: int = 128) -> Self:
+        """From the space of IPv6 addresses, in which IPv4 is mapped."""
+        if address >> 32 == _MAPPED >> 32:
+            return cls.of_prefix(4, address - _MAPPED, length - 96)
+        return cls.of_prefix(6, address, length)
+
+    def mapped_prefix(self) -> tuple[int, int]:
+        """A prefix's address and length, in that space."""
+        host_bits = (self.first ^ self.last).bit_length()
+        return self.first + _MAPPED * (self.version == 4), 128 - host_bits
+
     @property
     def length(self) -> int | None:
         """Its prefix length, if it is a prefix."""

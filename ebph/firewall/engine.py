@@ -13,7 +13,11 @@ from ebph.kernel.layout import const
 from ebph.kernel.objects import CompiledObject
 from ebph.kernel.packet_filter import OUTCOMES, FilterMaps, Image, Programs
 
-LOSSES = {"lost_flows": const.LOST_FLOWS, "lost_fragments": const.LOST_FRAGMENTS}
+LOSSES = {
+    "lost_flows": const.LOST_FLOWS,
+    "lost_fragments": const.LOST_FRAGMENTS,
+    "lost_offenders": const.LOST_OFFENDERS,
+}
 
 
 class Engine:
@@ -78,8 +82,7 @@ def counters(engine: Engine | None) -> dict[str, object]:
     def read(which: int) -> int:
         return engine.maps.counter(which) if engine else 0
 
-    totals = {
-        name: {why: read(number) for number, (each, why) in enumerate(OUTCOMES) if each == verdict}
-        for name, verdict in (("passed", "pass"), ("dropped", "drop"))
-    }
+    totals: dict[str, dict[str, int]] = {"passed": {}, "dropped": {}}
+    for number, (verdict, reason) in enumerate(OUTCOMES):
+        totals["passed" if verdict == "pass" else "dropped"][reason] = read(number)
     return {**totals, **{name: read(which) for name, which in LOSSES.items()}}

@@ -7,13 +7,14 @@ from ebph._errors import BadInput
 from ebph._times import SECOND
 from ebph.firewall.addresses import parse_address, parse_span
 from ebph.firewall.captures import Captured
+from ebph.firewall.flood_guard import prepare_maps
 from ebph.firewall.ruleset import Settings, compile_ruleset
 from ebph.firewall.surroundings import Surroundings
 from ebph.kernel import libbpf
 from ebph.kernel.layout import struct
 from ebph.kernel.packet_filter import OUTCOMES, FilterMaps, Programs, compile_filter
 
-_XDP_VERDICTS = {1: "drop", 2: "pass"}
+_XDP_VERDICTS = {1: "drop", 2: "pass", 3: "reply"}
 _VLAN_TAGS = (b"\x81\x00", b"\x88\xa8", b"\x91\x00")
 # Where the source address is, from the Ethernet type on.
 _SOURCES = {b"\x08\x00": (14, 18), b"\x86\xdd": (10, 26)}
@@ -44,10 +45,12 @@ class Replay:
             raise BadInput(f"--host: {error}") from error
         ruleset, image = compile_ruleset(settings, Surroundings.of_addresses(hosts), set(), {})
         self.warnings = ruleset.warnings
-        if settings.policy == "drop" and not hosts:
+        if (settings.policy == "drop" or settings.flood) and not hosts:
             self.warnings.append("without --host, no packet can pass as a reply to this host")
         self._maps = FilterMaps(compile_filter(cache, may_write=False))
         self._programs = Programs(self._maps, image, replay=True)
+        if self._maps.floods:
+            prepare_maps(self._maps.floods, ruleset)
         self._ingress = self._programs.ingress(
             interface=interface or "".join(settings.interfaces[:1])
         )

@@ -18,6 +18,7 @@ from ebph.firewall.ssh import Login
 from ebph.firewall.surroundings import Surroundings
 from ebph.firewall.trie import append_trie
 from ebph.kernel.bans import JailScope, jail_table
+from ebph.kernel.floods import SPREADINGS, VECTORS, FloodLimits
 from ebph.kernel.layout import const
 from ebph.kernel.packet_filter import Image
 
@@ -38,11 +39,25 @@ class Settings:
     never_ban: tuple[Span, ...] = ()
     rules: tuple[Rule, ...] = ()
     jails: tuple[JailScope, ...] = ()
+    flood: FloodLimits | None = None
+    spread: tuple[int, tuple[int, ...]] | None = None  # how, and over which CPUs
 
     @classmethod
     def from_config(cls, config: Mapping[str, Any], jails: tuple[JailScope, ...] = ()) -> Self:
-        names = {each.name for each in fields(cls)} - {"jails"}
-        return cls(**{name: config[f"firewall.{name}"] for name in names}, jails=jails)
+        names = {each.name for each in fields(cls)} - {"jails", "flood", "spread"}
+        cpus = config["flood.spread_over"]
+        return cls(
+            **{name: config[f"firewall.{name}"] for name in names},
+            jails=jails,
+            flood=_flood_limits(config) if config["flood.enabled"] else None,
+            spread=(SPREADINGS.index(config["flood.spread_by"]), cpus) if cpus else None,
+        )
+
+
+def _flood_limits(config: Mapping[str, Any]) -> FloodLimits:
+    others = ("source_limit", "gray_time_low", "gray_time_high", "block_time", "dry_run")
+    by_vector = tuple(config[f"flood.{vector}_limit"] for vector in VECTORS)
+    return FloodLimits(by_vector, *(config[f"flood.{name}"] for name in others))
 
 
 @dataclass
@@ -96,10 +111,7 @@ def compile_ruleset(
     image.parameters[const.LISTS_DROP] = bool(blocked or blocked_by_files)
     image.parameters[const.POLICY_DROPS] = settings.policy == "drop"
     append_rules(image, settings.rules)
-    if settings.jails:
-        image.parameters[const.JAIL_TABLE] = len(image.words)
-        image.parameters[const.JAIL_COUNT] = len(settings.jails)
-        image.words += jail_table(settings.jails)
+    _append_later_stages(image, settings)
 
     ruleset.allowed, ruleset.blocked = allowed, (blocked, blocked_by_files)
     ruleset.spared = sparing.spared
@@ -107,6 +119,22 @@ def compile_ruleset(
     exposed = [login for login in logins if not allowed.overlaps(login.client)]
     ruleset.warnings += check_rules(settings.rules, settings.policy, settings.interfaces, exposed)
     return ruleset, image
+
+
+def _append_later_stages(image: Image, settings: Settings) -> None:
+    words, parameters = image.words, image.parameters
+    if settings.jails:
+        parameters[const.JAIL_TABLE], parameters[const.JAIL_COUNT] = len(words), len(settings.jails)
+        words += jail_table(settings.jails)
+    if settings.flood:
+        parameters[const.FLOOD_TABLE] = len(words)
+        parameters[const.FLOOD_DROPS] = not settings.flood.dry_run
+        words.extend(settings.flood.words())
+    if settings.spread:
+        parameters[const.SPREAD_BY], image.spread_cpus = settings.spread
+        parameters[const.SPREAD_TABLE] = len(words)
+        parameters[const.SPREAD_COUNT] = len(image.spread_cpus)
+        words.extend(image.spread_cpus)
 
 
 def _append_list(image: Image, roots: int, spans: SpanSet) -> None:

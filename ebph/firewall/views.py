@@ -93,6 +93,7 @@ def explain(ruleset: Ruleset, address: Span, added: Iterable[Row]) -> Row:
         row["list"] == "block" and row["added"] for row in rows
     )
     verdict = "allow" if "allow" in lists else "block" if blocked else "none"
+    verdict = "gray" if verdict == "none" and "gray" in lists else verdict
     spared = (kind for span, kind in ruleset.spared.items() if span.covers(address))
     rules = [
         {"number": number, "rule": rule.show()}
