@@ -17,8 +17,8 @@ US = {4: "203.0.113.1", 6: "2001:db8:1::1"}
 THEM = {4: "198.51.100.7", 6: "2001:db8:2::7"}
 
 
-def tcp(dport, sport=40000, flags=SYN):
-    return TCP, struct.pack("!HHIIBBHHH", sport, dport, 1, 0, 0x50, flags, 1024, 0, 0)
+def tcp(dport, sport=40000, flags=SYN, seq=1, ack=0):
+    return TCP, struct.pack("!HHIIBBHHH", sport, dport, seq, ack, 0x50, flags, 1024, 0, 0)
 
 
 def udp(dport, sport=40000, data=b"data"):
@@ -55,10 +55,10 @@ def ip(src, dst, inner, *, offset=0, more=False, id=1, options=b"", hops=64, len
     return struct.pack("!BBHHHBBH", *fields, 0xFFFF - total % 0xFFFF) + addresses + options + body
 
 
-def ethernet(packet, tags=(), type=None):
+def ethernet(packet, tags=(), type=None, to=b"\xff" * 6):
     type = type or (0x86DD if packet[0] >> 4 == 6 else 0x0800)
     stack = b"".join(struct.pack("!HH", tag, 5) for tag in tags)
-    return b"\xff" * 6 + b"\x02\0\0\0\0\x01" + stack + struct.pack("!H", type) + packet
+    return to + b"\x02\0\0\0\0\x01" + stack + struct.pack("!H", type) + packet
 
 
 def inbound(version, inner, **options):
@@ -101,7 +101,8 @@ def pcapng(records, interfaces=((1, 6),), order="<"):
 
 
 def settings_of(section):
-    text = json.dumps({"firewall": section}, default=str)
+    firewall = {key: value for key, value in section.items() if key != "flood"}
+    text = json.dumps({"firewall": firewall, "flood": section.get("flood")}, default=str)
     return Settings.from_config(config.parse(text.encode(), "test"))
 
 

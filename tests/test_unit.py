@@ -9,10 +9,11 @@ from pathlib import Path
 
 import pytest
 from harness import PATIENCE, REPOSITORY, UNUSED_CALLS, is_stopped, wait_for
+from jailhouse import append, fail
 from network import HOST, PEER, Namespace, carries
 
 from ebph._paths import Paths
-from ebph.client import Client
+from ebph.client import Client, Reporter
 
 pytestmark = pytest.mark.systemd
 A, B = UNUSED_CALLS[:2]
@@ -81,6 +82,38 @@ def test_the_firewall_works_in_the_sandbox(client):
     peer.socket(PEER[4]).sendto(b"knock", (HOST[4], 9))
     wait_for(lambda: client.status()["firewall"]["dropped"]["block_list"])
     peer.close()
+
+
+def test_jails_floods_and_outputs_work_in_the_sandbox(client):
+    log = Path("/run/t/auth.log")
+    log.touch()
+    jail = {
+        "filter": "sshd",
+        "file": str(log),
+        "journal": "SYSLOG_IDENTIFIER=sshd",
+        "reports": True,
+    }
+    client.set("jails", {"sshd": jail | {"maxretry": 3}})
+    for key, value in {
+        "flood.enabled": True,
+        "log.forward": "journald",
+        "metrics.listen": "127.0.0.1:9435",
+    }.items():
+        client.set(key, value)
+    append(log, fail("203.0.113.7"))
+    subprocess.run(
+        ["logger", "-t", "sshd", fail("203.0.113.7").partition(b": ")[2].strip()], check=True
+    )
+    with Reporter("sshd", "/") as reporter:
+        reporter.address("203.0.113.7")
+    wait_for(lambda: client.jails()[0]["banned"])
+    wait_for(lambda: subprocess.check_output(["journalctl", "-q", "EBPH_TYPE=ban"]))
+    subprocess.run(["ip", "link", "set", "lo", "up"], check=True)
+    with socket.create_connection(("127.0.0.1", 9435), PATIENCE) as scraper:
+        scraper.send(b"GET /metrics HTTP/1.0\r\n\r\n")
+        assert b'ebph_jail_banned{jail="sshd"} 1' in scraper.makefile("rb").read()
+    assert client.status()["flood"]["attacks"] == []
+    assert Path("/usr/local/share/man/man8/ebphd.8").exists()
 
 
 def test_the_watchdog_restarts_a_hung_daemon_and_the_held_go_on(client, program):
