@@ -1,5 +1,5 @@
-/* Sends copies of a UDP frame, each from one of `sources` addresses chosen at random. Address n is
- * scatter(n), as in testbed.py. */
+/* Sends copies of a UDP or TCP frame, each from one of `sources` addresses chosen at random.
+ * Address n is scatter(n), as in testbed.py. */
 
 #define _GNU_SOURCE
 #include <arpa/inet.h>
@@ -18,19 +18,26 @@ static uint32_t scatter(uint32_t number)
     return 0xf0000000 | (number * 0x5bd1e99 & 0xfffffff);
 }
 
+static void set_checksum(uint8_t *place, const uint8_t *bytes, int size, uint32_t sum)
+{
+    place[0] = place[1] = 0;
+    for (int at = 0; at < size; at += 2)
+        sum += bytes[at] << 8 | bytes[at + 1];
+    sum = (sum & 0xffff) + (sum >> 16);
+    sum = ~(sum + (sum >> 16));
+    place[0] = sum >> 8;
+    place[1] = sum;
+}
+
 static void set_source(uint8_t *frame, uint32_t source)
 {
-    uint16_t header[10];
-    uint32_t sum = 0;
-    memcpy(header, frame + IP_HEADER, sizeof header);
-    header[5] = 0;
-    header[6] = htons(source >> 16);
-    header[7] = htons(source);
-    for (int word = 0; word < 10; word++)
-        sum += header[word];
-    sum = (sum & 0xffff) + (sum >> 16);
-    header[5] = ~(sum + (sum >> 16));
-    memcpy(frame + IP_HEADER, header, sizeof header);
+    uint8_t *ip = frame + IP_HEADER;
+    int payload = FRAME - IP_HEADER - 20;
+    source = htonl(source);
+    memcpy(ip + 12, &source, sizeof source);
+    set_checksum(ip + 10, ip, 20, 0);
+    if (ip[9] == IPPROTO_TCP)
+        set_checksum(ip + 36, ip + 12, 8 + payload, IPPROTO_TCP + payload);
 }
 
 /* Returns how many were sent. */

@@ -99,12 +99,16 @@ class Testbed:
         table = os.pread(self._devices, 1 << 16, 0).decode()
         return int(table.partition(f"{self.name}:")[2].split()[1])
 
-    def flood(self, generator: ctypes.CDLL, sources: range, packets: int) -> tuple[float, float]:
+    def flood(
+        self, generator: ctypes.CDLL, sources: range, packets: int, syn: bool = False
+    ) -> tuple[float, float]:
         """The nanoseconds that one core takes to make and receive a packet, and the share that
         was delivered."""
-        header = struct.pack("!BBHIBBH4x", 0x45, 0, 46, 0, 64, socket.IPPROTO_UDP, 0)
-        datagram = socket.inet_aton(HOST) + struct.pack("!HHHH18x", 40000, FLOOD_PORT, 26, 0)
-        frame = bytes.fromhex(HOST_MAC.replace(":", "") + "0200000000020800") + header + datagram
+        protocol = socket.IPPROTO_TCP if syn else socket.IPPROTO_UDP
+        header = struct.pack("!BBHIBBH4x", 0x45, 0, 46, 0, 64, protocol, 0) + socket.inet_aton(HOST)
+        rest = struct.pack("!8xBBH10x", 0x50, 2, 1024) if syn else struct.pack("!H20x", 26)
+        link = bytes.fromhex(HOST_MAC.replace(":", "") + "0200000000020800")
+        frame = link + header + struct.pack("!HH", 40000, FLOOD_PORT) + rest
         delivered, received, began = self._delivered(), self._received(), time.perf_counter_ns()
         sent = generator.flood(self._sender.fileno(), frame, sources.start, len(sources), packets)
         while self._received() < received + sent:  # a slow filter leaves a queue behind
