@@ -87,6 +87,7 @@ def test_what_the_host_asked_for_passes_any_flood(wall, version):
         wall(outbound(version, inner))
     for vector in VECTORS:
         attack(wall, version, vector)
+    pour(wall, forged(version, "ntp"), 50_000, 0.01)
     error = icmp(version, {4: 3, 6: 2}[version], ip(US[version], THEM[version], request))
     wanted = [
         inbound(version, tcp(5000, sport=443, flags=SYN | ACK)),
@@ -125,7 +126,8 @@ def test_a_flood_that_retransmits_is_challenged(wall):
     fates = pour(wall, forged(4, "syn", id=2), 50_000, 0.05)
     assert fates == {"drop flood": 500, "pass retry": 30, "reply challenge": 1970}
     wall.seconds += 0.95
-    assert pour(wall, forged(4, "syn", id=2), 50_000, 0.05) == {"reply challenge": 2500}
+    copies = pour(wall, forged(4, "syn", id=2), 50_000, 0.05)
+    assert copies == {"reply challenge": 30, "drop flood": 2470}
     attack(wall, 4, "ack")
     assert wall(inbound(4, tcp(443, flags=RST, seq=12345))) == "drop flood"
 
@@ -160,7 +162,8 @@ def test_forgeries_get_no_peer_listed(replay):
     wall = replay(hosts=[US[4]], flood=ON, never_ban=["198.51.100.53"], allow=["198.51.100.9"])
     wall(outbound(4, tcp(40000, sport=443, flags=SYN | ACK, seq=1)))
     wall(inbound(4, tcp(443, flags=ACK, ack=2)))
-    for source in (THEM[4], "198.51.100.53"):
+    wall(ethernet(ip(US[4], "198.51.100.54", udp(51820))))
+    for source in (THEM[4], "198.51.100.53", "198.51.100.54"):
         frame = ethernet(ip(source, US[4], udp(9)))
         assert pour(wall, itertools.repeat(frame), 50_000, 0.02) == {
             "pass policy": 100,
@@ -170,6 +173,35 @@ def test_forgeries_get_no_peer_listed(replay):
         assert wall(frame) == "pass policy"
     allowed = itertools.repeat(ethernet(ip("198.51.100.9", US[4], udp(9))))
     assert pour(wall, allowed, 100_000, 0.02) == {"pass allow_list": 2000}
+
+
+def test_ordinary_load_is_let_in_again_after_a_burst(wall):
+    frames = attack(wall, 4, "udp")
+    pour(wall, frames, 6000, 3.2)
+    assert pour(wall, frames, 6000, 0.3) == {"pass policy": 1800}
+
+
+@pytest.mark.parametrize(("limit", "lost"), [(10_000, range(1, 200)), ("never", [0])])
+def test_a_burst_of_one_vector_harms_the_others_only_briefly(replay, limit, lost):
+    wall, clients = replay(hosts=[US[4]], flood=ON | {"udp_limit": limit}), forged(4, "udp")
+    pour(wall, forged(4, "ping"), 50_000, 0.005)
+    assert pour(wall, clients, 500, 2)["drop flood"] in lost
+
+
+@pytest.mark.parametrize("version", [4, 6])
+def test_tunnels_proxies_and_reordered_fragments_are_no_floods(wall, version):
+    wall(outbound(version, udp(4789, sport=50_000)))
+    wall(outbound(version, tcp(40000, sport=443, flags=SYN | ACK, seq=1)))
+    wall(inbound(version, tcp(443, flags=ACK, ack=2)))
+    for frame, rate in (
+        (inbound(version, udp(4789, sport=51_000)), 50_000),
+        (inbound(version, tcp(443, sport=41_000)), 3000),
+        (inbound(version, udp(1), offset=16), 3000),
+    ):
+        assert set(pour(wall, itertools.repeat(frame), rate, 0.2)) == {"pass policy"}
+        wall.seconds += 1
+    stranger = itertools.repeat(ethernet(ip("198.51.100.8", US[4], udp(4789))))
+    assert pour(wall, stranger, 50_000, 0.01)["drop gray_list"] == 400
 
 
 def test_random_sources_flush_nothing(wall):

@@ -128,6 +128,8 @@ int ebph_egress(struct __sk_buff *buffer)
         !read_addresses(&context, &packet, type == ETHER_IPV6) ||
         !read_transport(&context, &packet, false))
         return NEXT_TC_PROGRAM;
+    if (parameter(FLOOD_TABLE) && packet.protocol == UDP)
+        note_udp_peer(&context, &packet);
     if (expects_replies(&packet))
         note_flow(&context, &packet, true);
     else if (parameter(FLOOD_TABLE) && packet.protocol == TCP && packet.flags & SYN)

@@ -60,14 +60,19 @@ INLINE u64 flow_hash(struct packet *packet, bool outgoing)
                     : hash_of(&packet->destination, &packet->source, detail);
 }
 
-INLINE void note_flow(struct context *context, struct packet *packet, bool outgoing)
+INLINE void note_sighting(struct context *context, u64 hash)
 {
-    u64 hash = flow_hash(packet, outgoing), now = coarse_time(context);
+    u64 now = coarse_time(context);
     u32 index = hash % FLOW_BUCKETS;
     struct bucket *bucket = flows.lookup(&index);
     u64 displaced = bucket ? note(bucket, hash, now) : 0;
     if (displaced && displaced + FLOW_LIFE > now)
         count(LOST_FLOWS);
+}
+
+INLINE void note_flow(struct context *context, struct packet *packet, bool outgoing)
+{
+    note_sighting(context, flow_hash(packet, outgoing));
 }
 
 INLINE bool recall_flow(struct context *context, struct packet *packet, bool outgoing)

@@ -9,6 +9,13 @@ INLINE bool is_service_port(u64 port)
            port == 10001 || port == 11211 || port == 37810;
 }
 
+/* VXLAN and Geneve send to the same port both ways, so no packet looks like a reply. */
+INLINE bool is_tunnelled(struct packet *packet)
+{
+    u64 port = packet->destination_port;
+    return packet->protocol == UDP && (port == 4789 || port == 8472 || port == 6081);
+}
+
 INLINE u64 vector_of(struct packet *packet)
 {
     if (packet->part == LATER_FRAGMENT)
@@ -59,6 +66,7 @@ INLINE bool is_wanted(struct xdp_md *frame, struct context *context, struct pack
     if (!could_be_reply(packet))
         return false;
     return recall_flow(context, packet, false) ||
+           (is_tunnelled(packet) && is_udp_peer(packet, now)) ||
            (packet->protocol == TCP && is_of_a_connection(frame, context, packet, now));
 }
 
@@ -67,7 +75,7 @@ INLINE u64 judge_stranger(struct xdp_md *frame, struct context *context, struct 
                           u64 now)
 {
     u64 victim = blurred(context, victim_of(packet)), vector = blurred(context, vector_of(packet));
-    u64 verdict = blurred(context, check_source(context, packet, victim, now));
+    u64 verdict = blurred(context, check_source(context, packet, victim, vector, now));
     u32 index = victim * VECTORS + vector;
     struct lane *lane = lanes.lookup(&index);
     struct lane_count *own = lane_counts.lookup(&index);

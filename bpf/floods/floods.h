@@ -20,6 +20,7 @@ enum vector {
 #define LANES (VICTIMS * VECTORS)
 
 #define WINDOWS_A_SECOND 10
+#define HIGHEST_FLOOD_LIMIT 1000000000 /* a second; any more is `never` */
 #define ATTACK_LINGER 3000000000
 #define SAMPLES 8
 
@@ -51,6 +52,11 @@ struct tally_window {
     u64 refused;
 };
 
+struct ration {
+    u64 start;
+    u64 used;
+};
+
 /* One victim and vector. CPUs add to it in batches. */
 struct lane {
     struct tally_window brief;
@@ -60,8 +66,8 @@ struct lane {
     u64 reported_until;
     u64 priority;
     u64 onset_rate;
-    u64 retries_window; /* for the SYNs that pass for being retransmitted */
-    u64 retries;
+    struct ration retries; /* SYNs that pass for being retransmitted */
+    struct ration copies;  /* and mere copies that are challenged */
     u64 sampled;
     struct sample samples[SAMPLES];
 };

@@ -10,7 +10,7 @@
 #define GREETING_LIFE (30 * SECOND)
 #define PROOF_LIFE (600 * SECOND)
 #define COOKIE_PERIOD (64 * SECOND)
-#define RETRIES_A_WINDOW 30
+#define RATION_A_WINDOW 30
 #define TICKS_A_SECOND 64
 #define TICK_MASK 0xfff
 #define UNTAGGED_MASK 0xfffffff
@@ -85,7 +85,7 @@ INLINE bool returns_cookie(struct packet *packet, u64 flow, u64 now)
            packet->sequence == cookie_for(flow, now - COOKIE_PERIOD);
 }
 
-enum syn_history { SYN_IS_NEW, SYN_IS_RETRY, SYN_IS_DOUBTFUL };
+enum syn_history { SYN_IS_NEW, SYN_IS_RETRY, SYN_IS_COPY, SYN_IS_DOUBTFUL };
 
 /* A stack's retransmission has a new id, flow label or timestamp. A recorded flood's has not. */
 INLINE u64 variant_of(struct context *context, struct packet *packet)
@@ -122,7 +122,7 @@ INLINE enum syn_history recall_syn(struct context *context, struct packet *packe
             bucket->ways[way] = entry;
             if (!is_retry_gap(age))
                 return SYN_IS_NEW;
-            return (old ^ entry) > TICK_MASK ? SYN_IS_RETRY : SYN_IS_DOUBTFUL;
+            return (old ^ entry) > TICK_MASK ? SYN_IS_RETRY : SYN_IS_COPY;
         }
         u64 is_empty = 1 - (old >> 63);
         u64 rank = (age | is_empty << 12) << 8 | way;
@@ -136,14 +136,11 @@ INLINE enum syn_history recall_syn(struct context *context, struct packet *packe
     return SYN_IS_NEW;
 }
 
-/* Some firewalls swallow a challenge, so a few pass on the retransmission alone. */
-INLINE bool may_pass_retry(struct lane *lane, u64 now)
+INLINE bool draw_on(struct ration *ration, u64 now)
 {
-    if (now - lane->retries_window >= SECOND / WINDOWS_A_SECOND) {
-        lane->retries_window = now;
-        lane->retries = 0;
-    }
-    return lane->retries < RETRIES_A_WINDOW && ++lane->retries;
+    if (now - ration->start >= SECOND / WINDOWS_A_SECOND)
+        *ration = (struct ration){now, 0};
+    return ration->used < RATION_A_WINDOW && ++ration->used;
 }
 
 /* For a SYN that would otherwise meet `refusal`. */
@@ -151,7 +148,8 @@ INLINE u64 examine_syn(struct context *context, struct packet *packet, struct la
                        u64 refusal)
 {
     enum syn_history history = recall_syn(context, packet, flow_hash(packet, false), now);
-    if (history == SYN_IS_NEW)
+    if (history == SYN_IS_NEW || (history == SYN_IS_COPY && !draw_on(&lane->copies, now)))
         return refusal;
-    return history == SYN_IS_RETRY && may_pass_retry(lane, now) ? PASS_RETRY : REPLY_CHALLENGE;
+    /* Some firewalls swallow a challenge, so a few pass on the retransmission alone. */
+    return history == SYN_IS_RETRY && draw_on(&lane->retries, now) ? PASS_RETRY : REPLY_CHALLENGE;
 }

@@ -1,6 +1,8 @@
 /* Limits for each victim and vector, against floods whose sources are forged. */
 
 #define LARGEST_BATCH 32
+#define SIEGE_LINGER (3 * WINDOW_TIME) /* short, or a small burst now and then would do much harm  \
+                                        */
 
 INLINE void add_to_window(struct tally_window *window, struct lane_count *own, u64 now, u64 length)
 {
@@ -36,10 +38,10 @@ INLINE void raise_alarm(struct flood_state *state, struct lane *lane, u64 priori
         lane->priority = priority;
 }
 
-/* Once over, it stays so down to half the rate, and whatever the gray list takes counts too. */
+/* Once it is over, whatever the gray list takes counts too. */
 INLINE bool is_over(struct tally_window *window, u64 limit, bool was_over)
 {
-    return was_over ? 2 * (window->admitted + window->refused) > limit : window->admitted > limit;
+    return window->admitted + (was_over ? window->refused : 0) > limit;
 }
 
 /* Returns the priority. An attack on one vector makes the victim's others stricter: a siege. */
@@ -53,15 +55,17 @@ INLINE u64 judge_lane(struct context *context, struct flood_state *state, struct
     bool was_over = now < lane->over_limit_until;
     if (!expected)
         return PRIORITY_NONE;
-    if (is_over(&lane->brief, limit, was_over) ||
-        (expected->high && is_over(&lane->second, expected->high, was_over))) {
-        *besieged_until = lane->over_limit_until = lane->dropping_until = now + ATTACK_LINGER;
-        return now - lane->brief.start < WINDOW_TIME / 2 || expected->high ? PRIORITY_HIGH
-                                                                           : PRIORITY_LOW;
+    bool is_unusual = expected->high && is_over(&lane->second, expected->high, was_over);
+    if (is_unusual || is_over(&lane->brief, limit, was_over)) {
+        lane->over_limit_until = lane->dropping_until = now + ATTACK_LINGER;
+        *besieged_until = now + SIEGE_LINGER;
+        return is_unusual || now - lane->brief.start < WINDOW_TIME / 2 ? PRIORITY_HIGH
+                                                                       : PRIORITY_LOW;
     }
-    if (now < *besieged_until &&
+    if (now < *besieged_until && limit <= HIGHEST_FLOOD_LIMIT / WINDOWS_A_SECOND &&
         is_over(&lane->second, LEAST_UNDER_SIEGE + expected->usual, now < lane->dropping_until)) {
-        lane->dropping_until = now + ATTACK_LINGER;
+        if (lane->dropping_until < *besieged_until)
+            lane->dropping_until = *besieged_until;
         return PRIORITY_LOW;
     }
     return expected->low && lane->second.admitted > expected->low ? PRIORITY_LOW : PRIORITY_NONE;

@@ -2,6 +2,8 @@
 
 #define WINDOW_TIME (SECOND / WINDOWS_A_SECOND)
 
+enum { UDP_PEER_SALT = 1ULL << 61 | 1ULL << 39 };
+
 INLINE u64 flood_word(struct context *context, u64 word)
 {
     return word_at(context, parameter(FLOOD_TABLE) + word);
@@ -39,6 +41,20 @@ INLINE struct source_count *count_source(u64 hash, u64 now)
     return slot;
 }
 
+/* On the way out. UDP has no handshake, so whoever the host sends it to counts as a peer. */
+INLINE void note_udp_peer(struct context *context, struct packet *packet)
+{
+    note_sighting(context, hash_of(&packet->source, &packet->destination, UDP_PEER_SALT));
+}
+
+INLINE bool is_udp_peer(struct packet *packet, u64 now)
+{
+    u64 hash = hash_of(&packet->destination, &packet->source, UDP_PEER_SALT);
+    u32 index = hash % FLOW_BUCKETS;
+    struct bucket *bucket = flows.lookup(&index);
+    return bucket && was_seen(bucket, hash, now, FLOW_LIFE);
+}
+
 /* Anyone can forge these, so they are only ever limited. */
 INLINE bool is_spared(struct packet *packet, u64 now)
 {
@@ -49,7 +65,7 @@ INLINE bool is_spared(struct packet *packet, u64 now)
     put32(key.address + 4, source.high);
     put32(key.address + 8, source.low >> 32);
     put32(key.address + 12, source.low);
-    return spared.lookup(&key) || is_proven(packet, now);
+    return spared.lookup(&key) || is_proven(packet, now) || is_udp_peer(packet, now);
 }
 
 INLINE void list_source(struct context *context, struct flood_address *key,
@@ -66,7 +82,8 @@ INLINE void list_source(struct context *context, struct flood_address *key,
 }
 
 /* Returns why the packet is refused, or 0, and with a refusal its priority in the bits above. */
-INLINE u64 check_source(struct context *context, struct packet *packet, u64 victim, u64 now)
+INLINE u64 check_source(struct context *context, struct packet *packet, u64 victim, u64 vector,
+                        u64 now)
 {
     struct flood_address key;
     map_address(&key, packet, &packet->source);
@@ -83,8 +100,14 @@ INLINE u64 check_source(struct context *context, struct packet *packet, u64 vict
         return 0;
     u64 priority =
         blurred(context, now - counted->start < WINDOW_TIME / 2 ? PRIORITY_HIGH : PRIORITY_LOW);
-    if (is_spared(packet, now))
+    if (is_spared(packet, now)) {
+        /* A proxy opens many connections, and fragments may overtake the first of their datagram.
+         */
+        bool is_ordinary = vector == VECTOR_SYN || vector == VECTOR_FRAGMENT;
+        if (is_ordinary && counted->packets <= flood_word(context, vector))
+            return 0;
         return DROP_RATE_LIMIT | priority << 8;
+    }
     struct offender offender = {now, 0, victim, priority, length};
     list_source(context, &key, listed, &offender);
     return (offender.victim == victim ? DROP_GRAY_LIST : DROP_BAN) | priority << 8;

@@ -7,7 +7,7 @@ from ebph.daemon.kinds import SWITCH, Setting, count, duration, list_of, one_of
 from ebph.kernel.floods import SPREADINGS
 from ebph.kernel.layout import const
 
-_RATE = count(const.WINDOWS_A_SECOND, 10**9, may_be_never=True)
+_RATE = count(const.WINDOWS_A_SECOND, const.HIGHEST_FLOOD_LIMIT, may_be_never=True)
 _TIME = duration(least=SECOND // 10, may_be_forever=False)
 _LIMITS = {
     "syn": (5000, "SYNs"),

@@ -49,13 +49,16 @@ class Flooding:
         engine = self._filtering.engine
         maps = engine.maps.floods if engine and self._filtering.ruleset.settings.flood else None
         if self._guard and self._guard.maps is not maps:
-            self._guard.save()
-            for attack in self._guard.attacks.under_way.values():
-                self._report("end", attack.describe())
-            self._guard = None
+            self._dismiss(self._guard)
         if maps and not self._guard:
             self._guard = FloodGuard(maps, self._file)
         return self._guard
+
+    def _dismiss(self, guard: FloodGuard) -> None:
+        guard.save()
+        for attack in guard.attacks.under_way.values():
+            self._report("end", attack.describe())
+        self._guard = None
 
     def _look(self) -> None:
         if guard := self._current_guard():
@@ -99,4 +102,4 @@ class Flooding:
     async def close(self) -> None:
         if self._watcher:
             self._watcher.cancel()
-        await self.ask(FloodGuard.save, None)
+        await self.ask(self._dismiss, None)

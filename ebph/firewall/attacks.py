@@ -139,6 +139,7 @@ class Attacks:
         starting, self._new = self._new, []
         self.under_way |= {attack.lane: attack for attack in starting}
         alarms = self._maps.alarms()
+        has_news, self._alarms = alarms != self._alarms, alarms
         for attack in list(self.under_way.values()):
             attack.update()
             if attack in starting:
@@ -146,6 +147,6 @@ class Attacks:
             if attack.has_ended:
                 self._dropped[attack.lane] = self.under_way.pop(attack.lane).dropped_in_all
                 yield "end", attack.describe()
-        if alarms != self._alarms:
-            self._alarms = alarms
+                self._alarms = -1  # look again: the kernel's clock lags, so it may yet prolong it
+        if has_news:
             self._find_new()

@@ -39,6 +39,7 @@ class FloodGuard:
         self._baselines = file.load()
         self._names: dict[int, str] = {}
         self._followed: Any = None
+        self._was_dry_run = False
         self._packets: dict[int, int] = {}
         self._disturbed: set[int] = set()
         self._lesson_began = self._saved_at = self._swept_at = time.monotonic()
@@ -64,6 +65,10 @@ class FloodGuard:
         return news
 
     def _follow(self, ruleset: Ruleset) -> None:
+        is_dry_run = bool(ruleset.settings.flood and ruleset.settings.flood.dry_run)
+        if self._was_dry_run and not is_dry_run:
+            self.maps.forget_offenders([address for address, _ in self.maps.offenders()])
+        self._was_dry_run = is_dry_run
         own = prepare_maps(self.maps, ruleset)
         self._names = {place: f"shared {place}" for place in range(const.SHARED_VICTIMS)}
         self._names |= {place: str(Span.of_mapped(address)) for place, address in own.items()}
