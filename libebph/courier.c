@@ -69,6 +69,12 @@ static size_t send_batches(struct ebph_writer *writer)
     return largest;
 }
 
+void courier_send_now(struct ebph_writer *writer)
+{
+    if (writer->socket >= 0)
+        send_batches(writer);
+}
+
 static bool any_lane(struct ebph_writer *writer, bool (*test)(struct lane *))
 {
     struct lane *lane = writer->lanes;

@@ -115,10 +115,16 @@ static struct lane *take_lane(struct ebph_writer *writer)
 static int report(struct ebph_writer *writer, int kind, const void *content, size_t size)
 {
     struct lane *lane = pthread_getspecific(writer->own_lane);
+    bool is_first = !lane;
     if (!lane && !(lane = take_lane(writer)))
         return -1;
     ring_append(&lane->pen, kind, time(NULL), content, size);
-    if (writer->flags & EBPH_SOCKET) {
+    if (writer->flags & EBPH_SOCKET && is_first) { /* a forked child may `_exit` at once */
+        pthread_mutex_lock(&writer->lock);
+        courier_send_now(writer);
+        pthread_mutex_unlock(&writer->lock);
+        courier_wake(writer);
+    } else if (writer->flags & EBPH_SOCKET) {
         atomic_thread_fence(memory_order_seq_cst);
         if (writer->courier_sleeps && atomic_exchange(&writer->courier_sleeps, false))
             courier_wake(writer);

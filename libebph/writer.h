@@ -37,6 +37,7 @@ struct ebph_writer {
 };
 
 /* With the lock held. */
+void courier_send_now(struct ebph_writer *writer);
 int courier_start(struct ebph_writer *writer);
 void courier_connect(struct ebph_writer *writer);
 void courier_announce(struct ebph_writer *writer);

@@ -36,10 +36,10 @@ def new_jail(daemon, tmp_path):
     return lambda **fields: Jail(daemon, tmp_path, **fields)
 
 
-def worker_of(daemon):
+def child_of(daemon, name="ebphd-jails"):
     tasks = Path(f"/proc/{daemon.pid}/task").iterdir()
     children = (int(pid) for task in tasks for pid in (task / "children").read_text().split())
-    return next(pid for pid in children if Path(f"/proc/{pid}/comm").read_text() == "ebphd-jails\n")
+    return next(pid for pid in children if Path(f"/proc/{pid}/comm").read_text() == f"{name}\n")
 
 
 def length_of(ban):
@@ -73,12 +73,12 @@ def test_a_ban_shows_everywhere_with_its_lines_and_can_be_lifted(daemon, new_jai
 
 def test_the_worker_has_no_root_and_is_replaced_if_it_dies(daemon, new_jail):
     jail = new_jail().start()
-    status = Path(f"/proc/{worker_of(daemon)}/status").read_text()
+    status = Path(f"/proc/{child_of(daemon)}/status").read_text()
     assert "\nUid:\t0" not in status
     assert {"CapEff:\t0000000000000000", "NoNewPrivs:\t1", "Groups:\t "} <= set(status.split("\n"))
     jail.write(fail(X, stamp=stamp()) * 3)
     jail.reaches(failures=3)
-    os.kill(worker_of(daemon), signal.SIGKILL)
+    os.kill(child_of(daemon), signal.SIGKILL)
     jail.write(fail(X, stamp=stamp()) * 2)
     assert jail.ban()["failures"] == 5
 
@@ -114,6 +114,59 @@ def test_truncation_under_a_writer_that_does_not_append(new_jail):
             file.truncate(0)
             os.pwrite(file.fileno(), fail(X), offset)
             jail.reaches(failures=failures, long_lines=0)
+
+
+@pytest.mark.parametrize("padding", [1, 30_000])
+@pytest.mark.parametrize("in_place", [False, True])
+def test_a_rewritten_log_does_not_count_again(new_jail, tmp_path, in_place, padding):
+    jail = new_jail(maxretry=5)
+    history = [fail(Y, stamp=stamp(-86400 * days)) for days in range(6, 0, -1)]
+    history += [fail(X, stamp=stamp(-age)) for age in (30, 20, 10)]
+    history += [fail("203.0.113.9", stamp=stamp(-5)), b"other text\n" * padding]
+    jail.write(b"junk\n", *history)
+    jail.start().reaches(failures=4, too_old=6)
+    edited = jail.log if in_place else tmp_path / "edited"
+    with edited.open("r+b" if in_place else "wb") as file:
+        file.write(b"".join(history))
+        file.truncate()
+    edited.rename(jail.log)
+    wait_for(lambda: jail.status()["too_old"] >= 15)
+    assert jail.status()["bans"] == 0
+
+
+def test_lines_without_dates_do_not_count_after_a_long_gap(daemon, new_jail):
+    jail = new_jail(maxretry=3, findtime="1s", filter=None, regex="^<ADDR> 401$").start()
+    daemon.configure(profiles={"enabled": False})
+    jail.write(f"{X} 401\n".encode() * 3)
+    time.sleep(1.1)
+    jail.start().reaches(too_old=3, bans=0)
+
+
+def test_ignoring_or_allowing_an_address_lifts_its_ban(daemon, new_jail):
+    jail = new_jail(maxretry=1).start()
+    jail.write(fail(X), fail(Y))
+    jail.reaches(bans=2)
+    daemon.admin("set", f"jails.{jail.name}.ignore", X)
+    assert jail.banned() == [Y]
+    daemon.admin("allow", Y)
+    wait_for(lambda: not jail.banned())
+    daemon.admin("disallow", Y)
+    wait_for(lambda: jail.write(fail(Y)) or jail.banned())
+
+
+def test_a_fault_in_fail2bans_files_stops_neither_the_daemon_nor_a_jail(own_daemon, tmp_path):
+    daemon, local, log = own_daemon(), tmp_path / "jail.local", tmp_path / "log"
+    good = f"[a]\nenabled = yes\nlogpath = {log}\nfailregex = <ADDR>\nbantime = (60*60) # long\n"
+    local.write_text("a stray line\n" + good)
+    daemon.write_config(profiles={"enabled": False}, fail2ban_dir=str(tmp_path))
+    daemon.start()
+    assert [jail["state"] for jail in daemon.jails()] == ["failed"]
+    log.touch()
+    for text in (good, good + "findtime = soon\n"):
+        local.write_text(text)
+        warnings = daemon.admin("reload").stderr
+        assert [(jail["name"], jail["state"]) for jail in daemon.jails()] == [("a", "running")]
+    assert "runs as before: findtime" in warnings
 
 
 def test_half_a_line_waits_for_its_end(new_jail):
@@ -285,6 +338,10 @@ def test_the_journal_across_a_restart(daemon, new_jail, spawn, tmp_path):
     log("sshd")
     log("sshd-session", 2)
     jail.reaches(lines=3, failures=3)
+    os.kill(ended := child_of(daemon, "journalctl"), signal.SIGKILL)
+    wait_for(lambda: not Path(f"/proc/{ended}").exists())
+    log("cron")
+    jail.reaches(lines=4, failures=3)
     daemon.configure(profiles={"enabled": False})
     log("sshd")
     jail.start().reaches(failures=1, bans=0)

@@ -126,9 +126,10 @@ class FirewallApi:
         duration: str | None = None,
         reason: str | None = None,
     ) -> Row:
-        return await self._add(
-            await asyncio.to_thread(_entries, "allow", addresses, duration, reason)
-        )
+        entries = await asyncio.to_thread(_entries, "allow", addresses, duration, reason)
+        answer = await self._add(entries)
+        self._jailing.survey_soon()
+        return answer
 
     async def _add(self, entries: list[Entry], warnings: list[str] | None = None) -> Row:
         filtering = self._filtering
@@ -155,7 +156,9 @@ class FirewallApi:
         clients = await asyncio.to_thread(lambda: _covered(prefixes, _callers_clients()))
         if not force and await self._filtering.in_worker(self._might_be_dropped, clients):
             _refuse_to_cut_off(clients, "might cut off")
-        return await self._remove("allow", prefixes)
+        answer = await self._remove("allow", prefixes)
+        self._jailing.survey_soon()
+        return answer
 
     def _might_be_dropped(self, clients: list[Span]) -> bool:
         ruleset, store = self._filtering.ruleset, self._filtering.lists.store

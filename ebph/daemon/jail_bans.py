@@ -238,6 +238,8 @@ class JailBans:
             await self.with_store(lambda store: store.remove([ban[:2] for ban in bans]))
 
     async def close(self) -> None:
+        if self._timer:
+            self._timer.cancel()
         await self.save()
         if self._opened:
             await self.with_store(lambda store: store.close())

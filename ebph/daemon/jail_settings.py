@@ -107,7 +107,8 @@ def _parse_jail(node: yaml.Node) -> Fields:
     fields = fields_of(node, {name: kind.parse for name, kind in _FIELDS.items()})
     sources = {name for name in _SOURCES if fields.get(name)}
     if fields.get("enabled", True) and not sources:
-        raise BadNode(node, f"a jail needs a source: {', '.join(_SOURCES)}")
+        hint = "to change one of fail2ban's, edit its jail.local"
+        raise BadNode(node, f"a jail needs a source: {', '.join(_SOURCES)}; {hint}")
     if sources - {"reports", "bans"} and not (fields.get("filter") or fields.get("regex")):
         raise BadNode(node, "a jail that reads a log needs a `filter` or a `regex`")
     if "filter" in fields and "regex" in fields:
@@ -157,25 +158,30 @@ def as_range(span: Span) -> tuple[int, int]:
     return span.first + offset, span.last + offset
 
 
-def load_jails(config: Mapping[str, Any]) -> JailPlan:
-    """A fault in our own file is an error. One in fail2ban's only puts that jail out of action."""
+def load_jails(config: Mapping[str, Any], running: JailPlan | None = None) -> JailPlan:
+    """A fault in our own file is an error. One in fail2ban's never stops a start or a jail."""
     folder, own = config["fail2ban_dir"], config["jails"]
     if not folder and not own:
         return JailPlan()
     from ebph.jails import fail2ban_jails
 
-    resolves = config["resolve_log_names"]
-    imported = (
-        fail2ban_jails.import_jails(folder, resolves) if folder else fail2ban_jails.Imported()
-    )
+    resolves, imported = config["resolve_log_names"], fail2ban_jails.Imported()
+    try:
+        imported = fail2ban_jails.import_jails(folder, resolves) if folder else imported
+    except BadInput as error:
+        if running:
+            raise
+        imported.failed["fail2ban_dir"] = str(error)
     jails, failed = [], {name: why for name, why in imported.failed.items() if name not in own}
     for jail in (each for each in imported.jails if each.name not in own):
         try:
-            jails.append(
-                _checked(replace(jail, dry_run=jail.dry_run or config["fail2ban_dry_run"]))
-            )
+            jails.append(_checked(jail))
         except BadInput as error:
             failed[jail.name] = str(error)
+    for jail in (each for each in (running or JailPlan()).jails if each.name in failed):
+        imported.unsupported.append(f"jail {jail.name}: it runs as before: {failed.pop(jail.name)}")
+        jails.append(jail)
+    jails = [replace(jail, dry_run=jail.dry_run or config["fail2ban_dry_run"]) for jail in jails]
     for name, fields in own.items():
         try:
             if fields.get("enabled", True):

@@ -26,6 +26,7 @@ _TICK = 1
 _SWEPT_A_TICK = 20_000
 _SURVEY_SECONDS = 30
 _FORGET_SECONDS = 600
+_MOST_ALLOWED = 10_000
 
 
 def scopes_of(plan: JailPlan) -> tuple[JailScope, ...]:
@@ -71,6 +72,7 @@ class Jailing:
                 await self._end_run()
                 await self.bans.serve(plan.jails, self.maps)
                 await self._lift_bans_on(self.bans.spared.reasons)
+                await self._lift_ignored()
                 await self._begin_run()
             if not plan.jails:
                 self._close_maps()
@@ -124,10 +126,17 @@ class Jailing:
             await self.bans.with_store(lambda store: store.forget_the_old(time.time()))
         self.on_tick()
 
+    def survey_soon(self) -> None:
+        self._survey_at = 0
+
     async def _survey(self) -> None:
         """Too slow to come before each ban, so it follows them, and lifts any that were wrong."""
         self._survey_at = time.monotonic() + _SURVEY_SECONDS
-        allowed = dict.fromkeys(self._filtering.ruleset.settings.allow, "on the allow list")
+        filtering = self._filtering
+        added = await filtering.in_worker(
+            lambda: filtering.lists.store.newest_allowed(time.time(), _MOST_ALLOWED)
+        )
+        allowed = dict.fromkeys([*filtering.ruleset.settings.allow, *added], "on the allow list")
         spans = allowed | await self._filtering.spared_from_bans()
         reasons, earlier = {as_range(span): why for span, why in spans.items()}, self.bans.spared
         if reasons != earlier.reasons:
@@ -151,6 +160,18 @@ class Jailing:
                 f"The ban on {keys.as_text(key)} is lifted: it is {spared.reason(key)}"
             )
 
+    async def _lift_ignored(self) -> None:
+        def find() -> list[tuple[bytes, str]]:
+            found = []
+            for jail in (each for each in self.plan.jails if each.ignore):
+                ignored = Spared(dict.fromkeys(jail.ignore, "ignored"))
+                banned = list(self.bans.ledger.expiries[jail.name])
+                found += [(key, jail.name) for key in banned if ignored.reason(key)]
+            return found
+
+        if found := await asyncio.to_thread(find):
+            await self._lift(await self.bans.find(found))
+
     async def _lift(self, bans: list[Ban]) -> None:
         numbers = {
             jail.name: number for number, jail in enumerate(self.run.jails if self.run else ())
@@ -170,7 +191,7 @@ class Jailing:
 
     def _on_saved(self, bans: list[Ban]) -> None:
         if bans:
-            self._survey_at = 0
+            self.survey_soon()
         readers = {jail.name for jail in self.plan.jails if jail.reads_bans}
         if bans and readers:
             # As fail2ban logs them, which is what a `recidive` filter expects.

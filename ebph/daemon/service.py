@@ -230,7 +230,7 @@ class Service:
     ) -> None:
         """The firewall is verified first and swapped last, so a failure leaves it as it was."""
         if not jails and (rereading or any(config[k] != self.config[k] for k in JAIL_SETTINGS)):
-            jails = await asyncio.to_thread(load_jails, config)
+            jails = await asyncio.to_thread(load_jails, config, self.jailing.plan)
         jails = jails or self.jailing.plan
         self.jailing.prepare(jails)
         async with contextlib.AsyncExitStack() as change:

@@ -70,6 +70,11 @@ class EntryStore:
         in_force = "expires IS NULL OR expires > ?"
         return self._select(f"{in_force} ORDER BY added DESC LIMIT ?", now, limit)
 
+    def newest_allowed(self, now: float, limit: int) -> list[Span]:
+        in_force = "list = 'allow' AND (expires IS NULL OR expires > ?)"
+        entries = self._select(f"{in_force} ORDER BY added DESC LIMIT ?", now, limit)
+        return [entry.prefix for entry in entries]
+
     def expired(self, now: float, limit: int) -> list[Entry]:
         return list(self._select("expires <= ? LIMIT ?", now, limit))
 

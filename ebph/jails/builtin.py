@@ -30,6 +30,7 @@ _SSHD_PROBES = [
     r" \[preauth\]$",
     rf"^(?:Unable to negotiate with|banner exchange: Connection from) {_CLIENT}: ",
     rf"^(?:Did not receive identification string from|Timeout before authentication for) {_CLIENT}",
+    r"^Timeout before authentication for connection from <ADDR> to ",
 ]
 _NGINX = r"^(?:\s*\S+ \S+: \S+ \S+)?\s*\[error\] \d+#\d+: \*\d+ "
 # A Basic user name cannot hold a colon, so it cannot hold a `client:` either.

@@ -7,6 +7,7 @@ from collections import deque
 from collections.abc import Callable
 from typing import Any
 
+from ebph._times import SECOND
 from ebph.jails import entries, native
 from ebph.jails.definitions import Jail
 from ebph.jails.messages import Checkpoint, FoundFile
@@ -14,6 +15,8 @@ from ebph.jails.native import const, struct
 from ebph.jails.tails import Tail
 from ebph.kernel.layout import c_string, set_bytes
 
+_MILLISECOND = SECOND // 1000
+_MOST_JOURNAL_LAG = 5000  # milliseconds
 _MOST_NAMES_WAITING = 256
 _LONGEST_JOURNAL_RECORD = 1 << 20
 
@@ -29,6 +32,10 @@ class Cell:
         self._decide = decide
         self._saved_files = saved.positions.get("files", []) if saved else []
         self._cursor = saved.positions.get("cursor") if saved else None
+        self._began = native.now()
+        gap = self._began - (saved.positions.get("time", self._began) if saved else self._began)
+        is_brief = gap * _MILLISECOND <= jail.findtime
+        self._saved_age = const.AGE_RESUMED if is_brief else const.AGE_BACKLOG
         self._journal_rest = b""
         self._long_lines = 0
         self._names: deque[Any] = deque(maxlen=_MOST_NAMES_WAITING)
@@ -49,7 +56,7 @@ class Cell:
             return end
         found, reached = self._scanner.scan(text, start, end, time or native.now(), not time)
         self.count(self._scanner.failures, found, text, age)
-        if self.jail.resolves_names and (age == const.AGE_LIVE or time):
+        if self.jail.resolves_names and (age in (const.AGE_LIVE, const.AGE_FOUND_SHORT) or time):
             named = (each for each in self._scanner.failures[:found] if not each.host.length)
             self._names += (struct.failure.from_buffer_copy(each) for each in named)
         return reached
@@ -62,9 +69,11 @@ class Cell:
     def take_journal(self, piece: bytes) -> None:
         *records, rest = (self._journal_rest + piece).split(b"\n")
         self._journal_rest = rest[:_LONGEST_JOURNAL_RECORD] if piece else b""
+        live_from = max(self._began, native.now() - _MOST_JOURNAL_LAG)
         for entry in map(entries.from_journal, records):
             if entry:
-                self.take(entry.line, 0, len(entry.line), const.AGE_RESUMED, entry.time)
+                age = const.AGE_LIVE if entry.time >= live_from else const.AGE_RESUMED
+                self.take(entry.line, 0, len(entry.line), age, entry.time)
                 self._cursor = entry.cursor
             self._long_lines += not entry
 
@@ -74,7 +83,7 @@ class Cell:
             os.close(descriptor)
             return
         tail = Tail(descriptor, found)
-        tail.begin(self._saved_files, self.tails.values(), self.jail.findtime)
+        tail.begin(self._saved_files, self._saved_age, self.tails.values(), self.jail.findtime)
         self.tails[found.device, found.inode] = tail
 
     def tidy(self) -> None:

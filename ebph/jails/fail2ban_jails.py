@@ -37,7 +37,7 @@ def import_jails(folder: Path, resolves_names: bool) -> Imported:
     for name in layers.sections:
         section = _Section(folder, layers, name, imported.unsupported)
         try:
-            if name not in (DEFAULT, "INCLUDES") and section.get("enabled", values.switch, False):
+            if name not in (DEFAULT, "INCLUDES") and section.is_enabled():
                 imported.jails.append(section.jail(resolves_names))
         except BadInput as error:
             imported.failed[name] = str(error)
@@ -64,6 +64,12 @@ class _Section:
     def _note(self, what: str) -> None:
         self._unsupported.append(f"jail {self._name}: {what}")
 
+    def is_enabled(self) -> bool:
+        text = self._text("enabled")
+        if not values.switch(text) and text.lower() not in ("", "0", "off", "false", "no"):
+            self._note(f"`enabled = {text}` means off, as it does in fail2ban")
+        return values.switch(text)
+
     def jail(self, resolves_names: bool) -> Jail:
         backend, backend_options = split_options(self._text("backend") or "auto")
         logs = list(map(_log_file, lines_of(self._text("logpath"))))
@@ -72,6 +78,10 @@ class _Section:
         filter = self._filter(in_journal)
         if not logs and not in_journal:
             raise BadInput("it has no logpath")
+        if in_journal and not filter.journal_match:
+            self._note("with `backend = systemd` and no journalmatch, it reads the whole journal")
+        if backend not in ("auto", "systemd", "polling", "pyinotify", "gamin"):
+            self._note(f"there is no backend {backend}; its logpath is read")
         defaults = Jail(self._name)
         jail = replace(
             defaults,

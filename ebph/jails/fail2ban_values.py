@@ -15,9 +15,9 @@ _NUMBER = r"[0-9]{1,12}(?:\.[0-9]{1,9})?"
 _PROTOCOLS = {"tcp": 6, "udp": 17, "sctp": 132, "icmp": 1}
 # For hosts without /etc/services.
 _SERVICES = """
-    ftp-data=20 ftp=21 ssh=22 telnet=23 smtp=25 domain=53 http=80 pop3=110 imap=143 ldap=389
-    https=443 smtps=465 submissions=465 submission=587 ldaps=636 ftps-data=989 ftps=990 imaps=993
-    pop3s=995 sieve=4190
+    ftp-data=20 ftp=21 ssh=22 telnet=23 smtp=25 domain=53 http=80 pop3=110 imap=143 imap3=220
+    ldap=389 https=443 smtps=465 submissions=465 submission=587 ldaps=636 ftps-data=989 ftps=990
+    imaps=993 pop3s=995 sieve=4190
 """
 _PORTS = {name: int(port) for name, port in (each.split("=") for each in _SERVICES.split())}
 
@@ -26,7 +26,14 @@ def switch(text: str) -> bool:
     return text.lower() in ("1", "on", "true", "yes")
 
 
+def _bare(text: str) -> str:
+    """fail2ban evaluates these as Python, which allows a comment and brackets."""
+    text = text.partition("#")[0].strip()
+    return text[1:-1].strip() if text[:1] + text[-1:] == "()" else text
+
+
 def number(text: str) -> float:
+    text = _bare(text)
     if not re.fullmatch(_NUMBER, text):
         raise ValueError(f"{text!r} is not a number")
     return float(text)
@@ -34,6 +41,7 @@ def number(text: str) -> float:
 
 def duration(text: str) -> int:
     """Sums and products such as `1d 12h` and `60*60`. A negative one is for ever."""
+    text = _bare(text)
     if re.fullmatch(rf"-\s*{_NUMBER}\s*[a-z]*", text):
         return FOREVER
     factor = rf"({_NUMBER})\s*([a-z]*)"
@@ -76,7 +84,7 @@ def _port(text: str) -> int:
 def ports(text: str) -> tuple[Range, ...]:
     """Empty for all."""
     ranges = []
-    for item in re.split(r"[\s,]+", text.lower().strip(" ,")):
+    for item in re.split(r"[\s,]+", text.lower().strip(" ,\"'")):
         ends = re.fullmatch("([0-9]+)[:-]([0-9]+)", item)
         named = ("0", "65535") if item in ("all", "any", "anyport") else (item, item)
         first, last = map(_port, ends.groups() if ends else named)

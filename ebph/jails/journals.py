@@ -59,6 +59,7 @@ class JournalFollower:
         self._complaints.seek(0)
         self._complaints.truncate()
         self._process = None
+        self._retry_at = time.monotonic() + _RETRY_SECONDS  # by then, the cursor is up to date
         if "cursor" in self.problem:
             self.cursor = None
 

@@ -35,8 +35,11 @@ struct scan_totals {
     u64 ignored_lines;
 };
 
-/* What the time of a line is good for. */
-enum age { AGE_LIVE, AGE_RESUMED, AGE_BACKLOG };
+/*
+ * What the time of a line is good for. The last two are for what a file held when it appeared or
+ * was rewritten: so little that it may all be new, or more.
+ */
+enum age { AGE_LIVE, AGE_RESUMED, AGE_BACKLOG, AGE_FOUND_SHORT, AGE_FOUND_LONG };
 
 struct count_totals {
     u64 failures;

@@ -54,11 +54,16 @@ class Past(NamedTuple):
 def is_valid_position(positions: Any) -> bool:
     kinds = {"path": str, "inode": int, "offset": int, "mark": str}
     try:
-        return isinstance(positions["cursor"], str | None) and all(
-            all(type(file[name]) is kind for name, kind in kinds.items())
-            and 0 <= file["offset"] < 2**62
-            and "\0" not in file["path"] + (positions["cursor"] or "")
-            for file in positions["files"]
+        is_timed = "time" not in positions or type(positions["time"]) is int
+        return (
+            is_timed
+            and isinstance(positions["cursor"], str | None)
+            and all(
+                all(type(file[name]) is kind for name, kind in kinds.items())
+                and 0 <= file["offset"] < 2**62
+                and "\0" not in file["path"] + (positions["cursor"] or "")
+                for file in positions["files"]
+            )
         )
     except (KeyError, TypeError):
         return False

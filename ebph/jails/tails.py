@@ -34,9 +34,11 @@ class Tail:
         self._backlog_end, self._backlog_age = 0, const.AGE_LIVE
         self._skips_to_newline = False
 
-    def begin(self, saved: list[Position], others: Collection["Tail"], findtime: int) -> None:
+    def begin(
+        self, saved: list[Position], saved_age: int, others: Collection["Tail"], findtime: int
+    ) -> None:
         found = self.found
-        self._backlog_end, self._backlog_age = found.size, const.AGE_RESUMED
+        self._backlog_end, self._backlog_age = found.size, saved_age
         for position in saved:
             if position["inode"] == found.inode:
                 self._move_to(position["offset"])
@@ -45,7 +47,7 @@ class Tail:
                 self._move_to(0)
         is_old = os.fstat(self.descriptor).st_mtime_ns + findtime + 60 * SECOND < time.time_ns()
         if found.is_new and not is_old and not self._is_archive_of_any(others):
-            self._backlog_end = 0
+            self._start_over()
         elif found.is_new or is_old:
             self._start_at(found.size)
         elif not any(position["path"] == found.path for position in saved):
@@ -53,6 +55,14 @@ class Tail:
             known = [tail for tail in others if any(p["path"] == tail.found.path for p in saved)]
             is_skipped = found.skips_backlog or self._is_archive_of_any(known)
             self._start_at(found.size if is_skipped else max(0, found.size - _LONGEST_BACKLOG))
+
+    def _start_over(self) -> None:
+        """It may hold new lines, or history that an editor or a copy put there."""
+        status = os.fstat(self.descriptor)
+        is_short = min(status.st_size, status.st_blocks * 512) <= _PIECE
+        self._backlog_age = const.AGE_FOUND_SHORT if is_short else const.AGE_FOUND_LONG
+        self._backlog_end = status.st_size
+        self._start_at(0 if is_short else max(0, status.st_size - _LONGEST_BACKLOG))
 
     def _is_archive_of_any(self, others: Collection["Tail"]) -> bool:
         """copytruncate makes a new file of lines that were read already."""
@@ -72,7 +82,7 @@ class Tail:
         start = len(self._mark)
         text = os.pread(self.descriptor, start + _PIECE, self._offset - start)
         if not text.startswith(self._mark):
-            self._offset, self._mark, self._backlog_end, self._skips_to_newline = 0, b"", 0, False
+            self._start_over()
             return
         end = self._take_lines(text, start, take)
         self.has_news = end > start

@@ -117,7 +117,7 @@ class Worker:
             if not self._hub or not (taken := self._hub.take()):
                 return False
             (channel, text), batch = taken, self._hub.batch
-            cells = [cell for cell in self._cells if (cell.jail.channel or "").encode() == channel]
+            cells = [cell for cell in self._cells if cell.jail.channel == channel.decode("latin-1")]
             self._unclaimed += 0 if cells else batch.addresses + text.count(b"\n")
             for cell in cells:
                 cell.count(batch.failures, batch.addresses)
@@ -146,6 +146,7 @@ class Worker:
         if not piece:
             self._poller.unregister(descriptor)
             os.close(descriptor)
+            self._send_checkpoint()  # the next journalctl starts from its cursor
 
     def _spare(self, ranges: list[tuple[int, int]]) -> None:
         for cell in self._cells:
@@ -183,6 +184,7 @@ class Worker:
             deadline = time.monotonic() + 1
             while self._hub.wait(-1, 0) and time.monotonic() < deadline:
                 self._read_reports(_BATCHES_A_TURN)
+        self._saved = None  # so that the time of the stop is saved
         self._send_checkpoint()
         sys.exit()
 
@@ -201,7 +203,8 @@ class Worker:
         for number, cell in enumerate(self._cells):
             if failures[number] != self._saved_failures[number]:
                 self._answer(Answer.TALLIES, cell.counter.save(), number)
-        self._answer(Answer.POSITIONS, json.dumps(positions).encode())
+        timed = [each | {"time": native.now()} for each in positions]
+        self._answer(Answer.POSITIONS, json.dumps(timed).encode())
         self._saved, self._saved_failures = positions, failures
 
 

@@ -22,6 +22,7 @@ struct tally {
 struct counter {
     struct count_totals totals; /* first, for Python to read */
     u64 limit, window, quiet, ipv6_length;
+    u64 last_stamp_read, last_stamp_of_batch; /* by the log's own clock, which may be off */
     struct span *spans[2];
     size_t span_counts[2];
     char *decisions;
@@ -180,6 +181,12 @@ static u64 time_of(struct counter *counter, const struct failure *failure, u64 n
 {
     u64 time = failure->time;
     bool is_ahead = time > now + CLOCK_TOLERANCE;
+    if (age != AGE_FOUND_SHORT && age != AGE_FOUND_LONG)
+        counter->last_stamp_read = is_ahead ? 0 : time;
+    else if (time && time < counter->last_stamp_read)
+        return 0;
+    if (age == AGE_FOUND_SHORT)
+        return !time || time + counter->window >= counter->last_stamp_of_batch ? now : 0;
     if (age == AGE_LIVE) {
         counter->totals.mistimed += time && (is_ahead || time + CLOCK_TOLERANCE < now);
         return now;
@@ -226,6 +233,7 @@ EXPORTED size_t counter_add(struct counter *counter, const struct failure *failu
 {
     counter->decisions = decisions;
     counter->decisions_size = 0;
+    counter->last_stamp_of_batch = count ? failures[count - 1].time : 0;
     while (*done < count &&
            counter->decisions_size + sizeof(struct decision) + EVIDENCE_ROOM < room)
         count_failure(counter, failures + (*done)++, text, now, age);
