@@ -5,6 +5,7 @@ import os
 import shutil
 import signal
 import socket
+import subprocess
 import time
 from datetime import datetime
 from pathlib import Path
@@ -167,6 +168,25 @@ def test_a_fault_in_fail2bans_files_stops_neither_the_daemon_nor_a_jail(own_daem
         warnings = daemon.admin("reload").stderr
         assert [(jail["name"], jail["state"]) for jail in daemon.jails()] == [("a", "running")]
     assert "runs as before: findtime" in warnings
+
+
+def test_a_name_in_ignoreip_is_spared_once_it_resolves(own_daemon, tmp_path, request):
+    for name, text in {"hosts": "", "nsswitch.conf": "hosts: files\n", "log": ""}.items():
+        (tmp_path / name).write_text(text)
+    for name in ("hosts", "nsswitch.conf"):  # the tests have a mount namespace of their own
+        subprocess.run(["mount", "--bind", tmp_path / name, f"/etc/{name}"], check=True)
+        request.addfinalizer(lambda name=name: subprocess.run(["umount", f"/etc/{name}"]))
+    (tmp_path / "jail.local").write_text(
+        f"[a]\nenabled = yes\nlogpath = {tmp_path}/log\nfailregex = from <ADDR>\nmaxretry = 1\n"
+        "action = iptables\nignoreip = home.test\n"
+    )
+    daemon = own_daemon()
+    daemon.write_config(profiles={"enabled": False}, fail2ban_dir=str(tmp_path))
+    daemon.start()
+    append(tmp_path / "log", fail(X, stamp=stamp()))
+    wait_for(daemon.lists)
+    (tmp_path / "hosts").write_text(f"{X} home.test\n")
+    wait_for(lambda: not daemon.lists())
 
 
 def test_half_a_line_waits_for_its_end(new_jail):

@@ -151,6 +151,7 @@ class JailPlan:
     group: int = 0
     failed: dict[str, str] = field(default_factory=dict)
     unsupported: tuple[str, ...] = ()
+    unresolved: frozenset[str] = frozenset()
 
 
 def as_range(span: Span) -> tuple[int, int]:
@@ -193,7 +194,8 @@ def load_jails(config: Mapping[str, Any], running: JailPlan | None = None) -> Ja
     if len(jails) > MOST_JAILS:
         raise BadInput(f"over {MOST_JAILS} jails are enabled")
     notes = (n for n in imported.unsupported if not n.startswith(tuple(f"jail {o}:" for o in own)))
-    return JailPlan(tuple(jails), _group_id(config["reports.group"]), failed, tuple(notes))
+    group = _group_id(config["reports.group"])
+    return JailPlan(tuple(jails), group, failed, tuple(notes), frozenset(imported.unresolved))
 
 
 def _checked(jail: Jail) -> Jail:

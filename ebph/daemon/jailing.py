@@ -15,6 +15,7 @@ from ebph.daemon.jail_run import JailRun
 from ebph.daemon.jail_settings import JailPlan, as_range
 from ebph.daemon.jail_sockets import ReportSocket
 from ebph.daemon.journal import Journal
+from ebph.daemon.late_names import LateNames
 from ebph.firewall.addresses import Span
 from ebph.jails import keys, messages
 from ebph.jails.ledger import Spared
@@ -46,6 +47,7 @@ class Jailing:
         self._pins = pins
         self._syslog = ReportSocket(paths.syslog_socket, socket.SOCK_DGRAM)
         self._reports = ReportSocket(paths.report_socket, socket.SOCK_SEQPACKET)
+        self._late_names = LateNames(self.survey_soon)
         self._changing = asyncio.Lock()
         self._keeper: asyncio.Task[None] | None = None
         self._sends: set[asyncio.Task[None]] = set()
@@ -62,6 +64,7 @@ class Jailing:
         async with self._changing:
             earlier, self.plan = self.plan, plan
             if anew or plan != earlier:
+                self._late_names.await_names(plan.unresolved)
                 for name, reason in plan.failed.items():
                     self._journal.warning(f"The jail {name} does not run: {reason}")
                 for note in plan.unsupported:
@@ -138,7 +141,8 @@ class Jailing:
         )
         allowed = dict.fromkeys([*filtering.ruleset.settings.allow, *added], "on the allow list")
         spans = allowed | await self._filtering.spared_from_bans()
-        reasons, earlier = {as_range(span): why for span, why in spans.items()}, self.bans.spared
+        reasons = self._late_names.spared() | {as_range(span): why for span, why in spans.items()}
+        earlier = self.bans.spared
         if reasons != earlier.reasons:
             self.bans.spared = Spared(reasons)
             self._send(messages.Spare(self.bans.spared.ranges))
@@ -223,6 +227,7 @@ class Jailing:
         async with self._changing:
             if self._keeper:
                 self._keeper.cancel()
+            self._late_names.await_names(())
             await self._end_run()
             for end in (self._syslog, self._reports):
                 with contextlib.suppress(OSError):

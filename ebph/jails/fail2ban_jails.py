@@ -28,6 +28,7 @@ class Imported:
     jails: list[Jail] = field(default_factory=list)
     failed: dict[str, str] = field(default_factory=dict)  # each with the reason
     unsupported: list[str] = field(default_factory=list)
+    unresolved: set[str] = field(default_factory=set)  # of ignoreip
 
 
 def import_jails(folder: Path, resolves_names: bool) -> Imported:
@@ -35,7 +36,7 @@ def import_jails(folder: Path, resolves_names: bool) -> Imported:
     if not layers.files:
         raise BadInput(f"fail2ban_dir: {folder} has no jail.conf, jail.local or jail.d")
     for name in layers.sections:
-        section = _Section(folder, layers, name, imported.unsupported)
+        section = _Section(folder, layers, name, imported)
         try:
             if name not in (DEFAULT, "INCLUDES") and section.is_enabled():
                 imported.jails.append(section.jail(resolves_names))
@@ -45,11 +46,11 @@ def import_jails(folder: Path, resolves_names: bool) -> Imported:
 
 
 class _Section:
-    def __init__(self, folder: Path, layers: Layers, name: str, unsupported: list[str]) -> None:
+    def __init__(self, folder: Path, layers: Layers, name: str, imported: Imported) -> None:
         self._folder = folder
         self._layers = layers
         self._name = name
-        self._unsupported = unsupported
+        self._imported = imported
         self._known: dict[str, str] = {}
 
     def _text(self, option: str) -> str:
@@ -62,7 +63,7 @@ class _Section:
             raise BadInput(f"{option}: {error}") from error
 
     def _note(self, what: str) -> None:
-        self._unsupported.append(f"jail {self._name}: {what}")
+        self._imported.unsupported.append(f"jail {self._name}: {what}")
 
     def is_enabled(self) -> bool:
         text = self._text("enabled")
@@ -147,7 +148,8 @@ class _Section:
             try:
                 yield from values.addresses(item)
             except ValueError as error:
-                self._note(f"ignoreip: {error}, so it is left out")
+                self._note(f"ignoreip: {error}, so it is left out until it does")
+                self._imported.unresolved.add(item)
 
     def _response(self) -> dict[str, Any]:
         """What its firewall actions cover together. With none, it only reports."""
