@@ -79,7 +79,7 @@ int adopt(struct bpf_raw_tracepoint_args *ctx)
     }
     if (known && refresh(known, work))
         return ADOPT_REFRESHED;
-    enter_profile(work, &work->thread, settings, false);
+    enter_profile(work, &work->thread, settings);
     report_finding(work, &work->thread, 0);
     known = find_thread(tid);
     if (known) {

@@ -129,8 +129,7 @@ INLINE u32 find_profile(struct scratch *work)
 }
 
 /* Sets the thread's profile from work->program, unless it is to be left alone. */
-INLINE void enter_profile(struct scratch *work, struct thread *thread, struct settings *settings,
-                          bool at_exec)
+INLINE void enter_profile(struct scratch *work, struct thread *thread, struct settings *settings)
 {
     thread->root = work->program.root;
     thread->profile = thread->watched = thread->batch = 0;
@@ -147,7 +146,7 @@ INLINE void enter_profile(struct scratch *work, struct thread *thread, struct se
         count(COUNT_LOST_PROFILES, 1);
         return;
     }
-    __sync_fetch_and_add(&profile->runs, at_exec);
+    __sync_fetch_and_add(&profile->runs, 1);
     profile->last_run = bpf_ktime_get_ns();
     thread->profile = thread->watched = id;
 }

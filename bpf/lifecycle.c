@@ -122,7 +122,7 @@ INLINE void switch_program(struct scratch *work, struct thread *thread, u32 list
     if (listed >= ROLE_LOGIN && !runs_as_root(current_task()))
         listed = ROLE_SYSTEM;
     thread->role = role_after(listed, thread->role);
-    enter_profile(work, thread, settings, true);
+    enter_profile(work, thread, settings);
     if (thread->frame.lfc)
         thread->frame.touched = bpf_ktime_get_ns();
     if (starter && work->finding == CREATED)

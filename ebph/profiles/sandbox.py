@@ -46,7 +46,7 @@ def _warnings(entry: Entry, profile: Any, calls: set[str]) -> Iterator[str]:
     if profile.state != const.STATE_NORMAL:
         basis = "what was normal before" if profile.was_normal else "what it has learned so far"
         yield f"{exe} is not yet normal but in {STATUSES[profile.state]}; this allows {basis}"
-    if not profile.runs:
+    if not calls & {"arch_prctl", "set_tid_address"}:  # a runtime's first calls
         yield f"{exe} was never seen to start; restart it and retrain, or the filter may stop it"
     if calls & {"execve", "execveat"}:
         yield f"{exe} runs programs, which inherit the filter; their calls must be in it too"
