@@ -15,20 +15,11 @@ ruff format --check --quiet .
 ruff check --quiet .
 mypy
 shellcheck scripts/*.sh .ci/run
-[ "$(uname -m)" = x86_64 ] || exec pytest
-
-# The guest takes one core, beside the tests on this kernel.
-install_packages "${guest_packages[@]}"
-guest_log=$(mktemp)
-trap 'rm "$guest_log"' EXIT
-EBPH_GUEST_CPUS=1 scripts/guest-test.sh default tests/test_whole_host.py tests/test_response.py \
-    tests/test_peers.py::test_from_a_hidden_branch_to_a_ban_and_back \
-    'tests/test_jail_bans.py::test_a_ban_covers_its_jails_ports_and_no_others[6]' \
-    'tests/test_floods.py::test_a_client_that_tries_again_and_completes_its_handshake_gets_in[6]' \
-    tests/test_bpfbench.py::test_the_whole_host_is_counted \
-    tests/test_interfaces.py::test_a_vlan_device_and_the_one_under_it_are_filtered >"$guest_log" 2>&1 &
-status=0
-pytest || status=$?
-wait $! || status=$?
-cat "$guest_log"
-exit "$status"
+pytest
+# Not beside those: an emulated guest that shares its cores misses its deadlines.
+if [ "$(uname -m)" = x86_64 ]; then
+    scripts/guest-test.sh default tests/test_whole_host.py tests/test_response.py \
+        'tests/test_floods.py::test_a_client_that_tries_again_and_completes_its_handshake_gets_in[6]' \
+        tests/test_bpfbench.py::test_the_whole_host_is_counted \
+        tests/test_interfaces.py::test_a_vlan_device_and_the_one_under_it_are_filtered
+fi

@@ -36,5 +36,12 @@ class Terminal:
         self.run("send-keys", *keys)
         return self
 
+    def exit_status(self):
+        def status():
+            self.run("run-shell", "true")  # tmux can miss a SIGCHLD; this one makes it reap
+            return self.run("display-message", "-p", "#{pane_dead_status}").strip()
+
+        return int(wait_for(status))
+
     def close(self):
         self.run("kill-server")

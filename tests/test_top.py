@@ -60,7 +60,7 @@ def test_every_key_does_its_job_at_80_by_24(site, new_program, open_top):
     top.press("Tab", "Tab", "t", "y").shows("stuck is now training")
     process.paused()
 
-    top.press("q").shows("Pane is dead (status 0")
+    assert top.press("q").exit_status() == 0
 
 
 def test_hostile_names_small_windows_and_a_daemon_that_goes_away(own_daemon, new_program, open_top):

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 from harness import PATIENCE, REPOSITORY, UNUSED_CALLS, is_stopped, wait_for
-from jailhouse import append, fail
+from jailhouse import append, fail, stamp
 from network import HOST, PEER, Namespace, carries
 
 from ebph._paths import Paths
@@ -100,7 +100,7 @@ def test_jails_floods_and_outputs_work_in_the_sandbox(client):
         "metrics.listen": "127.0.0.1:9435",
     }.items():
         client.set(key, value)
-    append(log, fail("203.0.113.7"))
+    append(log, fail("203.0.113.7", stamp=stamp()))
     subprocess.run(
         ["logger", "-t", "sshd", fail("203.0.113.7").partition(b": ")[2].strip()], check=True
     )
