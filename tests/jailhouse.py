@@ -4,7 +4,7 @@ import itertools
 import json
 import time
 
-from harness import wait_for
+from harness import Daemon, wait_for
 
 _NUMBERS = itertools.count()
 
@@ -21,6 +21,15 @@ def stamp(seconds_from_now=0):
 def append(path, *lines):
     with path.open("ab") as file:
         file.write(b"".join(lines))
+
+
+def daemon_for_jails(tmp_path_factory, workshop):
+    daemon = Daemon(tmp_path_factory.mktemp("root"), workshop)
+    daemon.write_config(profiles={"enabled": False})
+    yield daemon.start()
+    daemon.stop()
+    daemon.check_events()
+    assert "Internal error" not in daemon.paths.log.read_text()
 
 
 class Jail:

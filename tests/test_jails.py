@@ -11,8 +11,8 @@ from datetime import datetime
 from pathlib import Path
 
 import pytest
-from harness import Daemon, wait_for
-from jailhouse import Jail, append, fail, stamp
+from harness import wait_for
+from jailhouse import Jail, append, daemon_for_jails, fail, stamp
 from journald import start_journald
 
 from ebph.client import RequestError
@@ -24,12 +24,7 @@ X, Y = "203.0.113.7", "203.0.113.77"
 
 @pytest.fixture(scope="module")
 def daemon(tmp_path_factory, workshop):
-    daemon = Daemon(tmp_path_factory.mktemp("root"), workshop)
-    daemon.write_config(profiles={"enabled": False})
-    yield daemon.start()
-    daemon.stop()
-    daemon.check_events()
-    assert "Internal error" not in daemon.paths.log.read_text()
+    yield from daemon_for_jails(tmp_path_factory, workshop)
 
 
 @pytest.fixture

@@ -10,8 +10,8 @@ import threading
 from ipaddress import ip_address
 
 import pytest
-from harness import PATIENCE, REPOSITORY, Daemon, wait_for
-from jailhouse import Jail, fail
+from harness import PATIENCE, REPOSITORY, wait_for
+from jailhouse import Jail, daemon_for_jails, fail
 
 import ebph
 from ebph.client import Report, Reporter, ReportReader
@@ -25,10 +25,7 @@ OVER_A_RING = 400_000
 
 @pytest.fixture(scope="module")
 def daemon(tmp_path_factory, workshop):
-    daemon = Daemon(tmp_path_factory.mktemp("root"), workshop)
-    daemon.write_config(profiles={"enabled": False})
-    yield daemon.start()
-    daemon.stop()
+    yield from daemon_for_jails(tmp_path_factory, workshop)
 
 
 @pytest.fixture
