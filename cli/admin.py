@@ -11,7 +11,7 @@ from ebph._errors import BadInput
 from ebph._text import printable
 from ebph.client import NotRunning
 
-from . import common, firewall, floods, jails, lifecycle, logs, targets, triage, wording
+from . import common, firewall, floods, jails, lifecycle, logs, signatures, targets, triage, wording
 from .common import Arguments, aligned, answer, call
 from .tables import print_table
 
@@ -65,6 +65,7 @@ def _status(arguments: Arguments) -> None:
             rows
             | firewall.status_rows(status)
             | floods.status_rows(status)
+            | signatures.status_rows(status)
             | jails.status_rows(status)
         ),
     )
@@ -110,7 +111,7 @@ def _get(arguments: Arguments) -> None:
 def _set(arguments: Arguments) -> None:
     value = call(arguments, "key", "value")
     answer(arguments, value, f"{arguments.key}: {_as_yaml(value)} (until a reload or restart)")
-    if arguments.key.startswith("firewall."):
+    if arguments.key.startswith(("firewall.", "signatures.")):
         firewall.warn_of_trouble(arguments)
 
 
@@ -237,7 +238,7 @@ def build_parser() -> argparse.ArgumentParser:
     add("on", _switch, "attach the system-call hook again")
     add("off", _switch, "save, and detach the system-call hook")
     add("save", _save, "save the profiles now")
-    add("reload", _reload, "reread the configuration and its list files").add_argument(
+    add("reload", _reload, "reread the configuration and the files that it names").add_argument(
         "--confirm-within", metavar="DURATION", help="roll back unless confirmed in this time"
     )
     add("confirm", _confirm, "keep the settings that reload --confirm-within put on trial")
@@ -266,6 +267,9 @@ def build_parser() -> argparse.ArgumentParser:
     firewall.add_commands(add)
     add("floods", floods.show, "show the floods under way, and the baselines").add_argument(
         "--relearn", action="store_true", help="forget the baselines first"
+    )
+    add("signatures", signatures.show, "show the signatures and their counters").add_argument(
+        "--skipped", action="store_true", help="show the rules that are skipped, and why"
     )
     add("jails", jails.show, "show the jails and their counters")
     logs.add_flags(add("logs", logs.show, "show events"))

@@ -35,6 +35,8 @@ def behaviour(event: Event) -> str:
         return " ".join(calls[:_MOST_CALLS] + ["..."] * (len(calls) > _MOST_CALLS))
     if "vector" in event:
         return f"{event['vector']} on {event.get('victim')}"
+    if event["type"] == "signature":
+        return f"{event.get('sid')} {event.get('msg')}".strip()
     if event.get("jail"):
         return f"jail {event['jail']}"
     if event["type"] == "warning":
@@ -63,7 +65,7 @@ def digest(events: Iterable[Event]) -> list[Row]:
         if _rank(event) >= _rank(group):
             group |= {"severity": event.get("severity"), "id": event.get("id")}
         peer = event.get("peer") or {}
-        address = peer["address"] if peer.get("certain") else event.get("address")
+        address = peer["address"] if peer.get("certain") else event.get("address", event.get("src"))
         if address and address not in group["addresses"][:_MOST_ADDRESSES]:
             group["addresses"] = [*group["addresses"], address][:_MOST_ADDRESSES]
     return sorted(groups.values(), key=lambda group: (-_rank(group), -group["count"]))

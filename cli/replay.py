@@ -91,11 +91,12 @@ def _packets(arguments: Arguments) -> None:
             packets = with_progress(read_capture(file, arguments.file), file, "packets")
             for number, packet in enumerate(packets, 1):
                 verdict = replay.judge(packet)
-                totals[verdict] += 1
+                totals[verdict._replace(sids=())] += 1
                 if arguments.json:
-                    rule = {"rule": verdict.rule} if verdict.rule else {}
+                    optional = {"rule": verdict.rule, "sids": verdict.sids}
                     fields = {"n": number, "verdict": verdict.verdict, "reason": verdict.reason}
-                    print(json.dumps(fields | rule))
+                    print(json.dumps(fields | {k: v for k, v in optional.items() if v}))
+            common.warn(replay.losses())
         finally:
             replay.close()
             if totals and not arguments.json:
@@ -109,7 +110,7 @@ def _packets(arguments: Arguments) -> None:
 def _summarise(totals: "Counter[Verdict]") -> None:
     rows = [
         [verdict, reason, rule, count, f"{count / totals.total():.1%}"]
-        for (verdict, reason, rule), count in sorted(
+        for (verdict, reason, rule, _), count in sorted(
             totals.items(), key=lambda item: (item[0].verdict, -item[1])
         )
     ]

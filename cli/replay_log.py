@@ -47,7 +47,7 @@ def _filter(arguments: Arguments) -> "Filter":
 
 
 def replay(arguments: Arguments) -> None:
-    from ebph.jails import privileges
+    from ebph import _privileges
     from ebph.jails.replay import Replay
 
     filter = _filter(arguments)
@@ -68,7 +68,7 @@ def replay(arguments: Arguments) -> None:
             raise BadInput(f"cannot read {explain_os_error(error)}") from error
         if (start := file.peek(6))[:2] in (b"\xff\xfe", b"\xfe\xff"):
             raise BadInput(f"{arguments.file} is in UTF-16; convert it with iconv")
-        privileges.drop()
+        _privileges.drop()
         matches = with_addresses(run.matches(_unpacked(file, start)))
         try:
             _print_json(matches) if arguments.json else _print_text(matches, filter)

@@ -285,6 +285,10 @@ class Client:
         """The packet rules, with their counters."""
         return self._objects("rules")
 
+    def signatures(self, *, skipped: bool = False) -> list[_Object]:
+        """The signatures in force, with their counters; or the rules that were skipped."""
+        return self._objects("signatures", skipped=skipped)
+
     def why(self, address: _Address) -> _Object:
         """What the firewall does with packets from this address, and for what reason."""
         return self._object("why", address=str(address))

@@ -12,7 +12,15 @@ from harness import PATIENCE, wait_for
 
 _NETWORK = 0x40000000
 _libc = ctypes.CDLL(None, use_errno=True)
-_OTHER_SECTIONS = {"response", "programs", "jails", "fail2ban_dir", "reports", "flood"}
+_OTHER_SECTIONS = {
+    "response",
+    "programs",
+    "jails",
+    "fail2ban_dir",
+    "reports",
+    "flood",
+    "signatures",
+}
 HOST = {4: "10.77.0.1", 6: "fd77::1"}
 PEER = {4: "10.77.0.2", 6: "fd77::2"}
 OTHER = {4: "10.77.0.3", 6: "fd77::3"}

@@ -101,8 +101,9 @@ def pcapng(records, interfaces=((1, 6),), order="<"):
 
 
 def settings_of(section):
-    firewall = {key: value for key, value in section.items() if key != "flood"}
-    text = json.dumps({"firewall": firewall, "flood": section.get("flood")}, default=str)
+    others = {key: section.get(key) for key in ("flood", "signatures")}
+    firewall = {key: value for key, value in section.items() if key not in others}
+    text = json.dumps({"firewall": firewall, **others}, default=str)
     return Settings.from_config(config.parse(text.encode(), "test"))
 
 

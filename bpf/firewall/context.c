@@ -56,3 +56,16 @@ INLINE void count(u32 counter)
     if (total)
         ++*total;
 }
+
+INLINE bool is_drop(enum outcome outcome)
+{
+    return outcome >= DROP_POLICY;
+}
+
+INLINE int conclude(struct context *context, u64 outcome)
+{
+    count(outcome);
+    if (parameter(IS_REPLAY))
+        context->state->outcome = outcome;
+    return is_drop(outcome) ? XDP_DROP : XDP_PASS;
+}

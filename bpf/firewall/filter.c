@@ -3,15 +3,11 @@
 #define NEXT_TC_PROGRAM (-1)
 #define UNREADABLE_PROTOCOL 255
 
-INLINE bool is_drop(enum outcome outcome)
-{
-    return outcome >= DROP_POLICY;
-}
-
 /* A packet that hides what a block or a rule would look at is dropped, if there is any such. */
 INLINE enum outcome malformed(bool might_be_blocked)
 {
-    bool might_be_dropped = might_be_blocked || parameter(RULES_DROP) || parameter(POLICY_DROPS);
+    bool might_be_dropped = might_be_blocked || parameter(RULES_DROP) || parameter(POLICY_DROPS) ||
+                            parameter(SIGNATURES_DROP);
     return might_be_dropped ? DROP_MALFORMED : PASS_MALFORMED;
 }
 
@@ -87,12 +83,9 @@ INLINE bool is_ip(u64 outcome)
     return outcome != PASS_ARP && outcome != PASS_NOT_IP;
 }
 
-INLINE int conclude(struct context *context, u64 outcome)
+INLINE bool may_be_inspected(u64 outcome)
 {
-    count(outcome);
-    if (parameter(IS_REPLAY))
-        context->state->outcome = outcome;
-    return is_drop(outcome) ? XDP_DROP : XDP_PASS;
+    return !is_drop(outcome) && outcome != PASS_ALLOW_LIST && outcome != PASS_MALFORMED;
 }
 
 int ebph_filter(struct xdp_md *frame)
@@ -102,8 +95,9 @@ int ebph_filter(struct xdp_md *frame)
     if (!open_context(&context, frame->data, frame->data_end))
         return XDP_PASS;
     u64 outcome = judge_frame(frame, &context, &packet);
-    if ((!parameter(FLOOD_TABLE) && !parameter(SPREAD_COUNT)) || is_drop(outcome) ||
-        !is_ip(outcome))
+    bool has_later_stages =
+        parameter(FLOOD_TABLE) || parameter(HAS_SIGNATURES) || parameter(SPREAD_COUNT);
+    if (!has_later_stages || is_drop(outcome) || !is_ip(outcome))
         return conclude(&context, outcome);
 
     outcome = blurred(&context, outcome);
@@ -111,10 +105,15 @@ int ebph_filter(struct xdp_md *frame)
     blur_transport(&context, &packet);
     if (parameter(FLOOD_TABLE) && outcome != PASS_ALLOW_LIST)
         outcome = blurred(&context, apply_flood_limits(frame, &context, &packet, outcome));
+    u64 passing = XDP_PASS;
+    if (parameter(SPREAD_COUNT) && !is_drop(outcome))
+        passing = spread(&context, &packet);
+    if (parameter(HAS_SIGNATURES) && is_selected(&context, &packet) && may_be_inspected(outcome))
+        hand_to_chain(frame, &context, &packet, outcome, passing);
     int action = conclude(&context, outcome);
     if (parameter(FLOOD_TABLE) && outcome == REPLY_CHALLENGE)
         return send_challenge(frame, &context, &packet);
-    return parameter(SPREAD_COUNT) && action == XDP_PASS ? spread(&context, &packet) : action;
+    return action == XDP_PASS ? passing : action;
 }
 
 int ebph_egress(struct __sk_buff *buffer)

@@ -24,6 +24,7 @@ enum outcome {
     PASS_MALFORMED,
     PASS_RETRY,
     PASS_FLOOD,
+    PASS_SIGNATURE,
     DROP_POLICY,
     DROP_BLOCK_LIST,
     DROP_BAN,
@@ -32,6 +33,7 @@ enum outcome {
     DROP_MALFORMED,
     DROP_GRAY_LIST,
     DROP_FLOOD,
+    DROP_SIGNATURE,
     REPLY_CHALLENGE,
     OUTCOMES
 };
@@ -45,7 +47,11 @@ enum field {
     FIELD_DESTINATION_PORT,
     FIELD_FLAGS,
     FIELD_INTERFACE,
-    FIELDS
+    FIELDS,
+    /* Only a signature can name these. */
+    FIELD_HOP_LIMIT = FIELDS,
+    FIELD_SIZE,
+    CHAIN_FIELDS
 };
 
 /* Constants that are filled in when a program is loaded. The verifier knows their values, and
@@ -73,10 +79,15 @@ enum parameter {
     SPREAD_TABLE,
     SPREAD_COUNT,
     SPREAD_BY,
+    HAS_SIGNATURES,
+    SIGNATURES_DROP,
+    SELECTOR_ROOT,
+    /* As FIELD_TABLES, but with the selector's bits in place of each vector. */
+    SELECTOR_TABLES = SELECTOR_ROOT + 2,
     /* For each field, 0 if no rule names it. Otherwise, for an address, the vector of those outside
      * the trie; for the interface, its vector; for the rest, an array of vectors by value. */
-    FIELD_TABLES,
-    PARAMETERS = FIELD_TABLES + FIELDS
+    FIELD_TABLES = SELECTOR_TABLES + FIELDS,
+    PARAMETERS = FIELD_TABLES + CHAIN_FIELDS
 };
 
 /* Each address set and the rules are compiled into one table of words, which never changes.

@@ -17,11 +17,11 @@ INLINE u64 value_vector(struct context *context, enum field field, u64 value)
     return vectors ? word_at(context, vectors + value) : 0;
 }
 
-INLINE u64 shared_bits(struct context *context, u64 vectors[FIELDS], u64 word)
+INLINE u64 shared_bits(struct context *context, u64 *vectors, int fields, u64 word)
 {
     u64 bits = -1;
 #pragma unroll
-    for (int field = 0; field < FIELDS; field++)
+    for (int field = 0; field < fields; field++)
         if (parameter(FIELD_TABLES + field))
             bits &= word_at(context, vectors[field] + word);
     return bits;
@@ -51,11 +51,11 @@ INLINE u64 first_match(struct context *context, struct packet *packet)
     };
 #pragma nounroll
     for (u64 summary = 0; summary < summaries; summary++) {
-        u64 candidates = shared_bits(context, vectors, summary);
+        u64 candidates = shared_bits(context, vectors, FIELDS, summary);
 #pragma nounroll
         for (u64 tried = 0; candidates && tried < 64 && summary * 64 + tried < words; tried++) {
             u64 word = blurred(context, summary * 64 + lowest_bit(candidates));
-            u64 matches = shared_bits(context, vectors, summaries + word);
+            u64 matches = shared_bits(context, vectors, FIELDS, summaries + word);
             if (matches)
                 return blurred(context, word * 64 + lowest_bit(matches));
             candidates &= candidates - 1;

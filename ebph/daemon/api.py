@@ -27,7 +27,7 @@ if TYPE_CHECKING:
     from ebph.daemon.service import Service
 
 _ONLY_READING = {"status", "profiles", "processes", "inspect", "get", "lists", "rules", "why"}
-_ONLY_READING |= {"alerts", "explain", "subscribe"}
+_ONLY_READING |= {"alerts", "explain", "subscribe", "signatures"}
 _LONGEST_LOGGED_VALUE = 1000
 _LONGEST_TRIAL = 86400
 Row = dict[str, Any]
@@ -48,6 +48,7 @@ class Api:
             {name: getattr(self, name) for name in named.split()}
             | {name: self._command(name) for name in COMMANDS}
             | {"import": self.import_}
+            | {"signatures": self._service.inspecting.signatures}
             | self._firewall.methods()
             | TriageApi(self._service, self._target).methods()
         )
@@ -107,6 +108,7 @@ class Api:
             "firewall": firewall,
             **jails,
             "flood": await service.flooding.status(),
+            "signatures": await service.inspecting.status(),
             "confirm_by": service.trial.confirm_by(),
             "rolled_back": service.trial.rolled_back,
         }

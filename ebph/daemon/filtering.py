@@ -13,17 +13,19 @@ from ebph._paths import Paths
 from ebph.daemon.journal import Journal
 from ebph.firewall import ssh
 from ebph.firewall.addresses import Span
-from ebph.firewall.engine import Engine
+from ebph.firewall.engine import Engine, Loaded
 from ebph.firewall.entries import EntryStore
 from ebph.firewall.kept_files import KeptFiles
 from ebph.firewall.listfiles import Snapshot
 from ebph.firewall.lockout import LOOPBACK
 from ebph.firewall.ruleset import Ruleset, Settings, compile_ruleset
 from ebph.firewall.runtime_lists import RuntimeLists
+from ebph.firewall.signatures.catalog import Catalog
+from ebph.firewall.signatures.sources import Sources
 from ebph.firewall.surroundings import Surroundings
 from ebph.kernel import netlink
 from ebph.kernel.net_hooks import filter_pins, remove_filter
-from ebph.kernel.packet_filter import Image, Programs, compile_filter
+from ebph.kernel.packet_filter import Image
 
 T = TypeVar("T")
 Files = Mapping[Path, Snapshot]
@@ -48,6 +50,7 @@ class Filtering:
         self._follower: asyncio.Task[None] | None = None
         self._reported: set[object] = set()
         self._lists: RuntimeLists | None = None
+        self._is_starting = True
 
     async def in_worker(self, work: Callable[..., T], *arguments: Any) -> T:
         return await asyncio.get_running_loop().run_in_executor(self._worker, work, *arguments)
@@ -66,11 +69,12 @@ class Filtering:
         settings = self.ruleset.settings
         if not settings.interfaces and settings != Settings():
             problems.append("nothing is filtered, since firewall.interfaces is empty")
-        return problems + self.ruleset.warnings
+        catalog = self.ruleset.catalog
+        return problems + self.ruleset.warnings + (catalog.warnings() if catalog else [])
 
     def kept_files(self, settings: Settings) -> Files:
-        """The last good content of its list files."""
-        paths = {*settings.allow_files, *settings.block_files} - self.ruleset.files.keys()
+        """The last good content of its files."""
+        paths = settings.paths - self.ruleset.files.keys()
         return self._kept_files.load(paths) | self.ruleset.files
 
     async def keep_files(self) -> None:
@@ -116,22 +120,23 @@ class Filtering:
         self, settings: Settings, logins: Set[ssh.Login], files: Files | None
     ) -> AsyncIterator[None]:
         was_on = bool(self.engine)
-        programs = None
+        loaded = None
         try:
-            ruleset, programs = await self._prepare(settings, logins, files)
+            ruleset, loaded = await self._prepare(settings, logins, files)
             yield
-            await self.in_worker(self._switch_to, ruleset, programs)
+            await self.in_worker(self._switch_to, ruleset, loaded)
         except BaseException:
-            if programs and not (self.engine and self.engine.runs(programs)):
-                programs.close()
+            if loaded and self.engine:
+                self.engine.discard_unless_in_force(loaded)
             if not was_on:
                 await self.in_worker(self._close_engine)
             raise
+        self._is_starting = False
         self._report(anew=files is None)
 
     async def _prepare(
         self, settings: Settings, logins: Set[ssh.Login], files: Files | None
-    ) -> tuple[Ruleset, Programs | None]:
+    ) -> tuple[Ruleset, Loaded | None]:
         if settings == Settings():
             return Ruleset(settings), None
         surroundings = await self.survey()
@@ -139,19 +144,38 @@ class Filtering:
         def compile_all() -> tuple[Ruleset, Image]:
             earlier = self.kept_files(settings) if files is None else files
             everyone = logins | ssh.open_logins()
-            return compile_ruleset(settings, surroundings, everyone, earlier, files is None)
+            catalog = self._catalog(settings, earlier, files is None)
+            return compile_ruleset(
+                settings, surroundings, everyone, earlier, files is None, catalog
+            )
 
         compiling = asyncio.create_task(asyncio.to_thread(compile_all))
         engine = await self.in_worker(self._open_engine, settings)
         ruleset, image = await compiling
         image.ban_maps = self.ban_maps
-        return ruleset, await asyncio.to_thread(engine.load, image) if engine else None
+        return ruleset, await asyncio.to_thread(
+            engine.load, image, ruleset.catalog
+        ) if engine else None
+
+    def _catalog(self, settings: Settings, earlier: Files, reread: bool) -> Catalog | None:
+        """The one in force if nothing has changed, so that its workers go on undisturbed."""
+        if not settings.signatures:
+            return None
+        current = self.ruleset.catalog if self.engine else None
+        sources = Sources(settings.signatures, earlier, reread, self._is_starting)
+        if (
+            current
+            and (current.settings, current.sources.files) == (settings.signatures, sources.files)
+            and not (reread and current.sources.warnings)
+        ):
+            return current
+        return Catalog(settings.signatures, sources)
 
     def _open_engine(self, settings: Settings) -> Engine | None:
         if not settings.interfaces:
             return None
         if not self.engine:
-            self.engine = Engine(compile_filter(self._paths.cache), filter_pins(self._pins))
+            self.engine = Engine(self._paths.cache, filter_pins(self._pins))
             self.lists.serve(self.engine.maps)
         return self.engine
 
@@ -161,9 +185,9 @@ class Filtering:
             self.engine.close()
         self.engine = None
 
-    def _switch_to(self, ruleset: Ruleset, programs: Programs | None) -> None:
-        if self.engine and programs:
-            self.engine.switch_to(ruleset.settings, programs)
+    def _switch_to(self, ruleset: Ruleset, loaded: Loaded | None) -> None:
+        if self.engine and loaded:
+            self.engine.switch_to(ruleset.settings, loaded)
         else:
             self._close_engine()
             remove_filter(self._pins)

@@ -166,6 +166,7 @@ class FirewallApi:
         return (
             settings.policy == "drop"
             or any(rule.action == "drop" for rule in settings.rules)
+            or bool(ruleset.catalog and ruleset.catalog.drops())
             or any(map(ruleset.blocks, clients))
             or any(e.list == "block" for client in clients for e in store.covering(client, now))
         )

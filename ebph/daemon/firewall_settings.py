@@ -42,9 +42,9 @@ def _parse_exact_interface(text: str) -> str:
     return _parse_interface(text)
 
 
-def _parse_path(text: str) -> Path:
+def parse_path(text: str) -> Path:
     if not text.startswith("/") or "\0" in text:
-        raise ValueError(f"{text!r} is not a full path; ebpH reads lists, and does not fetch them")
+        raise ValueError(f"{text!r} is not a full path; ebpH reads files, and does not fetch them")
     text.encode()
     return Path(text)
 
@@ -102,7 +102,7 @@ def _parse_rules(node: yaml.Node) -> tuple[Rule, ...]:
 
 
 _ADDRESSES = list_of(parse_span)
-_FILES = list_of(_parse_path)
+_FILES = list_of(parse_path)
 FIREWALL_SETTINGS = {
     "firewall.interfaces": Setting(
         list_of(_parse_interface), "[]", "Names or patterns. With none, the firewall is off."

@@ -8,7 +8,7 @@ from typing import Any
 
 import yaml
 
-from ebph._times import FOREVER, format_duration, parse_duration
+from ebph._times import FOREVER, SECOND, format_duration, parse_duration
 from ebph.kernel.layout import const
 
 
@@ -153,4 +153,9 @@ def rule_nodes(node: yaml.Node) -> list[yaml.Node]:
     return list(node.value)
 
 
+def _parse_ban_time(node: yaml.Node) -> Any:
+    return 0 if text_of(node).lower() == "never" else duration(least=SECOND).parse(node)
+
+
 SWITCH = Kind(scalar(_parse_switch))
+BAN_TIME = Kind(_parse_ban_time, lambda time: format_duration(time) if time else "never")

@@ -22,6 +22,7 @@ _JAIL_COUNTERS = {
     "dropped": "Packets that its bans dropped.",
 }
 _JAIL_LOSSES = ("long_lines", "slow_lines", "evicted", "lost_bans")
+_SIGNATURE_LOSSES = ("bytes_past_limit", "lost_copies", "failed_checks", "lost_alerts", "lost_bans")
 _ALWAYS_COUNTED = Counter({("anomaly", "low"): 0, ("anomaly", "high"): 0, ("ban", ""): 0})
 
 
@@ -63,6 +64,7 @@ class _Snapshot(Collector):
         yield _counter("lost", "What was lost for lack of room or time.", losses, "what")
         yield from _firewall(firewall)
         yield from _floods(status["flood"]) if status["flood"] else ()
+        yield from _signatures(status["signatures"]) if status["signatures"] else ()
         yield from _jails(status["jails"], status["reports"])
 
 
@@ -89,6 +91,16 @@ def _floods(flood: Row) -> Iterator[Metric]:
     yield _gauge("flood_packets_per_second", "Their rate.", rates, "vector")
     sizes = {name: flood[name] for name in ("gray", "blocked")}
     yield _gauge("flood_sources", "Sources listed for flooding.", sizes, "list")
+
+
+def _signatures(chains: Row) -> Iterator[Metric]:
+    states = {"in_force": chains["signatures"], "skipped": chains["skipped"]}
+    yield _gauge("signatures", "Signatures by state.", states, "state")
+    yield _gauge("signature_workers", "Workers that run.", sum(map(bool, chains["workers"])))
+    stages = {name: chains[name] for name in ("selected", "copied", "examined")}
+    yield _counter("signature_packets", "Packets by how far they came.", stages, "stage")
+    losses = {name: chains[name] for name in _SIGNATURE_LOSSES}
+    yield _counter("signature_lost", "What was not inspected or not reported.", losses, "what")
 
 
 def _jails(jails: list[Row], reports: Row | None) -> Iterator[Metric]:

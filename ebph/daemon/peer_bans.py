@@ -5,12 +5,11 @@ import time
 
 from ebph._errors import Failure
 from ebph._eventlog import Event
-from ebph._times import FOREVER, SECOND, format_duration, rfc3339
+from ebph.daemon.automatic_bans import ban_entry, reason_to_spare, report_ban, report_withheld
 from ebph.daemon.config import Config
 from ebph.daemon.filtering import Filtering
 from ebph.daemon.journal import Journal
 from ebph.firewall.addresses import parse_address
-from ebph.firewall.entries import Entry
 
 _MOST_WAITING = 1000
 _SAME_ATTACK = 5  # seconds in which one decision on an address and a burst stands
@@ -53,9 +52,8 @@ class PeerBans:
                 continue
             for alert, config in batch:
                 address = parse_address(alert["peer"]["address"])
-                kind = next((kind for span, kind in spared.items() if span.covers(address)), None)
-                if kind or await self._filtering.is_allowed(address):
-                    self._withhold(alert, f"it is {kind or 'on the allow list'}", spared=True)
+                if reason := await reason_to_spare(self._filtering, spared, address):
+                    self._withhold(alert, reason, spared=True)
                 else:
                     await self._ban(alert, config)
 
@@ -68,10 +66,9 @@ class PeerBans:
 
     async def _ban(self, alert: Event, config: Config) -> None:
         duration, dry_run = config["response.ban_peer"], config["response.dry_run"]
-        filtering, address, now = self._filtering, alert["peer"]["address"], time.time()
-        expires = None if duration == FOREVER else now + duration / SECOND
+        filtering, address = self._filtering, alert["peer"]["address"]
         reason = f"the peer behind the event {alert['id']} in {alert['comm']}"
-        entry = Entry("block", parse_address(address), reason, True, now, expires)
+        entry = ban_entry(address, duration, reason)
         try:
             if not dry_run and not filtering.is_filtering():
                 raise Failure("no interface is filtered; set firewall.interfaces")
@@ -87,20 +84,10 @@ class PeerBans:
         except (Failure, OSError) as error:
             self._withhold(alert, str(error))
             return
-        length = "for ever" if expires is None else f"for {format_duration(duration)}"
-        self._journal.event(
-            "ban",
-            f"{'Would ban' if dry_run else 'Banned'} {address} {length}: {reason}",
-            level="WARNING",
-            **_cause(alert),
-            expires=entry.expires and rfc3339(entry.expires),
-            dry_run=dry_run,
-        )
+        report_ban(self._journal, _cause(alert), entry, duration, dry_run, reason)
 
     def _withhold(self, alert: Event, reason: str, spared: bool = False) -> None:
-        message = f"Not banning {alert['peer']['address']}: {reason}"
-        fields = _cause(alert) | {"reason": reason, "spared": spared}
-        self._journal.event("ban_withheld", message, level="WARNING", **fields)
+        report_withheld(self._journal, _cause(alert), reason, spared)
 
     async def close(self) -> None:
         self._is_closed = True

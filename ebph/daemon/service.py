@@ -19,6 +19,7 @@ from ebph.daemon.filtering import Files, Filtering
 from ebph.daemon.flooding import Flooding
 from ebph.daemon.forwarding import Forwarder
 from ebph.daemon.history import History
+from ebph.daemon.inspecting import Inspecting
 from ebph.daemon.jail_settings import JAIL_SETTINGS, JailPlan, load_jails
 from ebph.daemon.jailing import Jailing, scopes_of
 from ebph.daemon.journal import Journal
@@ -70,6 +71,7 @@ class Service:
         self.filtering = Filtering(options.paths, journal, self._pins.folder)
         self.jailing = Jailing(options.paths, journal, self.filtering, self._pins.folder)
         self.flooding = Flooding(options.paths.state, journal, self.filtering)
+        self.inspecting = Inspecting(journal, self.filtering)
         self.trial = Trial(options.paths.state, lambda: self._in_background(self._roll_back()))
         self._background: set[asyncio.Task[None]] = set()
         self.history = History(options.paths.events)
@@ -107,6 +109,7 @@ class Service:
             await self._peer_bans.close()
             await self.jailing.close()
             await self.flooding.close()
+            await self.inspecting.close()
             await self.filtering.close()
             if not self._restarting:
                 remove_filter(self._pins.folder)
@@ -128,6 +131,7 @@ class Service:
         except BaseException:
             await self.jailing.close()
             await self.flooding.close()
+            await self.inspecting.close()
             await self.filtering.close()
             if not inherited:
                 remove_filter(self._pins.folder)
@@ -244,6 +248,7 @@ class Service:
         self._apply_to_logs(config)
         self.config = config
         await self.flooding.follow_settings(config["flood.learning_time"])
+        await self.inspecting.follow_settings()
         await self.jailing.switch_to(jails, anew=rereading)
 
     def _apply_to_logs(self, config: Config) -> None:

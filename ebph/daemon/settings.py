@@ -8,11 +8,12 @@ from typing import Any
 
 import yaml
 
-from ebph._times import SECOND, format_duration
+from ebph._times import SECOND
 from ebph.daemon.firewall_settings import FIREWALL_SETTINGS
 from ebph.daemon.flood_settings import FLOOD_SETTINGS
 from ebph.daemon.jail_settings import JAIL_SETTINGS
 from ebph.daemon.kinds import (
+    BAN_TIME,
     SWITCH,
     BadNode,
     Kind,
@@ -29,6 +30,7 @@ from ebph.daemon.kinds import (
     text_of,
 )
 from ebph.daemon.metrics_server import Endpoint
+from ebph.daemon.signature_settings import SIGNATURE_SETTINGS
 from ebph.kernel.calls import call_names
 from ebph.kernel.layout import const
 from ebph.profiles.policy import MODES, Rule
@@ -104,10 +106,6 @@ def _parse_high_score(node: yaml.Node) -> Any:
     return AUTO if text_of(node).lower() == "auto" else _SCORE.parse(node)
 
 
-def _parse_ban_time(node: yaml.Node) -> Any:
-    return 0 if text_of(node).lower() == "never" else duration(least=SECOND).parse(node)
-
-
 def _parse_endpoint(text: str) -> Endpoint | None:
     if text.lower() in ("off", "false"):  # YAML libraries write one for the other
         return None
@@ -172,7 +170,7 @@ SETTINGS = {
         count(1, const.FRAME, may_be_never=True), "never", "Refuse exec at this LFC or above."
     ),
     "response.ban_peer": Setting(
-        Kind(_parse_ban_time, lambda time: format_duration(time) if time else "never"),
+        BAN_TIME,
         "never",
         "How long to ban the peer behind a high anomaly.",
     ),
@@ -189,6 +187,7 @@ SETTINGS = {
     ),
     **FIREWALL_SETTINGS,
     **FLOOD_SETTINGS,
+    **SIGNATURE_SETTINGS,
     **JAIL_SETTINGS,
     "log.max_megabytes": Setting(count(1, 100_000), "16", "The size at which a log is rotated."),
     "log.keep": Setting(count(1, 1000), "5", "How many rotated files of each log are kept."),

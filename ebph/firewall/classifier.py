@@ -30,7 +30,7 @@ def append_rules(image: Image, rules: Sequence[Rule]) -> None:
         tolerance = min(interval * (burst - 1), _LONGEST_TOLERANCE)
         image.words.extend((_ACTIONS[rule.action], interval, tolerance))
 
-    vectors = _Vectors(image, len(rules))
+    vectors = Vectors(image, len(rules))
     vectors.by_address(const.FIELD_SOURCE, const.SOURCE_ROOT, [rule.src for rule in rules])
     vectors.by_address(const.FIELD_DESTINATION, const.DESTINATION_ROOT, [r.dst for r in rules])
     vectors.by_value(const.FIELD_PROTOCOL, 255, [[(n, n) for n in rule.proto] for rule in rules])
@@ -79,21 +79,16 @@ def _sweep(
             accepting ^= 1 << rule
 
 
-class _Vectors:
-    def __init__(self, image: Image, rules: int) -> None:
-        self._image = image
-        self._words = image.parameters[const.RULE_WORDS] = (rules + 63) // 64
-        self._offsets: dict[bytes, int] = {}
+class Fields:
+    """Tables from a field's value to the rules that accept it. `tables` is the first parameter."""
 
-    def _offset(self, accepting: int) -> int:
-        packed = accepting.to_bytes(8 * self._words, "little")
-        if packed not in self._offsets:
-            table, vector = self._image.words, array("Q", packed)
-            require_room(table, len(vector))
-            summary = int(bytes(map(bool, vector)).translate(_AS_DIGITS)[::-1], 2)
-            self._offsets[packed] = len(table)
-            table.frombytes(summary.to_bytes((self._words + 63) // 64 * 8, "little") + packed)
-        return self._offsets[packed]
+    def __init__(self, image: Image, tables: int) -> None:
+        self._image = image
+        self._tables = tables
+
+    def place(self, accepting: int) -> int:
+        """The word that stands for these rules."""
+        return accepting
 
     def by_value(
         self, field: int, highest: int, ranges: Sequence[Sequence[tuple[int, int]]]
@@ -102,16 +97,16 @@ class _Vectors:
             return
         offsets = array("Q")
         for first, last, accepting in _sweep(_wildcards(ranges), ranges, highest):
-            offsets.extend(repeat(self._offset(accepting), last - first + 1))
+            offsets.extend(repeat(self.place(accepting), last - first + 1))
         require_room(self._image.words, len(offsets))
-        self._image.parameters[const.FIELD_TABLES + field] = len(self._image.words)
+        self._image.parameters[self._tables + field] = len(self._image.words)
         self._image.words.extend(offsets)
 
     def by_address(self, field: int, roots: int, spans: Sequence[Sequence[Span]]) -> None:
         if not any(spans):
             return
         wildcards = _wildcards(spans)
-        self._image.parameters[const.FIELD_TABLES + field] = self._offset(wildcards)
+        self._image.parameters[self._tables + field] = self.place(wildcards)
         for root, (version, bits) in enumerate(BITS.items(), roots):
             ranges = ([(s.first, s.last) for s in each if s.version == version] for each in spans)
             firsts, lasts, offsets = [], [], []
@@ -119,9 +114,28 @@ class _Vectors:
                 if accepting != wildcards:
                     firsts.append(first)
                     lasts.append(last)
-                    offsets.append(self._offset(accepting))
+                    offsets.append(self.place(accepting))
             words = self._image.words
             self._image.parameters[root] = append_trie(words, version, firsts, lasts, offsets)
+
+
+class Vectors(Fields):
+    """For more rules than a word has bits."""
+
+    def __init__(self, image: Image, rules: int) -> None:
+        super().__init__(image, const.FIELD_TABLES)
+        self._words = image.parameters[const.RULE_WORDS] = (rules + 63) // 64
+        self._offsets: dict[bytes, int] = {}
+
+    def place(self, accepting: int) -> int:
+        packed = accepting.to_bytes(8 * self._words, "little")
+        if packed not in self._offsets:
+            table, vector = self._image.words, array("Q", packed)
+            require_room(table, len(vector))
+            summary = int(bytes(map(bool, vector)).translate(_AS_DIGITS)[::-1], 2)
+            self._offsets[packed] = len(table)
+            table.frombytes(summary.to_bytes((self._words + 63) // 64 * 8, "little") + packed)
+        return self._offsets[packed]
 
     def by_interface(self, names: Sequence[Sequence[str]]) -> None:
         """Each interface gets a program with its own vector built in."""
@@ -132,5 +146,5 @@ class _Vectors:
         for rule, interfaces in enumerate(names):
             for name in interfaces:
                 accepting[name] |= 1 << rule
-        self._image.parameters[const.FIELD_TABLES + const.FIELD_INTERFACE] = self._offset(wildcards)
-        self._image.interface_vectors = {n: self._offset(bits) for n, bits in accepting.items()}
+        self._image.parameters[const.FIELD_TABLES + const.FIELD_INTERFACE] = self.place(wildcards)
+        self._image.interface_vectors = {n: self.place(bits) for n, bits in accepting.items()}

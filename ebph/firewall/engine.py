@@ -3,15 +3,17 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 from ebph._errors import Failure, explain_os_error
 from ebph.firewall import interfaces
 from ebph.firewall.interfaces import Attachment
 from ebph.firewall.rules import Rule
 from ebph.firewall.ruleset import Settings
+from ebph.firewall.signatures.catalog import Catalog
+from ebph.firewall.signatures.inspector import Inspector
 from ebph.kernel.layout import const
-from ebph.kernel.objects import CompiledObject
-from ebph.kernel.packet_filter import OUTCOMES, FilterMaps, Image, Programs
+from ebph.kernel.packet_filter import OUTCOMES, FilterMaps, Image, Programs, compile_filter
 
 LOSSES = {
     "lost_flows": const.LOST_FLOWS,
@@ -20,32 +22,60 @@ LOSSES = {
 }
 
 
+class Loaded(NamedTuple):
+    """Verified by the kernel, and ready to be switched to."""
+
+    programs: Programs
+    inspector: Inspector | None
+
+
 class Engine:
-    def __init__(self, code: CompiledObject, pins: Path) -> None:
-        self.maps = FilterMaps(code, pins)
+    def __init__(self, cache: Path, pins: Path) -> None:
+        self.maps = FilterMaps(compile_filter(cache), pins)
         self.attachments: list[Attachment] = []
+        self.inspector: Inspector | None = None
+        self.replaced_inspectors: list[Inspector] = []  # for whoever reads their last findings
+        self._cache = cache
         self._pins = pins
         self._settings = Settings()
         self._programs: Programs | None = None
         self._earlier_counts: dict[tuple[Rule, int], tuple[int, int]] = {}
 
-    def load(self, image: Image) -> Programs:
+    def load(self, image: Image, catalog: Catalog | None) -> Loaded:
         """Changes nothing that is in force."""
         try:
-            return Programs(self.maps, image)
+            programs = Programs(self.maps, image)
         except OSError as error:
             raise Failure(f"the kernel refused the rules: {explain_os_error(error)}") from error
+        if not catalog or not catalog.signatures:
+            return Loaded(programs, None)
+        if self.inspector and self.inspector.catalog is catalog:
+            return Loaded(programs, self.inspector)
+        try:
+            return Loaded(programs, Inspector(catalog, self.maps, self._cache, self.inspector))
+        except BaseException:
+            programs.close()
+            raise
 
-    def switch_to(self, settings: Settings, programs: Programs) -> None:
+    def switch_to(self, settings: Settings, loaded: Loaded) -> None:
+        """For a moment the new selector feeds the old chain, which misses no packet that both the
+        old and the new signatures match."""
+        programs, inspector = loaded
         self._attach(settings, programs)
+        self.maps.set_chain(inspector.chain.program if inspector else None)
         counts = zip(_numbered(self._settings.rules), self.rule_counts(), strict=True)
         self._earlier_counts = dict(counts)
         if self._programs:
             self._programs.close()
-        self._settings, self._programs = settings, programs
+        if self.inspector and self.inspector is not inspector:
+            self.replaced_inspectors.append(self.inspector)
+        self._settings, self._programs, self.inspector = settings, programs, inspector
 
-    def runs(self, programs: Programs) -> bool:
-        return programs is self._programs
+    def discard_unless_in_force(self, loaded: Loaded) -> None:
+        if loaded.programs is not self._programs:
+            loaded.programs.close()
+        if loaded.inspector and loaded.inspector is not self.inspector:
+            loaded.inspector.close()
 
     def follow_interfaces(self) -> None:
         if self._programs:
@@ -67,6 +97,8 @@ class Engine:
         """What is attached stays."""
         if self._programs:
             self._programs.close()
+        for inspector in filter(None, [self.inspector, *self.replaced_inspectors]):
+            inspector.close()
         self.maps.close()
 
 

@@ -4,14 +4,17 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ebph._errors import BadInput
-from ebph._times import SECOND
-from ebph.firewall.addresses import parse_address, parse_span
+from ebph._times import FOREVER, SECOND
+from ebph.firewall.addresses import Span, parse_address, parse_span
 from ebph.firewall.captures import Captured
 from ebph.firewall.flood_guard import prepare_maps
 from ebph.firewall.ruleset import Settings, compile_ruleset
+from ebph.firewall.signatures.catalog import Catalog
+from ebph.firewall.signatures.inspector import Inspector
+from ebph.firewall.signatures.sources import Sources
 from ebph.firewall.surroundings import Surroundings
 from ebph.kernel import libbpf
-from ebph.kernel.layout import struct
+from ebph.kernel.layout import const, struct
 from ebph.kernel.packet_filter import OUTCOMES, FilterMaps, Programs, compile_filter
 
 _XDP_VERDICTS = {1: "drop", 2: "pass", 3: "reply"}
@@ -29,6 +32,7 @@ class Verdict(NamedTuple):
     verdict: str
     reason: str
     rule: int | None = None
+    sids: tuple[int, ...] = ()  # of the signatures that matched
 
 
 class Replay:
@@ -43,8 +47,11 @@ class Replay:
                 parse_span(host)
         except ValueError as error:
             raise BadInput(f"--host: {error}") from error
-        ruleset, image = compile_ruleset(settings, Surroundings.of_addresses(hosts), set(), {})
-        self.warnings = ruleset.warnings
+        signatures, surroundings = settings.signatures, Surroundings.of_addresses(hosts)
+        catalog = Catalog(signatures, Sources(signatures, {})) if signatures else None
+        ruleset, image = compile_ruleset(settings, surroundings, set(), {}, catalog=catalog)
+        self.warnings = ruleset.warnings + (catalog.warnings() if catalog else [])
+        self._never_banned = surroundings.vital(settings.never_ban)
         if (settings.policy == "drop" or settings.flood) and not hosts:
             self.warnings.append("without --host, no packet can pass as a reply to this host")
         self._maps = FilterMaps(compile_filter(cache, may_write=False))
@@ -54,6 +61,10 @@ class Replay:
         self._ingress = self._programs.ingress(
             interface=interface or "".join(settings.interfaces[:1])
         )
+        self.inspector = None
+        if catalog and catalog.signatures:
+            self.inspector = Inspector(catalog, self._maps, cache, replay=True)
+            self._maps.set_chain(self.inspector.chain.program)
         self._first_time: int | None = None
         self._clock = _CLOCK_START
 
@@ -63,7 +74,7 @@ class Replay:
         # Merged captures step back in time, which no kernel's clock does.
         elapsed = min(packet.time - self._first_time, _LONGEST_CAPTURE)
         self._clock = max(self._clock, _CLOCK_START + elapsed)
-        self._maps.state[0] = struct.filter_state(clock=self._clock)
+        self._maps.state[0] = struct.filter_state(clock=self._clock, shelves=self._maps.shelves)
         if self._hosts and _source_of(packet.frame) in self._hosts:
             if self._programs.watches_egress:
                 frame = packet.frame[:_OUTGOING_BYTES].ljust(60, b"\0")
@@ -71,9 +82,42 @@ class Replay:
             return Verdict("pass", "outgoing")
         result = libbpf.run_on_packet(self._ingress, packet.frame.ljust(_SHORTEST_FRAME, b"\0"))
         state = self._maps.state[0]
-        return Verdict(_XDP_VERDICTS[result], OUTCOMES[state.outcome][1], state.rule or None)
+        verdict = Verdict(_XDP_VERDICTS[result], OUTCOMES[state.outcome][1], state.rule or None)
+        return self._with_signatures(verdict, self.inspector) if self.inspector else verdict
+
+    def _with_signatures(self, verdict: Verdict, inspector: Inspector) -> Verdict:
+        findings = inspector.findings(const.MAX_SIGNATURES) + inspector.await_workers()
+        # What decided comes first, and a module that drops runs after the rules that alert.
+        findings.sort(
+            key=lambda each: (each.verdict != "drop", inspector.catalog.numbers[each.signature.sid])
+        )
+        settings = inspector.catalog.settings
+        if settings.ban_time and not settings.dry_run:
+            for address in {each.packet.src for each in findings if each.verdict == "ban"}:
+                self._ban(parse_address(address), settings.ban_time)
+        sids = tuple(each.signature.sid for each in findings)
+        return verdict._replace(reason=f"sid:{sids[0]}", sids=sids) if sids else verdict
+
+    def _ban(self, address: Span, duration: int) -> None:
+        if not any(span.covers(address) for span in self._never_banned):
+            until = 0 if duration == FOREVER else self._clock + duration
+            self._maps.add(address.packed, address.length or 0, const.DROP_BAN, until)
+
+    def losses(self) -> list[str]:
+        """What the signatures have missed so far."""
+        if not self.inspector:
+            return []
+        totals = self.inspector.totals()
+        words = {
+            "bytes_past_limit": f"bytes lay past the {const.EBPH_PAYLOAD} that are inspected",
+            "lost_copies": "packets were lost with a worker",
+        }
+        counted = [f"{totals[name]} {what}" for name, what in words.items() if totals[name]]
+        return counted + list(self.inspector.problems.values())
 
     def close(self) -> None:
+        if self.inspector:
+            self.inspector.close()
         self._programs.close()
         self._maps.close()
 

@@ -16,7 +16,7 @@ PROTOCOLS = {
 }  # fmt: skip
 FLAGS = {"fin": 1, "syn": 2, "rst": 4, "psh": 8, "ack": 16, "urg": 32, "ece": 64, "cwr": 128}
 _ICMP_TYPES = {"echo-request": {ICMP: 8, ICMPV6: 128}, "echo-reply": {ICMP: 0, ICMPV6: 129}}
-_PROTOCOL_NAMES = {number: name for name, number in PROTOCOLS.items()}
+PROTOCOL_NAMES = {number: name for name, number in PROTOCOLS.items()}
 _OTHER_SPELLINGS = {"icmp6": "icmpv6", "ipv6-icmp": "icmpv6"}
 _PERIODS = {"s": 1, "m": 60, "h": 3600, "d": 86400}
 _MOST_PACKETS = 10_000_000
@@ -91,7 +91,7 @@ class Rule:
             "interface": list(self.interface),
             "src": list(map(str, self.src)),
             "dst": list(map(str, self.dst)),
-            "proto": [_PROTOCOL_NAMES.get(number, number) for number in self.proto],
+            "proto": [PROTOCOL_NAMES.get(number, number) for number in self.proto],
             "sport": [ports.show() for ports in self.sport],
             "dport": [ports.show() for ports in self.dport],
             "flags": list(self.flags),

@@ -13,6 +13,10 @@ from ebph.firewall.listfiles import Snapshot, UnreadableList
 from ebph.firewall.lockout import Sparing
 from ebph.firewall.rule_checks import check_rules
 from ebph.firewall.rules import Rule
+from ebph.firewall.signatures.catalog import Catalog
+from ebph.firewall.signatures.lockout import check_signatures
+from ebph.firewall.signatures.model import SignatureSettings
+from ebph.firewall.signatures.tables import append_selector
 from ebph.firewall.spans import SpanSet
 from ebph.firewall.ssh import Login
 from ebph.firewall.surroundings import Surroundings
@@ -41,17 +45,30 @@ class Settings:
     jails: tuple[JailScope, ...] = ()
     flood: FloodLimits | None = None
     spread: tuple[int, tuple[int, ...]] | None = None  # how, and over which CPUs
+    signatures: SignatureSettings | None = None
 
     @classmethod
     def from_config(cls, config: Mapping[str, Any], jails: tuple[JailScope, ...] = ()) -> Self:
-        names = {each.name for each in fields(cls)} - {"jails", "flood", "spread"}
+        names = {each.name for each in fields(cls)} - {"jails", "flood", "spread", "signatures"}
         cpus = config["flood.spread_over"]
+        keys = (each.name for each in fields(SignatureSettings))
+        signatures = SignatureSettings(**{name: config[f"signatures.{name}"] for name in keys})
         return cls(
             **{name: config[f"firewall.{name}"] for name in names},
             jails=jails,
             flood=_flood_limits(config) if config["flood.enabled"] else None,
             spread=(SPREADINGS.index(config["flood.spread_by"]), cpus) if cpus else None,
+            signatures=signatures if signatures.is_on else None,
         )
+
+    @property
+    def paths(self) -> set[Path]:
+        """Of every file that they name."""
+        return {
+            *self.allow_files,
+            *self.block_files,
+            *(self.signatures.paths if self.signatures else ()),
+        }
 
 
 def _flood_limits(config: Mapping[str, Any]) -> FloodLimits:
@@ -73,6 +90,7 @@ class Ruleset:
     warnings: list[str] = field(default_factory=list)
     allowed: SpanSet = field(default_factory=lambda: SpanSet([]))
     blocked: Sequence[SpanSet] = ()
+    catalog: Catalog | None = None
 
     def blocks(self, span: Span) -> bool:
         """Any of it."""
@@ -89,6 +107,7 @@ def compile_ruleset(
     logins: Set[Login],
     earlier_files: Mapping[Path, Snapshot],
     reread: bool = True,
+    catalog: Catalog | None = None,
 ) -> tuple[Ruleset, Image]:
     """A file that is unreadable or yields nothing is taken from `earlier_files`.
 
@@ -118,6 +137,11 @@ def compile_ruleset(
     ruleset.warnings += sparing.warnings
     exposed = [login for login in logins if not allowed.overlaps(login.client)]
     ruleset.warnings += check_rules(settings.rules, settings.policy, settings.interfaces, exposed)
+    if catalog:
+        ruleset.catalog, ruleset.files = catalog, ruleset.files | catalog.sources.files
+        ruleset.warnings += check_signatures(catalog, exposed)
+        if catalog.signatures:
+            append_selector(image, catalog)
     return ruleset, image
 
 

@@ -18,7 +18,8 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-from ebph.jails import entries, messages, native, privileges
+from ebph import _privileges
+from ebph.jails import entries, messages, native
 from ebph.jails.cell import Cell
 from ebph.jails.messages import Answer, Plan
 
@@ -218,7 +219,7 @@ def main() -> None:
         name.write("ebphd-jails")
     with contextlib.suppress(ConnectionError):
         worker = Worker(_receive(orders)[0], orders, answers)
-        privileges.drop()
+        _privileges.drop()
         worker.run()
 
 

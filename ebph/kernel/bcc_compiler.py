@@ -1,7 +1,7 @@
 """Runs BCC. A program of its own, so that LLVM's 100 MB leave with it.
 
-Takes `hot` or `cold`, the programs wanted joined by commas, and the source files. Prints what
-`objects` loads.
+Takes `hot` or `cold`, the programs wanted joined by commas, and the source files. After those, `-`
+stands for a user's text on standard input. Prints what `objects` loads.
 """
 
 import ctypes
@@ -77,7 +77,9 @@ def _compile(lib: Any, text: str, heat: str) -> Any:
             (strict + text).encode(), 0, flags, len(flags), True, None
         )
     if not module:
-        raise Failure("BCC could not compile the kernel programs; are you root?")
+        raise Failure(
+            "BCC could not compile the kernel code" + "; run as root" * bool(os.geteuid())
+        )
     return module
 
 
@@ -117,9 +119,13 @@ def main() -> None:
     heat, programs, *sources = sys.argv[1:]
     try:
         types = KernelTypes()
-        text = _joined_sources(sources, offset_macros(types) | call_macros())
+        ours = [name for name in sources if name != "-"]
+        text = _joined_sources(ours, offset_macros(types) | call_macros())
+        text = _keep_only(programs.split(","), text)
+        if "-" in sources:
+            text += f'#pragma clang diagnostic ignored "-Wall"\n{sys.stdin.buffer.read().decode()}'
         lib = _import_bcc().lib
-        described = _describe(lib, _compile(lib, _keep_only(programs.split(","), text), heat))
+        described = _describe(lib, _compile(lib, text, heat))
     except Failure as error:
         sys.exit(str(error))
     described["exec_hook"] = types.lsm_hook("bprm_check_security")

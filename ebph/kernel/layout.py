@@ -9,7 +9,8 @@ from collections.abc import Callable
 from importlib.resources import files
 from typing import Any
 
-HEADERS = ("ebph.h", "firewall/firewall.h", "floods/floods.h", "timing/timing.h")
+HEADERS: tuple[str, ...] = ("ebph.h", "firewall/firewall.h", "floods/floods.h", "timing/timing.h")
+HEADERS += ("signatures/module.h", "signatures/signatures.h")
 _INTEGERS = {
     "u8": ctypes.c_uint8,
     "u16": ctypes.c_uint16,

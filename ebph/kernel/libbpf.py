@@ -3,6 +3,7 @@
 import ctypes
 import errno
 import os
+from array import array
 from collections.abc import Iterable, Iterator
 from ctypes import c_char_p, c_int, c_size_t, c_uint32, c_uint64, c_void_p
 from functools import cache
@@ -50,7 +51,10 @@ class _LoadOptions(Options):
         ("attach_btf_id", c_uint32),
         ("attach_objects", c_uint32 * 2),
         ("fd_array", c_void_p),
-        ("debug_info", c_uint64 * 4),
+        ("functions", c_void_p),
+        ("function_count", c_uint32),
+        ("function_size", c_uint32),
+        ("line_info", c_uint64 * 2),
         ("log_level", c_uint32),
         ("log_size", c_uint32),
         ("log", c_void_p),
@@ -70,6 +74,7 @@ class _RunOptions(Options):
         ("context_size_out", c_uint32),
         ("result", c_uint32),
         ("repeat", c_int),
+        ("duration", c_uint32),
     )
 
 
@@ -89,16 +94,30 @@ def checked(result: int, action: str) -> int:
     return result
 
 
-def create_map(name: str, kind: int, key_size: int, value_size: int, size: int, flags: int) -> int:
-    options = _MapOptions(flags=flags)
+def create_map(
+    name: str, kind: int, key_size: int, value_size: int, size: int, flags: int, inner: int = 0
+) -> int:
+    options = _MapOptions(flags=flags, inner_map=inner)
     descriptor = library().bpf_map_create(
         kind, name.encode(), key_size, value_size, size, ctypes.byref(options)
     )
     return checked(descriptor, f"create the BPF map {name}")
 
 
-def load_program(name: str, kind: int, instructions: bytes, lsm_hook: int = 0) -> int:
+def load_program(
+    name: str,
+    kind: int,
+    instructions: bytes,
+    lsm_hook: int = 0,
+    functions: "tuple[int, array[int]] | None" = None,
+) -> int:
+    """`functions` is loaded BTF, and pairs of a function's first instruction and its type."""
+
     def attempt(options: _LoadOptions) -> int:
+        if functions:
+            options.btf, places = functions
+            options.functions, options.function_size = places.buffer_info()[0], 2 * places.itemsize
+            options.function_count = len(places) // 2
         if lsm_hook:
             options.attach_type, options.attach_btf_id = _ATTACH_LSM, lsm_hook
         if kind == PROGRAM_XDP:

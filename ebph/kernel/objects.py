@@ -34,24 +34,31 @@ class CompiledObject:
     def map_names(self) -> list[str]:
         return list(self.description["maps"])
 
-    def create_map(self, name: str, *, entries: int = 0, value_bytes: int = 0) -> int:
-        """The sizes override those in the source."""
+    def create_map(
+        self, name: str, *, entries: int = 0, value_bytes: int = 0, inner: int = 0
+    ) -> int:
+        """The sizes override those in the source. A map of maps holds ones like `inner`."""
         kind, key_size, value_size, size, flags = self.description["maps"][name]
         return libbpf.create_map(
-            name, kind, key_size, value_bytes or value_size, entries or size, flags
+            name, kind, key_size, value_bytes or value_size, entries or size, flags, inner
         )
 
-    def load(
-        self, name: str, kind: int, maps: Mapping[str, int], parameters: Sequence[int] = ()
-    ) -> int:
+    def instructions(
+        self, name: str, maps: Mapping[str, int], parameters: Sequence[int] = ()
+    ) -> bytes:
         program = self.description["programs"][name]
         code = bytearray.fromhex(program["code"])
         if parameters:
             _fill_in(code, parameters)
         for at, map_name in program["maps"]:
             code[at + 4 : at + 8] = maps[map_name].to_bytes(4, "little")
+        return bytes(code)
+
+    def load(
+        self, name: str, kind: int, maps: Mapping[str, int], parameters: Sequence[int] = ()
+    ) -> int:
         hook = self.description["exec_hook"] if kind == libbpf.PROGRAM_LSM else 0
-        return libbpf.load_program(name, kind, bytes(code), hook)
+        return libbpf.load_program(name, kind, self.instructions(name, maps, parameters), hook)
 
 
 def _fill_in(code: bytearray, parameters: Sequence[int]) -> None:
@@ -70,20 +77,22 @@ def compiled(
     cache: Path,
     cold: Set[str] = frozenset(),
     may_write: bool = True,
+    users_text: str = "",
 ) -> CompiledObject:
-    """The `cold` programs run seldom. They are compiled with less care, on a second core."""
-    build = _fingerprint(sources)
+    """The `cold` programs run seldom. They are compiled with less care, on a second core.
+    `users_text` is C that follows the sources."""
+    build = _fingerprint(sources, users_text)
     cached = cache / f"{name}.bpf"
     body = _read_cache(cached, build)
     if body is None:
-        body = _compile_halves(sources, cold)
+        body = _compile_halves(sources, cold, users_text)
         with contextlib.suppress(OSError):  # without a cache, the next start compiles again
             if may_write:
                 _write_cache(cached, _seal(build, body) + b"\n" + body)
     return CompiledObject(build, json.loads(body))
 
 
-def _fingerprint(sources: Sequence[str]) -> str:
+def _fingerprint(sources: Sequence[str], users_text: str) -> str:
     try:
         with VMLINUX.open("rb") as types:
             digest = hashlib.file_digest(types, "sha256")
@@ -91,6 +100,7 @@ def _fingerprint(sources: Sequence[str]) -> str:
         raise Failure(f"{VMLINUX} is missing; boot a kernel with CONFIG_DEBUG_INFO_BTF") from None
     for name in ("shim.h", *sources):
         digest.update(source(name).encode())
+    digest.update(users_text.encode())
     for module in _COMPILER_MODULES:
         digest.update(Path(__file__).with_name(module).read_bytes())
     return digest.hexdigest()[:16]
@@ -118,10 +128,10 @@ def _write_cache(path: Path, content: bytes) -> None:
         file.write(content)
 
 
-def _compile_halves(sources: Sequence[str], cold: Set[str]) -> bytes:
+def _compile_halves(sources: Sequence[str], cold: Set[str], users_text: str) -> bytes:
     programs = {name for file in sources for name in PROGRAM_START.findall(source(file))}
     if not cold:
-        return json.dumps(_run_compiler("hot", programs, sources)).encode()
+        return json.dumps(_run_compiler("hot", programs, sources, users_text)).encode()
     with ThreadPoolExecutor(2) as pool:
         first, second = pool.map(
             _run_compiler, ["hot", "cold"], [programs - cold, cold], [sources] * 2
@@ -130,11 +140,19 @@ def _compile_halves(sources: Sequence[str], cold: Set[str]) -> bytes:
     return json.dumps(first).encode()
 
 
-def _run_compiler(heat: str, programs: Set[str], sources: Sequence[str]) -> Any:
+def _run_compiler(
+    heat: str, programs: Set[str], sources: Sequence[str], users_text: str = ""
+) -> Any:
     command = [sys.executable, "-P", "-m", "ebph.kernel.bcc_compiler"]
-    command += [heat, ",".join(programs), *sources]
+    command += [heat, ",".join(programs), *sources, *["-"] * bool(users_text)]
     try:
-        done = subprocess.run(command, capture_output=True, timeout=_COMPILE_SECONDS, check=False)
+        done = subprocess.run(
+            command,
+            input=users_text.encode(),
+            capture_output=True,
+            timeout=_COMPILE_SECONDS,
+            check=False,
+        )
     except subprocess.TimeoutExpired:
         raise Failure(f"BCC did not finish within {_COMPILE_SECONDS} s") from None
     if done.returncode:

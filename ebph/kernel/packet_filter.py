@@ -18,15 +18,22 @@ from ebph.kernel.objects import CompiledObject, compiled
 
 _STAGES = "maps context packet tries lists bans rules memory policy"
 _FLOOD_STAGES = "maps handshakes challenge sources lanes floods spreading"
+_HEADERS = (
+    "firewall/firewall.h",
+    "floods/floods.h",
+    "signatures/module.h",
+    "signatures/signatures.h",
+)
+HEADERS = ("compiler.c", *_HEADERS)
 SOURCES = (
-    *("compiler.c", "firewall/firewall.h", "floods/floods.h"),
+    *HEADERS,
     *(f"firewall/{name}.c" for name in _STAGES.split()),
     *(f"floods/{name}.c" for name in _FLOOD_STAGES.split()),
-    "firewall/filter.c",
+    *("signatures/handover.c", "signatures/selector.c", "firewall/filter.c"),
 )
 _SPREAD_QUEUE = 2048  # packets
-_HANDED_ON = ("outcomes", "hash_key", "flows", "fragments")
-_LAYOUTS = ("firewall/firewall.h", "firewall/maps.c", "floods/floods.h", "floods/maps.c")
+_HANDED_ON = ("outcomes", "hash_key", "flows", "fragments", "chain_slot")
+_LAYOUTS = (*_HEADERS, "firewall/maps.c", "floods/maps.c", "signatures/handover.c")
 _SHELF_BITS = 32
 
 
@@ -64,15 +71,16 @@ class FilterMaps:
         self.floods: floods.FloodMaps | None = None
         self.descriptors |= {name: self._hand_on(name, folder) for name in _HANDED_ON}
         self.state = Map(self.descriptors["state"], c_uint32, struct.filter_state)
+        self.shelves = 0
         self._shelf_sizes = [0] * 2 * const.SHELF_BLOCK
         keys = Map(self.descriptors["hash_key"], c_uint32, struct.hash_key)
         if not keys[0].words[0]:
             keys[0] = struct.hash_key(tuple(secrets.randbits(64) | 1 for _ in range(3)))
 
-    def _hand_on(self, name: str, folder: Path | None) -> int:
+    def _hand_on(self, name: str, folder: Path | None, entries: int = 0) -> int:
         if folder and (folder / name).exists():
             return libbpf.open_pinned(folder / name)
-        descriptor = self.code.create_map(name)
+        descriptor = self.code.create_map(name, entries=entries)
         if folder:
             libbpf.pin(descriptor, folder / name)
         return descriptor
@@ -82,6 +90,20 @@ class FilterMaps:
         if not self.floods:
             self.descriptors |= {n: self._hand_on(n, self._folder) for n in floods.MAP_NAMES}
             self.floods = floods.FloodMaps(self.descriptors)
+
+    def open_works(self) -> int:
+        """Made only when there are signatures."""
+        if "works" not in self.descriptors:
+            self.descriptors["works"] = self._hand_on("works", self._folder, libbpf.possible_cpus())
+        return self.descriptors["works"]
+
+    def set_chain(self, program: int | None) -> None:
+        """In one step, for every interface."""
+        slot = Map(self.descriptors["chain_slot"], c_uint32, c_uint32)
+        if program is None:
+            slot.discard(0)
+        else:
+            slot[0] = c_uint32(program)
 
     def counter(self, which: int) -> int:
         per_cpu = c_uint64 * libbpf.possible_cpus()
@@ -111,8 +133,8 @@ class FilterMaps:
     def _resize_shelf(self, shelf: int, change: int) -> None:
         self._shelf_sizes[shelf] += change
         if self._shelf_sizes[shelf] <= 1:
-            in_use = sum(1 << each for each, size in enumerate(self._shelf_sizes) if size)
-            self.state[0] = struct.filter_state(shelves=in_use)
+            self.shelves = sum(1 << each for each, size in enumerate(self._shelf_sizes) if size)
+            self.state[0] = struct.filter_state(shelves=self.shelves)
 
     def close(self) -> None:
         for descriptor in self.descriptors.values():
@@ -134,6 +156,22 @@ def _map_folder(pins: Path) -> Path:
     return folder
 
 
+def create_table(code: CompiledObject, name: str, content: "array[int]") -> tuple[int, int]:
+    """Returns the map and its size in bytes: a power of two, so a mask keeps any offset inside."""
+    used = content.itemsize * len(content)
+    size = 1 << (used - 1).bit_length()
+    descriptor = code.create_map(name, value_bytes=size)
+    with mmap.mmap(descriptor, used) as table:
+        table.write(content)
+    return descriptor, size
+
+
+def read_counts(descriptor: int) -> list[tuple[int, int]]:
+    """Each struct rule_count, summed over the CPUs."""
+    counts = Map(descriptor, c_uint32, c_uint64 * (2 * libbpf.possible_cpus()))
+    return [(sum(each[::2]), sum(each[1::2])) for _, each in counts.items()]
+
+
 class Programs:
     """One rule set in the kernel. Raises OSError unless the verifier accepts it."""
 
@@ -148,6 +186,8 @@ class Programs:
         self.watches_egress = detects_floods or bool(image.parameters[const.POLICY_DROPS])
         if detects_floods:
             shared.open_flood_maps()
+        if image.parameters[const.HAS_SIGNATURES]:
+            shared.open_works()
         if replay:
             self._parameters[const.SPREAD_COUNT] = 0
         with contextlib.ExitStack() as self._cleanup:
@@ -175,12 +215,9 @@ class Programs:
             Map(descriptor, c_uint32, c_uint32)[cpu] = c_uint32(_SPREAD_QUEUE)
 
     def _create_table(self, words: "array[int]") -> int:
-        size = 1 << (len(words) - 1).bit_length()  # so that a mask keeps every offset inside
-        self._parameters[const.TABLE_MASK] = size - 1
-        descriptor = self._keep(self._code.create_map("table", value_bytes=8 * size))
-        with mmap.mmap(descriptor, 8 * len(words)) as table:
-            table.write(words)
-        return descriptor
+        descriptor, size = create_table(self._code, "table", words)
+        self._parameters[const.TABLE_MASK] = size // 8 - 1
+        return self._keep(descriptor)
 
     def ingress(self, has_ethernet: bool = True, interface: str = "") -> int:
         unnamed = self._parameters[const.FIELD_TABLES + const.FIELD_INTERFACE]
@@ -201,9 +238,7 @@ class Programs:
 
     def rule_counts(self) -> list[tuple[int, int]]:
         """How many packets each rule matched, and how many of those it dropped."""
-        per_cpu = c_uint64 * (2 * libbpf.possible_cpus())
-        counts = Map(self._maps["rule_counts"], c_uint32, per_cpu)
-        return [(sum(each[::2]), sum(each[1::2])) for _, each in counts.items()][: self._rules]
+        return read_counts(self._maps["rule_counts"])[: self._rules]
 
     def close(self) -> None:
         """The programs go on for as long as they are attached."""

@@ -1,0 +1,67 @@
+"""Banning the senders of packets that a worker has condemned."""
+
+import time
+from typing import Any
+
+from ebph._errors import Failure
+from ebph.daemon.automatic_bans import ban_entry, reason_to_spare, report_ban, report_withheld
+from ebph.daemon.filtering import Filtering
+from ebph.daemon.journal import Journal
+from ebph.firewall.entries import Entry
+from ebph.firewall.signatures.inspector import Finding
+from ebph.firewall.signatures.model import SignatureSettings
+
+_MOST_WAITING = 1000
+_AT_ONCE = 20
+# How long a decision on an address stands: while its packets drain, or to keep the log short.
+_AFTER_A_BAN, _OTHERWISE = 2, 60
+
+
+class SignatureBans:
+    def __init__(self, filtering: Filtering, journal: Journal) -> None:
+        self.lost = 0
+        self._filtering = filtering
+        self._journal = journal
+        self._waiting: dict[str, tuple[int, SignatureSettings]] = {}
+        self._decided: dict[tuple[str, bool], float] = {}
+
+    def consider(self, finding: Finding, settings: SignatureSettings) -> None:
+        """For the firewall's worker."""
+        address = finding.packet.src
+        if self._decided.get((address, settings.dry_run), 0) > time.monotonic():
+            return
+        if len(self._waiting) < _MOST_WAITING:
+            self._waiting.setdefault(address, (finding.signature.sid, settings))
+        elif address not in self._waiting:
+            self.lost += 1
+
+    def _take(self) -> dict[str, tuple[int, SignatureSettings]]:
+        now = time.monotonic()
+        self._decided = {case: end for case, end in self._decided.items() if end > now}
+        batch = {address: self._waiting.pop(address) for address in [*self._waiting][:_AT_ONCE]}
+        for address, (_, settings) in batch.items():
+            self._decided[address, settings.dry_run] = now + _OTHERWISE
+        return batch
+
+    async def decide(self) -> None:
+        if not self._waiting:
+            return
+        spared = await self._filtering.spared_from_bans()
+        for address, (sid, settings) in (await self._filtering.in_worker(self._take)).items():
+            cause: dict[str, Any] = {"address": address, "source": "signature", "sid": sid}
+            why = f"signature {sid}"
+            entry = ban_entry(address, settings.ban_time, why)
+            try:
+                if reason := await reason_to_spare(self._filtering, spared, entry.prefix):
+                    report_withheld(self._journal, cause, reason, spared=True)
+                    continue
+                if not settings.dry_run:
+                    await self._filtering.in_worker(self._ban, entry)
+            except (Failure, OSError) as error:
+                report_withheld(self._journal, cause, str(error))
+            else:
+                report_ban(self._journal, cause, entry, settings.ban_time, settings.dry_run, why)
+
+    def _ban(self, entry: Entry) -> None:
+        self._filtering.lists.add([entry])
+        self._decided[str(entry.prefix), False] = time.monotonic() + _AFTER_A_BAN

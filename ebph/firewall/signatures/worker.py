@@ -1,0 +1,168 @@
+"""A process without privileges that runs pcre and the users' Python modules on copies of packets.
+
+Reads a pickled Plan from its input. Takes the descriptors of its ring, of the file in which it
+counts the copies that it has taken, and of a socket for its reports: one JSON object a line.
+"""
+
+import contextlib
+import json
+import mmap
+import pickle
+import select
+import signal
+import socket
+import sys
+import time
+import types
+from collections import Counter
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from ebph import _privileges
+from ebph.firewall.signatures.model import Pcre
+from ebph.firewall.signatures.packets import HEADERS, read_packet
+from ebph.firewall.signatures.pcre import Matcher
+from ebph.kernel.maps import RingBuffer
+
+HANG_SECONDS = 5
+_LOAD_SECONDS = 60
+_BATCH = 64
+_REPORT_SECONDS = 0.02
+_SAMPLES = 5  # of one signature in one report
+_LONGEST_ERROR = 300
+Check = Callable[[bytes, bytes], object]
+
+
+class Job(NamedTuple):
+    pcres: tuple[Pcre, ...] = ()
+    verdict: str = "log"  # when they all match
+    file: str = ""
+    text: bytes = b""
+
+
+class Plan(NamedTuple):
+    jobs: list[Job]
+    reports_at_once: bool
+
+
+def _load(job: Job) -> Check:
+    if job.pcres:
+        matchers = list(map(Matcher, job.pcres))
+
+        def check(_headers: bytes, payload: bytes) -> str | None:
+            for matches in matchers:
+                if not matches(payload):
+                    return None
+            return job.verdict
+
+        return check
+    module = sys.modules[job.file] = types.ModuleType(job.file)
+    exec(compile(job.text, job.file, "exec"), vars(module))
+    if not callable(inspect := getattr(module, "inspect", None)):
+        raise TypeError("it has no function inspect(packet)")
+    return lambda headers, payload: inspect(read_packet(headers, payload))
+
+
+def _describe(error: BaseException) -> str:
+    return f"{type(error).__name__}: {error}"[:_LONGEST_ERROR]
+
+
+class _Worker:
+    def __init__(self, channel: socket.socket, plan: Plan) -> None:
+        self._channel = channel
+        self._interval = 0 if plan.reports_at_once else _REPORT_SECONDS
+        self._wanted_bytes = (len(plan.jobs) + 63) // 64 * 8
+        self._checks: list[Check] = []
+        self._begin_report()
+        for number, job in enumerate(plan.jobs):
+            try:
+                self._checks.append(_load(job))
+            except BaseException as error:  # a module may do anything, sys.exit too
+                self._errors[number] = _describe(error)
+                self._checks.append(lambda _headers, _payload: None)
+        self._report()
+
+    def _begin_report(self) -> None:
+        self._done = self._failed = 0
+        self._counts: Counter[int] = Counter()
+        self._samples: dict[int, dict[tuple[bytes, bool], bytes]] = {}
+        self._errors: dict[int, str] = {}
+        self._due = time.monotonic() + self._interval
+
+    def _report(self) -> None:
+        report: dict[str, Any] = {"done": self._done, "failed": self._failed}
+        report["counts"], report["errors"] = list(self._counts.items()), list(self._errors.items())
+        report["samples"] = [
+            (number, bans, headers.hex())
+            for number, samples in self._samples.items()
+            for (_, bans), headers in samples.items()
+        ]
+        signal.alarm(0)  # a daemon that is busy is no hang of ours
+        self._channel.sendall(json.dumps(report).encode() + b"\n")
+        signal.alarm(HANG_SECONDS)
+        self._begin_report()
+
+    def _inspect(self, copy: bytes) -> None:
+        start = self._wanted_bytes + HEADERS
+        wanted = int.from_bytes(copy[: self._wanted_bytes], "little")
+        headers, payload = copy[self._wanted_bytes : start], copy[start:]
+        while wanted:
+            number = wanted.bit_length() - 1
+            wanted ^= 1 << number
+            try:
+                if (verdict := self._checks[number](headers, payload)) is not None:
+                    self._note(number, verdict, headers)
+            except Exception as error:
+                self._failed += 1
+                self._errors[number] = _describe(error)
+        self._done += 1
+
+    def _note(self, number: int, verdict: object, headers: bytes) -> None:
+        if verdict not in ("log", "ban"):
+            raise ValueError(f'inspect returned {verdict!r}, not None, "log" or "ban"')
+        self._counts[number] += 1
+        samples = self._samples.setdefault(number, {})
+        if sum(bans == (verdict == "ban") for _, bans in samples) < _SAMPLES:
+            samples.setdefault((headers[:16], verdict == "ban"), headers)
+
+    def serve(self, ring: RingBuffer, taken: memoryview) -> None:
+        """Until the daemon has closed its end and the ring is empty."""
+        is_last_round = False
+        while (copies := ring.read(_BATCH)) or not is_last_round:
+            taken[0] += len(copies)
+            for copy in copies:
+                self._inspect(copy)
+                if time.monotonic() >= self._due:
+                    self._report()
+            if not copies:
+                is_last_round = self._wait(ring)
+        self._report()
+
+    def _wait(self, ring: RingBuffer) -> bool:
+        """Returns whether the daemon has closed its end."""
+        if self._done and time.monotonic() >= self._due:
+            self._report()
+        events = select.poll()
+        for each in (ring.descriptor, self._channel):
+            events.register(each, select.POLLIN)
+        signal.alarm(0)
+        ready = dict(events.poll(1000 * self._interval if self._done else None))
+        signal.alarm(HANG_SECONDS)
+        return self._channel.fileno() in ready
+
+
+def main() -> None:
+    ring, progress, channel = map(int, sys.argv[1:])
+    # The alarm ends the process, even inside PCRE2.
+    signal.signal(signal.SIGALRM, signal.SIG_DFL)
+    signal.pthread_sigmask(signal.SIG_SETMASK, ())
+    signal.alarm(_LOAD_SECONDS)
+    copies, taken = RingBuffer(ring), memoryview(mmap.mmap(progress, 8)).cast("Q")
+    plan = pickle.loads(sys.stdin.buffer.read())
+    _privileges.drop()
+    with contextlib.suppress(ConnectionError):
+        _Worker(socket.socket(fileno=channel), plan).serve(copies, taken)
+
+
+if __name__ == "__main__":
+    main()
