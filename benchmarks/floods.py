@@ -47,8 +47,7 @@ class Floods:
 
     def program_account(self) -> tuple[int, int]:
         """The kernel's count of the filter's nanoseconds and runs."""
-        link = json.loads(self.testbed.host.run("ip", "-json", "link", "show", "wan0"))[0]
-        descriptor = libbpf.library().bpf_prog_get_fd_by_id(link["xdp"]["prog"]["id"])
+        descriptor = self.testbed.open_program()
         fields = dict(
             re.findall(r"(\w+):\t(\w+)", Path(f"/proc/self/fdinfo/{descriptor}").read_text())
         )

@@ -86,11 +86,11 @@ class Testbed:
             self._devices = os.open("/proc/thread-self/net/dev", os.O_RDONLY)
         self._sink.bind((HOST, FLOOD_PORT))
         with self.peer.entered():
-            self._sender = socket.socket(socket.AF_PACKET, socket.SOCK_RAW)
-        self._sender.bind(("far", 0))
-        self._sender.setsockopt(_SOL_PACKET, _PACKET_QDISC_BYPASS, 1)
+            self.sender = socket.socket(socket.AF_PACKET, socket.SOCK_RAW)
+        self.sender.bind(("far", 0))
+        self.sender.setsockopt(_SOL_PACKET, _PACKET_QDISC_BYPASS, 1)
 
-    def _delivered(self) -> int:
+    def delivered(self) -> int:
         """How many datagrams found the sink's buffer full, which nothing ever empties."""
         meminfo = self._sink.getsockopt(socket.SOL_SOCKET, _SO_MEMINFO, 36)
         return int(struct.unpack("9I", meminfo)[8])
@@ -109,12 +109,17 @@ class Testbed:
         rest = struct.pack("!8xBBH10x", 0x50, 2, 1024) if syn else struct.pack("!H20x", 26)
         link = bytes.fromhex(HOST_MAC.replace(":", "") + "0200000000020800")
         frame = link + header + struct.pack("!HH", 40000, FLOOD_PORT) + rest
-        delivered, received, began = self._delivered(), self._received(), time.perf_counter_ns()
-        sent = generator.flood(self._sender.fileno(), frame, sources.start, len(sources), packets)
+        delivered, received, began = self.delivered(), self._received(), time.perf_counter_ns()
+        sent = generator.flood(self.sender.fileno(), frame, sources.start, len(sources), packets)
         while self._received() < received + sent:  # a slow filter leaves a queue behind
             os.sched_yield()
         elapsed = time.perf_counter_ns() - began
-        return elapsed / sent, (self._delivered() - delivered) / sent
+        return elapsed / sent, (self.delivered() - delivered) / sent
+
+    def open_program(self) -> int:
+        """The XDP program on the host's interface."""
+        link = json.loads(self.host.run("ip", "-json", "link", "show", self.name))[0]
+        return int(libbpf.library().bpf_prog_get_fd_by_id(link["xdp"]["prog"]["id"]))
 
     def gigabits(self, megabytes: int) -> float:
         client_cpu, server_cpu = min(os.sched_getaffinity(0)), max(os.sched_getaffinity(0))

@@ -31,7 +31,7 @@ install_ebph() {
     getent group ebph >/dev/null || groupadd --system ebph
     getent passwd ebph-jails >/dev/null ||
         useradd --system --user-group --no-create-home --home-dir / --shell /usr/sbin/nologin ebph-jails ||
-        echo "Could not add the user ebph-jails, so logs will be matched as nobody." >&2
+        echo "Could not add the user ebph-jails, so the workers will run as nobody." >&2
     install -D -m 644 "$repository/libebph/libebph.h" "${library[0]}"
     install -D "$home"/lib/python3*/site-packages/ebph/libebph.so "${library[1]}"
     ldconfig

@@ -15,11 +15,20 @@ ruff format --check --quiet .
 ruff check --quiet .
 mypy
 shellcheck scripts/*.sh .ci/run
-pytest
+log=$(mktemp)
+trap 'rm -f "$log"' EXIT
+pytest -m beside -p no:cacheprovider >"$log" 2>&1 &
+status=0
+pytest -m 'not beside' || status=$?
+wait $! || status=$?
+cat "$log"
+[ "$status" = 0 ] || exit "$status"
 # Not beside those: an emulated guest that shares its cores misses its deadlines.
 if [ "$(uname -m)" = x86_64 ]; then
     scripts/guest-test.sh default tests/test_whole_host.py tests/test_response.py \
         'tests/test_floods.py::test_a_client_that_tries_again_and_completes_its_handshake_gets_in[6]' \
+        'tests/test_signatures.py::test_random_rules_and_packets_agree_with_the_reference[40-True-binary]' \
+        tests/test_signatures.py::test_signatures_come_last_and_only_the_allow_list_skips_them \
         tests/test_bpfbench.py::test_the_whole_host_is_counted \
         tests/test_interfaces.py::test_a_vlan_device_and_the_one_under_it_are_filtered
 fi

@@ -20,6 +20,7 @@ from hypothesis import HealthCheck, settings
 from network import Site
 from packets import Replayer
 
+from ebph.kernel.chains import compile_chain
 from ebph.kernel.packet_filter import compile_filter
 from ebph.profiles import cgroups
 
@@ -198,6 +199,7 @@ def fail2ban():
 @pytest.fixture(scope="session")
 def filter_cache(workshop):
     compile_filter(workshop)
+    compile_chain(workshop)
     return workshop
 
 

@@ -19,6 +19,8 @@ from ebph._paths import Paths
 from ebph.client import Client
 from ebph.daemon import instance
 from ebph.kernel.calls import call_names
+from ebph.kernel.chains import compile_chain
+from ebph.kernel.packet_filter import compile_filter
 
 REPOSITORY = Path(__file__).parent.parent
 SCRIPTS = Path(sys.executable).parent
@@ -55,6 +57,8 @@ def build_program(workshop, name):
 def build_all(workshop):
     for name in _BUILDS:
         build_program(workshop, name)
+    compile_filter(Path(workshop))
+    compile_chain(Path(workshop))
 
 
 def enter_private_mount_namespace():

@@ -17,8 +17,9 @@ US = {4: "203.0.113.1", 6: "2001:db8:1::1"}
 THEM = {4: "198.51.100.7", 6: "2001:db8:2::7"}
 
 
-def tcp(dport, sport=40000, flags=SYN, seq=1, ack=0):
-    return TCP, struct.pack("!HHIIBBHHH", sport, dport, seq, ack, 0x50, flags, 1024, 0, 0)
+def tcp(dport, sport=40000, flags=SYN, seq=1, ack=0, options=b"", data=b""):
+    fields = (sport, dport, seq, ack, 20 + len(options) << 2, flags, 1024, 0, 0)
+    return TCP, struct.pack("!HHIIBBHHH", *fields) + options + data
 
 
 def udp(dport, sport=40000, data=b"data"):

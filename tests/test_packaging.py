@@ -9,7 +9,7 @@ import zipfile
 import pytest
 from harness import REPOSITORY
 
-pytestmark = pytest.mark.host_only
+pytestmark = [pytest.mark.host_only, pytest.mark.beside]
 
 
 def test_a_wheel_works_in_a_plain_virtualenv(tmp_path, program):

@@ -168,6 +168,7 @@ def test_setting_the_clock_forward_does_not_shorten_training(own_daemon, program
 
 
 @pytest.mark.host_only
+@pytest.mark.beside
 @pytest.mark.timeout(600)
 def test_100_kills_at_random_moments(own_daemon, new_program, spawn, tmp_path):
     chance = random.Random(100)

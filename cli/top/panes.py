@@ -140,6 +140,7 @@ def summary(snapshot: Snapshot) -> list[Line]:
         [("Profiles  ", "bold"), *((f"{count:,} {name}  ", name) for name, count in by_status)],
         [("Firewall  ", "bold"), *(packets if firewall["interfaces"] else [("off", "dim")])],
         *([_floods(status["flood"])] if status["flood"] else []),
+        *([_signatures(status["signatures"])] if status.get("signatures") else []),
         *([_jails(status["jails"])] if status["jails"] else []),
     ]
 
@@ -151,6 +152,14 @@ def _floods(flood: Row) -> Line:
         for a in attacks
     ]
     return [("Floods    ", "bold"), *(pieces or [("none  ", "dim")]), (f"{flood['gray']} gray", "")]
+
+
+def _signatures(chains: Row) -> Line:
+    state = f"{chains['signatures']:,} signatures, {amount(chains['selected'])} packets selected"
+    lost = [(f", {amount(chains['lost_copies'])} copies lost", "high")] * bool(
+        chains["lost_copies"]
+    )
+    return [("Chains    ", "bold"), (state, ""), *lost]
 
 
 def _jails(jails: list[Row]) -> Line:

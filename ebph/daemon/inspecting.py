@@ -70,6 +70,9 @@ class Inspecting:
                 inspector.close()
             staying = engine.inspector.catalog.numbers if engine.inspector else {}
             self._earlier_counts = {sid: each for sid, each in counts.items() if sid in staying}
+            self._due = {sid: due for sid, due in self._due.items() if sid in staying}
+            if not staying:
+                self._earlier_totals.clear()
 
     def _counts(self, inspector: Inspector) -> dict[int, tuple[int, int]]:
         counts = inspector.counts()

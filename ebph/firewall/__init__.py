@@ -1,1 +1,1 @@
-"""The packet filter: lists, rules, and what keeps them from locking anyone out. Private."""
+"""The packet filter: lists, rules, floods and signatures. Private."""

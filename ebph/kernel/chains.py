@@ -34,7 +34,7 @@ _LEAST_MATCHES = 2048
 
 
 def compile_chain(cache: Path, may_write: bool = True) -> CompiledObject:
-    return compiled("chain", SOURCES, cache, may_write=may_write)
+    return compiled("chain", SOURCES, cache, may_write=may_write, for_any_kernel=True)
 
 
 def _power_of_two(least: int) -> int:

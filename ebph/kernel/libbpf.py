@@ -184,5 +184,12 @@ def run_on_packet(program: int, frame: bytes) -> int:
     return int(options.result)
 
 
+def time_on_packet(program: int, frame: bytes, repeat: int) -> int:
+    """The mean nanoseconds of that many runs."""
+    options = _RunOptions(data=frame, data_size=len(frame), repeat=repeat)
+    checked(library().bpf_prog_test_run_opts(program, ctypes.byref(options)), "run a BPF program")
+    return int(options.duration)
+
+
 def possible_cpus() -> int:
     return checked(library().libbpf_num_possible_cpus(), "count the CPUs")

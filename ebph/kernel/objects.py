@@ -78,10 +78,12 @@ def compiled(
     cold: Set[str] = frozenset(),
     may_write: bool = True,
     users_text: str = "",
+    for_any_kernel: bool = False,
 ) -> CompiledObject:
     """The `cold` programs run seldom. They are compiled with less care, on a second core.
-    `users_text` is C that follows the sources."""
-    build = _fingerprint(sources, users_text)
+    `users_text` is C that follows the sources. Code that reads none of the kernel's structs is
+    `for_any_kernel`, and so is ready at the first boot of a new one."""
+    build = _fingerprint(sources, users_text, for_any_kernel)
     cached = cache / f"{name}.bpf"
     body = _read_cache(cached, build)
     if body is None:
@@ -92,10 +94,10 @@ def compiled(
     return CompiledObject(build, json.loads(body))
 
 
-def _fingerprint(sources: Sequence[str], users_text: str) -> str:
+def _fingerprint(sources: Sequence[str], users_text: str, for_any_kernel: bool) -> str:
     try:
         with VMLINUX.open("rb") as types:
-            digest = hashlib.file_digest(types, "sha256")
+            digest = hashlib.sha256() if for_any_kernel else hashlib.file_digest(types, "sha256")
     except FileNotFoundError:
         raise Failure(f"{VMLINUX} is missing; boot a kernel with CONFIG_DEBUG_INFO_BTF") from None
     for name in ("shim.h", *sources):

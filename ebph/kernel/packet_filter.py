@@ -46,7 +46,7 @@ OUTCOMES = _name_outcomes()  # the verdict and the reason, by number
 
 
 def compile_filter(cache: Path, may_write: bool = True) -> CompiledObject:
-    return compiled("filter", SOURCES, cache, may_write=may_write)
+    return compiled("filter", SOURCES, cache, may_write=may_write, for_any_kernel=True)
 
 
 @dataclass

@@ -57,7 +57,7 @@ def parse_rule(line: str, variables: values.Variables, origin: str) -> Signature
     draft = _Draft(_PROTOCOLS[protocol])
     for name, value in options:
         try:
-            _READERS.get(name, lambda *_: None)(draft, value)
+            _READERS.get(name, _check_note)(draft, value)
         except ValueError as error:
             raise Unusable(f"{name}: {error}", name) from None
     try:
@@ -220,6 +220,12 @@ def _word(value: str) -> str:
     if not re.fullmatch(r"[\w.-]{1,100}", value, re.ASCII):
         raise ValueError(f"{value[:60]!r} is not one word; a ; may be missing")
     return value
+
+
+def _check_note(_draft: _Draft, value: str) -> None:
+    """Without its ; a note would swallow the next option, and the rule would match too much."""
+    if re.search(r"\s(content|pcre|dsize|ttl|flags|itype|offset|depth|flow)\s*:|\snocase$", value):
+        raise ValueError("another option follows in its value; a ; may be missing")
 
 
 _ICMP_STARTS = {ICMP: const.ICMP_TYPES, ICMPV6: const.ICMPV6_TYPES}
