@@ -106,6 +106,11 @@ class Inspection:
             for number, payload in zip(numbers, self._payloads, strict=True)
         ]
 
+    def crafted(self, case: Case) -> list[bytes]:
+        """As many patterns as fit, with each byte wrong in a bit that the scan does not see."""
+        alike = [bytes(byte ^ 0x80 for byte in pattern) for pattern in self._patterns[: case.size]]
+        return [frame(1, 1, (b"".join(alike) * PAYLOAD)[:PAYLOAD])]
+
     def _totals(self) -> dict[str, Any]:
         return self.daemon.status()["signatures"] or {}
 
@@ -194,8 +199,8 @@ def _nanoseconds(program: int, frames: Sequence[bytes], repeat: int = 1) -> floa
 
 
 def programs(inspection: Inspection, rounds: int) -> None:
-    """The time in the kernel's programs alone, over that of a filter with no signatures."""
-    print("| Patterns | Number | Unselected, ns | 18 bytes, ns | 1,472 bytes, ns | ns a byte |")
+    """The nanoseconds in the kernel's programs alone, over that of a filter with no signatures."""
+    print("| Patterns | Number | Unselected | 18 bytes | Crafted | 1,472 bytes | A byte |")
     inspection.load(Case("payload", "kernel", 0))
     without = inspection.program()
     for alphabet in ALPHABETS:
@@ -207,6 +212,7 @@ def programs(inspection: Inspection, rounds: int) -> None:
             for frames, repeat in (
                 (unselected, 100_000),
                 (inspection.frames(case, 18), 1),
+                (inspection.crafted(case), 100),
                 (inspection.frames(case), 1),
             ):
                 turns = (

@@ -86,6 +86,8 @@ def _reload(arguments: Arguments) -> None:
     result = call(arguments, "confirm_within")
     source = f"Reloaded {result['file']}" if result["file"] else "No file, so back to the defaults"
     answer(arguments, result, f"{source}; changed: {', '.join(result['changed']) or 'nothing'}")
+    if not arguments.json:
+        signatures.print_summary(arguments)
     common.warn(result.get("warnings", []))
     if result.get("confirm_by") and not arguments.json:
         when = wording.time_until(result["confirm_by"])

@@ -143,6 +143,8 @@ def _why(arguments: Arguments) -> None:
         lines += [f"Rule {r['number']} may match: {_rule_text(r['rule'])}" for r in result["rules"]]
         lines += [f"So may {result['more_rules']} more."] if result["more_rules"] else []
         lines.append(f"What no rule matches follows the policy: {result['policy']}.")
+        if result.get("signatures_drop"):
+            lines.append("A signature may drop what passes; see ebph-admin logs --type signature.")
     answer(arguments, result, *lines)
     if not result["filtering"]:
         common.warn(["no interface is filtered; see ebph-admin status"])

@@ -1,13 +1,14 @@
 """ebph-admin logs. It reads the files, so it needs no daemon, and only the group ebph."""
 
 import argparse
+import difflib
 import os
 import time
 from collections.abc import Callable
 from datetime import datetime
 
 from ebph._errors import Failure
-from ebph._eventlog import SEVERITIES, Event, EventReader, is_severe_enough
+from ebph._eventlog import SEVERITIES, Event, EventReader, event_types, is_severe_enough
 from ebph._text import decode, printable
 from ebph._times import SECOND, parse_duration
 
@@ -73,6 +74,9 @@ def show(arguments: common.Arguments) -> None:
         raise common.unreadable_events(path) from error
     if not arguments.follow and not path.exists():
         raise Failure(f"{path} does not exist; has ebphd run, without --nolog?")
+    for name in set(arguments.type or ()) - set(types := event_types()):
+        likely = difflib.get_close_matches(name, types, n=1, cutoff=0)[0]
+        common.warn([f"no event has the type {name}; did you mean {likely}?"])
     every = filter(None, reader.follow()) if arguments.follow else reader.read()
     events = filter(_filter(arguments), every)
     if arguments.json:

@@ -1,8 +1,10 @@
 """ebph-admin signatures, and the signatures' part of status."""
 
+import contextlib
 from typing import Any
 
 from ebph._errors import Failure
+from ebph.client import Error
 
 from . import common
 from .common import Arguments
@@ -32,6 +34,13 @@ def status_rows(status: Row) -> Row:
     return rows | {label: chains[key] for key, label in _LOSSES.items() if chains[key]}
 
 
+def print_summary(arguments: Arguments) -> None:
+    """Their files may have changed though no setting has."""
+    with contextlib.suppress(Error), common.client_for(arguments) as client:
+        if chains := client.status().get("signatures"):
+            print("Signatures: {signatures} in force, {skipped} skipped".format(**chains))
+
+
 def show(arguments: Arguments) -> None:
     with common.client_for(arguments) as client:
         rows = client.signatures(skipped=arguments.skipped)
@@ -40,7 +49,7 @@ def show(arguments: Arguments) -> None:
             and not arguments.json
             and not (client.signatures() or client.signatures(skipped=True))
         ):
-            raise Failure("there are no signatures; set signatures.files or signatures.scans")
+            raise Failure("there are no signatures; name a file of rules in signatures.files")
     common.answer(arguments, rows)
     if arguments.json:
         return

@@ -6,10 +6,10 @@ import shutil
 import sys
 import textwrap
 from collections.abc import Callable
-from importlib.resources import files
 from typing import Any
 
 from ebph._errors import BadInput
+from ebph._eventlog import schema
 from ebph._text import printable
 
 from . import common, explain, targets
@@ -49,9 +49,7 @@ def _accept(arguments: Arguments) -> None:
 
 
 def _schema(_: Arguments) -> None:
-    print(
-        json.dumps(json.loads(files("ebph").joinpath("events.schema.json").read_text()), indent=2)
-    )
+    print(json.dumps(schema(), indent=2))
 
 
 def add_commands(add: Callable[[str, Callable[[Arguments], int | None], str], Any]) -> None:

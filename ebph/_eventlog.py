@@ -5,6 +5,7 @@ import os
 import time
 from collections import deque
 from collections.abc import Iterable, Iterator
+from importlib.resources import files
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -53,6 +54,14 @@ def search(path: Path, name: str, value: str | int, limit: int) -> list[Event]:
         if len(found) >= limit or (found and name == "id"):
             break
     return found
+
+
+def schema() -> dict[str, Any]:
+    return dict(json.loads(files("ebph").joinpath("events.schema.json").read_text()))
+
+
+def event_types() -> list[str]:
+    return [case["if"]["properties"]["type"]["const"] for case in schema()["allOf"]]
 
 
 class EventReader:

@@ -12,10 +12,12 @@ from ebph._errors import BadInput
 from ebph.daemon import config
 from ebph.firewall.addresses import parse_span
 from ebph.firewall.signatures.catalog import Catalog
+from ebph.firewall.signatures.lockout import check_signatures
 from ebph.firewall.signatures.model import Content, SignatureSettings, Unusable
 from ebph.firewall.signatures.sources import Sources
 from ebph.firewall.signatures.syntax import parse_rule
 from ebph.firewall.signatures.values import Variables
+from ebph.firewall.ssh import Login
 
 pytestmark = pytest.mark.host_only
 HEAD = "alert tcp any any -> any any"
@@ -94,6 +96,10 @@ def test_a_damaged_rule_is_read_or_skipped_and_never_crashes():
         (f'{HEAD} (msg:"a" content:"b"; sid:5;)', "; may be missing"),
         (f'{HEAD} (reference:url,example.com content:"b"; sid:5;)', "; may be missing"),
         (f'{HEAD} (content:"b"; fast_pattern depth:4; sid:5;)', "may be missing"),
+        (f"{HEAD} (reference:url,x.org byte_test:1,>,200,0; sid:5;)", "; may be missing"),
+        (f'{HEAD} (content:"a", fast_pattern depth 1; sid:5;)', "; may be missing"),
+        (f"{HEAD} (gid:3; sid:5;)", "gid"),
+        (f"{HEAD} (metadata: engine shared, soid 3|5; sid:5;)", "metadata"),
         (f"{HEAD} (dsize:>9; dsize:<5; sid:5;)", "dsize"),
     ],
 )
@@ -135,6 +141,39 @@ def test_the_configurations_variables_stand(read):
     (rule,) = read(FILE, PORTS="443", HOME_NET="::/1", EXTERNAL_NET="!$HOME_NET").signatures
     assert rule.headers[0].dport == ((443, 443),)
     assert list(map(str, rule.headers[0].src)) == ["0.0.0.0/0", "8000::/1"]
+
+
+def test_a_negated_variable_excludes_from_a_list():
+    rule = parse("alert ip [10.0.0.0/8,$NOT_LAB] any -> any any (sid:1;)", NOT_LAB="!10.128.0.0/9")
+    assert rule.headers[0].src == (parse_span("10.0.0.0/9"),)
+
+
+def test_an_empty_file_holds_no_rule_and_a_failed_download_is_refused(read):
+    assert read("# none yet\n").signatures == []
+    for content, named in (
+        ("<html>404</html>", "not a rule file"),
+        (bytes(257) + b"ustar", "archive"),
+    ):
+        with pytest.raises(BadInput, match=named):
+            read(content)
+
+
+@pytest.mark.parametrize(
+    "rules, warned",
+    [
+        (["drop tcp any any -> any 22 (sid:1;)"], "SSH"),
+        (["drop tcp any any -> any 22 (flags:A+; ttl:>60; sid:1;)"], "SSH"),
+        (['drop tcp any any -> any any (content:!"GET"; sid:1;)'], "SSH"),
+        (["drop icmpv6 any any -> any any (itype:136; sid:1;)"], "neighbour discovery"),
+        (['drop tcp any any -> any 22 (content:"libssh"; sid:1;)'], None),
+        (["drop tcp any any -> any 22 (sid:1;)", "pass ip 10.0.0.9 any -> any any (sid:2;)"], None),
+        (["drop icmp any any -> any any (itype:8; sid:1;)"], None),
+    ],
+)
+def test_a_rule_that_would_lock_someone_out_draws_a_warning(read, rules, warned):
+    login = Login(parse_span("10.0.0.9"), 50000, parse_span("10.0.0.1"), 22)
+    warnings = check_signatures(read("\n".join(rules)), [login])
+    assert [warned in warning for warning in warnings] == [True] * bool(warned)
 
 
 def test_a_variable_that_refers_to_itself_skips_the_rule(read):

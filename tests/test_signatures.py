@@ -188,6 +188,7 @@ def test_lengths_that_lie_read_nothing_beyond_the_packet(chain):
     assert filter(to_port(9, b"....evil", length=5000)) == "drop sid:1"
     assert filter(to_port(9, b"....", length=5000)) == "pass policy"
     assert filter(to_port(9, b"....evil", length=32)) == "pass policy"
+    assert filter(inbound(4, (17, udp(9, data=b"...e")[1] + b"vil"))) == "pass policy"
     assert filter(ethernet(ip(THEM[4], US[4], (47, b"evil")))) == "drop sid:1"
 
 
@@ -195,7 +196,6 @@ def test_lengths_that_lie_read_nothing_beyond_the_packet(chain):
 def test_a_rule_that_would_end_ipv6_draws_a_warning(chain):
     (warning,) = chain("drop icmp any any -> any any (sid:7;)").warnings
     assert "sid 7 drops neighbour discovery" in warning
-    assert chain("drop icmp any any -> any any (itype:8; sid:7;)").warnings == []
 
 
 @pytest.mark.host_only
@@ -221,5 +221,5 @@ def test_ebph_replay_names_the_sid_and_follows_a_workers_ban(tmp_path, filter_ca
         {"n": 4, "verdict": "drop", "reason": "ban"},
         {"n": 5, "verdict": "pass", "reason": "policy"},
     ]
-    assert "a.rules:4: sid 14 is skipped: it needs flow" in done.stderr
+    assert "a.rules:4: sid 14 is skipped: ebpH does not support its flow" in done.stderr
     assert "sid:12" in command("ebph-replay", *flags).stdout

@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 from harness import wait_for
 from network import FAR, HOST, OTHER, PEER, is_readable
+from packets import ethernet, ip, udp
 
 from ebph.client import Error
 from ebph.daemon import metrics
@@ -128,8 +129,10 @@ def test_what_the_commands_show(bench):
     event = bench.daemon.event("signature", sid=21)
     for words, expected in {
         ("signatures",): "21 drop   kernel        1       1 Evil \\x1b[2J",
-        ("signatures", "--skipped"): "a.rules:2 it needs dns",
+        ("signatures", "--skipped"): "a.rules:2 ebpH does not support its dns",
         ("status",): "1 in force, 1 skipped",
+        ("reload",): "1 in force, 1 skipped",
+        ("why", PEER[4]): "A signature may drop",
         ("explain", event["id"]): f"dropped udp from {PEER[4]} port",
         ("logs", "--digest"): f"signature: 21 Evil \\x1b[2J (from {PEER[4]})",
     }.items():
@@ -206,7 +209,8 @@ def test_a_module_that_cannot_be_trusted_or_loaded_leaves_the_chain_as_it_was(be
         (good | {"file": "/missing.c"}, "No such file"),
         (unowned, "owned by root"),
         (writable, "writable by nobody else"),
-        (bench.module(30, "i.c", '#include "/tmp/a.h"'), "#include"),
+        (bench.module(30, "i.c", '/**/#/**/inc\\\nlude "/tmp/a.h"'), "#include"),
+        (bench.module(30, "n.c", "struct work { int a; };"), "lacks int inspect"),
         (bench.module(30, "s.c", "\nint inspect(oops"), "s.c:2:"),
         (bench.module(30, "v.c", unbounded), "unbounded memory access"),
         (bench.module(30, "s.py", "def inspect(:"), "SyntaxError"),
@@ -236,10 +240,20 @@ def test_the_chain_outlasts_the_daemon_and_a_start_leaves_a_bad_file_out(site, t
 
     (tmp_path / "a.rules").unlink()
     module["file"].write_text("changed")
+    fatal = bench.module(31, "fatal.py", "import os; os._exit(3)")
+    modules = [module, fatal, bench.module(32, "good.py", OBEDIENT)]
+    site.write_config(signatures={"files": [tmp_path / "a.rules"], "modules": modules})
     site.ebphd("start")
-    assert not bench.arrives(b"evil") and bench.arrives(b"drop")
-    missing, changed = site.status()["warnings"]
-    assert "its earlier rules stay" in missing and "SHA-256" in changed
+    assert not bench.arrives(b"evil") and bench.arrives(b"drop") and bench.arrives(b"log")
+    assert site.daemon.event("signature", sid=32)
+    assert [row["sid"] for row in site.daemon.signatures()] == [1, 32]
+    changed, died, missing = site.status()["warnings"]
+    assert "SHA-256" in changed and "module 31" in died and "its earlier rules stay" in missing
+
+    site.write_config(signatures=bench.section("<html>404</html>"))
+    site.ebphd("restart")
+    assert not bench.arrives(b"evil")
+    assert "the last good copies" in site.status()["warnings"][0]
 
 
 @pytest.mark.host_only
@@ -272,6 +286,16 @@ def test_a_pcre_alerts_and_bans_after_the_packet_has_passed(bench):
     assert not bench.arrives(b"fine", FAR[4]) and bench.arrives(b"fine", OTHER[4])
     bench.daemon.set("firewall.block", "[10.9.9.9]")
     assert bench.status()["workers"] == [worker]
+
+
+@pytest.mark.host_only
+def test_every_sender_of_a_burst_is_banned(bench):
+    bench.configure(modules=[bench.module(41, "a.py", OBEDIENT)], ban_time="10m")
+    sources = {f"203.0.113.{number}" for number in range(1, 102)}
+    frames = (ethernet(ip(source, HOST[4], udp(PORT, data=b"ban"))) for source in sources)
+    bench.site.peer.send_frames("wan0", *frames)
+    wait_for(lambda: {entry["address"] for entry in bench.daemon.lists()} == sources, "the bans")
+    assert bench.status()["lost_bans"] == 0
 
 
 @pytest.mark.host_only

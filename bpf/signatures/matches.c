@@ -3,6 +3,7 @@
 #define HEADERS __builtin_offsetof(struct ebph_packet, payload)
 #define VERDICT_SHIFT 32
 _Static_assert(HEADERS == sizeof(((struct match *)0)->headers), "a match holds the headers");
+_Static_assert(EBPH_PRIVATE_OFFSET == __builtin_offsetof(struct work, packet), "modules find it");
 
 INLINE void report(struct chain *chain, u32 signature, u32 verdict)
 {

@@ -1,6 +1,7 @@
 /* What a user's module sees. Public: a field may be added, but none may change its meaning. */
 
 #define EBPH_PAYLOAD 2048
+#define EBPH_PRIVATE_OFFSET 2048 /* of the packet in its CPU's struct work */
 
 enum ebph_verdict { EBPH_NEXT, EBPH_LOG, EBPH_DROP };
 

@@ -4,14 +4,10 @@
 #define TURN 2 /* steps of one stream before the next */
 #define BLOCK 32
 
-INLINE u64 take_turn(struct work *work, u8 *rows, u64 start, int from, u64 row, u64 *flags)
+INLINE u64 take_turn(u8 *rows, u8 *bytes, u32 *trail, u64 row, u64 *flags)
 {
-    u8 *bytes = work->packet.payload + start;
-    u32 *trail = work->trail + start;
-    opaque(bytes);
-    opaque(trail);
 #pragma unroll
-    for (int at = from; at < from + TURN; at++) {
+    for (int at = 0; at < TURN; at++) {
         u8 *column = rows + bytes[at] % SYMBOLS * sizeof(u32);
         opaque(column);
         u64 step = trail[at] = *(u32 *)(column + row);
@@ -34,19 +30,21 @@ int scan_payload(u64 argument)
     if (!work || !rows)
         return false;
     u64 round = STREAMS * KEY_BYTES;
-    u64 share = (work->packet.captured + round - KEY_BYTES - 1) / round * KEY_BYTES;
-    opaque(share);
-    if (share > EBPH_PAYLOAD / STREAMS)
-        return false;
+    u64 rounds = (work->packet.captured + round - KEY_BYTES - 1) / round;
+    u64 share = within(rounds, 2 * EBPH_PAYLOAD / round) * KEY_BYTES;
     u64 row_of[STREAMS] = {}, flags = 0;
 #pragma nounroll
-    for (u64 done = 0; done <= share; done += KEY_BYTES)
+    for (u64 done = 0; done < share + KEY_BYTES && done < EBPH_PAYLOAD / STREAMS + KEY_BYTES;
+         done += TURN) {
+        u8 *bytes = work->packet.payload + done;
+        u32 *trail = work->trail + done;
 #pragma unroll
-        for (int from = 0; from < KEY_BYTES; from += TURN)
-#pragma unroll
-            for (int stream = 0; stream < STREAMS; stream++)
-                row_of[stream] =
-                    take_turn(work, rows, stream * share + done, from, row_of[stream], &flags);
+        for (int stream = 0; stream < STREAMS; stream++, bytes += share, trail += share) {
+            opaque(bytes); /* or each stream's pointers would take room on the stack */
+            opaque(trail);
+            row_of[stream] = take_turn(rows, bytes, trail, row_of[stream], &flags);
+        }
+    }
     return flags & ENDS_TRIGGER;
 }
 

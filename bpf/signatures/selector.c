@@ -48,6 +48,12 @@ INLINE u64 payload_size(struct xdp_md *frame, struct context *context, struct pa
                         u64 offset)
 {
     u64 end = blurred(context, packet->limit);
+    if (packet->protocol == UDP && packet->part == WHOLE) { /* the server sees no more than this */
+        u64 length =
+            byte_at(context, packet->offset + 4) << 8 | byte_at(context, packet->offset + 5);
+        end = blurred(context,
+                      length && packet->offset + length < end ? packet->offset + length : end);
+    }
     if (unlikely(end > context->end - context->start)) {
         u64 frame_size = bpf_xdp_get_buff_len(frame);
         end = end < frame_size ? end : frame_size;

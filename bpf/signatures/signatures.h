@@ -44,8 +44,11 @@ enum key_word { KEY_SUFFIX, KEY_LENGTH, KEY_TRIGGERS, KEY_TRIGGER_COUNT, KEY_SIZ
 
 /* A place is that of the key's last byte. Pairs of a value and a mask follow these words. */
 enum content_word {
+    CONTENT_MARK, /* where its result is kept, after the keys' marks */
     CONTENT_KEY,
     CONTENT_KEY_LENGTH,
+    CONTENT_KEY_VALUE,
+    CONTENT_KEY_MASK,
     CONTENT_FIRST_PLACE,
     CONTENT_LAST_PLACE,
     CONTENT_BEFORE, /* bytes before the place */
@@ -79,7 +82,6 @@ struct work {
     u64 modules;
     u64 bits;
     u64 place;
-    u64 start;
     u64 triggered_words[CHAIN_GROUPS];
     u64 triggered[CHAIN_WORDS];                /* valid where triggered_words says so */
     u32 trail[SCANNED];                        /* the automaton's step at each place */

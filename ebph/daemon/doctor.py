@@ -14,6 +14,11 @@ from ebph._paths import Paths
 from ebph.client import Client, Error
 from ebph.daemon import config, instance
 from ebph.daemon.jail_settings import load_jails
+from ebph.firewall.ruleset import Settings
+from ebph.firewall.signatures import pcre
+from ebph.firewall.signatures.catalog import Catalog
+from ebph.firewall.signatures.model import Pcre
+from ebph.firewall.signatures.sources import Sources
 from ebph.kernel import libbpf
 from ebph.kernel.btf import VMLINUX
 from ebph.kernel.calls import ARCH, ARCHITECTURES
@@ -48,6 +53,14 @@ def _kernel() -> str:
 def _libraries() -> str:
     libbpf.library()
     return _require(LIBEBPH.exists(), "libbpf and libebph", f"{LIBEBPH} is missing; reinstall ebpH")
+
+
+def _pcre2() -> str:
+    try:
+        pcre.check(Pcre(b"", "", False))
+    except ValueError as error:
+        raise _Shortfall(f"no jail or pcre can run: {error}") from error
+    return "available"
 
 
 def _bpffs() -> str:
@@ -86,6 +99,7 @@ class _Examination:
             ),
             "bpffs": _bpffs,
             "libraries": _libraries,
+            "PCRE2": _pcre2,
             "BCC": lambda: str(find_bcc()),
             "programs": self._programs,
             "packet filter": self._packet_filter,
@@ -119,7 +133,10 @@ class _Examination:
         return "it compiles, and the kernel accepts it"
 
     def _configuration(self) -> str:
-        load_jails(config.load(self._paths.config))
+        settings = config.load(self._paths.config)
+        load_jails(settings)
+        if signatures := Settings.from_config(settings).signatures:
+            Catalog(signatures, Sources(signatures, {}))
         return (
             str(self._paths.config) if self._paths.config.exists() else "none; using the defaults"
         )

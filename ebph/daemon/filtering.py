@@ -20,8 +20,7 @@ from ebph.firewall.listfiles import Snapshot
 from ebph.firewall.lockout import LOOPBACK
 from ebph.firewall.ruleset import Ruleset, Settings, compile_ruleset
 from ebph.firewall.runtime_lists import RuntimeLists
-from ebph.firewall.signatures.catalog import Catalog
-from ebph.firewall.signatures.sources import Sources
+from ebph.firewall.signatures.fallback import CatalogChoice
 from ebph.firewall.surroundings import Surroundings
 from ebph.kernel import netlink
 from ebph.kernel.net_hooks import filter_pins, remove_filter
@@ -139,12 +138,24 @@ class Filtering:
     ) -> tuple[Ruleset, Loaded | None]:
         if settings == Settings():
             return Ruleset(settings), None
+        current = self.ruleset.catalog if self.engine else None
+        is_lenient = self._is_starting or files is not None
+        choice = CatalogChoice(settings.signatures, current, files is None, is_lenient)
+        while True:
+            try:
+                return await self._compile_and_load(settings, logins, files, choice)
+            except Failure as error:
+                if not choice.settle_for_less(error):
+                    raise
+
+    async def _compile_and_load(
+        self, settings: Settings, logins: Set[ssh.Login], files: Files | None, choice: CatalogChoice
+    ) -> tuple[Ruleset, Loaded | None]:
         surroundings = await self.survey()
 
         def compile_all() -> tuple[Ruleset, Image]:
             earlier = self.kept_files(settings) if files is None else files
-            everyone = logins | ssh.open_logins()
-            catalog = self._catalog(settings, earlier, files is None)
+            everyone, catalog = logins | ssh.open_logins(), choice.catalog(earlier)
             return compile_ruleset(
                 settings, surroundings, everyone, earlier, files is None, catalog
             )
@@ -152,24 +163,11 @@ class Filtering:
         compiling = asyncio.create_task(asyncio.to_thread(compile_all))
         engine = await self.in_worker(self._open_engine, settings)
         ruleset, image = await compiling
+        ruleset.warnings += choice.warnings
         image.ban_maps = self.ban_maps
         return ruleset, await asyncio.to_thread(
             engine.load, image, ruleset.catalog
         ) if engine else None
-
-    def _catalog(self, settings: Settings, earlier: Files, reread: bool) -> Catalog | None:
-        """The one in force if nothing has changed, so that its workers go on undisturbed."""
-        if not settings.signatures:
-            return None
-        current = self.ruleset.catalog if self.engine else None
-        sources = Sources(settings.signatures, earlier, reread, self._is_starting)
-        if (
-            current
-            and (current.settings, current.sources.files) == (settings.signatures, sources.files)
-            and not (reread and current.sources.warnings)
-        ):
-            return current
-        return Catalog(settings.signatures, sources)
 
     def _open_engine(self, settings: Settings) -> Engine | None:
         if not settings.interfaces:

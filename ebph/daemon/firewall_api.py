@@ -166,7 +166,7 @@ class FirewallApi:
         return (
             settings.policy == "drop"
             or any(rule.action == "drop" for rule in settings.rules)
-            or bool(ruleset.catalog and ruleset.catalog.drops())
+            or bool(ruleset.catalog and ruleset.catalog.may_drop())
             or any(map(ruleset.blocks, clients))
             or any(e.list == "block" for client in clients for e in store.covering(client, now))
         )
@@ -237,12 +237,14 @@ class FirewallApi:
         except ValueError as error:
             raise BadInput(str(error)) from error
         filtering = self._filtering
+        catalog = filtering.ruleset.catalog
         vital = (await filtering.survey()).vital(filtering.ruleset.settings.never_ban)
         return await self._explain(target) | {
             "never_banned": next(
                 (kind for span, kind in vital.items() if span.covers(target)), None
             ),
             "filtering": filtering.is_filtering(),
+            "signatures_drop": bool(catalog and catalog.may_drop()),
         }
 
     async def _explain(self, target: Span) -> Row:

@@ -49,7 +49,7 @@ class Inspecting:
     async def _look(self) -> None:
         try:
             await self._filtering.in_worker(self._read_findings)
-            await self._bans.decide()
+            await self._bans.decide(self._inspector.catalog if self._inspector else None)
         except (Failure, OSError) as error:
             self._journal.repeated_warning("signatures", f"Cannot follow signatures: {error}")
 
@@ -64,15 +64,15 @@ class Inspecting:
         while engine and engine.replaced_inspectors:
             inspector = engine.replaced_inspectors.pop(0)
             try:
-                self._report(inspector, inspector.retire())
+                self._report(inspector, inspector.retire(10 * _EVENTS_A_LOOK))
                 counts, self._earlier_totals = self._counts(inspector), self._totals(inspector)
             finally:
                 inspector.close()
             staying = engine.inspector.catalog.numbers if engine.inspector else {}
             self._earlier_counts = {sid: each for sid, each in counts.items() if sid in staying}
             self._due = {sid: due for sid, due in self._due.items() if sid in staying}
-            if not staying:
-                self._earlier_totals.clear()
+        if not self._inspector:
+            self._earlier_counts, self._earlier_totals, self._due = {}, Counter(), {}
 
     def _counts(self, inspector: Inspector) -> dict[int, tuple[int, int]]:
         counts = inspector.counts()
@@ -88,7 +88,7 @@ class Inspecting:
         settings, room = inspector.catalog.settings, _EVENTS_A_LOOK
         for finding in findings:
             if finding.verdict == "ban" and settings.ban_time:
-                self._bans.consider(finding, settings)
+                self._bans.consider(finding, settings.dry_run)
             if finding.signature.is_in_kernel:
                 self._write_event(finding, settings.dry_run)
             elif self._is_within_limit(finding.signature.sid):
@@ -143,7 +143,7 @@ class Inspecting:
                 "dry_run": catalog.settings.dry_run,
                 "workers": [worker.pid for worker in inspector.workers],
                 **{name: totals[name] for name in TOTALS},
-                "lost_bans": self._bans.lost,
+                "lost_bans": totals["lost_bans"] + self._bans.lost,
             }
 
         return await self._filtering.in_worker(read) if self._inspector else None

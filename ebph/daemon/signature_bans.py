@@ -8,8 +8,8 @@ from ebph.daemon.automatic_bans import ban_entry, reason_to_spare, report_ban, r
 from ebph.daemon.filtering import Filtering
 from ebph.daemon.journal import Journal
 from ebph.firewall.entries import Entry
+from ebph.firewall.signatures.catalog import Catalog
 from ebph.firewall.signatures.inspector import Finding
-from ebph.firewall.signatures.model import SignatureSettings
 
 _MOST_WAITING = 1000
 _AT_ONCE = 20
@@ -22,32 +22,35 @@ class SignatureBans:
         self.lost = 0
         self._filtering = filtering
         self._journal = journal
-        self._waiting: dict[str, tuple[int, SignatureSettings]] = {}
+        self._waiting: dict[str, int] = {}  # the sid, by address
         self._decided: dict[tuple[str, bool], float] = {}
 
-    def consider(self, finding: Finding, settings: SignatureSettings) -> None:
+    def consider(self, finding: Finding, dry_run: bool) -> None:
         """For the firewall's worker."""
         address = finding.packet.src
-        if self._decided.get((address, settings.dry_run), 0) > time.monotonic():
+        if self._decided.get((address, dry_run), 0) > time.monotonic():
             return
         if len(self._waiting) < _MOST_WAITING:
-            self._waiting.setdefault(address, (finding.signature.sid, settings))
+            self._waiting.setdefault(address, finding.signature.sid)
         elif address not in self._waiting:
             self.lost += 1
 
-    def _take(self) -> dict[str, tuple[int, SignatureSettings]]:
-        now = time.monotonic()
+    def _take(self, catalog: Catalog | None) -> dict[str, int]:
+        """A ban that still waits goes with its signature, and with its setting."""
+        banning = catalog.numbers if catalog and catalog.settings.ban_time else {}
+        self._waiting = {address: sid for address, sid in self._waiting.items() if sid in banning}
+        now, dry_run = time.monotonic(), bool(catalog and catalog.settings.dry_run)
         self._decided = {case: end for case, end in self._decided.items() if end > now}
         batch = {address: self._waiting.pop(address) for address in [*self._waiting][:_AT_ONCE]}
-        for address, (_, settings) in batch.items():
-            self._decided[address, settings.dry_run] = now + _OTHERWISE
+        self._decided |= {(address, dry_run): now + _OTHERWISE for address in batch}
         return batch
 
-    async def decide(self) -> None:
-        if not self._waiting:
+    async def decide(self, catalog: Catalog | None) -> None:
+        batch = await self._filtering.in_worker(self._take, catalog) if self._waiting else {}
+        if not batch or not catalog:
             return
-        spared = await self._filtering.spared_from_bans()
-        for address, (sid, settings) in (await self._filtering.in_worker(self._take)).items():
+        spared, settings = await self._filtering.spared_from_bans(), catalog.settings
+        for address, sid in batch.items():
             cause: dict[str, Any] = {"address": address, "source": "signature", "sid": sid}
             why = f"signature {sid}"
             entry = ban_entry(address, settings.ban_time, why)

@@ -51,6 +51,8 @@ class Replay:
         catalog = Catalog(signatures, Sources(signatures, {})) if signatures else None
         ruleset, image = compile_ruleset(settings, surroundings, set(), {}, catalog=catalog)
         self.warnings = ruleset.warnings + (catalog.warnings() if catalog else [])
+        if signatures and signatures.dry_run:
+            self.warnings.append("signatures.dry_run is on, so what a signature would drop passes")
         self._never_banned = surroundings.vital(settings.never_ban)
         if (settings.policy == "drop" or settings.flood) and not hosts:
             self.warnings.append("without --host, no packet can pass as a reply to this host")

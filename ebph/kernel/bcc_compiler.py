@@ -35,6 +35,10 @@ _INCLUDED_BY_BCC = (
 )
 # BCC optimises again after clang. One round is a fifth quicker, and gives slightly worse code.
 _FLAGS = {"hot": (), "cold": (b"-Xclang", b"-disable-llvm-passes")}
+# Of all the warnings, this is the one that would end in code that cannot load.
+_FOR_USERS = """#pragma clang diagnostic ignored "-Wall"
+#pragma clang diagnostic error "-Wimplicit-function-declaration"
+"""
 _LOAD_MAP = b"\x18"
 _MAP_BY_DESCRIPTOR = 1
 
@@ -123,7 +127,7 @@ def main() -> None:
         text = _joined_sources(ours, offset_macros(types) | call_macros())
         text = _keep_only(programs.split(","), text)
         if "-" in sources:
-            text += f'#pragma clang diagnostic ignored "-Wall"\n{sys.stdin.buffer.read().decode()}'
+            text += _FOR_USERS + sys.stdin.buffer.read().decode()
         lib = _import_bcc().lib
         described = _describe(lib, _compile(lib, text, heat))
     except Failure as error:

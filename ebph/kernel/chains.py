@@ -4,15 +4,17 @@ import contextlib
 import ctypes
 import mmap
 import os
+import re
 from array import array
 from collections.abc import Sequence
 from ctypes import c_uint32, c_uint64
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from ebph._errors import Failure
 from ebph.kernel import libbpf
 from ebph.kernel.layout import const, struct
-from ebph.kernel.linker import load_linked
+from ebph.kernel.linker import caller_of, calls_a_function, load_linked
 from ebph.kernel.maps import Map, RingBuffer
 from ebph.kernel.objects import CompiledObject, compiled
 from ebph.kernel.packet_filter import HEADERS, FilterMaps, Image, create_table, read_counts
@@ -47,7 +49,7 @@ class ChainImage(Image):
 
     parameters: list[int] = field(default_factory=lambda: [0] * const.CHAIN_PARAMETERS)
     automaton: "array[int]" = field(default_factory=lambda: array("I"))
-    keys: int = 0
+    marks: int = 0
     signatures: int = 0
 
 
@@ -60,9 +62,12 @@ class KernelModule:
 
     @classmethod
     def build(cls, name: str, text: str, cache: Path, may_write: bool) -> "KernelModule":
-        """Raises Failure with the compiler's words."""
-        sources = (*HEADERS, "signatures/module.c")
-        code = compiled(name, sources, cache, may_write=may_write, users_text=text)
+        sources = ("signatures/module.h", "signatures/module.c")
+        try:
+            code = compiled(name, sources, cache, may_write=may_write, users_text=text)
+        except Failure as error:
+            errors = re.findall(r"^.*\berror: .*", str(error), re.MULTILINE)
+            raise Failure("; ".join(errors[:5]) or str(error)) from error
         with contextlib.ExitStack() as cleanup:
             module = cleanup.enter_context(contextlib.closing(cls(code, {})))
             for each in set(code.map_names) - {"ebph_works"}:
@@ -78,10 +83,17 @@ class KernelModule:
 
     def verify(self, works: int) -> None:
         """Alone, so that a refusal has a culprit."""
-        first = const.FIRST_MODULE_CALL
-        caller = bytes.fromhex(f"b701000000000000 85000000{first.to_bytes(4, 'little').hex()}")
-        caller += bytes.fromhex("9500000000000000")  # r1 = 0; call; exit
-        os.close(load_linked("ebph_module", caller, {first: self.instructions(works)}, set()))
+        first, code = const.FIRST_MODULE_CALL, self.instructions(works)
+        if calls_a_function(code):
+            raise Failure(
+                "it lacks int inspect(const struct ebph_packet *), or calls a function that is not"
+                " its own and static, such as memcmp"
+            )
+        try:
+            os.close(load_linked("ebph_module", caller_of(first), {first: code}, set()))
+        except libbpf.Refused as error:
+            hint = "; a module has no global variables" * ("access 'scalar'" in error.verdict)
+            raise Failure(f"the verifier refuses it: {error.verdict}{hint}") from error
 
     def close(self) -> None:
         while self._maps:
@@ -96,7 +108,7 @@ class Chain:
         code: CompiledObject,
         shared: FilterMaps,
         image: ChainImage,
-        modules: Sequence[KernelModule | None],
+        modules: Sequence[KernelModule],
         replay: bool = False,
     ) -> None:
         self._code = code
@@ -128,7 +140,7 @@ class Chain:
         table, size = create_table(self._code, "automaton", image.automaton)
         self._maps["automaton"] = self._keep(table)
         parameters[const.AUTOMATON_MASK] = size - const.ROW_BYTES
-        marks = _power_of_two(image.keys + 1)
+        marks = _power_of_two(image.marks)
         self._create("key_marks", entries=libbpf.possible_cpus(), value_bytes=8 * marks)
         parameters[const.MARK_MASK] = marks - 1
 
@@ -144,15 +156,14 @@ class Chain:
         for worker, ring in enumerate(self.rings):
             rings[worker] = c_uint32(ring)
 
-    def _load(self, modules: Sequence[KernelModule | None]) -> int:
+    def _load(self, modules: Sequence[KernelModule]) -> int:
         def instructions(name: str) -> bytes:
             return self._code.instructions(name, self._maps, self._parameters)
 
         own = set(self._code.description["programs"]) - {"ebph_chain"}
         functions = {getattr(const, f"CALL_{name.upper()}"): instructions(name) for name in own}
         for number, module in zip(_MODULE_CALLS, modules, strict=False):
-            if module:
-                functions[number] = module.instructions(self._maps["works"])
+            functions[number] = module.instructions(self._maps["works"])
         return load_linked("ebph_chain", instructions("ebph_chain"), functions, set(_MODULE_CALLS))
 
     def matches(self, most: int) -> list[tuple[int, int, bytes]]:

@@ -24,6 +24,14 @@ _XDP_TAKES_MULTI_BUFFER = 1 << 5
 _LICENSE = b"Dual MIT/GPL"
 
 
+class Refused(OSError):
+    """By the verifier."""
+
+    def __init__(self, number: int, name: str, verdict: str) -> None:
+        self.verdict = verdict or os.strerror(number)
+        super().__init__(number, f"cannot load the BPF program {name}: {self.verdict}")
+
+
 class Options(ctypes.Structure):
     """libbpf's option structs start with their own size, so a prefix of one will do."""
 
@@ -134,8 +142,8 @@ def load_program(
         return checked(descriptor, f"load the BPF program {name}")
     log = ctypes.create_string_buffer(1 << 20)
     attempt(_LoadOptions(log_level=4, log_size=len(log), log=ctypes.addressof(log)))
-    verdict = "; ".join(log.value.decode(errors="replace").splitlines()[-6:])
-    return checked(descriptor, f"load the BPF program {name} ({verdict})")
+    complaints = log.value.decode(errors="replace").partition("verification time")[0]
+    raise Refused(-descriptor, name, "; ".join(complaints.splitlines()[-3:]))
 
 
 def attach(program: int, tracepoint: str | None) -> int:

@@ -12,8 +12,20 @@ from ebph.kernel import libbpf
 
 _INSTRUCTION = struct.Struct("<BBhi")
 _CALL, _OF_A_FUNCTION = 0x85, 1 << 4
-_RETURNS_ZERO = _INSTRUCTION.pack(0xB7, 0, 0, 0)
+_SET, _EXIT = 0xB7, 0x95
+_RETURNS_ZERO = _INSTRUCTION.pack(_SET, 0, 0, 0)
 _SIGNED, _GLOBAL = 1, 1
+
+
+def caller_of(function: int) -> bytes:
+    """An entry point that only calls it, with 0."""
+    steps = ((_SET, 1, 0, 0), (_CALL, 0, 0, function), (_EXIT, 0, 0, 0))
+    return b"".join(_INSTRUCTION.pack(*step) for step in steps)
+
+
+def calls_a_function(code: bytes) -> bool:
+    """BCC leaves such a call with no target."""
+    return any(each[:2] == (_CALL, _OF_A_FUNCTION) for each in _INSTRUCTION.iter_unpack(code))
 
 
 def load_linked(name: str, entry: bytes, functions: Mapping[int, bytes], absent: Set[int]) -> int:

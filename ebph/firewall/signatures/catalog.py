@@ -5,6 +5,7 @@ import re
 from collections import Counter
 from collections.abc import Iterator
 from importlib.resources import files
+from pathlib import Path
 from typing import NamedTuple
 
 from ebph._errors import BadInput
@@ -17,13 +18,14 @@ from ebph.firewall.signatures.model import (
     SignatureSettings,
     Unusable,
 )
-from ebph.firewall.signatures.sources import Sources
+from ebph.firewall.signatures.sources import ModuleRefused, Sources
 from ebph.firewall.signatures.values import Variables
 from ebph.kernel.layout import const
 
 _LONGEST_RULE = 1 << 16
 _MOST_SKIPPED = 200_000
 _SKIPS_SHOWN = 20
+_TAR_MAGIC_AT = 257
 _DEFINITION = re.compile(r"(?:ip|port)?var\s+(\w+)\s+(.+)", re.ASCII)
 _STEPS = dict(zip(ACTIONS, (const.STEP_PASS, const.STEP_DROP, const.STEP_ALERT), strict=True))
 
@@ -59,17 +61,25 @@ class Catalog:
         variables = Variables(dict(settings.variables))
         for path in settings.files:
             if path in sources.files:
-                self._read(str(path), _decode(sources.content(path)), variables)
-        for module in sources.modules:
-            if module.sid in self._by_sid:
-                other = self._by_sid[module.sid].origin
-                sources.complain(f"module {module.sid}: {other} has that sid", "it is left out")
-            else:
-                self._by_sid[module.sid] = _as_signature(module)
+                self._read_file(path, variables)
+        for module in settings.modules:
+            if other := self._by_sid.get(module.sid):
+                raise ModuleRefused(module, f"{other.origin} has that sid")
+            self._by_sid[module.sid] = _as_signature(module)
         self.signatures = sorted(self._by_sid.values(), key=step_of)
         self.numbers = {each.sid: number for number, each in enumerate(self.signatures)}
         if sum(not each.is_in_kernel for each in self.signatures) > 64 * const.WANTED_WORDS:
             raise BadInput(f"over {64 * const.WANTED_WORDS} signatures have a pcre; use fewer")
+
+    def _read_file(self, path: Path, variables: Variables) -> None:
+        """An empty file takes its rules away, but a failed download must not."""
+        content, rules, skipped = self.sources.content(path), len(self._by_sid), len(self.skipped)
+        if content[_TAR_MAGIC_AT:].startswith(b"ustar"):
+            raise BadInput(f"{path} is an archive; unpack it, and name its files")
+        self._read(str(path), _decode(content), variables)
+        problems = {(each.sid, each.problem) for each in self.skipped[skipped:]}
+        if len(self._by_sid) == rules and problems == {(None, syntax.NOT_A_RULE)}:
+            raise BadInput(f"{path} is not a rule file: {self.skipped[skipped].describe()}")
 
     def _read(self, name: str, text: str, variables: Variables) -> None:
         for number, line in _logical_lines(text):
@@ -103,6 +113,10 @@ class Catalog:
         """Whether a rule does. What a module does cannot be known."""
         return not self.settings.dry_run and const.STEP_DROP in map(step_of, self.signatures)
 
+    def may_drop(self) -> bool:
+        modules = any(module.is_in_kernel for module in self.settings.modules)
+        return self.drops() or (modules and not self.settings.dry_run)
+
     def warnings(self) -> list[str]:
         warnings = self.sources.warnings + [each.describe() for each in self.skipped[:_SKIPS_SHOWN]]
         if len(self.skipped) > _SKIPS_SHOWN:
@@ -120,7 +134,7 @@ class Catalog:
                 " signatures.ban_time"
             )
         if not self.signatures:
-            warnings.append("no signature is in force")
+            warnings.append("no signature is in force, since the files hold no usable rule")
         return warnings
 
 

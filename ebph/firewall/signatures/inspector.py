@@ -2,6 +2,7 @@
 
 import contextlib
 import re
+import sys
 import time
 from collections import Counter
 from pathlib import Path
@@ -11,6 +12,7 @@ from ebph._errors import Failure, explain_os_error
 from ebph.firewall.signatures.catalog import Catalog
 from ebph.firewall.signatures.model import Module, Signature
 from ebph.firewall.signatures.packets import Packet, read_packet
+from ebph.firewall.signatures.sources import ModuleRefused
 from ebph.firewall.signatures.tables import compile_signatures
 from ebph.firewall.signatures.worker import Job, Plan
 from ebph.firewall.signatures.workers import Report, Worker
@@ -19,9 +21,10 @@ from ebph.kernel.layout import const
 from ebph.kernel.packet_filter import FilterMaps
 
 _VERDICTS = {const.EBPH_NEXT: "pass", const.EBPH_LOG: "log", const.EBPH_DROP: "drop"}
-TOTALS = (*TALLIES, "examined", "failed_checks")
+TOTALS = (*TALLIES, "examined", "failed_checks", "lost_bans")
 _PATIENCE = 90  # seconds; a worker that is stuck ends itself sooner
 _RETIRING_SECONDS = 1
+_INCLUDE = re.compile(r"(#|%:)(?:\s|/\*(?:[^*]|\*(?!/))*+\*/)*+(include|import|embed)")
 
 
 class Finding(NamedTuple):
@@ -47,7 +50,7 @@ class Inspector:
         self._modules: dict[tuple[int, str], KernelModule] = {}
         self._by_workers = [each for each in catalog.signatures if not each.is_in_kernel]
         self._worker_counts: Counter[int] = Counter()
-        self._failed_checks = 0
+        self._losses: Counter[str] = Counter()
         with contextlib.ExitStack() as self._cleanup:
             in_kernel = (s.module for s in catalog.signatures if s.module and s.is_in_kernel)
             modules = [self._load(module, shared, earlier) for module in in_kernel]
@@ -63,7 +66,7 @@ class Inspector:
 
     def _load(
         self, module: Module, shared: FilterMaps, earlier: "Inspector | None"
-    ) -> KernelModule | None:
+    ) -> KernelModule:
         identity = (module.sid, module.sha256)
         try:
             if earlier and identity in earlier._modules:
@@ -77,14 +80,9 @@ class Inspector:
             loaded.verify(shared.open_works())
         except (Failure, OSError) as error:
             reason = explain_os_error(error) if isinstance(error, OSError) else error
-            self._refuse(module, str(reason))
-            return None
+            raise ModuleRefused(module, reason) from error
         self._modules[identity] = loaded
         return loaded
-
-    def _refuse(self, module: Module, reason: str) -> None:
-        problem = f"module {module.sid} ({module.file}) cannot be loaded: {reason}"
-        self.catalog.sources.complain(problem, "it is left out")
 
     def _job(self, signature: Signature) -> Job:
         if module := signature.module:
@@ -92,23 +90,21 @@ class Inspector:
         return Job(signature.pcres, "ban" if signature.action == "drop" else "log")
 
     def _start_workers(self) -> None:
-        plan = Plan(list(map(self._job, self._by_workers)), self._is_replay)
+        plan = Plan(
+            list(map(self._job, self._by_workers)),
+            bool(self.catalog.settings.ban_time),
+            self._is_replay,
+        )
         self.workers = [
             self._cleanup.enter_context(contextlib.closing(Worker(plan, ring)))
             for ring in self.chain.rings
         ]
-        errors: dict[int, str] = {}
         for worker in self.workers:
-            deadline = time.monotonic() + _PATIENCE
-            while not (first := worker.reports(_PATIENCE, restarts=False)):
-                if worker.deaths or time.monotonic() > deadline:
-                    problem = f"a worker ended while it loaded the modules: {worker.last_death}"
-                    self.catalog.sources.complain(problem, "it is started again and again")
-                    return
-            errors |= dict(first[0].errors)
-        for number, error in errors.items():
-            if module := self._by_workers[number].module:
-                self._refuse(module, error)
+            if failure := worker.await_loading(_PATIENCE):
+                number, reason = failure
+                if number is not None and (module := self._by_workers[number].module):
+                    raise ModuleRefused(module, reason)
+                raise Failure(f"a signature worker cannot start: {reason}")
 
     def findings(self, most: int) -> list[Finding]:
         """At most so many from the kernel, and all that the workers have."""
@@ -129,12 +125,13 @@ class Inspector:
         return [finding for report in reports for finding in self._note(report)]
 
     def _note(self, report: Report) -> list[Finding]:
-        self._failed_checks += report.failed
+        self._losses.update(failed_checks=report.failed, lost_bans=report.lost_bans)
         for number, count in report.counts:
             self._worker_counts[self._by_workers[number].sid] += count
         for number, error in report.errors:
-            sid = self._by_workers[number].sid
-            self.problems[f"sid {sid}"] = f"Signature {sid} failed on a packet: {error}"
+            failing = self._by_workers[number]
+            topic = f"sid {failing.sid} {failing.module and failing.module.sha256}"
+            self.problems[topic] = f"Signature {failing.sid} failed on a packet: {error}"
         findings = []
         for number, bans, headers in report.samples:
             signature = self._by_workers[number]
@@ -164,11 +161,10 @@ class Inspector:
         totals["copied"] += totals["lost_copies"]  # the kernel counts a copy as one or the other
         totals["lost_copies"] += sum(worker.lost for worker in self.workers)
         totals["examined"] = sum(worker.done for worker in self.workers)
-        totals["failed_checks"] = self._failed_checks
-        return totals
+        return totals + self._losses
 
-    def retire(self) -> list[Finding]:
-        """Once another has taken its place. Returns its last findings."""
+    def retire(self, most: int) -> list[Finding]:
+        """Once another has taken its place. Returns its last findings, so many from the kernel."""
         for worker in self.workers:
             worker.finish()
         found, deadline = [], time.monotonic() + _RETIRING_SECONDS
@@ -178,7 +174,9 @@ class Inspector:
             worker.close()
         if self.workers:
             self.workers[0].lost += self._waiting()
-        return found + self._from_kernel(const.MAX_SIGNATURES)
+        found += self._from_kernel(most)
+        self._losses["lost_alerts"] += len(self.chain.matches(sys.maxsize))
+        return found
 
     def close(self) -> None:
         self._cleanup.close()
@@ -186,7 +184,7 @@ class Inspector:
 
 def _as_c(module: Module, content: bytes) -> str:
     text = content.decode("utf-8-sig", errors="replace")
-    if "\0" in text or re.search(r"^\s*#\s*(include|import)", text, re.MULTILINE):
+    if "\0" in text or _INCLUDE.search(re.sub(r"\\\s*\n", "", text)):
         raise Failure("it must be text with no #include, which its SHA-256 would not cover")
     name = re.sub(r"[^\w./-]", "_", str(module.file), flags=re.ASCII)
     return f'#line 1 "{name}"\n{text}\n'

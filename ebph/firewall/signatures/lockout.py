@@ -1,52 +1,86 @@
-"""Warning of signatures that would drop what keeps the host reachable, whatever its payload."""
+"""Warning of signatures that would drop what keeps the host reachable."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from itertools import product
+from typing import NamedTuple
 
 from ebph.firewall.addresses import Span, parse_span
 from ebph.firewall.rules import FLAGS, ICMPV6, TCP
 from ebph.firewall.signatures.catalog import Catalog
-from ebph.firewall.signatures.model import Header
+from ebph.firewall.signatures.model import Content, Header, Signature
 from ebph.firewall.ssh import Login
 from ebph.kernel.layout import const
 
 _MOST_WARNINGS = 10
-_USUAL_TTL = 55
-Probe = tuple[dict[str, int], dict[str, Span | None]]
-_SOLICITATION: Probe = (
-    {"proto": ICMPV6, "flags": const.ICMPV6_TYPES + 135, "ttl": 255, "size": 24}
-    | dict.fromkeys(("sport", "dport"), const.NO_PORT),
-    {"src": parse_span("fe80::1"), "dst": parse_span("ff02::1:ff00:1")},
+_SOLICITATION, _ADVERTISEMENT = 135, 136
+_FAR_AND_NEAR_TTLS = (50, 64)
+_START_OF_A_LOGIN = (
+    (FLAGS["syn"], b""),
+    (FLAGS["ack"], b""),
+    (FLAGS["ack"] | FLAGS["psh"], b"SSH-2.0-OpenSSH_9.2\r\n"),
 )
 
 
-def _new_connection(login: Login) -> Probe:
-    numbers = {"proto": TCP, "flags": FLAGS["syn"], "ttl": _USUAL_TTL, "size": 0}
-    ports = {"sport": login.client_port, "dport": login.server_port}
-    return numbers | ports, {"src": login.client, "dst": login.server}
+class _Probe(NamedTuple):
+    """A packet, with its fields named as in a Header."""
+
+    proto: int
+    flags: int
+    ttl: int
+    src: Span
+    dst: Span | None
+    payload: bytes
+    sport: int = const.NO_PORT
+    dport: int = const.NO_PORT
+
+    @property
+    def size(self) -> int:
+        return len(self.payload)
+
+    def is_accepted_by(self, header: Header) -> bool:
+        for name, accepted in header._asdict().items():
+            value = getattr(self, name)
+            if isinstance(value, Span) and accepted and not any(map(value.overlaps, accepted)):
+                return False
+            if (
+                isinstance(value, int)
+                and accepted
+                and not any(a <= value <= b for a, b in accepted)
+            ):
+                return False
+        return True
+
+    def holds(self, content: Content) -> bool:
+        window, text = self.payload[content.offset :][: content.depth], content.text
+        return (
+            text.lower() in window.lower() if content.nocase else text in window
+        ) != content.is_negated
+
+    def matches(self, signature: Signature) -> bool:
+        return all(map(self.holds, signature.contents)) and any(
+            map(self.is_accepted_by, signature.headers)
+        )
 
 
-def _accepts(header: Header, probe: Probe) -> bool:
-    numbers, addresses = probe
-    for name, number in numbers.items():
-        if (ranges := getattr(header, name)) and not any(a <= number <= b for a, b in ranges):
-            return False
-    fields = ((getattr(header, name), address) for name, address in addresses.items() if address)
-    return all(not spans or any(s.covers(address) for s in spans) for spans, address in fields)
+def _probes(logins: Iterable[Login]) -> Iterator[tuple[_Probe, str]]:
+    ends = parse_span("fe80::1"), parse_span("::/0")
+    for type in (_SOLICITATION, _ADVERTISEMENT):
+        probe = _Probe(ICMPV6, const.ICMPV6_TYPES + type, 255, *ends, bytes(range(24)))
+        yield probe, "neighbour discovery too, which IPv6 needs; give it another protocol or itype"
+    for login, ttl, (flags, payload) in product(logins, _FAR_AND_NEAR_TTLS, _START_OF_A_LOGIN):
+        ports = login.client_port, login.server_port
+        yield (
+            _Probe(TCP, flags, ttl, login.client, login.server, payload, *ports),
+            f"new SSH connections from {login.client} to port {login.server_port}; put that"
+            " address in firewall.allow, or in a pass rule of a signature file",
+        )
 
 
 def check_signatures(catalog: Catalog, logins: Iterable[Login]) -> list[str]:
-    probes = {"neighbour discovery too, which IPv6 needs; add an itype": _SOLICITATION}
-    for login in logins:
-        subject = f"new SSH connections from {login.client} to port {login.server_port}"
-        probes[f"{subject}; add a pass rule, or put it in firewall.allow"] = _new_connection(login)
-    deciding = [
-        each
-        for each in catalog.signatures
-        if each.action in ("pass", "drop") and not each.contents and not each.pcres
-    ]
-    warnings = []
-    for what, probe in probes.items() if catalog.drops() else ():
-        matching = (s for s in deciding if any(_accepts(header, probe) for header in s.headers))
-        if (first := next(matching, None)) and first.action == "drop":
-            warnings.append(f"sid {first.sid} drops {what}")
-    return warnings[:_MOST_WARNINGS]
+    deciding = [s for s in catalog.signatures if s.action in ("pass", "drop") and not s.pcres]
+    one_of_each = {(login.client, login.server_port): login for login in logins}
+    warnings = {}
+    for probe, what in _probes([*one_of_each.values()][:_MOST_WARNINGS]) if catalog.drops() else ():
+        if (first := next(filter(probe.matches, deciding), None)) and first.action == "drop":
+            warnings[what] = f"sid {first.sid} drops {what}"
+    return list(warnings.values())

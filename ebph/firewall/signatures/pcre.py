@@ -10,7 +10,7 @@ from ebph.firewall.signatures.model import Pcre
 _OPTIONS = {"i": 0x8, "s": 0x20, "m": 0x400, "x": 0x80, "A": 1 << 31, "E": 0x10, "G": 0x40000}
 _OPTIONS |= {"B": 0, "O": 0}
 _NEVER_UTF, _JIT_COMPLETE, _NO_MATCH = 0x1000, 1, -1
-_MOST_STEPS = 1_000_000
+_MOST_STEPS = 1_000_000  # from each place at which a match may start
 _STACK_BYTES = c_size_t(1 << 20)
 
 

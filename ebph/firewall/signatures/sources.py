@@ -14,8 +14,17 @@ from ebph.firewall.signatures.model import Module, SignatureSettings
 _LARGEST_MODULE = 1 << 20
 
 
+class ModuleRefused(BadInput):
+    def __init__(self, module: Module, reason: object) -> None:
+        super().__init__(f"module {module.sid} cannot be loaded: {reason}")
+        self.module = module
+
+
 class Sources:
-    """What the files hold. Without `reread`, that is what `earlier` says that they held."""
+    """What the files hold. Without `reread`, that is what `earlier` says that they held.
+
+    With `lenient`, a rule file that cannot be read is taken from `earlier`, or left out.
+    """
 
     def __init__(
         self,
@@ -25,32 +34,25 @@ class Sources:
         lenient: bool = False,
     ) -> None:
         self.files: dict[Path, Snapshot] = {}
-        self.modules: list[Module] = []
         self.warnings: list[str] = []
-        self._lenient = lenient or not reread
         for path in settings.files:
             try:
                 self.files[path] = Snapshot.take(path) if reread else _held(path, earlier)
             except UnreadableList as error:
+                if not lenient:
+                    raise BadInput(str(error)) from error
                 kept = {path: earlier[path]} if path in earlier else {}
-                self.complain(str(error), "its earlier rules stay" if kept else "it is left out")
+                self.warnings.append(
+                    f"{error}; " + ("its earlier rules stay" if kept else "it is left out")
+                )
                 self.files |= kept
         for module in settings.modules:
             try:
                 snapshot = _read_module(module.file) if reread else _held(module.file, earlier)
                 _check_digest(module, snapshot)
             except UnreadableList as error:
-                self.complain(f"module {module.sid}: {error}", "it is left out")
-            else:
-                self.files[module.file] = snapshot
-                self.modules.append(module)
-
-    def complain(self, problem: str, consequence: str) -> None:
-        """A reload fails, and so changes nothing. A start has nothing to go back to, and one bad
-        file must not leave the host without its firewall."""
-        if not self._lenient:
-            raise BadInput(problem)
-        self.warnings.append(f"{problem}; {consequence}")
+                raise ModuleRefused(module, error) from error
+            self.files[module.file] = snapshot
 
     def content(self, path: Path) -> bytes:
         return gzip.decompress(self.files[path].compressed)
@@ -84,4 +86,6 @@ def _read_module(path: Path) -> Snapshot:
 def _check_digest(module: Module, snapshot: Snapshot) -> None:
     digest = hashlib.sha256(gzip.decompress(snapshot.compressed)).hexdigest()
     if digest != module.sha256:
-        raise UnreadableList(f"{module.file} has the SHA-256 {digest}, not the configured one")
+        raise UnreadableList(
+            f"{module.file} has the SHA-256 {digest}; if you made that change, put it in sha256"
+        )

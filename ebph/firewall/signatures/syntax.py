@@ -17,6 +17,7 @@ from ebph.firewall.signatures.model import (
 )
 from ebph.kernel.layout import const
 
+NOT_A_RULE = "this is not a rule: ACTION PROTOCOL FROM PORT -> TO PORT (OPTIONS)"
 HIGHEST_SID = (1 << 32) - 1
 LONGEST_MESSAGE = 500
 _HIGHEST_SIZE = const.NO_SIZE - 1
@@ -24,10 +25,18 @@ _PROTOCOLS = {
     "ip": (), "tcp": (TCP,), "tcp-pkt": (TCP,), "udp": (UDP,), "sctp": (SCTP,),
     "icmp": (ICMP, ICMPV6), "icmpv4": (ICMP,), "icmpv6": (ICMPV6,),
 }  # fmt: skip
-# Notes for people, and hints to other engines. None changes what matches.
-_WITHOUT_EFFECT = {"gid", "reference", "metadata", "target", "rem", "fast_pattern", "rawbytes"}
-_WITHOUT_EFFECT |= {"fast_pattern_offset", "fast_pattern_length", "prefilter"}
 _QUOTED = r'"((?:[^"\\]|\\.)*+)"'
+# Notes for people, and hints to other engines, with the values that they take. Without its ; one
+# would swallow the next option, and the rule would match too much.
+_NOTE = r"(?!.*(\s[a-z_.]++\s*+:(?!//)|\snocase$))[^\"]*"
+_WITHOUT_EFFECT = {
+    "reference": _NOTE, "metadata": _NOTE, "rem": _QUOTED, "target": "src_ip|dest_ip",
+    "fast_pattern": r"|only|[0-9]+ *, *[0-9]+", "fast_pattern_offset": "[0-9]+",
+    "fast_pattern_length": "[0-9]+", "rawbytes": "", "prefilter": "",
+}  # fmt: skip
+# With another gid, or with this in its metadata, a rule is a stub for code that is elsewhere.
+_ONLY = {"gid": "1", "flow": "stateless"}
+_STUB = re.compile(r"\b(engine shared|soid)\b")
 _OPTION = re.compile(
     r'\s*+([\w.-]++)\s*+(?::\s*+((?:[^";\\]|\\.|"(?:[^"\\]|\\.)*+")*+))?(?:;|\Z)', re.ASCII
 )
@@ -44,20 +53,23 @@ def parse_rule(line: str, variables: values.Variables, origin: str) -> Signature
     head, bracket, body = line.partition("(")
     words = re.sub(r"([\[,!]) | ([\],])", r"\1\2", " ".join(head.split())).split()
     if not bracket or not body.endswith(")") or len(words) < 2:
-        raise Unusable("this is not a rule: ACTION PROTOCOL FROM PORT -> TO PORT (OPTIONS)")
+        raise Unusable(NOT_A_RULE)
     action, protocol = words[0].lower(), words[1].lower()
     options = _split_options(body[:-1])
     unknown = [action] * (action not in ACTIONS) + [protocol] * (protocol not in _PROTOCOLS)
     unknown += [name for name, value in options if not _is_supported(name, value)]
     if unknown := [word[:60] for word in dict.fromkeys(unknown)]:
-        raise Unusable(f"it needs {', '.join(unknown[:10])}", *unknown[:10])
+        raise Unusable(f"ebpH does not support its {', '.join(unknown[:10])}", *unknown[:10])
     if len(words) != 7 or words[4] not in ("->", "<>"):
         raise Unusable("its header is not ACTION PROTOCOL FROM PORT -> TO PORT")
 
     draft = _Draft(_PROTOCOLS[protocol])
     for name, value in options:
         try:
-            _READERS.get(name, _check_note)(draft, value)
+            if name in _READERS:
+                _READERS[name](draft, value)
+            elif not re.fullmatch(_WITHOUT_EFFECT.get(name, ".*"), value):
+                raise ValueError(f"{value[:60]!r} is not its value; a ; may be missing")
         except ValueError as error:
             raise Unusable(f"{name}: {error}", name) from None
     try:
@@ -76,7 +88,9 @@ def parse_rule(line: str, variables: values.Variables, origin: str) -> Signature
 
 
 def _is_supported(name: str, value: str) -> bool:
-    return name in _READERS or name in _WITHOUT_EFFECT or (name, value) == ("flow", "stateless")
+    if name == "metadata":
+        return not _STUB.search(value)
+    return name in _READERS or name in _WITHOUT_EFFECT or _ONLY.get(name) == value
 
 
 def _split_options(body: str) -> list[tuple[str, str]]:
@@ -220,12 +234,6 @@ def _word(value: str) -> str:
     if not re.fullmatch(r"[\w.-]{1,100}", value, re.ASCII):
         raise ValueError(f"{value[:60]!r} is not one word; a ; may be missing")
     return value
-
-
-def _check_note(_draft: _Draft, value: str) -> None:
-    """Without its ; a note would swallow the next option, and the rule would match too much."""
-    if re.search(r"\s(content|pcre|dsize|ttl|flags|itype|offset|depth|flow)\s*:|\snocase$", value):
-        raise ValueError("another option follows in its value; a ; may be missing")
 
 
 _ICMP_STARTS = {ICMP: const.ICMP_TYPES, ICMPV6: const.ICMPV6_TYPES}

@@ -109,7 +109,8 @@ def _append_contents(image: ChainImage, entries: Sequence[Signature]) -> dict[Co
     numbers = {symbols: number for number, symbols in enumerate(distinct, 1)}
     triggers = _triggers(entries, keys)
     automaton = Automaton(numbers, triggers.keys())
-    image.automaton, image.keys, words = automaton.rows, len(numbers), image.words
+    image.automaton, words = automaton.rows, image.words
+    image.marks = 1 + len(numbers) + len(contents)
     image.parameters[const.KEYS_BY_STATE] = len(words)
     words += automaton.longest_key
 
@@ -122,9 +123,9 @@ def _append_contents(image: ChainImage, entries: Sequence[Signature]) -> dict[Co
     words += key_words
 
     places = {}
-    for content in contents:
+    for mark, content in enumerate(contents, 1 + len(numbers)):
         places[content], key = len(words), keys[content.text]
-        words.extend(_content_words(content, key, numbers[key.symbols]))
+        words.extend((mark, numbers[key.symbols], *_content_words(content, key)))
     return places
 
 
@@ -140,15 +141,23 @@ def _triggers(entries: Sequence[Signature], keys: dict[bytes, Key]) -> dict[byte
     return triggers
 
 
-def _content_words(content: Content, key: Key, number: int) -> list[int]:
-    size, before = len(content.text), key.start + len(key.symbols) - 1
+def _values_and_masks(text: bytes, nocase: bool) -> list[int]:
+    mask, padding = (
+        text.translate(_NOCASE_MASK) if nocase else b"\xff" * len(text),
+        bytes(-len(text) % 8),
+    )
+    pairs = zip(array("Q", text + padding), array("Q", mask + padding), strict=True)
+    return [word for value, mask in pairs for word in (value & mask, mask)]
+
+
+def _content_words(content: Content, key: Key) -> list[int]:
+    """From CONTENT_KEY_LENGTH on."""
+    text, before = content.text, key.start + len(key.symbols) - 1
     end = min(content.offset + (content.depth or const.EBPH_PAYLOAD), const.EBPH_PAYLOAD)
-    after, padding = size - 1 - before, bytes(-size % 8)
-    mask = content.text.translate(_NOCASE_MASK) if content.nocase else b"\xff" * size
-    masks, texts = array("Q", mask + padding), array("Q", content.text + padding)
-    words = [number, len(key.symbols), content.offset + before, end - 1 - after, before, after]
-    words += [content.is_negated, len(masks)]
-    return words + [word for t, m in zip(texts, masks, strict=True) for word in (t & m, m)]
+    after, whole = len(text) - 1 - before, _values_and_masks(text, content.nocase)
+    words = [len(key.symbols), *_values_and_masks(text[key.start : before + 1], content.nocase)]
+    words += [content.offset + before, end - 1 - after, before, after]
+    return [*words, content.is_negated, len(whole) // 2, *whole]
 
 
 def _append_entries(
@@ -158,6 +167,8 @@ def _append_entries(
     for number, signature in enumerate(signatures):
         entry = (step_of(signature), number, len(image.words), len(signature.contents))
         entries.extend(entry * len(signature.headers))
-        image.words.extend(places[content] for content in signature.contents)
+        # The likeliest to fail come first.
+        contents = sorted(signature.contents, key=lambda each: (each.is_negated, -len(each.text)))
+        image.words.extend(places[content] for content in contents)
     image.parameters[const.ENTRIES] = len(image.words)
     image.words += entries

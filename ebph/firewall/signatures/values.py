@@ -69,15 +69,21 @@ class _Lists:
         self, variables: Mapping[str, str], parse: Callable[[str], tuple[int, int]], highest: int
     ) -> None:
         self._variables, self._parse, self._highest = variables, parse, highest
-        self._known: dict[str, Ranges] = {}
+        self._known: dict[str, tuple[bool, Ranges]] = {}
+        self.read = cache(self._read)
 
-    def read(self, text: str, depth: int = 0) -> Ranges:
+    def _read(self, text: str) -> Ranges:
+        is_negated, ranges = self._whole(text, 0)
+        return _outside(ranges, self._highest) if is_negated else ranges
+
+    def _whole(self, text: str, depth: int) -> tuple[bool, Ranges]:
+        """A variable stays negated, so that in a list it excludes as its text would."""
         if text not in self._known:
             tokens = ["", *reversed(_TOKEN.findall(text))]
-            is_negated, ranges = self._item(tokens, depth)
+            item = self._item(tokens, depth)
             if tokens[-1]:
                 raise ValueError(f"{text[:60]!r} has several values; write them as [a,b]")
-            self._known[text] = _outside(ranges, self._highest) if is_negated else ranges
+            self._known[text] = item
         return self._known[text]
 
     def _item(self, tokens: list[str], depth: int) -> tuple[bool, Ranges]:
@@ -92,7 +98,7 @@ class _Lists:
         if token.startswith("$"):
             if token[1:] not in self._variables:
                 raise Unusable(f"{token[:60]} is not in signatures.variables", token[:60])
-            return False, self.read(self._variables[token[1:]], depth + 1)
+            return self._whole(self._variables[token[1:]], depth + 1)
         if token in ("", ",", "]"):
             raise ValueError("a list lacks a value")
         return False, ((0, self._highest) if token.lower() == "any" else self._parse(token),)
@@ -143,13 +149,15 @@ class Variables:
 
 def _restricting(text: str, ranges: Ranges, highest: int) -> Ranges:
     if not ranges:
-        raise ValueError(f"{text[:60]} matches nothing; see signatures.variables")
+        raise ValueError(
+            f"{text[:60]} matches nothing; if it negates HOME_NET, which is any, set that"
+        )
     return () if ranges == ((0, highest),) else ranges
 
 
 def comparison(text: str, highest: int) -> Ranges:
     """Such as `5`, `>5`, `!5`, `3-5` and `3<>5`."""
-    pattern = r"([0-9]{1,9})?\s*(<=>|<>|<=|>=|!=|[<>=!-])?\s*([0-9]{1,9})?"
+    pattern = r"([0-9]{1,9})?\s*+(<=>|<>|<=|>=|!=|[<>=!-])?\s*+([0-9]{1,9})?"
     match = re.fullmatch(pattern, text)
     if not match or not (match[1] or match[3]):
         raise ValueError(f"{text[:60]!r} is not a number or a comparison")

@@ -1,7 +1,7 @@
 """A process without privileges that runs pcre and the users' Python modules on copies of packets.
 
 Reads a pickled Plan from its input. Takes the descriptors of its ring, of the file in which it
-counts the copies that it has taken, and of a socket for its reports: one JSON object a line.
+notes its progress, and of a socket for its reports: one JSON array a line.
 """
 
 import contextlib
@@ -16,7 +16,7 @@ import time
 import types
 from collections import Counter
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from ebph import _privileges
 from ebph.firewall.signatures.model import Pcre
@@ -25,10 +25,10 @@ from ebph.firewall.signatures.pcre import Matcher
 from ebph.kernel.maps import RingBuffer
 
 HANG_SECONDS = 5
-_LOAD_SECONDS = 60
+TAKEN, LOADING = range(2)  # the words of its progress; a job is counted from 1
 _BATCH = 64
 _REPORT_SECONDS = 0.02
-_SAMPLES = 5  # of one signature in one report
+_SAMPLES, _BANS = 5, 256  # in one report: of each signature, and in all
 _LONGEST_ERROR = 300
 Check = Callable[[bytes, bytes], object]
 
@@ -42,6 +42,7 @@ class Job(NamedTuple):
 
 class Plan(NamedTuple):
     jobs: list[Job]
+    may_ban: bool
     reports_at_once: bool
 
 
@@ -68,13 +69,15 @@ def _describe(error: BaseException) -> str:
 
 
 class _Worker:
-    def __init__(self, channel: socket.socket, plan: Plan) -> None:
-        self._channel = channel
+    def __init__(self, channel: socket.socket, plan: Plan, progress: memoryview) -> None:
+        self._channel, self._progress, self._may_ban = channel, progress, plan.may_ban
         self._interval = 0 if plan.reports_at_once else _REPORT_SECONDS
         self._wanted_bytes = (len(plan.jobs) + 63) // 64 * 8
         self._checks: list[Check] = []
         self._begin_report()
         for number, job in enumerate(plan.jobs):
+            progress[LOADING] = number + 1
+            signal.alarm(HANG_SECONDS)
             try:
                 self._checks.append(_load(job))
             except BaseException as error:  # a module may do anything, sys.exit too
@@ -83,20 +86,16 @@ class _Worker:
         self._report()
 
     def _begin_report(self) -> None:
-        self._done = self._failed = 0
+        self._done = self._failed = self._lost_bans = 0
         self._counts: Counter[int] = Counter()
-        self._samples: dict[int, dict[tuple[bytes, bool], bytes]] = {}
+        self._samples: list[tuple[int, bool, str]] = []
+        self._banned: set[bytes] = set()
         self._errors: dict[int, str] = {}
         self._due = time.monotonic() + self._interval
 
     def _report(self) -> None:
-        report: dict[str, Any] = {"done": self._done, "failed": self._failed}
-        report["counts"], report["errors"] = list(self._counts.items()), list(self._errors.items())
-        report["samples"] = [
-            (number, bans, headers.hex())
-            for number, samples in self._samples.items()
-            for (_, bans), headers in samples.items()
-        ]
+        numbers = [self._done, self._failed, self._lost_bans]
+        report = [*numbers, list(self._counts.items()), self._samples, list(self._errors.items())]
         signal.alarm(0)  # a daemon that is busy is no hang of ours
         self._channel.sendall(json.dumps(report).encode() + b"\n")
         signal.alarm(HANG_SECONDS)
@@ -121,15 +120,18 @@ class _Worker:
         if verdict not in ("log", "ban"):
             raise ValueError(f'inspect returned {verdict!r}, not None, "log" or "ban"')
         self._counts[number] += 1
-        samples = self._samples.setdefault(number, {})
-        if sum(bans == (verdict == "ban") for _, bans in samples) < _SAMPLES:
-            samples.setdefault((headers[:16], verdict == "ban"), headers)
+        bans = verdict == "ban" and self._may_ban and headers[:16] not in self._banned
+        if bans and len(self._banned) == _BANS:
+            self._lost_bans += 1
+        elif bans or self._counts[number] <= _SAMPLES:
+            self._samples.append((number, bans, headers.hex()))
+            self._banned.update([headers[:16]] * bans)
 
-    def serve(self, ring: RingBuffer, taken: memoryview) -> None:
+    def serve(self, ring: RingBuffer) -> None:
         """Until the daemon has closed its end and the ring is empty."""
         is_last_round = False
         while (copies := ring.read(_BATCH)) or not is_last_round:
-            taken[0] += len(copies)
+            self._progress[TAKEN] += len(copies)
             for copy in copies:
                 self._inspect(copy)
                 if time.monotonic() >= self._due:
@@ -156,12 +158,11 @@ def main() -> None:
     # The alarm ends the process, even inside PCRE2.
     signal.signal(signal.SIGALRM, signal.SIG_DFL)
     signal.pthread_sigmask(signal.SIG_SETMASK, ())
-    signal.alarm(_LOAD_SECONDS)
-    copies, taken = RingBuffer(ring), memoryview(mmap.mmap(progress, 8)).cast("Q")
+    copies, words = RingBuffer(ring), memoryview(mmap.mmap(progress, 0)).cast("Q")
     plan = pickle.loads(sys.stdin.buffer.read())
     _privileges.drop()
     with contextlib.suppress(ConnectionError):
-        _Worker(socket.socket(fileno=channel), plan).serve(copies, taken)
+        _Worker(socket.socket(fileno=channel), plan, words).serve(copies)
 
 
 if __name__ == "__main__":

@@ -7,15 +7,17 @@ import pickle
 import select
 import signal
 import socket
+import struct
 import subprocess
 import sys
 import time
 from typing import NamedTuple
 
 from ebph.firewall.signatures.packets import HEADERS
-from ebph.firewall.signatures.worker import HANG_SECONDS, Plan
+from ebph.firewall.signatures.worker import HANG_SECONDS, LOADING, TAKEN, Plan
 
 _LONGEST_REPORT = 64 << 20
+_PROGRESS = struct.Struct("2Q")
 _PAUSE = 1  # seconds between two starts
 
 
@@ -24,6 +26,7 @@ class Report(NamedTuple):
 
     done: int
     failed: int
+    lost_bans: int
     counts: list[tuple[int, int]]
     samples: list[tuple[int, bool, bytes]]
     errors: list[tuple[int, str]]
@@ -33,6 +36,7 @@ class Worker:
     def __init__(self, plan: Plan, ring: int) -> None:
         self.done = self.lost = self.deaths = 0
         self.last_death = ""
+        self._last_loaded: int | None = None
         self._plan, self._ring = plan, ring
         self._process: subprocess.Popen[bytes] | None = None
         self._start()
@@ -47,9 +51,9 @@ class Worker:
         with ours, theirs, open(os.memfd_create("plan"), "w+b") as plan:
             pickle.dump(self._plan, plan)
             plan.seek(0)
-            with open(os.memfd_create("taken"), "w+b") as taken:
-                taken.truncate(8)
-                shared = [self._ring, taken.fileno(), theirs.fileno()]
+            with open(os.memfd_create("progress"), "w+b") as progress:
+                progress.truncate(_PROGRESS.size)
+                shared = [self._ring, progress.fileno(), theirs.fileno()]
                 self._process = subprocess.Popen(
                     [sys.executable, "-P", "-m", f"{__package__}.worker", *map(str, shared)],
                     stdin=plan,
@@ -58,7 +62,16 @@ class Worker:
                     cwd="/",
                     start_new_session=True,
                 )
-                self._taken, self._channel = os.dup(taken.fileno()), ours.dup()
+                self._progress, self._channel = os.dup(progress.fileno()), ours.dup()
+
+    def await_loading(self, patience: float) -> tuple[int | None, str] | None:
+        """If that fails, returns the job that is at fault, if any is, and why."""
+        deadline = time.monotonic() + patience
+        while not self.deaths and (remaining := deadline - time.monotonic()) > 0:
+            if reports := self.reports(remaining, restarts=False):
+                return next(iter(reports[0].errors), None)
+        self.close()
+        return self._last_loaded, self.last_death or f"it was not ready in {patience} s"
 
     def reports(self, patience: float = 0, restarts: bool = True) -> list[Report]:
         """Waits that many seconds for the first bytes."""
@@ -100,13 +113,14 @@ class Worker:
         def amount(value: int) -> int:
             return range(1 << 48).index(int(value))
 
-        read = json.loads(line)
+        done, failed, lost_bans, counts, samples, errors = json.loads(line)
         report = Report(
-            amount(read["done"]),
-            amount(read["failed"]),
-            [(number(job), amount(count)) for job, count in read["counts"]],
-            [(number(job), bool(bans), bytes.fromhex(text)) for job, bans, text in read["samples"]],
-            [(number(job), ascii(text)[1:-1][:1000]) for job, text in read["errors"]],
+            amount(done),
+            amount(failed),
+            amount(lost_bans),
+            [(number(job), amount(count)) for job, count in counts],
+            [(number(job), bool(bans), bytes.fromhex(text)) for job, bans, text in samples],
+            [(number(job), ascii(text)[1:-1][:1000]) for job, text in errors],
         )
         if any(len(headers) != HEADERS for _, _, headers in report.samples):
             raise ValueError("not a packet's headers")
@@ -125,9 +139,13 @@ class Worker:
         self._channel.close()
         process.kill()
         status = process.wait()
-        taken = int.from_bytes(os.pread(self._taken, 8, 0), sys.byteorder)
-        self.lost += max(0, taken - (self.done - self._done_before))
-        os.close(self._taken)
+        progress = _PROGRESS.unpack(
+            os.pread(self._progress, _PROGRESS.size, 0).ljust(_PROGRESS.size, b"\0")
+        )
+        self.lost += max(0, progress[TAKEN] - (self.done - self._done_before))
+        if 0 < progress[LOADING] <= len(self._plan.jobs):
+            self._last_loaded = progress[LOADING] - 1
+        os.close(self._progress)
         return status
 
 
