@@ -124,13 +124,16 @@ class Inspection:
             self._offer(testbed.sender.fileno(), *arguments, *times)
 
         def inspected() -> int:
-            return int(self._totals()["examined"]) if in_worker else testbed.delivered()
+            if not in_worker:
+                return testbed.delivered()
+            totals = self._totals()
+            return int(totals["copied"] - totals["lost_copies"])
 
         offer(0.1)  # fills the sink's buffer, and the worker's ring if it is going to be full
-        before, began = inspected(), time.perf_counter()
-        seconds = SECONDS * (6 if in_worker else 1)  # the daemon hears from a worker now and then
+        before = inspected()
+        seconds = SECONDS * (6 if in_worker else 1)  # so that what the ring holds hardly counts
         offer(seconds)
-        return (inspected() - before) / (time.perf_counter() - began if in_worker else seconds)
+        return (inspected() - before) / seconds
 
     def _delay(self, case: Case, testbed: Testbed) -> float:
         """From a send to the receipt, in one thread."""
