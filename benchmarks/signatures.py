@@ -15,7 +15,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from benchmarks.bench import Bench, bench, compile_c, require_programs
-from benchmarks.testbed import FLOOD_PORT, HOST, HOST_MAC, Testbed, scatter
+from benchmarks.testbed import FLOOD_PORT, HOST, HOST_MAC, PEER, Testbed, scatter
 from ebph.kernel import libbpf
 
 SIZES = (0, 1, 50, 200, 2000)
@@ -26,8 +26,10 @@ _PROBE_PORT = FLOOD_PORT + 1
 _PORTS = f"{FLOOD_PORT}:{_PROBE_PORT}"
 
 
-def frame(source: int, sport: int, payload: bytes, dport: int = FLOOD_PORT) -> bytes:
-    addresses = socket.inet_aton(scatter(source)) + socket.inet_aton(HOST)
+def frame(
+    source: int, sport: int, payload: bytes, dport: int = FLOOD_PORT, dst: str = HOST
+) -> bytes:
+    addresses = socket.inet_aton(scatter(source)) + socket.inet_aton(dst)
     start = struct.pack("!BBHIBB", 0x45, 0, 28 + len(payload), 0, 64, socket.IPPROTO_UDP)
     checksum = 0xFFFF - sum(struct.unpack("!9H", start + addresses)) % 0xFFFF
     link = bytes.fromhex(HOST_MAC.replace(":", "") + "0200000000020800")
@@ -203,7 +205,7 @@ def _nanoseconds(program: int, frames: Sequence[bytes], repeat: int = 1) -> floa
 
 def programs(inspection: Inspection, rounds: int) -> None:
     """The nanoseconds in the kernel's programs alone, over that of a filter with no signatures."""
-    print("| Patterns | Number | Unselected | 18 bytes | Crafted | 1,472 bytes | A byte |")
+    print("| Patterns | Number | Other port | Other host | 18 B | Crafted | 1,472 B | A byte |")
     inspection.load(Case("payload", "kernel", 0))
     without = inspection.program()
     for alphabet in ALPHABETS:
@@ -211,9 +213,9 @@ def programs(inspection: Inspection, rounds: int) -> None:
         for case in (Case("payload", "kernel", size) for size in SIZES[1:]):
             inspection.load(case)
             program, added = inspection.program(), []
-            unselected = inspection.frames(case, dport=9)[:1]
             for frames, repeat in (
-                (unselected, 100_000),
+                ([frame(1, 1, bytes(PAYLOAD), dport=9)], 100_000),
+                ([frame(1, 1, bytes(PAYLOAD), dst=PEER)], 100_000),
                 (inspection.frames(case, 18), 1),
                 (inspection.crafted(case), 100),
                 (inspection.frames(case), 1),

@@ -122,6 +122,37 @@ def test_a_live_drop_with_its_events_and_counters(bench):
     assert bench.arrives(b"evil") and bench.status() is None
 
 
+def test_every_stage_at_once_is_verified_and_drops(bench):
+    bench.site.peer.run("ethtool", "-K", "wan0", "tx", "off")
+    signatures = bench.section(
+        f'drop udp any 1024: -> [{HOST[4]},10.1.0.0/16,{HOST[6]}] {PORT} (content:"evil"; sid:1;)',
+        scans="drop",
+    )
+    rules = [
+        {
+            "action": "drop",
+            "src": f"10.9.{n}.0/24",
+            "dst": "10.8.0.1",
+            "proto": "tcp",
+            "flags": "syn",
+        }
+        for n in range(99)
+    ]
+    bench.site.configure(
+        signatures=signatures,
+        policy="drop",
+        rules=[
+            *rules,
+            {"action": "pass", "src": list(PEER.values()), "proto": "udp", "dport": PORT},
+        ],
+        block=["10.7.0.0/16", "2001:db8:7::/48"],
+        flood={"enabled": True, "spread_over": [0]},
+        jails={"shop": {"reports": True, "ports": 443}},
+    )
+    for source in PEER.values():
+        assert bench.arrives(b"good", source) and not bench.arrives(b"evil", source)
+
+
 @pytest.mark.host_only
 def test_what_the_commands_show(bench):
     bench.configure(DROP_EVIL.replace("sid:1", "sid:21"), "alert dns any any -> any any (sid:3;)")

@@ -1,6 +1,7 @@
 """scripts/install.sh and the unit, under a real systemd. These run in order, in a guest."""
 
 import grp
+import hashlib
 import os
 import signal
 import socket
@@ -114,6 +115,25 @@ def test_jails_floods_and_outputs_work_in_the_sandbox(client):
         assert b'ebph_jail_banned{jail="sshd"} 1' in scraper.makefile("rb").read()
     assert client.status()["flood"]["attacks"] == []
     assert Path("/usr/local/share/man/man8/ebphd.8").exists()
+
+
+def test_a_module_compiles_and_a_worker_runs_in_the_sandbox(client):
+    texts = {
+        "/etc/ebpH/a.c": "int inspect(const struct ebph_packet *packet) { return EBPH_LOG; }",
+        "/etc/ebpH/a.py": "def inspect(packet): return 'log'",
+    }
+    modules = []
+    for sid, (file, text) in enumerate(texts.items(), 1):
+        Path(file).write_text(text)
+        digest = hashlib.sha256(text.encode()).hexdigest()
+        modules.append({"sid": sid, "file": file, "sha256": digest, "dport": 9})
+    client.set("signatures.modules", modules)
+    client.set("firewall.policy", "pass")
+    client.set("firewall.interfaces", ["lo"])
+    subprocess.run(["ip", "link", "set", "lo", "up"], check=True)
+    with socket.socket(type=socket.SOCK_DGRAM) as sender:
+        sender.sendto(b"knock", ("127.0.0.1", 9))
+    wait_for(lambda: [row["matched"] for row in client.signatures()] == [1, 1])
 
 
 def test_the_watchdog_restarts_a_hung_daemon_and_the_held_go_on(client, program):

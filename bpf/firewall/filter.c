@@ -95,11 +95,14 @@ int ebph_filter(struct xdp_md *frame)
     if (!open_context(&context, frame->data, frame->data_end))
         return XDP_PASS;
     u64 outcome = judge_frame(frame, &context, &packet);
-    bool has_later_stages =
-        parameter(FLOOD_TABLE) || parameter(HAS_SIGNATURES) || parameter(SPREAD_COUNT);
+    /* Asked before the blurring, which would cost an unselected packet more than the selector. */
+    u64 has_chain =
+        parameter(HAS_SIGNATURES) && !is_drop(outcome) && is_selected(&context, &packet);
+    bool has_later_stages = parameter(FLOOD_TABLE) || has_chain || parameter(SPREAD_COUNT);
     if (!has_later_stages || is_drop(outcome) || !is_ip(outcome))
         return conclude(&context, outcome);
 
+    has_chain = blurred(&context, has_chain);
     outcome = blurred(&context, outcome);
     blur_addresses(&context, &packet);
     blur_transport(&context, &packet);
@@ -108,7 +111,7 @@ int ebph_filter(struct xdp_md *frame)
     u64 passing = XDP_PASS;
     if (parameter(SPREAD_COUNT) && !is_drop(outcome))
         passing = spread(&context, &packet);
-    if (parameter(HAS_SIGNATURES) && is_selected(&context, &packet) && may_be_inspected(outcome))
+    if (parameter(HAS_SIGNATURES) && has_chain && may_be_inspected(outcome))
         hand_to_chain(frame, &context, &packet, outcome, passing);
     int action = conclude(&context, outcome);
     if (parameter(FLOOD_TABLE) && outcome == REPLY_CHALLENGE)
