@@ -124,7 +124,12 @@ alert tcp $EXTERNAL_NET any -> $WEB $PORTS ( msg:"A (b); \"c\" #1"; \
 
 @pytest.mark.parametrize(
     "content",
-    [FILE.encode(), FILE.rstrip().replace("\n", "\r\n").encode("utf-8-sig"), FILE.encode("utf-16")],
+    [
+        FILE.encode(),
+        FILE.rstrip().replace("\n", "\r\n").encode("utf-8-sig"),
+        FILE.encode("utf-16"),
+        FILE.replace("; sid", ";\xa0sid").encode(),
+    ],
 )
 def test_a_file_as_people_write_it(read, content):
     catalog = read(content)

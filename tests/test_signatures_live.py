@@ -158,6 +158,8 @@ def test_what_the_commands_show(bench):
     bench.configure(DROP_EVIL.replace("sid:1", "sid:21"), "alert dns any any -> any any (sid:3;)")
     bench.send(b"evil")
     event = bench.daemon.event("signature", sid=21)
+    assert event in bench.daemon.alerts()
+    assert "did you mean signature?" in bench.daemon.admin("logs", "--type", "signatures").stderr
     for words, expected in {
         ("signatures",): "21 drop   kernel        1       1 Evil \\x1b[2J",
         ("signatures", "--skipped"): "a.rules:2 ebpH does not support its dns",

@@ -165,9 +165,9 @@ class Filtering:
         ruleset, image = await compiling
         ruleset.warnings += choice.warnings
         image.ban_maps = self.ban_maps
-        return ruleset, await asyncio.to_thread(
-            engine.load, image, ruleset.catalog
-        ) if engine else None
+        if not engine:
+            return ruleset, None
+        return ruleset, await asyncio.to_thread(engine.load, image, ruleset.catalog)
 
     def _open_engine(self, settings: Settings) -> Engine | None:
         if not settings.interfaces:

@@ -18,6 +18,7 @@ from ebph.daemon.kinds import (
     one_or_more,
     rule_nodes,
     scalar,
+    short_text,
 )
 from ebph.firewall import rules
 from ebph.firewall.addresses import parse_span
@@ -55,15 +56,9 @@ def _parse_flag(text: str) -> str:
     return text.lower()
 
 
-def _parse_name(text: str) -> str:
-    if len(text.encode()) > _LONGEST_NAME:
-        raise ValueError(f"a rule's name is at most {_LONGEST_NAME} bytes")
-    return text
-
-
 _RULE_FIELDS: dict[str, Callable[[yaml.Node], Any]] = {
     "action": one_of(*rules.ACTIONS).parse,
-    "name": scalar(_parse_name),
+    "name": short_text(_LONGEST_NAME).parse,
     "interface": one_or_more(_parse_exact_interface),
     "src": one_or_more(parse_span),
     "dst": one_or_more(parse_span),

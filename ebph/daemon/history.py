@@ -1,6 +1,7 @@
 """Past events: the latest alerts in memory, and the rest in the files."""
 
 import contextlib
+import heapq
 import re
 from collections import deque
 from pathlib import Path
@@ -10,6 +11,7 @@ from ebph._errors import BadInput, Failure
 from ebph._eventlog import Event
 
 MOST_ALERTS = 200
+_MOST_SIGNATURES = 50
 _MOST_FOUND = 2000
 _READ_AT_START = 1 << 20
 
@@ -22,20 +24,27 @@ class History:
     def __init__(self, file: Path) -> None:
         self._file = file
         self._latest: deque[Event] = deque(maxlen=MOST_ALERTS)
+        # Apart, or a scanner's steady trickle would push every other alert out.
+        self._signatures: deque[Event] = deque(maxlen=_MOST_SIGNATURES)
         with contextlib.suppress(OSError):
-            self._latest += filter(_is_worth_keeping, _eventlog.tail(file, _READ_AT_START))
+            for event in _eventlog.tail(file, _READ_AT_START):
+                self.note(event, "")
 
     def note(self, event: Event, _level: str) -> None:
         if _is_worth_keeping(event):
-            self._latest.append(event)
+            (self._signatures if event.get("type") == "signature" else self._latest).append(event)
+
+    def _in_memory(self) -> list[Event]:
+        both = list(self._latest), list(self._signatures)
+        return list(heapq.merge(*both, key=lambda event: event.get("time", "")))
 
     def alerts(self) -> list[Event]:
-        return [event for event in list(self._latest) if "severity" in event]
+        return [event for event in self._in_memory() if "severity" in event]
 
     def with_field(self, name: str, value: str | int) -> list[Event]:
         """The newest such events, oldest first."""
         stored = _eventlog.search(self._file, name, value, _MOST_FOUND)
-        found = {event["id"]: event for event in (*stored, *list(self._latest))}
+        found = {event["id"]: event for event in (*stored, *self._in_memory())}
         return sorted((e for e in found.values() if e.get(name) == value), key=lambda e: e["time"])
 
     def event(self, id: str) -> Event:

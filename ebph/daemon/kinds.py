@@ -114,6 +114,15 @@ def one_or_more(parse: Callable[[str], Any]) -> Callable[[yaml.Node], tuple[Any,
     return parse_node
 
 
+def short_text(longest: int) -> Kind:
+    def parse(text: str) -> str:
+        if len(text.encode()) > longest:
+            raise ValueError(f"this text may have {longest} bytes at most")
+        return text
+
+    return Kind(scalar(parse))
+
+
 def one_of(*words: str) -> Kind:
     def parse(text: str) -> str:
         if text.lower() not in words:

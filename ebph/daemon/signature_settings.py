@@ -23,6 +23,7 @@ from ebph.daemon.kinds import (
     one_or_more,
     rule_nodes,
     scalar,
+    short_text,
     text_of,
 )
 from ebph.firewall import rules
@@ -85,17 +86,11 @@ def _parse_digest(text: str) -> str:
     return text.lower()
 
 
-def _parse_message(text: str) -> str:
-    if len(text.encode()) > LONGEST_MESSAGE:
-        raise ValueError(f"a message is at most {LONGEST_MESSAGE} bytes")
-    return text
-
-
 _MODULE_FIELDS: dict[str, Callable[[yaml.Node], Any]] = {
     "sid": count(1, HIGHEST_SID).parse,
     "file": scalar(_parse_module_file),
     "sha256": scalar(_parse_digest),
-    "msg": scalar(_parse_message),
+    "msg": short_text(LONGEST_MESSAGE).parse,
     "dst": one_or_more(parse_span),
     "proto": one_or_more(rules.parse_protocol),
     "dport": one_or_more(rules.parse_ports),

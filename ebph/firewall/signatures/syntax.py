@@ -37,9 +37,7 @@ _WITHOUT_EFFECT = {
 # With another gid, or with this in its metadata, a rule is a stub for code that is elsewhere.
 _ONLY = {"gid": "1", "flow": "stateless"}
 _STUB = re.compile(r"\b(engine shared|soid)\b")
-_OPTION = re.compile(
-    r'\s*+([\w.-]++)\s*+(?::\s*+((?:[^";\\]|\\.|"(?:[^"\\]|\\.)*+")*+))?(?:;|\Z)', re.ASCII
-)
+_OPTION = re.compile(r'\s*+([\w.-]++)\s*+(?::\s*+((?:[^";\\]|\\.|"(?:[^"\\]|\\.)*+")*+))?(?:;|\Z)')
 _SID = re.compile(r"[(;]\s*sid\s*:\s*([0-9]{1,10})\s*[;)]", re.IGNORECASE)
 
 

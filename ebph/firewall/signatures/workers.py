@@ -18,6 +18,7 @@ from ebph.firewall.signatures.worker import HANG_SECONDS, LOADING, TAKEN, Plan
 
 _LONGEST_REPORT = 64 << 20
 _PROGRESS = struct.Struct("2Q")
+_NONSENSE = (ValueError, TypeError, LookupError, OverflowError, RecursionError)
 _PAUSE = 1  # seconds between two starts
 
 
@@ -93,15 +94,7 @@ class Worker:
                 self.done += reports[-1].done
             if len(self._unread) > _LONGEST_REPORT:
                 raise ValueError("too long")
-        except (
-            EOFError,
-            OSError,
-            ValueError,
-            TypeError,
-            LookupError,
-            OverflowError,
-            RecursionError,
-        ):
+        except (EOFError, OSError, *_NONSENSE):
             self.deaths += 1
             self.last_death = _describe_end(self.close())
         return reports
