@@ -31,7 +31,9 @@ INLINE bool open_context(struct context *context, u64 start, u64 end)
  * of arriving at it. */
 INLINE u64 blurred(struct context *context, u64 value)
 {
-    return value ^ context->zero;
+    value ^= context->zero;
+    asm("" : "+r"(value)); /* or the compiler would let a second blur undo the first */
+    return value;
 }
 
 INLINE u64 word_at(struct context *context, u64 offset)

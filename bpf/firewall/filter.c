@@ -85,7 +85,7 @@ INLINE bool is_ip(u64 outcome)
 
 INLINE bool may_be_inspected(u64 outcome)
 {
-    return !is_drop(outcome) && outcome != PASS_ALLOW_LIST && outcome != PASS_MALFORMED;
+    return outcome != PASS_ALLOW_LIST && outcome != PASS_MALFORMED;
 }
 
 int ebph_filter(struct xdp_md *frame)
@@ -108,15 +108,16 @@ int ebph_filter(struct xdp_md *frame)
     blur_transport(&context, &packet);
     if (parameter(FLOOD_TABLE) && outcome != PASS_ALLOW_LIST)
         outcome = blurred(&context, apply_flood_limits(frame, &context, &packet, outcome));
-    u64 passing = XDP_PASS;
-    if (parameter(SPREAD_COUNT) && !is_drop(outcome))
-        passing = spread(&context, &packet);
+    if (parameter(FLOOD_TABLE) && is_drop(outcome)) {
+        int action = conclude(&context, outcome);
+        return outcome == REPLY_CHALLENGE ? send_challenge(frame, &context, &packet) : action;
+    }
+    int passing = parameter(SPREAD_COUNT) ? spread(&context, &packet) : XDP_PASS;
+    /* Some verifiers let nothing read the packet after a tail call. */
     if (parameter(HAS_SIGNATURES) && has_chain && may_be_inspected(outcome))
         hand_to_chain(frame, &context, &packet, outcome, passing);
-    int action = conclude(&context, outcome);
-    if (parameter(FLOOD_TABLE) && outcome == REPLY_CHALLENGE)
-        return send_challenge(frame, &context, &packet);
-    return action == XDP_PASS ? passing : action;
+    conclude(&context, outcome);
+    return passing;
 }
 
 int ebph_egress(struct __sk_buff *buffer)
