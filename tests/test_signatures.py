@@ -2,11 +2,12 @@
 
 import json
 import random
+import re
 
 import pytest
 import signature_model
 import yaml
-from harness import IN_GUEST, command
+from harness import IN_GUEST, REPOSITORY, command
 from packets import ACK, FIN, SYN, THEM, US, ethernet, inbound, ip, pcap, sent_by, tcp, udp
 
 from ebph.firewall.captures import read_capture
@@ -199,6 +200,22 @@ def test_a_rule_that_would_end_ipv6_draws_a_warning(chain):
 
 
 @pytest.mark.host_only
+@pytest.mark.host_only
+def test_the_manuals_modules_work_as_they_are_printed(replay, tmp_path):
+    page = (REPOSITORY / "docs/signatures.md").read_text()
+    examples = re.findall(r"```(?:c|python)\n(.*?)```\s+```yaml\n(.*?)```", page, re.DOTALL)
+    modules = []
+    for code, settings in examples:
+        modules += yaml.safe_load(settings)["signatures"]["modules"]
+        modules[-1]["file"] = tmp_path / modules[-1]["file"].rpartition("/")[2]
+        modules[-1]["file"].write_text(code)
+    filter = replay(signatures={"modules": modules})
+    ntp = [filter(to_port(123, bytes([mode]))) for mode in (3, 6, 7)]
+    assert ntp == ["pass policy", "pass sid:2000001", "drop sid:2000001"]
+    web = [filter(inbound(4, tcp(80, flags=ACK, data=b"../" * count))) for count in (5, 6)]
+    assert web == ["pass policy", "pass sid:2000002"]
+
+
 def test_ebph_replay_names_the_sid_and_follows_a_workers_ban(tmp_path, filter_cache):
     (tmp_path / "var/cache").mkdir(parents=True)
     (tmp_path / "var/cache/ebpH").symlink_to(filter_cache)
