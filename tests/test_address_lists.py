@@ -22,7 +22,7 @@ from ebph.firewall.entries import Entry, EntryStore
 from ebph.firewall.listfiles import Snapshot
 from ebph.firewall.spans import SpanSet
 
-pytestmark = pytest.mark.host_only
+pytestmark = [pytest.mark.host_only, pytest.mark.beside]
 spans = st.sampled_from([(4, 0, 2**32 - 1), (6, 2**48, 2**128 - 1)]).flatmap(
     lambda kind: st.lists(st.integers(*kind[1:]), min_size=1, max_size=2).map(
         lambda ends: Span(kind[0], min(ends), max(ends))

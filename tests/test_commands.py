@@ -14,7 +14,7 @@ from ebph.client import RequestError
 from ebph.kernel.features import find_bcc
 from ebph.kernel.pins import Pins
 
-pytestmark = pytest.mark.host_only
+pytestmark = [pytest.mark.host_only, pytest.mark.beside]
 A, B = UNUSED_CALLS[:2]
 COLUMNS = "COMM STATUS COUNT LAST_MOD ANOMALIES NORMAL TIME"
 

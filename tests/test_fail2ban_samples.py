@@ -12,7 +12,7 @@ from ebph.jails import keys, native
 from ebph.jails.filters import FilterFiles
 from ebph.kernel.layout import c_string
 
-pytestmark = pytest.mark.host_only
+pytestmark = [pytest.mark.host_only, pytest.mark.beside]
 # The clock and the zone that the annotations assume.
 NOW, ZONE = 1124013600_000, "CET-1CEST,M3.5.0,M10.5.0/3"
 

@@ -25,7 +25,7 @@ from ebph.jails.filters import find_filter
 from ebph.jails.ledger import read_decisions
 from ebph.jails.replay import Replay
 
-pytestmark = pytest.mark.host_only
+pytestmark = [pytest.mark.host_only, pytest.mark.beside]
 X, SIX, FORGED = "203.0.113.7", "2001:db8::7", "198.51.100.9"
 SYSLOG = "2026-08-14T11:59:00.123456+02:00 box "
 NGINX = "2026/08/14 11:59:00 [error] 7#7: *1 "

@@ -15,6 +15,7 @@ from packets import THEM, ethernet, ip, udp
 from ebph.kernel import objects
 from ebph.kernel.packet_filter import compile_filter
 
+pytestmark = pytest.mark.beside
 both_families = pytest.mark.parametrize("version", [4, 6])
 both_transports = pytest.mark.parametrize("kind", ["udp", "tcp"])
 

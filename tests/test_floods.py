@@ -18,6 +18,7 @@ from ebph.firewall import baselines
 from ebph.firewall.captures import Captured, read_capture
 from ebph.firewall.replay import _source_of
 
+pytestmark = pytest.mark.beside
 ON = {"enabled": True}
 VICTIM = "10.10.10.10"  # of the recorded floods
 VECTORS = {

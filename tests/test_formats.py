@@ -21,7 +21,7 @@ from ebph.profiles.circumstances import socket_address
 from ebph.profiles.names import Name, Stamp
 from ebph.profiles.pairs import Pairs
 
-pytestmark = pytest.mark.host_only
+pytestmark = [pytest.mark.host_only, pytest.mark.beside]
 
 U32, U63, U64 = (st.integers(0, 2**bits - 1) for bits in (32, 63, 64))
 PATHS = st.binary(max_size=40).map(lambda path: b"/" + path.replace(b"\0", b""))

@@ -16,7 +16,7 @@ from packets import THEM, US, inbound, outbound, pcap, pcapng, tcp, udp
 from ebph._errors import BadInput
 from ebph.firewall.captures import read_capture
 
-pytestmark = pytest.mark.host_only
+pytestmark = [pytest.mark.host_only, pytest.mark.beside]
 records = st.lists(st.tuples(st.integers(0, 2**50), st.binary(max_size=99)), max_size=5)
 orders = st.sampled_from("<>")
 

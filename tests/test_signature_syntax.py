@@ -19,7 +19,7 @@ from ebph.firewall.signatures.syntax import parse_rule
 from ebph.firewall.signatures.values import Variables
 from ebph.firewall.ssh import Login
 
-pytestmark = pytest.mark.host_only
+pytestmark = [pytest.mark.host_only, pytest.mark.beside]
 HEAD = "alert tcp any any -> any any"
 
 

@@ -15,6 +15,7 @@ from packets import ethernet, ip, udp
 from ebph.client import Error
 from ebph.daemon import metrics
 
+pytestmark = pytest.mark.beside
 PORT = 5353
 DROP_EVIL = f'drop udp any any -> any {PORT} (msg:"Evil \x1b[2J"; content:"evil"; sid:1; rev:2;)'
 BY_FIRST_BYTE = """
