@@ -200,7 +200,6 @@ def test_a_rule_that_would_end_ipv6_draws_a_warning(chain):
 
 
 @pytest.mark.host_only
-@pytest.mark.host_only
 def test_the_manuals_modules_work_as_they_are_printed(replay, tmp_path):
     page = (REPOSITORY / "docs/signatures.md").read_text()
     examples = re.findall(r"```(?:c|python)\n(.*?)```\s+```yaml\n(.*?)```", page, re.DOTALL)
@@ -216,6 +215,7 @@ def test_the_manuals_modules_work_as_they_are_printed(replay, tmp_path):
     assert web == ["pass policy", "pass sid:2000002"]
 
 
+@pytest.mark.host_only
 def test_ebph_replay_names_the_sid_and_follows_a_workers_ban(tmp_path, filter_cache):
     (tmp_path / "var/cache").mkdir(parents=True)
     (tmp_path / "var/cache/ebpH").symlink_to(filter_cache)
