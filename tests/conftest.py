@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 from harness import (
     IN_GUEST,
+    NO_HISTORY,
     REPOSITORY,
     Daemon,
     Program,
@@ -56,7 +57,8 @@ def pytest_collection_modifyitems(config, items):
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport():
     report = yield
-    if report.skipped and os.environ.get("CI") and NO_DATA not in str(report.longrepr):
+    is_excused = any(reason in str(report.longrepr) for reason in (NO_DATA, NO_HISTORY))
+    if report.skipped and os.environ.get("CI") and not is_excused:
         report.outcome, report.longrepr = "failed", f"CI skips nothing: {report.longrepr}"
     return report
 

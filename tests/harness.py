@@ -27,6 +27,7 @@ SCRIPTS = Path(sys.executable).parent
 COMMANDS = ["bpfbench", "ebphd", "ebph-admin", "ebph-notify", "ebph-ps", "ebph-replay", "ebph-top"]
 IN_GUEST = bool(os.environ.get("EBPH_TEST_GUEST"))
 PATIENCE = 120 if IN_GUEST else 15
+NO_HISTORY = "needs the git history, which holds the latest release"
 NUMBERS = {name: number for number, name in enumerate(call_names()) if ":" not in name}
 KEYWORDS = {"pause", "fork", "listen"}  # the caller's own words that are calls too
 # Numbers that no kernel implements, so a test can have as many harmless calls as it likes.
