@@ -2,7 +2,7 @@
 
 import glob
 
-from setuptools import Extension, setup
+from setuptools import Extension, find_packages, setup
 from setuptools.command.bdist_wheel import bdist_wheel
 from setuptools.command.build_ext import build_ext
 
@@ -31,6 +31,10 @@ def library(name: str, *sources: str) -> Extension:
 
 JAILS = ("counter", "dates", "evidence", "hash", "hub", "patterns", "scanner", "sessions")
 setup(
+    packages=[
+        *find_packages(include=["ebph", "ebph.*"]),
+        *(f"ebph._{name}" for name in find_packages(include=["bpf", "cli", "cli.*"])),
+    ],
     ext_modules=[
         library("libebph", "commands", "courier", "reader", "ring", "wire", "writer"),
         library("libjails", "ring", "wire", *(f"jails/{name}" for name in JAILS)),

@@ -13,7 +13,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from benchmarks.bench import Bench
-from ebph.kernel import libbpf
+from ebph.kernel.loader import libbpf
 
 CONDITIONS = ("base", "empty_hook", "ebphd")
 _RETURN_ZERO = bytes.fromhex("b700000000000000 9500000000000000")

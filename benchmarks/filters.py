@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from benchmarks.bench import Bench
 from benchmarks.testbed import FLOOD_PORT, Testbed, scatter
-from ebph.kernel import libbpf
+from ebph.kernel.loader import libbpf
 
 _DROP_EVERYTHING = bytes.fromhex("b700000001000000 9500000000000000")
 _XDP_NATIVE = 4

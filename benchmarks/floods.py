@@ -17,8 +17,8 @@ from typing import Any
 from benchmarks.bench import Bench, bench, require_programs
 from benchmarks.footprint import kilobytes, show
 from benchmarks.testbed import FLOOD_PORT, HOST, PEER, Testbed, build_generator
-from ebph.kernel import libbpf
-from ebph.kernel.floods import SPREADINGS, VECTORS
+from ebph.kernel.loader import libbpf
+from ebph.kernel.network.floods import SPREADINGS, VECTORS
 
 SOURCES = range(1, 10_000_001)
 ROUNDS, PACKETS = 7, 100_000

@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 
 from benchmarks.bench import Bench, bench, compile_c, require_programs
 from benchmarks.testbed import FLOOD_PORT, HOST, HOST_MAC, PEER, Testbed, scatter
-from ebph.kernel import libbpf
+from ebph.kernel.loader import libbpf
 
 SIZES = (0, 1, 50, 200, 2000)
 PAYLOAD, PATTERN, FRAMES = 1472, 12, 1000

@@ -13,7 +13,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from benchmarks.bench import compile_c
-from ebph.kernel import libbpf
+from ebph.kernel.loader import libbpf
 
 HOST, PEER = "10.77.0.1", "10.77.0.2"
 FLOOD_PORT = 60_000

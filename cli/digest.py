@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable
 from typing import Any
 
-from ebph._eventlog import Event
+from ebph.events.reader import Event
 
 from . import wording
 from .tables import print_table

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from ebph._errors import Failure
 from ebph.daemon import instance, launcher
-from ebph.kernel.pins import Pins
+from ebph.kernel.loader.pins import Pins
 
 from . import common, lifecycle
 
@@ -35,7 +35,7 @@ def _run_here(arguments: common.Arguments) -> None:
 
 
 def _release(arguments: common.Arguments) -> None:
-    from ebph.daemon import recovery
+    from ebph.profiles import recovery
 
     lifecycle.require_root()
     paths = common.paths_of(arguments)

@@ -98,8 +98,8 @@ def _systemd_unit(paths: Paths) -> str | None:
 
 def prepare_restart(arguments: common.Arguments) -> None:
     """Ends the old daemon and leaves its pins, once the new one's input is known to be good."""
-    from ebph.daemon.jail_settings import load_jails
     from ebph.daemon.options import Options
+    from ebph.jails.settings import load_jails
 
     require_root()
     paths = common.paths_of(arguments)

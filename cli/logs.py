@@ -8,9 +8,9 @@ from collections.abc import Callable
 from datetime import datetime
 
 from ebph._errors import Failure
-from ebph._eventlog import SEVERITIES, Event, EventReader, event_types, is_severe_enough
 from ebph._text import decode, printable
 from ebph._times import SECOND, parse_duration
+from ebph.events.reader import SEVERITIES, Event, EventReader, event_types, is_severe_enough
 
 from . import common, digest, wording
 

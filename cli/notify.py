@@ -14,9 +14,9 @@ from collections.abc import Callable
 from ratelimit import RateLimitException, limits
 
 from ebph._errors import BadInput, Failure
-from ebph._eventlog import SEVERITIES, Event, EventReader, is_severe_enough
 from ebph._text import printable
 from ebph._times import SECOND, parse_duration
+from ebph.events.reader import SEVERITIES, Event, EventReader, is_severe_enough
 
 from . import common
 from .webhook import Webhook

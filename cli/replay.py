@@ -36,11 +36,11 @@ def _opened(name: str) -> Iterator[io.BufferedReader]:
 
 
 def _read_config(arguments: Arguments) -> dict[str, Any]:
-    from ebph.daemon import config
+    from ebph.config import schema
 
     given = arguments.config is not None
     path = Path(arguments.config) if given else common.paths_of(arguments).config
-    return config.load(path, required=given)
+    return schema.load(path, required=given)
 
 
 def _syscalls(arguments: Arguments) -> None:

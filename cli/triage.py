@@ -9,8 +9,8 @@ from collections.abc import Callable
 from typing import Any
 
 from ebph._errors import BadInput
-from ebph._eventlog import schema
 from ebph._text import printable
+from ebph.events.reader import schema
 
 from . import common, explain, targets
 from .common import Arguments, answer, call

@@ -13,7 +13,7 @@ from typing import Any
 
 from ebph import __version__
 from ebph._errors import BadInput, Failure
-from ebph._eventlog import Event
+from ebph.events.reader import Event
 
 _FIRST_PAUSE = 0.5
 _LONGEST_PAUSE = 10

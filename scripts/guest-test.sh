@@ -54,7 +54,8 @@ mkdir "$out/workshop"
 python -m compileall -q "$repository"/{cli,ebph}
 in_memory=("$repository"/{.venv,bpf,cli,ebph} "$(python -c 'import os; print(os.path.dirname(os.__file__))')")
 tar -cPf "$out/python.tar" --exclude={'*mypy*',ruff,'config-3*'} "${in_memory[@]}"
-(cd "$repository/tests" && python -c 'import sys, harness; harness.build_all(sys.argv[1])' "$out/workshop")
+(cd "$repository" &&
+    python -c 'import sys, tests.support.harness as h; h.build_all(sys.argv[1])' "$out/workshop")
 if [ -n "$with_systemd" ]; then
     # The guest has no network, and install.sh runs there.
     mapfile -t dependencies < <(python -c 'import sys, tomllib

@@ -25,10 +25,10 @@ cat "$log"
 [ "$status" = 0 ] || exit "$status"
 # Not beside those: an emulated guest that shares its cores misses its deadlines.
 if [ "$(uname -m)" = x86_64 ]; then
-    scripts/guest-test.sh default tests/test_whole_host.py tests/test_response.py \
-        'tests/test_floods.py::test_a_client_that_tries_again_and_completes_its_handshake_gets_in[6]' \
-        'tests/test_signatures.py::test_random_rules_and_packets_agree_with_the_reference[40-True-binary]' \
-        tests/test_signatures_live.py::test_every_stage_at_once_is_verified_and_drops \
-        tests/test_bpfbench.py::test_the_whole_host_is_counted \
-        tests/test_interfaces.py::test_a_vlan_device_and_the_one_under_it_are_filtered
+    scripts/guest-test.sh default tests/system/test_whole_host.py tests/response/test_feature.py \
+        'tests/floods/test_detection.py::test_a_client_that_tries_again_and_completes_its_handshake_gets_in[6]' \
+        'tests/signatures/test_chain.py::test_random_rules_and_packets_agree_with_the_reference[40-True-binary]' \
+        tests/signatures/test_feature.py::test_every_stage_at_once_is_verified_and_drops \
+        tests/timing/test_bpfbench.py::test_the_whole_host_is_counted \
+        tests/firewall/test_interfaces.py::test_a_vlan_device_and_the_one_under_it_are_filtered
 fi

@@ -7,7 +7,12 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from harness import (
+from hypothesis import HealthCheck, settings
+
+from ebph import _cgroups
+from ebph.kernel.network.chains import compile_chain
+from ebph.kernel.network.packet_filter import compile_filter
+from tests.support.harness import (
     IN_GUEST,
     NO_HISTORY,
     REPOSITORY,
@@ -17,13 +22,8 @@ from harness import (
     build_program,
     enter_private_mount_namespace,
 )
-from hypothesis import HealthCheck, settings
-from network import Site
-from packets import Replayer
-
-from ebph.kernel.chains import compile_chain
-from ebph.kernel.packet_filter import compile_filter
-from ebph.profiles import cgroups
+from tests.support.network import Site
+from tests.support.packets import Replayer
 
 settings.register_profile(
     "seeded",
@@ -171,9 +171,9 @@ def mount(workshop):
 @pytest.fixture
 def cgroup(workshop, started):
     """A cgroup of the test's own."""
-    if not cgroups.mount_point():
+    if not _cgroups.mount_point():
         pytest.skip("needs cgroup v2")
-    top = cgroups.mount_point() / f"ebph-test-{os.getpid()}"
+    top = _cgroups.mount_point() / f"ebph-test-{os.getpid()}"
     top.mkdir()
     yield top
     for process in started:

@@ -6,20 +6,20 @@ import sys
 
 import pytest
 import yaml
-from harness import REPOSITORY
 from hypothesis import given
 from hypothesis import strategies as st
 
 from ebph._errors import BadInput, Failure
-from ebph._eventlog import EventReader
 from ebph._text import decode, printable
 from ebph._times import format_duration, parse_duration
-from ebph.daemon import config
-from ebph.daemon.settings import SETTINGS
+from ebph.config import schema
+from ebph.events.reader import EventReader
 from ebph.profiles import acceptance, record
-from ebph.profiles.circumstances import socket_address
+from ebph.profiles.context import socket_address
 from ebph.profiles.names import Name, Stamp
 from ebph.profiles.pairs import Pairs
+from ebph.profiles.settings import SETTINGS
+from tests.support.harness import REPOSITORY
 
 pytestmark = [pytest.mark.host_only, pytest.mark.beside]
 
@@ -148,13 +148,13 @@ def test_any_bytes_become_one_harmless_line(raw):
 )
 def test_configuration_errors_give_file_line_and_remedy(text, message):
     with pytest.raises(BadInput, match=message):
-        config.parse(text.encode(), "f")
+        schema.parse(text.encode(), "f")
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 def test_configuration_as_editors_save_it(encoding):
     text = "# note\r\nprofiles:\r\n  anomaly_limit: 010\r\nresponse:\r\nprograms:\r\n"
-    assert config.parse(text.encode(encoding), "f") == config.defaults() | {
+    assert schema.parse(text.encode(encoding), "f") == schema.defaults() | {
         "profiles.anomaly_limit": 10
     }
 
@@ -164,7 +164,7 @@ def test_configuration_as_editors_save_it(encoding):
 )
 def test_any_configuration_is_read_or_refused_cleanly(content):
     try:
-        assert config.parse(content, "f").keys() == SETTINGS.keys()
+        assert schema.parse(content, "f").keys() == SETTINGS.keys()
     except BadInput as error:
         assert str(error).startswith("f:")
 
@@ -172,10 +172,10 @@ def test_any_configuration_is_read_or_refused_cleanly(content):
 @given(st.sampled_from(sorted(SETTINGS)), JSON | st.sampled_from(["never", "1.5", "3h", "on"]))
 def test_what_set_accepts_get_gives_back_as_valid_yaml(key, value):
     try:
-        changed = config.with_value(config.defaults(), key, value)
+        changed = schema.with_value(schema.defaults(), key, value)
     except BadInput:
         return
-    assert config.parse(yaml.safe_dump(config.show(changed)).encode(), "f") == changed
+    assert schema.parse(yaml.safe_dump(schema.show(changed)).encode(), "f") == changed
 
 
 def test_the_manual_lists_every_setting_and_its_examples_are_valid():
@@ -184,7 +184,7 @@ def test_the_manual_lists_every_setting_and_its_examples_are_valid():
         assert f"| `{key}` | `{setting.default}` | {setting.help} |" in page
     for page in (REPOSITORY / "README.md", *REPOSITORY.glob("docs/*.md")):
         for example in re.findall(r"```yaml\n(.*?)```", page.read_text(), re.DOTALL):
-            assert config.parse(example.encode(), page.name)
+            assert schema.parse(example.encode(), page.name)
 
 
 @given(st.lists(st.sampled_from(["write", "half", "junk", "rotate", "read"]), max_size=30))

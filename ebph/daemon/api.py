@@ -10,18 +10,18 @@ from ebph import __version__
 from ebph._errors import BadInput
 from ebph._text import decode
 from ebph._times import SECOND, read_duration, rfc3339
-from ebph.daemon import config
-from ebph.daemon.firewall_api import FirewallApi
-from ebph.daemon.jail_views import JailViews
-from ebph.daemon.profiling import LOSSES, Profiling
+from ebph.config import schema
 from ebph.daemon.server import CALLER, Caller, Method
-from ebph.daemon.triage_api import TriageApi
-from ebph.kernel.layout import const
-from ebph.kernel.monitor import COMMANDS
+from ebph.firewall.api import FirewallApi
+from ebph.jails.views import JailViews
+from ebph.kernel.loader.layout import const
+from ebph.kernel.monitor.programs import COMMANDS
 from ebph.profiles import archive, housekeeping, record, sandbox, upgrades, views
 from ebph.profiles.catalog import STATUSES, Entry, is_detecting
 from ebph.profiles.pairs import read_pairs
+from ebph.profiles.session import LOSSES, Profiling
 from ebph.profiles.store import require_this_architecture
+from ebph.profiles.triage import TriageApi
 
 if TYPE_CHECKING:
     from ebph.daemon.service import Service
@@ -196,11 +196,11 @@ class Api:
         return {"confirmed": True}
 
     async def get(self, key: str | None = None) -> Any:
-        return config.show(self._service.config, key)
+        return schema.show(self._service.config, key)
 
     async def set(self, key: str, value: Any) -> Any:
         await self._service.set(key, value, CALLER.get().pid)
-        return config.show(self._service.config, key)
+        return schema.show(self._service.config, key)
 
     async def prune(self, unused_for: str | None = None, dry_run: bool = False) -> list[Row]:
         since = None if unused_for is None else time.time() - read_duration(unused_for) / SECOND
@@ -292,7 +292,7 @@ def _loggable(value: Any) -> Any:
     return str(value)[:_LONGEST_LOGGED_VALUE].encode(errors="backslashreplace").decode()
 
 
-def _response(settings: config.Config) -> str:
+def _response(settings: schema.Config) -> str:
     acts = settings["response.delay_factor"] or settings["response.ban_peer"]
     if not acts and settings["response.deny_exec_lfc"] == const.NEVER:
         return "off"

@@ -9,26 +9,27 @@ import shutil
 from collections.abc import Callable
 from pathlib import Path
 
+from ebph import _cgroups
 from ebph._errors import Failure, explain_os_error
 from ebph._paths import Paths
 from ebph.client import Client, Error
-from ebph.daemon import config, instance
-from ebph.daemon.jail_settings import load_jails
+from ebph.config import schema
+from ebph.daemon import instance
 from ebph.firewall.ruleset import Settings
-from ebph.firewall.signatures import pcre
-from ebph.firewall.signatures.catalog import Catalog
-from ebph.firewall.signatures.model import Pcre
-from ebph.firewall.signatures.sources import Sources
-from ebph.kernel import libbpf
-from ebph.kernel.btf import VMLINUX
-from ebph.kernel.calls import ARCH, ARCHITECTURES
-from ebph.kernel.features import find_bcc
-from ebph.kernel.layout import const
-from ebph.kernel.monitor import try_loading
-from ebph.kernel.packet_filter import FilterMaps, Image, Programs, compile_filter
-from ebph.kernel.pins import Pins
-from ebph.kernel.uprobes import LIBEBPH, UPROBE_SOURCE
-from ebph.profiles import cgroups
+from ebph.jails.settings import load_jails
+from ebph.kernel.loader import libbpf
+from ebph.kernel.loader.bcc_package import find_bcc
+from ebph.kernel.loader.btf import VMLINUX
+from ebph.kernel.loader.calls import ARCH, ARCHITECTURES
+from ebph.kernel.loader.layout import const
+from ebph.kernel.loader.pins import Pins
+from ebph.kernel.monitor.programs import try_loading
+from ebph.kernel.monitor.uprobes import LIBEBPH, UPROBE_SOURCE
+from ebph.kernel.network.packet_filter import FilterMaps, Image, Programs, compile_filter
+from ebph.signatures import pcre
+from ebph.signatures.model import Pcre
+from ebph.signatures.signature_set import Catalog
+from ebph.signatures.sources import Sources
 
 
 class _Shortfall(Failure):
@@ -106,8 +107,8 @@ class _Examination:
             "configuration": self._configuration,
             "exec refusal": self._exec_refusal,
             "cgroup v2": lambda: _require(
-                cgroups.mount_point(),
-                str(cgroups.mount_point()),
+                _cgroups.mount_point(),
+                str(_cgroups.mount_point()),
                 "units and --cgroup need it; boot with systemd.unified_cgroup_hierarchy=1",
                 _Shortfall,
             ),
@@ -133,7 +134,7 @@ class _Examination:
         return "it compiles, and the kernel accepts it"
 
     def _configuration(self) -> str:
-        settings = config.load(self._paths.config)
+        settings = schema.load(self._paths.config)
         load_jails(settings)
         if signatures := Settings.from_config(settings).signatures:
             Catalog(signatures, Sources(signatures, {}))

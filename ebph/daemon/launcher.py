@@ -14,7 +14,7 @@ from ebph._errors import BadInput, Failure, explain_os_error
 from ebph._paths import Paths
 from ebph.client import Client, Error
 from ebph.daemon import instance
-from ebph.kernel.pins import Pins
+from ebph.kernel.loader.pins import Pins
 
 READY_FD = "_EBPH_READY_FD"
 _STOP_SECONDS = 300
@@ -78,8 +78,8 @@ def end_process(paths: Paths, restarting: bool) -> int | None:
 def stop(paths: Paths, save: bool = True) -> bool:
     """Also saves and removes what a dead daemon left. False if there was nothing to stop."""
     # Not needed to start, and slow to import.
-    from ebph.daemon import recovery
-    from ebph.kernel.net_hooks import remove_filter
+    from ebph.kernel.network.hooks import remove_filter
+    from ebph.profiles import recovery
 
     was_running, pins = end_process(paths, restarting=False) is not None, Pins(paths)
     if not pins.exist():

@@ -10,7 +10,7 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 from prometheus_client.exposition import CONTENT_TYPE_PLAIN_0_0_4 as CONTENT_TYPE
 from prometheus_client.registry import Collector
 
-from ebph.kernel.floods import VECTORS
+from ebph.kernel.network.floods import VECTORS
 
 __all__ = ["CONTENT_TYPE", "render"]
 

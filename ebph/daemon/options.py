@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from ebph._paths import Paths
-from ebph.daemon import config
+from ebph.config import schema
 from ebph.profiles.scope import Scope
 
 
@@ -32,5 +32,5 @@ class Options:
             debug=flags["debug"],
         )
 
-    def read_config(self) -> config.Config:
-        return config.load(self.config_file or self.paths.config, required=bool(self.config_file))
+    def read_config(self) -> schema.Config:
+        return schema.load(self.config_file or self.paths.config, required=bool(self.config_file))

@@ -18,8 +18,8 @@ from typing import Any, NamedTuple
 from ebph._errors import BadInput, Failure, explain_os_error
 from ebph._paths import socket_address
 from ebph._text import printable
-from ebph.daemon.journal import Journal
-from ebph.daemon.subscriptions import Subscriptions
+from ebph.events.log import Journal
+from ebph.events.subscriptions import Subscriptions
 
 LARGEST_REQUEST = 8 << 20
 MOST_CLIENTS = 256

@@ -12,28 +12,29 @@ from typing import Any
 
 from ebph import __version__
 from ebph._errors import Failure
-from ebph.daemon import instance, recovery
+from ebph.config.schema import Config, with_value
+from ebph.daemon import instance
 from ebph.daemon.api import Api
-from ebph.daemon.config import Config, with_value
-from ebph.daemon.filtering import Files, Filtering
-from ebph.daemon.flooding import Flooding
-from ebph.daemon.forwarding import Forwarder
-from ebph.daemon.history import History
-from ebph.daemon.inspecting import Inspecting
-from ebph.daemon.jail_settings import JAIL_SETTINGS, JailPlan, load_jails
-from ebph.daemon.jailing import Jailing, scopes_of
-from ebph.daemon.journal import Journal
 from ebph.daemon.metrics_server import MetricsServer
 from ebph.daemon.options import Options
-from ebph.daemon.peer_bans import PeerBans
-from ebph.daemon.profiling import Profiling
 from ebph.daemon.server import Server, identify
-from ebph.daemon.subscriptions import Subscriptions
 from ebph.daemon.systemd import Systemd
 from ebph.daemon.trial import ROLLED_BACK, Trial
+from ebph.events.forwarding import Forwarder
+from ebph.events.history import History
+from ebph.events.log import Journal
+from ebph.events.subscriptions import Subscriptions
+from ebph.firewall.feature import Files, Filtering
 from ebph.firewall.ruleset import Settings
-from ebph.kernel.net_hooks import remove_filter
-from ebph.kernel.pins import Pins
+from ebph.floods.feature import Flooding
+from ebph.jails.feature import Jailing, scopes_of
+from ebph.jails.settings import JAIL_SETTINGS, JailPlan, load_jails
+from ebph.kernel.loader.pins import Pins
+from ebph.kernel.network.hooks import remove_filter
+from ebph.profiles import recovery
+from ebph.profiles.session import Profiling
+from ebph.response.peer_bans import PeerBans
+from ebph.signatures.feature import Inspecting
 
 
 def run(options: Options, flags: list[str], echo: bool, on_ready: Callable[[], None]) -> None:

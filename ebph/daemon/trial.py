@@ -15,9 +15,9 @@ from typing import Any
 
 from ebph._errors import BadInput, Failure
 from ebph._times import rfc3339
-from ebph.daemon import config
-from ebph.daemon.config import Config
-from ebph.daemon.filtering import Files
+from ebph.config import schema
+from ebph.config.schema import Config
+from ebph.firewall.feature import Files
 
 ROLLED_BACK = (
     "The reloaded settings were not confirmed, so the earlier ones are back. The file still holds"
@@ -29,8 +29,8 @@ Earlier = tuple[Config, Files]
 
 def _changes(settings: Config) -> Any:
     """Only what differs from the defaults, so that a release with more settings agrees."""
-    defaults = config.defaults()
-    return config.show({key: value for key, value in settings.items() if value != defaults[key]})
+    defaults = schema.defaults()
+    return schema.show({key: value for key, value in settings.items() if value != defaults[key]})
 
 
 def _digest(settings: Config) -> str:
@@ -93,7 +93,7 @@ class Trial:
             note = json.loads(self._note.read_bytes())
             if note["version"] == _VERSION and note["unconfirmed"] == _digest(from_file):
                 text = json.dumps(note["earlier"], ensure_ascii=False)
-                earlier = config.parse(text.encode(), str(self._note))
+                earlier = schema.parse(text.encode(), str(self._note))
                 self.rolled_back = True
                 return earlier
         return None

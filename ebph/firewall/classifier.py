@@ -6,11 +6,11 @@ from collections.abc import Iterable, Iterator, Sequence
 from functools import cache
 from itertools import groupby, repeat
 
-from ebph.firewall.addresses import BITS, Span
+from ebph._addresses import BITS, Span
 from ebph.firewall.rules import ICMP, ICMPV6, Rule
 from ebph.firewall.trie import append_trie, require_room
-from ebph.kernel.layout import const
-from ebph.kernel.packet_filter import Image
+from ebph.kernel.loader.layout import const
+from ebph.kernel.network.packet_filter import Image
 
 Ranges = Iterable[tuple[int, int]]
 _ACTIONS = {"pass": const.ACTION_PASS, "drop": const.ACTION_DROP, "limit": const.ACTION_LIMIT}

@@ -10,10 +10,10 @@ from ebph.firewall import interfaces
 from ebph.firewall.interfaces import Attachment
 from ebph.firewall.rules import Rule
 from ebph.firewall.ruleset import Settings
-from ebph.firewall.signatures.catalog import Catalog
-from ebph.firewall.signatures.inspector import Inspector
-from ebph.kernel.layout import const
-from ebph.kernel.packet_filter import OUTCOMES, FilterMaps, Image, Programs, compile_filter
+from ebph.kernel.loader.layout import const
+from ebph.kernel.network.packet_filter import OUTCOMES, FilterMaps, Image, Programs, compile_filter
+from ebph.signatures.inspector import Inspector
+from ebph.signatures.signature_set import Catalog
 
 LOSSES = {
     "lost_flows": const.LOST_FLOWS,

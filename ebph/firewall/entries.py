@@ -4,8 +4,8 @@ from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from ebph._addresses import BITS, Span
 from ebph._database import Database
-from ebph.firewall.addresses import BITS, Span
 
 VERSION = 1
 LISTS = ("allow", "block")

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from operator import eq
 
 from ebph.firewall.trie import require_room
-from ebph.kernel.layout import const
+from ebph.kernel.loader.layout import const
 
 _MEAN_FILL = 2  # which leaves about 4% of the addresses over
 

@@ -6,10 +6,10 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ebph._errors import Failure, explain_os_error
-from ebph.kernel import netlink
-from ebph.kernel.net_hooks import Hooks
-from ebph.kernel.netlink import Link
-from ebph.kernel.packet_filter import Programs
+from ebph.kernel.network import netlink
+from ebph.kernel.network.hooks import Hooks
+from ebph.kernel.network.netlink import Link
+from ebph.kernel.network.packet_filter import Programs
 
 MODES = ("auto", "native", "generic")
 _LARGEST_MTU_IN_A_PAGE = 3498

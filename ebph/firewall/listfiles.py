@@ -16,8 +16,8 @@ from itertools import repeat
 from pathlib import Path
 from socket import AF_INET, AF_INET6, inet_pton
 
+from ebph._addresses import BITS, Span, parse_span
 from ebph._errors import explain_os_error
-from ebph.firewall.addresses import BITS, Span, parse_span
 
 LARGEST_LIST = 256 << 20
 LONGEST_LINE = 4096

@@ -2,10 +2,10 @@
 
 from collections.abc import Iterable, Iterator, Sequence, Set
 
-from ebph.firewall.addresses import Span, parse_span
+from ebph._addresses import Span, parse_span
+from ebph.bans.host_network import Surroundings
+from ebph.bans.ssh import Login
 from ebph.firewall.spans import SpanSet
-from ebph.firewall.ssh import Login
-from ebph.firewall.surroundings import Surroundings
 
 # A neighbour that has no address yet sends from these.
 _UNSPECIFIED = (parse_span("0.0.0.0"), parse_span("::"))

@@ -3,19 +3,19 @@
 from pathlib import Path
 from typing import NamedTuple
 
+from ebph._addresses import Span, parse_address, parse_span
 from ebph._errors import BadInput
 from ebph._times import FOREVER, SECOND
-from ebph.firewall.addresses import Span, parse_address, parse_span
+from ebph.bans.host_network import Surroundings
 from ebph.firewall.captures import Captured
-from ebph.firewall.flood_guard import prepare_maps
 from ebph.firewall.ruleset import Settings, compile_ruleset
-from ebph.firewall.signatures.catalog import Catalog
-from ebph.firewall.signatures.inspector import Inspector
-from ebph.firewall.signatures.sources import Sources
-from ebph.firewall.surroundings import Surroundings
-from ebph.kernel import libbpf
-from ebph.kernel.layout import const, struct
-from ebph.kernel.packet_filter import OUTCOMES, FilterMaps, Programs, compile_filter
+from ebph.floods.detector import prepare_maps
+from ebph.kernel.loader import libbpf
+from ebph.kernel.loader.layout import const, struct
+from ebph.kernel.network.packet_filter import OUTCOMES, FilterMaps, Programs, compile_filter
+from ebph.signatures.inspector import Inspector
+from ebph.signatures.signature_set import Catalog
+from ebph.signatures.sources import Sources
 
 _XDP_VERDICTS = {1: "drop", 2: "pass", 3: "reply"}
 _VLAN_TAGS = (b"\x81\x00", b"\x88\xa8", b"\x91\x00")

@@ -3,9 +3,9 @@
 import fnmatch
 from collections.abc import Iterable, Iterator, Sequence
 
-from ebph.firewall.addresses import Span, parse_span
+from ebph._addresses import Span, parse_span
+from ebph.bans.ssh import Login
 from ebph.firewall.rules import FLAGS, ICMPV6, TCP, Rule
-from ebph.firewall.ssh import Login
 
 Numbered = Sequence[tuple[int, Rule]]
 _LINK_LOCAL = parse_span("fe80::/64")

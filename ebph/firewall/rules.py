@@ -5,8 +5,8 @@ import socket
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from ebph._addresses import Span
 from ebph._times import SECOND
-from ebph.firewall.addresses import Span
 
 ACTIONS = ("pass", "drop", "limit")
 ICMP, TCP, UDP, ICMPV6, SCTP = 1, 6, 17, 58, 132

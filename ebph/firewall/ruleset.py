@@ -5,26 +5,26 @@ from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import Any, Self
 
+from ebph._addresses import Span
 from ebph._errors import BadInput
-from ebph.firewall.addresses import Span
+from ebph.bans.host_network import Surroundings
+from ebph.bans.ssh import Login
 from ebph.firewall.classifier import append_rules
 from ebph.firewall.hashed import append_buckets
 from ebph.firewall.listfiles import Snapshot, UnreadableList
 from ebph.firewall.lockout import Sparing
 from ebph.firewall.rule_checks import check_rules
 from ebph.firewall.rules import Rule
-from ebph.firewall.signatures.catalog import Catalog
-from ebph.firewall.signatures.lockout import check_signatures
-from ebph.firewall.signatures.model import SignatureSettings
-from ebph.firewall.signatures.tables import append_selector
 from ebph.firewall.spans import SpanSet
-from ebph.firewall.ssh import Login
-from ebph.firewall.surroundings import Surroundings
 from ebph.firewall.trie import append_trie
-from ebph.kernel.bans import JailScope, jail_table
-from ebph.kernel.floods import SPREADINGS, VECTORS, FloodLimits
-from ebph.kernel.layout import const
-from ebph.kernel.packet_filter import Image
+from ebph.kernel.loader.layout import const
+from ebph.kernel.network.bans import JailScope, jail_table
+from ebph.kernel.network.floods import SPREADINGS, VECTORS, FloodLimits
+from ebph.kernel.network.packet_filter import Image
+from ebph.signatures.lockout import check_signatures
+from ebph.signatures.model import SignatureSettings
+from ebph.signatures.signature_set import Catalog
+from ebph.signatures.tables import append_selector
 
 MOST_FILE_ENTRIES = 5_000_000
 _BAD_LINES_SHOWN = 20

@@ -3,12 +3,12 @@
 import time
 from collections.abc import Iterable, Sequence
 
+from ebph._addresses import Span
 from ebph._errors import Failure
 from ebph._times import SECOND
-from ebph.firewall.addresses import Span
 from ebph.firewall.entries import Entry, EntryStore
-from ebph.kernel.layout import const
-from ebph.kernel.packet_filter import FilterMaps
+from ebph.kernel.loader.layout import const
+from ebph.kernel.network.packet_filter import FilterMaps
 
 _SWEPT_AT_ONCE = 20_000
 

@@ -6,7 +6,7 @@ from collections.abc import Iterable, MutableSequence
 from itertools import compress, repeat
 from operator import add, lt
 
-from ebph.firewall.addresses import BITS, Span
+from ebph._addresses import BITS, Span
 
 
 def _numbers(version: int, values: Iterable[int] = ()) -> MutableSequence[int]:

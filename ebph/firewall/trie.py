@@ -9,9 +9,9 @@ from bisect import bisect_left
 from collections.abc import Sequence
 from itertools import chain, repeat
 
+from ebph._addresses import BITS
 from ebph._errors import BadInput
-from ebph.firewall.addresses import BITS
-from ebph.kernel.layout import const
+from ebph.kernel.loader.layout import const
 
 _LEAST_WIDTH = 4  # bounds the depth at a quarter of the address's bits
 _HALF = (1 << 64) - 1

@@ -5,9 +5,9 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
+from ebph._addresses import Span
 from ebph._text import decode
 from ebph._times import rfc3339
-from ebph.firewall.addresses import Span
 from ebph.firewall.entries import Entry
 from ebph.firewall.ruleset import Ruleset
 

@@ -4,9 +4,10 @@ from collections.abc import Iterator
 from typing import IO, NamedTuple
 
 from ebph._text import decode
-from ebph.jails import keys, native
+from ebph.bans import keys
+from ebph.jails import native
 from ebph.jails.definitions import Filter
-from ebph.kernel.layout import c_string
+from ebph.kernel.loader.layout import c_string
 
 _PIECE = 1 << 20
 

@@ -20,7 +20,7 @@ from typing import Any
 
 from ebph import _privileges
 from ebph.jails import entries, messages, native
-from ebph.jails.cell import Cell
+from ebph.jails.jail_state import Cell
 from ebph.jails.messages import Answer, Plan
 
 _TICK = 0.25

@@ -5,9 +5,9 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from ebph._errors import Failure
-from ebph.kernel.calls import call_names
-from ebph.kernel.layout import const
-from ebph.kernel.monitor import Monitor
+from ebph.kernel.loader.calls import call_names
+from ebph.kernel.loader.layout import const
+from ebph.kernel.monitor.programs import Monitor
 from ebph.profiles.catalog import Entry
 from ebph.profiles.pairs import Cells, distances_in, read_pairs
 from ebph.profiles.record import MOST_ACCEPTANCES, Acceptance

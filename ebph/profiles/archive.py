@@ -6,9 +6,9 @@ from collections.abc import Callable
 from typing import Any
 
 from ebph._errors import BadInput, Failure
-from ebph.kernel.calls import ARCH, call_names
-from ebph.kernel.layout import const, struct
-from ebph.kernel.monitor import Monitor
+from ebph.kernel.loader.calls import ARCH, call_names
+from ebph.kernel.loader.layout import const, struct
+from ebph.kernel.monitor.programs import Monitor
 from ebph.profiles.catalog import (
     Aliases,
     Catalog,

@@ -7,8 +7,8 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from ebph.kernel.calls import weighty_calls
-from ebph.kernel.layout import const
+from ebph.kernel.loader.calls import weighty_calls
+from ebph.kernel.loader.layout import const
 from ebph.profiles.pairs import Cells
 
 _QUIET = 0.2  # seconds without a record that end a burst

@@ -8,8 +8,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from ebph._times import SECOND, rfc3339
-from ebph.kernel.layout import const
-from ebph.kernel.tables import Tables
+from ebph.kernel.loader.layout import const
+from ebph.kernel.monitor.tables import Tables
 from ebph.profiles import progress
 from ebph.profiles.names import Name, Stamp
 from ebph.profiles.progress import is_frozen

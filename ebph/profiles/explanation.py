@@ -5,8 +5,8 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from ebph._times import SECOND, rfc3339
-from ebph.kernel.calls import call_names
-from ebph.kernel.layout import const
+from ebph.kernel.loader.calls import call_names
+from ebph.kernel.loader.layout import const
 from ebph.profiles import progress
 from ebph.profiles.catalog import Catalog, Entry, last_run_of, normal_time_of
 from ebph.profiles.pairs import Cells, Pairs

@@ -3,7 +3,7 @@
 from collections.abc import Collection
 from typing import Any, NamedTuple
 
-from ebph.kernel.layout import const
+from ebph.kernel.loader.layout import const
 from ebph.profiles.catalog import Catalog, Entry, last_run_of
 from ebph.profiles.names import Name, Stamp
 from ebph.profiles.progress import is_frozen

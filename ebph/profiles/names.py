@@ -5,7 +5,7 @@ import os
 from typing import Any, NamedTuple
 
 from ebph._text import decode
-from ebph.kernel.layout import c_string, const, set_bytes, struct
+from ebph.kernel.loader.layout import c_string, const, set_bytes, struct
 
 _COMM_LENGTH = 15
 

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from itertools import compress
 from struct import unpack
 
-from ebph.kernel.layout import const, set_bytes, struct
-from ebph.kernel.monitor import Monitor
-from ebph.kernel.tables import Tables, blank_pairs
+from ebph.kernel.loader.layout import const, set_bytes, struct
+from ebph.kernel.monitor.programs import Monitor
+from ebph.kernel.monitor.tables import Tables, blank_pairs
 
 ROWS: int = const.TILE_ROWS
 COLUMNS: int = const.TILE_COLUMNS

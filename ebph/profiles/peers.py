@@ -4,7 +4,7 @@ import ipaddress
 import time
 from typing import Any
 
-from ebph.kernel.layout import const
+from ebph.kernel.loader.layout import const
 
 _LONGEST_SILENCE = 10  # seconds
 _LONGEST_QUEUEING = 0.1  # a client's request may come before it is accepted

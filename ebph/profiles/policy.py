@@ -11,9 +11,9 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
 
-from ebph.kernel.layout import const, set_bytes, struct
-from ebph.kernel.maps import Map
-from ebph.kernel.monitor import Monitor
+from ebph.kernel.loader.layout import const, set_bytes, struct
+from ebph.kernel.loader.maps import Map
+from ebph.kernel.monitor.programs import Monitor
 from ebph.profiles.catalog import Entry
 from ebph.profiles.names import Name, domain_of
 

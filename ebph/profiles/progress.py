@@ -3,7 +3,7 @@
 from typing import Any
 
 from ebph._times import FOREVER
-from ebph.kernel.layout import const
+from ebph.kernel.loader.layout import const
 
 _FROZEN = (const.STATE_FROZEN, const.STATE_PROBATION_FROZEN)
 

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, TypeVar
 from urllib.parse import quote_from_bytes, unquote_to_bytes
 
 from ebph._errors import BadInput
-from ebph.kernel.layout import const
+from ebph.kernel.loader.layout import const
 from ebph.profiles.names import Name, Stamp
 from ebph.profiles.pairs import Cells, Pairs
 

@@ -5,9 +5,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ebph._errors import BadInput
-from ebph.kernel.call_replay import CallReplay
-from ebph.kernel.calls import call_names, weighty_calls
-from ebph.kernel.layout import const
+from ebph.kernel.loader.calls import call_names, weighty_calls
+from ebph.kernel.loader.layout import const
+from ebph.kernel.monitor.call_replay import CallReplay
 from ebph.profiles import severity
 from ebph.profiles.traces import EXEC, SIGNAL, Trace
 

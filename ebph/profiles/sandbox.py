@@ -7,8 +7,8 @@ from errno import EPERM
 from typing import Any
 
 from ebph._text import printable
-from ebph.kernel.calls import ARCH, call_names
-from ebph.kernel.layout import const
+from ebph.kernel.loader.calls import ARCH, call_names
+from ebph.kernel.loader.layout import const
 from ebph.profiles.catalog import STATUSES, Entry
 from ebph.profiles.pairs import Pairs
 

@@ -7,10 +7,10 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
+from ebph import _cgroups, _procfs
 from ebph._errors import BadInput
-from ebph.kernel.layout import const
-from ebph.kernel.monitor import Monitor
-from ebph.profiles import cgroups, procfs
+from ebph.kernel.loader.layout import const
+from ebph.kernel.monitor.programs import Monitor
 
 _PID_BITS = 22
 _MOST_ROUNDS = 10
@@ -35,7 +35,7 @@ class Scope:
     def cgroup_folder(self) -> Path:
         assert self.cgroup
         candidates = [Path(self.cgroup)]
-        if mount := cgroups.mount_point():
+        if mount := _cgroups.mount_point():
             candidates.append(mount / self.cgroup.lstrip("/"))
         for folder in candidates:
             if (folder / "cgroup.controllers").exists():
@@ -48,7 +48,7 @@ class Scope:
             return self.cgroup_folder().stat().st_ino
         if not self.follow:
             return 0
-        if status := procfs.status(self.follow):
+        if status := _procfs.status(self.follow):
             return status.started << _PID_BITS | self.follow
         if earlier % (1 << _PID_BITS) == self.follow:
             return earlier
@@ -62,7 +62,7 @@ class Adopter:
 
     def exclude_ourselves(self) -> None:
         """Threads and children made later inherit this."""
-        for tid in procfs.tids(os.getpid()):
+        for tid in _procfs.tids(os.getpid()):
             self._adopt_thread(os.getpid(), tid, own=True)
 
     def adopt_all(self) -> set[int]:
@@ -75,7 +75,7 @@ class Adopter:
 
     def adopt(self, pid: int, seen: set[tuple[int, int]] | None = None) -> bool:
         seen = set() if seen is None else seen
-        unseen = [tid for tid in procfs.tids(pid) if (pid, tid) not in seen]
+        unseen = [tid for tid in _procfs.tids(pid) if (pid, tid) not in seen]
         seen.update((pid, tid) for tid in unseen)
         return any([self._adopt_thread(pid, tid) for tid in unseen])  # noqa: C419
 
@@ -92,8 +92,8 @@ class Adopter:
         return bool(outcome == const.ADOPT_NEW)
 
     def _try_adopting(self, pid: int, directory: int, own: bool) -> int:
-        script = None if own else procfs.running_script(pid)
-        interpreter = procfs.open_in_root(pid, script.interpreter) if script else None
+        script = None if own else _procfs.running_script(pid)
+        interpreter = _procfs.open_in_root(pid, script.interpreter) if script else None
         if not script or interpreter is None:
             return self._monitor.adopt(directory, own)
         try:
@@ -103,8 +103,8 @@ class Adopter:
 
     def _candidates(self) -> list[int]:
         """Parents before children, since a shell's role depends on its parent's."""
-        pids = self._cgroup_members() if self._scope.cgroup else procfs.all_pids()
-        statuses = {pid: status for pid in pids if (status := procfs.status(pid))}
+        pids = self._cgroup_members() if self._scope.cgroup else _procfs.all_pids()
+        statuses = {pid: status for pid in pids if (status := _procfs.status(pid))}
         chosen = self._family(statuses) if self._scope.follow else statuses
         return sorted(chosen, key=lambda pid: (statuses[pid].started, pid))
 
@@ -115,7 +115,7 @@ class Adopter:
                 pids += map(int, Path(folder, "cgroup.procs").read_bytes().split())
         return pids
 
-    def _family(self, statuses: dict[int, procfs.Status]) -> Iterable[int]:
+    def _family(self, statuses: dict[int, _procfs.Status]) -> Iterable[int]:
         children = defaultdict(list)
         for pid, status in statuses.items():
             children[status.parent].append(pid)

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from ebph.kernel.layout import const
+from ebph.kernel.loader.layout import const
 
 AUTO = 0
 LEAST_THRESHOLD = 32

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from ebph._errors import explain_os_error
-from ebph.kernel.calls import ARCH
+from ebph.kernel.loader.calls import ARCH
 from ebph.profiles.record import DamagedRecord, Record, UnusableRecord, from_document, to_document
 
 _LARGEST_FILE = 64 << 20

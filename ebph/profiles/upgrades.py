@@ -4,8 +4,8 @@ import os
 from itertools import islice
 from typing import Any, NamedTuple
 
-from ebph.kernel.layout import const
-from ebph.profiles import procfs
+from ebph import _procfs
+from ebph.kernel.loader.layout import const
 from ebph.profiles.catalog import Entry
 from ebph.profiles.names import Name, Stamp
 
@@ -36,7 +36,7 @@ def _executable_of(name: Name) -> Replacement:
     stamp = name.stamp.as_stat_sees_it()
     if not (name.is_script and name.is_host_file):
         return Replacement("executable", name.path, stamp, name.is_host_file)
-    interpreter = next(iter(procfs.shebang(name.path)), name.path)
+    interpreter = next(iter(_procfs.shebang(name.path)), name.path)
     return Replacement("interpreter", os.path.realpath(interpreter), stamp)
 
 
@@ -89,7 +89,7 @@ def check_script(entry: Entry) -> Replacement | None:
 
 
 def note_running_libraries(entry: Entry, pid: int) -> None:
-    for path in procfs.mapped_code(pid) - entry.files.keys() - {entry.origin.path}:
+    for path in _procfs.mapped_code(pid) - entry.files.keys() - {entry.origin.path}:
         if stamp := Stamp.of_file(path):
             _note(entry, path, stamp)
 

@@ -5,12 +5,12 @@ import time
 from collections import defaultdict
 from typing import Any
 
+from ebph import _cgroups, _procfs
 from ebph._errors import BadInput, Failure
 from ebph._text import decode
 from ebph._times import SECOND, rfc3339
-from ebph.kernel.calls import call_names
-from ebph.kernel.layout import const
-from ebph.profiles import cgroups, procfs
+from ebph.kernel.loader.calls import call_names
+from ebph.kernel.loader.layout import const
 from ebph.profiles.acceptance import count
 from ebph.profiles.catalog import Catalog, Entry, add_pending_calls, last_run_of
 from ebph.profiles.names import Stamp
@@ -51,9 +51,9 @@ def list_processes(catalog: Catalog, held: dict[int, int], each_thread: bool) ->
     rows = []
     for pid, members in sorted(by_process.items()):
         members.sort(key=lambda thread: (thread.tid != pid, thread.tid))
-        shared = cgroups.describe(cgroups.of_process(pid)) | {"held_until": _wall(held.get(pid))}
+        shared = _cgroups.describe(_cgroups.of_process(pid)) | {"held_until": _wall(held.get(pid))}
         for thread in members if each_thread else members[:1]:
-            comm = procfs.read(pid, f"task/{thread.tid}/comm")
+            comm = _procfs.read(pid, f"task/{thread.tid}/comm")
             if not comm:
                 continue
             spared = thread.role != const.ROLE_NONE or pid == 1
@@ -164,6 +164,6 @@ def _by_unit(catalog: Catalog, unit: str) -> set[Entry | None]:
     running = {
         catalog.entry(profile)
         for pid, profile in profiles.items()
-        if names.intersection((cgroups.of_process(pid) or "").split("/"))
+        if names.intersection((_cgroups.of_process(pid) or "").split("/"))
     }
     return running | {entry for entry in catalog.entries() if entry.unit in names}

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from ebph._errors import BadInput, explain_os_error
-from ebph.kernel.call_timer import Total
+from ebph.kernel.monitor.call_timer import Total
 
 FORMAT = "ebph-bpfbench"
 VERSION = 1

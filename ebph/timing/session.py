@@ -16,7 +16,7 @@ from pathlib import Path
 from ebph._errors import BadInput
 from ebph._text import decode
 from ebph._times import rfc3339
-from ebph.kernel.call_timer import CallTimer
+from ebph.kernel.monitor.call_timer import CallTimer
 from ebph.timing import runs
 
 _LONGEST_SLEEP = 3600

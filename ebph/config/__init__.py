@@ -1,0 +1,1 @@
+"""Reading the configuration: its YAML, the kinds of value, and the typed settings."""

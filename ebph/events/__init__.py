@@ -1,0 +1,1 @@
+"""Events: their types, the logs, their history, forwarding and subscriptions."""

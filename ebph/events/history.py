@@ -1,0 +1,64 @@
+"""Past events: the latest alerts in memory, and the rest in the files."""
+
+import contextlib
+import heapq
+import re
+from collections import deque
+from pathlib import Path
+
+from ebph._errors import BadInput, Failure
+from ebph.events import reader
+from ebph.events.reader import Event
+
+MOST_ALERTS = 200
+_MOST_SIGNATURES = 50
+_MOST_FOUND = 2000
+_READ_AT_START = 1 << 20
+
+
+def _is_worth_keeping(event: Event) -> bool:
+    return "severity" in event or "burst" in event
+
+
+class History:
+    def __init__(self, file: Path) -> None:
+        self._file = file
+        self._latest: deque[Event] = deque(maxlen=MOST_ALERTS)
+        # Apart, or a scanner's steady trickle would push every other alert out.
+        self._signatures: deque[Event] = deque(maxlen=_MOST_SIGNATURES)
+        with contextlib.suppress(OSError):
+            for event in reader.tail(file, _READ_AT_START):
+                self.note(event, "")
+
+    def note(self, event: Event, _level: str) -> None:
+        if _is_worth_keeping(event):
+            (self._signatures if event.get("type") == "signature" else self._latest).append(event)
+
+    def _in_memory(self) -> list[Event]:
+        both = list(self._latest), list(self._signatures)
+        return list(heapq.merge(*both, key=lambda event: event.get("time", "")))
+
+    def alerts(self) -> list[Event]:
+        return [event for event in self._in_memory() if "severity" in event]
+
+    def with_field(self, name: str, value: str | int) -> list[Event]:
+        """The newest such events, oldest first."""
+        stored = reader.search(self._file, name, value, _MOST_FOUND)
+        found = {event["id"]: event for event in (*stored, *self._in_memory())}
+        return sorted((e for e in found.values() if e.get(name) == value), key=lambda e: e["time"])
+
+    def event(self, id: str) -> Event:
+        if not re.fullmatch(r"\w{1,64}", id, re.ASCII):
+            raise BadInput(f"{id[:100]!r} is not an event's id; see ebph-admin logs")
+        if not (found := self.with_field("id", id)):
+            raise Failure(f"no event in the logs has the id {id}; see ebph-admin logs")
+        return found[0]
+
+    def burst_of(self, event: Event) -> list[Event]:
+        """It, and every event that reports the same burst or the response to it."""
+        events = self.with_field("burst", event["burst"]) if event.get("burst") else [event]
+        if "began" in event:  # it may have joined several short bursts
+            of_thread = self.with_field("tid", event["tid"])
+            meanwhile = (e for e in of_thread if event["began"] <= e["time"] <= event["time"])
+            events += [e for e in meanwhile if e["type"] != "anomaly" and e not in events]
+        return events if event in events else [event, *events]

@@ -1,0 +1,1 @@
+"""Flood detection: limits, baselines, and the attacks that the kernel finds."""

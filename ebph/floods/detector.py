@@ -1,0 +1,157 @@
+"""The user-space half of flood detection: victims, baselines, and the lists of sources."""
+
+import time
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from ebph._addresses import Span
+from ebph._times import SECOND, rfc3339
+from ebph.firewall.ruleset import Ruleset
+from ebph.firewall.views import new_row
+from ebph.floods.attacks import Attacks
+from ebph.floods.baselines import Baseline, BaselineFile
+from ebph.kernel.loader.layout import const
+from ebph.kernel.network.floods import PRIORITIES, VECTORS, FloodMaps
+
+Row = dict[str, Any]
+_LESSON_SECONDS = 10
+_SAVE_SECONDS = 600
+_SWEEP_SECONDS = 10
+_MOST_SPARED = 60_000
+
+
+def prepare_maps(maps: FloodMaps, ruleset: Ruleset) -> dict[int, int]:
+    """Tells the kernel the host's addresses, and whom to spare. Returns the victims by place."""
+    surroundings = ruleset.surroundings
+    vital = surroundings.vital(ruleset.settings.never_ban)
+    prefixes = [prefix for span in vital for prefix in span.prefixes()][-_MOST_SPARED:]
+    maps.spare([prefix.mapped_prefix() for prefix in prefixes])
+    return maps.place_victims([span.mapped_prefix()[0] for span in surroundings.addresses])
+
+
+class FloodGuard:
+    """For the firewall's worker."""
+
+    def __init__(self, maps: FloodMaps, file: BaselineFile) -> None:
+        self.maps = maps
+        self.attacks = Attacks(maps)
+        self._file = file
+        self._baselines = file.load()
+        self._names: dict[int, str] = {}
+        self._followed: Any = None
+        self._was_dry_run = False
+        self._packets: dict[int, int] = {}
+        self._disturbed: set[int] = set()
+        self._lesson_began = self._saved_at = self._swept_at = time.monotonic()
+
+    def look(self, ruleset: Ruleset, learning_time: int) -> list[tuple[str, Row]]:
+        """Returns the attacks that have started or ended."""
+        now, followed = time.monotonic(), (ruleset.settings, ruleset.surroundings, learning_time)
+        if followed != self._followed:
+            self._followed = followed
+            self._follow(ruleset)
+            self._set_expectations(ruleset, learning_time)
+        news = list(self.attacks.look())
+        self._disturbed |= {lane // const.VECTORS for lane in self.attacks.lanes()}
+        if now - self._lesson_began >= min(_LESSON_SECONDS, learning_time / SECOND / 2):
+            self._learn(now - self._lesson_began, learning_time)
+            self._lesson_began = now
+            self._set_expectations(ruleset, learning_time)
+        if now - self._swept_at >= _SWEEP_SECONDS:
+            self._swept_at = now
+            self._sweep()
+        if now - self._saved_at >= _SAVE_SECONDS:
+            self.save()
+        return news
+
+    def _follow(self, ruleset: Ruleset) -> None:
+        is_dry_run = bool(ruleset.settings.flood and ruleset.settings.flood.dry_run)
+        if self._was_dry_run and not is_dry_run:
+            self.maps.forget_offenders([address for address, _ in self.maps.offenders()])
+        self._was_dry_run = is_dry_run
+        own = prepare_maps(self.maps, ruleset)
+        self._names = {place: f"shared {place}" for place in range(const.SHARED_VICTIMS)}
+        self._names |= {place: str(Span.of_mapped(address)) for place, address in own.items()}
+        for span in ruleset.surroundings.vital(ruleset.settings.never_ban):
+            if span.first == span.last:
+                self.pardon(span)
+
+    def _lanes(self, place: int) -> range:
+        return range(place * const.VECTORS, (place + 1) * const.VECTORS)
+
+    def _learn(self, seconds: float, learning_time: int) -> None:
+        earlier = self._packets
+        self._packets = {n: self.maps.counts(n)[0] for p in self._names for n in self._lanes(p)}
+        for place, name in self._names.items():
+            lanes = self._lanes(place)
+            if place not in self._disturbed and lanes[0] in earlier:
+                rates = [(self._packets[lane] - earlier[lane]) / seconds for lane in lanes]
+                baseline = self._baselines.pop(name, Baseline())  # the latest are kept longest
+                if baseline.seconds or any(rates) or place >= const.SHARED_VICTIMS:
+                    self._baselines[name] = baseline.after(rates, seconds, learning_time)
+        self._disturbed = set()
+
+    def _set_expectations(self, ruleset: Ruleset, learning_time: int) -> None:
+        limits = ruleset.settings.flood.by_vector if ruleset.settings.flood else ()
+        keys, values = [], []
+        for place, name in self._names.items():
+            baseline = self._baselines.get(name, Baseline())
+            for vector, (lane, limit) in enumerate(zip(self._lanes(place), limits, strict=False)):
+                keys.append(lane.to_bytes(4, "little"))
+                values.append(bytes(baseline.expectation(vector, limit, learning_time)))
+        self.maps.expectations.update_many(b"".join(keys), b"".join(values))
+
+    def _sweep(self) -> None:
+        """A crowded table gives up its memory of first offences."""
+        offenders, now = list(self.maps.offenders()), time.monotonic_ns()
+        memory = const.OFFENCE_MEMORY if len(offenders) < const.MAX_OFFENDERS // 2 else 0
+        self.maps.forget_offenders([key for key, each in offenders if each.until + memory < now])
+
+    def relearn(self) -> None:
+        self._baselines, self._followed = {}, None
+        self.save()
+
+    def save(self) -> None:
+        self._saved_at = time.monotonic()
+        self._file.save(self._baselines)
+
+    def baselines(self, learning_time: int) -> Iterator[Row]:
+        for name in self._names.values():
+            if (baseline := self._baselines.get(name)) and any(baseline.rates):
+                rates = {v: round(rate, 1) for v, rate in zip(VECTORS, baseline.rates, strict=True)}
+                is_learned = baseline.seconds * SECOND >= learning_time
+                yield {"victim": name, "learned": is_learned, "rates": rates}
+
+    def _rows(self, offenders: Iterable[tuple[int, Any]]) -> Iterator[Row]:
+        offset = time.time() - time.monotonic()
+        for address, each in offenders:
+            is_blocked = each.victim == const.EVERY_VICTIM
+            what = "again" if is_blocked else f"{self._names.get(each.victim, 'a victim')}"
+            yield new_row(
+                "block" if is_blocked else "gray",
+                "flood",
+                Span.of_mapped(address, each.length),
+                reason=f"flooded {what}, with {PRIORITIES[each.priority]} priority",
+                added=rfc3339(offset + each.since / SECOND),
+                expires=rfc3339(offset + each.until / SECOND),
+            )
+
+    def _in_force(self) -> list[tuple[int, Any]]:
+        now = time.monotonic_ns()
+        return [(address, each) for address, each in self.maps.offenders() if each.until > now]
+
+    def listed(self, newest: int | None = None) -> list[Row]:
+        return list(self._rows(sorted(self._in_force(), key=lambda each: -each[1].since)[:newest]))
+
+    def sizes(self) -> dict[str, int]:
+        victims = [each.victim for _, each in self._in_force()]
+        blocked = victims.count(const.EVERY_VICTIM)
+        return {"gray": len(victims) - blocked, "blocked": blocked}
+
+    def covering(self, span: Span) -> list[Row]:
+        return list(self._rows(filter(None, [self.maps.offender(span.mapped_prefix()[0])])))
+
+    def pardon(self, span: Span) -> list[Row]:
+        found = list(filter(None, [self.maps.offender(span.mapped_prefix()[0])]))
+        self.maps.forget_offenders([address for address, _ in found])
+        return list(self._rows(found))

@@ -1,0 +1,127 @@
+"""The bans that are in force, in memory and in the kernel alike."""
+
+import bisect
+import heapq
+import time
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from struct import Struct
+from typing import NamedTuple
+
+from ebph.bans import keys
+from ebph.jails import native
+from ebph.jails.definitions import Jail, Range
+from ebph.kernel.loader.layout import const
+from ebph.kernel.network.bans import BanMaps, jail_id
+
+_DECISION = Struct("=17s?HIQ")  # struct decision, with the prefix and its length as one key
+# Whoever is banned again at once then needs no new entry.
+_SWEEP_DELAY = 5
+
+
+class Decision(NamedTuple):
+    key: bytes
+    is_from_the_past: bool
+    failures: int
+    time: int  # in milliseconds
+    lines: bytes
+
+
+def read_decisions(content: bytes) -> Iterator[Decision]:
+    at, unpack, make = 0, _DECISION.unpack_from, tuple.__new__
+    while at < len(content):
+        key, is_past, size, failures, moment = unpack(content, at)
+        at += _DECISION.size + size
+        if key[16] > 128:
+            raise ValueError("a prefix is over 128 bits long")
+        yield make(Decision, (key, is_past, failures, moment, content[at - size : at]))
+
+
+class Spared:
+    """Whom no jail may ban."""
+
+    def __init__(self, reasons: Mapping[Range, str]) -> None:
+        self.reasons = reasons
+        self.ranges = native.merged(reasons)
+        self._firsts, self._lasts = ([r[end].to_bytes(16) for r in self.ranges] for end in (0, 1))
+
+    def reason(self, key: bytes) -> str | None:
+        first = last = key[:16]
+        if key[16] < 128:
+            first, last = (end.to_bytes(16) for end in keys.as_range(key))
+        at = bisect.bisect_left(self._lasts, first)
+        if at == len(self._lasts) or self._firsts[at] > last:
+            return None
+        low, high = keys.as_range(key)
+        return next(why for (a, b), why in self.reasons.items() if a <= high and low <= b)
+
+
+class Ledger:
+    """A jail in a dry run has its bans here, but not in the kernel."""
+
+    def __init__(self, jails: Sequence[Jail], maps: BanMaps | None) -> None:
+        self.expiries: dict[str, dict[bytes, float]] = {jail.name: {} for jail in jails}
+        self._jails = {jail.name: jail for jail in jails}
+        self._maps = maps
+        self._ends: list[tuple[float, str, list[bytes]]] = []
+
+    def room(self) -> int:
+        return int(const.MAX_BANS - sum(map(len, self.expiries.values())))
+
+    def _in_kernel(
+        self, name: str, chosen: Iterable[bytes]
+    ) -> tuple[int, list[bytes], list[bytes]]:
+        """The jail's id, the keys that a packet's address leads straight to, and the others."""
+        usual, exact, others = self._jails[name].ipv6_prefix, list[bytes](), list[bytes]()
+        for key in chosen:
+            is_exact = key[16] == (128 if key[:12] == keys.MAPPED_PREFIX else usual)
+            (exact if is_exact else others).append(key)
+        return jail_id(name), exact, others
+
+    def add(self, name: str, banned: list[bytes], expires: float) -> None:
+        if self._maps and not self._jails[name].dry_run:
+            self._maps.add(*self._in_kernel(name, banned), expires - time.time())
+        self.expiries[name].update(dict.fromkeys(banned, expires))
+        heapq.heappush(self._ends, (expires, name, banned))
+
+    def restore(self, name: str, saved: Iterable[tuple[bytes, float]]) -> None:
+        by_expiry = defaultdict(list)
+        for key, expires in saved:
+            by_expiry[expires].append(key)
+        for expires, banned in by_expiry.items():
+            if banned := banned[: self.room()]:
+                self.add(name, banned, expires)
+
+    def remove(self, name: str, banned: list[bytes]) -> None:
+        if self._maps and not self._jails[name].dry_run:
+            self._maps.remove(*self._in_kernel(name, banned))
+        for key in banned:
+            self.expiries[name].pop(key, None)
+
+    def remove_strays(self) -> None:
+        """What an earlier daemon or configuration left in the kernel."""
+        if self._maps:
+            enforced = (name for name, jail in self._jails.items() if not jail.dry_run)
+            self._maps.keep_only([self._in_kernel(n, self.expiries[n]) for n in enforced])
+
+    def sweep(self, most: int) -> None:
+        """The kernel ends a ban on time by itself. This only frees its room."""
+        due = time.time() - (_SWEEP_DELAY if self.room() > const.MAX_BANS // 10 else 0)
+        while self._ends and self._ends[0][0] < due and most > 0:
+            expires, name, banned = heapq.heappop(self._ends)
+            current = self.expiries[name]
+            self.remove(name, [key for key in banned if current.get(key) == expires])
+            most -= len(banned)
+
+    def covering(self, span: Range) -> list[tuple[bytes, str]]:
+        now, possible = time.time(), keys.covering(span)
+        return [
+            (key, name)
+            for name, expiries in self.expiries.items()
+            for key in possible
+            if expiries.get(key, 0) > now
+        ]
+
+    def count(self, name: str) -> int:
+        now = time.time()
+        return sum(expires > now for expires in list(self.expiries[name].values()))

@@ -1,0 +1,130 @@
+"""One jail inside the worker: its filter, its counts and its sources' positions."""
+
+import os
+import socket
+import threading
+from collections import deque
+from collections.abc import Callable
+from typing import Any
+
+from ebph._times import SECOND
+from ebph.jails import entries, native
+from ebph.jails.definitions import Jail
+from ebph.jails.messages import Checkpoint, FoundFile
+from ebph.jails.native import const, struct
+from ebph.jails.tails import Tail
+from ebph.kernel.loader.layout import c_string, set_bytes
+
+_MILLISECOND = SECOND // 1000
+_MOST_JOURNAL_LAG = 5000  # milliseconds
+_MOST_NAMES_WAITING = 256
+_LONGEST_JOURNAL_RECORD = 1 << 20
+
+
+class Cell:
+    def __init__(
+        self, jail: Jail, saved: Checkpoint | None, decide: Callable[[bytes], None]
+    ) -> None:
+        self.jail = jail
+        self.tails: dict[tuple[int, int], Tail] = {}
+        self.counter = native.Counter(jail)
+        self._scanner = native.Scanner(jail.filter, jail.zone) if jail.filter else None
+        self._decide = decide
+        self._saved_files = saved.positions.get("files", []) if saved else []
+        self._cursor = saved.positions.get("cursor") if saved else None
+        self._began = native.now()
+        gap = self._began - (saved.positions.get("time", self._began) if saved else self._began)
+        is_brief = gap * _MILLISECOND <= jail.findtime
+        self._saved_age = const.AGE_RESUMED if is_brief else const.AGE_BACKLOG
+        self._journal_rest = b""
+        self._long_lines = 0
+        self._names: deque[Any] = deque(maxlen=_MOST_NAMES_WAITING)
+        self._resolved: deque[Any] = deque()
+        self._resolver: threading.Thread | None = None
+        if saved and saved.tallies:
+            self.counter.load(saved.tallies)
+
+    def count(
+        self, failures: Any, count: int, text: bytes = b"", age: int = const.AGE_LIVE
+    ) -> None:
+        for decisions in self.counter.add(failures, count, text, age):
+            self._decide(decisions)
+
+    def take(self, text: bytes, start: int, end: int, age: int, time: int = 0) -> int:
+        """Returns how far it got. With a `time`, the lines have no dates of their own."""
+        if not self._scanner:
+            return end
+        found, reached = self._scanner.scan(text, start, end, time or native.now(), not time)
+        self.count(self._scanner.failures, found, text, age)
+        if self.jail.resolves_names and (age in (const.AGE_LIVE, const.AGE_FOUND_SHORT) or time):
+            named = (each for each in self._scanner.failures[:found] if not each.host.length)
+            self._names += (struct.failure.from_buffer_copy(each) for each in named)
+        return reached
+
+    def take_all(self, text: bytes) -> None:
+        at = 0
+        while at < len(text):
+            at = self.take(text, at, len(text), const.AGE_LIVE)
+
+    def take_journal(self, piece: bytes) -> None:
+        *records, rest = (self._journal_rest + piece).split(b"\n")
+        self._journal_rest = rest[:_LONGEST_JOURNAL_RECORD] if piece else b""
+        live_from = max(self._began, native.now() - _MOST_JOURNAL_LAG)
+        for entry in map(entries.from_journal, records):
+            if entry:
+                age = const.AGE_LIVE if entry.time >= live_from else const.AGE_RESUMED
+                self.take(entry.line, 0, len(entry.line), age, entry.time)
+                self._cursor = entry.cursor
+            self._long_lines += not entry
+
+    def add_file(self, found: FoundFile, descriptor: int) -> None:
+        if known := self.tails.get((found.device, found.inode)):
+            known.retired_at = None
+            os.close(descriptor)
+            return
+        tail = Tail(descriptor, found)
+        tail.begin(self._saved_files, self._saved_age, self.tails.values(), self.jail.findtime)
+        self.tails[found.device, found.inode] = tail
+
+    def tidy(self) -> None:
+        for identity, tail in list(self.tails.items()):
+            if tail.is_finished():
+                self._long_lines += tail.long_lines
+                os.close(self.tails.pop(identity).descriptor)
+        while self._resolved:
+            self.count((struct.failure * 1)(self._resolved.popleft()), 1)
+        if self._names and not (self._resolver and self._resolver.is_alive()):
+            self._resolver = threading.Thread(target=self._resolve, daemon=True)
+            self._resolver.start()
+
+    def _resolve(self) -> None:
+        while self._names:
+            failure = self._names.popleft()
+            for address in _addresses_of(c_string(failure.host.name)):
+                resolved = struct.failure(count=failure.count)
+                resolved.host.length = 128
+                set_bytes(resolved.host.address, address)
+                self._resolved.append(resolved)
+
+    def positions(self) -> dict[str, Any]:
+        files = [tail.position() for tail in self.tails.values()]
+        paths = {position["path"] for position in files}
+        # A file that is missing for now, on a disk not yet mounted say, keeps its place.
+        missing = [each for each in self._saved_files if each["path"] not in paths]
+        return {"files": files + missing[:100], "cursor": self._cursor}
+
+    def totals(self) -> dict[str, int]:
+        totals = dict.fromkeys((name for name, _ in struct.scan_totals._fields_), 0)
+        totals |= (self._scanner.totals() if self._scanner else {}) | self.counter.totals()
+        totals["long_lines"] += self._long_lines + sum(t.long_lines for t in self.tails.values())
+        return totals
+
+
+def _addresses_of(name: bytes) -> set[bytes]:
+    try:
+        # The resolver would read 192.0.2.040 as octal.
+        found = socket.getaddrinfo(name, None) if name.rpartition(b".")[2][:1].isalpha() else []
+    except OSError:
+        return set()
+    texts = {str(each[4][0]).partition("%")[0] for each in found}
+    return {socket.inet_pton(socket.AF_INET6, t if ":" in t else f"::ffff:{t}") for t in texts}

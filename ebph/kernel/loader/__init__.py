@@ -1,0 +1,1 @@
+"""Compiling BPF code, and loading, pinning and reading what it declares."""

@@ -1,0 +1,1 @@
+"""The programs that watch system calls, and their maps."""

@@ -1,0 +1,64 @@
+"""bpfbench's programs in the kernel. Nothing is pinned, so they end with the process."""
+
+import os
+from collections.abc import Iterable
+from ctypes import c_uint32
+from pathlib import Path
+from typing import NamedTuple
+
+from ebph.kernel.loader import libbpf
+from ebph.kernel.loader.calls import call_names
+from ebph.kernel.loader.layout import const, struct
+from ebph.kernel.loader.maps import Map
+from ebph.kernel.loader.objects import compiled
+
+SOURCES = ("ebph.h", "timing/timing.h", "compiler.c", "kernel.c", "arch.c", "timing/timing.c")
+# In the order of attachment: no thread is noted before its exit can be seen.
+_HOOKS = {
+    "time_exit": "sched_process_exit",
+    "time_fork": "task_newtask",
+    "time_return": "sys_exit",
+    "time_entry": "sys_enter",
+}
+
+
+class Total(NamedTuple):
+    calls: int
+    returned: int
+    nanoseconds: int
+
+
+class CallTimer:
+    def __init__(self, cache: Path) -> None:
+        code = compiled("timing", SOURCES, cache)
+        self._maps = {name: code.create_map(name) for name in code.map_names}
+        self._programs = {
+            name: code.load(name, libbpf.PROGRAM_RAW_TRACEPOINT, self._maps)
+            for name in (*_HOOKS, "time_setup")
+        }
+        self._links: list[int] = []
+
+    def start(self, *, whole_host: bool, children: bool, pids: Iterable[int]) -> None:
+        """With `children`, whatever this thread starts is counted from its exec."""
+        roots = Map(self._maps["roots"], c_uint32, c_uint32)
+        for pid in pids:
+            roots[pid] = c_uint32(1)
+        interest = const.INTEREST_STARTER if children else const.INTEREST_NONE
+        libbpf.run(self._programs["time_setup"], whole_host, interest)
+        self._links = [libbpf.attach(self._programs[name], at) for name, at in _HOOKS.items()]
+
+    def stop(self) -> None:
+        while self._links:
+            os.close(self._links.pop())
+
+    def totals(self) -> tuple[dict[str, Total], int]:
+        """By name, and how often a thread found no room."""
+        per_cpu = struct.call_total * libbpf.possible_cpus()
+        sums = [
+            Total(
+                *(sum(getattr(cpu, name) for cpu in cpus) for name, _ in struct.call_total._fields_)
+            )
+            for _, cpus in Map(self._maps["totals"], c_uint32, per_cpu).items()
+        ]
+        named = zip(call_names(), sums, strict=False)
+        return {name: total for name, total in named if total.calls}, sums[-1].calls

@@ -1,0 +1,232 @@
+"""The system-call monitor in the kernel: its programs, its hooks and its commands."""
+
+import contextlib
+import ctypes
+import os
+import shutil
+import subprocess
+import threading
+import time
+from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any
+
+from ebph._errors import Failure
+from ebph.kernel.loader import libbpf
+from ebph.kernel.loader.calls import subject_table
+from ebph.kernel.loader.layout import const
+from ebph.kernel.loader.maps import RingBuffer
+from ebph.kernel.loader.objects import CompiledObject, compiled
+from ebph.kernel.monitor.tables import Tables, layout_folder, map_path, weighty_bits
+from ebph.kernel.monitor.uprobes import CommandProbe
+
+SOURCES = (
+    *("ebph.h", "compiler.c", "kernel.c", "arch.c", "maps.c", "events.c", "threads.c", "pairs.c"),
+    *("states.c", "calibration.c", "frame.c", "bursts.c", "policy.c", "delay.c", "signals.c"),
+    *("calls.c", "peers.c", "context.c", "paths.c", "identity.c", "libraries.c", "refusal.c"),
+    *("lifecycle.c", "adoption.c", "commands.c", "control.c"),
+)
+COMMANDS = ("normalize", "tolerize", "sensitize", "reset", "trust")
+
+# In the order of attachment: no thread gets state before its exit can be seen.
+_PROCESS_HOOKS = {
+    "on_exit": ("sched_process_exit",),
+    "on_cgroup_move": ("cgroup_attach_task",),
+    "on_fork": ("task_newtask",),
+    "on_exec": ("sched_process_exec",),
+}
+_CALL_HOOKS = {
+    "on_signal_delivered": ("signal_deliver",),
+    "on_switch": ("sched_switch",),
+    "on_uring_operation": ("io_uring_submit_req", "io_uring_submit_sqe"),  # renamed in 6.4
+    "on_call": ("sys_enter",),
+}
+_STOP_HOOKS = {"on_signal_sent": ("signal_generate",)}
+_STAGES = ("judge", "on_library", "on_anomaly", "find_peer")
+_EXEC_CHECK = "on_exec_check"
+
+
+def compile_monitor(cache: Path) -> CompiledObject:
+    return compiled("monitor", SOURCES, cache, cold={"on_exec", "adopt", "on_library", _EXEC_CHECK})
+
+
+def try_loading(cache: Path) -> bool:
+    """Puts every program through the verifier, and attaches none. True if the LSM's passed too."""
+    code = compile_monitor(cache)
+    with contextlib.ExitStack() as cleanup:
+
+        def closing(descriptor: int) -> int:
+            cleanup.callback(os.close, descriptor)
+            return descriptor
+
+        maps = {name: closing(code.create_map(name)) for name in code.map_names}
+        for name in (*_PROCESS_HOOKS, *_CALL_HOOKS, *_STOP_HOOKS, *_STAGES, "adopt", "control"):
+            closing(code.load(name, libbpf.PROGRAM_RAW_TRACEPOINT, maps))
+        for name in COMMANDS:
+            closing(code.load(f"on_{name}", libbpf.PROGRAM_UPROBE, maps))
+        try:
+            return bool(closing(code.load(_EXEC_CHECK, libbpf.PROGRAM_LSM, maps)))
+        except OSError:
+            return False
+
+
+def detach_hooks(pins: Path, keep: Path | None = None) -> bool:
+    """Returns whether there were any."""
+    folders = [folder for folder in pins.glob("links-*") if folder != keep]
+    for folder in folders:
+        shutil.rmtree(folder)
+    return bool(folders)
+
+
+class Monitor:
+    """Takes over whatever an earlier daemon left under `pins`, where that is safe."""
+
+    def __init__(self, code: CompiledObject, pins: Path) -> None:
+        self.pins = pins
+        self._code = code
+        self._links = pins / f"links-{code.build}"
+        self._programs: dict[str, int] = {}
+        self._settings_lock = threading.Lock()
+        detach_hooks(pins, keep=self._links)
+        self.threads_are_current = (self._links / "on_exec").exists()
+        self.discarded_other_layout = self._discard_other_layouts(pins)
+        self._links.mkdir(exist_ok=True)
+        self._maps = {name: self._open_map(name, map_path(pins, name)) for name in code.map_names}
+        self.tables = Tables(pins)
+        self.events = RingBuffer(os.dup(self._maps["events"]))
+        self.settings: Any = self.tables.settings[0]
+        self.settings.weighty = weighty_bits()
+        self.settings.subjects = subject_table()
+        self.configure(lease_until=0, probing_refusal=0)
+        for index, stage in enumerate(_STAGES):
+            self.tables.stages[index] = ctypes.c_uint32(self._program(stage))
+        self.control(const.CONTROL_SETUP)
+        self._probes = {
+            name: CommandProbe(name, self._program(f"on_{name}", libbpf.PROGRAM_UPROBE))
+            for name in COMMANDS
+        }
+
+    @staticmethod
+    def _discard_other_layouts(pins: Path) -> bool:
+        others = [folder for folder in pins.glob("maps-*") if folder != layout_folder(pins)]
+        for folder in others:
+            shutil.rmtree(folder)
+        layout_folder(pins).mkdir(exist_ok=True)
+        return bool(others)
+
+    def _open_map(self, name: str, path: Path) -> int:
+        if path.exists():
+            return libbpf.open_pinned(path)
+        descriptor = self._code.create_map(name)
+        libbpf.pin(descriptor, path)
+        return descriptor
+
+    def _program(self, name: str, kind: int = libbpf.PROGRAM_RAW_TRACEPOINT) -> int:
+        if name not in self._programs:
+            self._programs[name] = self._code.load(name, kind, self._maps)
+        return self._programs[name]
+
+    def _attach(self, name: str, tracepoint: str | None, kind: int) -> None:
+        if not (self._links / name).exists():
+            link = libbpf.attach(self._program(name, kind), tracepoint)
+            try:
+                libbpf.pin(link, self._links / name)
+            finally:
+                os.close(link)
+
+    def _attach_all(self, hooks: Mapping[str, tuple[str, ...]]) -> None:
+        for name, tracepoints in hooks.items():
+            for tracepoint in tracepoints:
+                try:
+                    self._attach(name, tracepoint, libbpf.PROGRAM_RAW_TRACEPOINT)
+                except FileNotFoundError:
+                    if name != "on_uring_operation":
+                        raise
+
+    def attach_process_hooks(self) -> None:
+        self._attach_all(_PROCESS_HOOKS)
+
+    def attach_stop_hooks(self) -> None:
+        """Only delays need them. They then stay, since a hold may outlast the setting."""
+        self._attach_all(_STOP_HOOKS)
+
+    def attach_call_hooks(self) -> None:
+        self._attach_all(_CALL_HOOKS)
+
+    def has_call_hooks(self) -> bool:
+        return (self._links / "on_call").exists()
+
+    def detach_call_hooks(self) -> None:
+        for name in reversed(_CALL_HOOKS):
+            self._detach(name)
+
+    def reattach_call_hook(self) -> None:
+        """Hooks run in the order of attachment. Calls in the gap are missed, so windows restart."""
+        self._detach("on_call")
+        self.configure(generation=self.settings.generation + 1)
+        self.attach_call_hooks()
+
+    def _detach(self, name: str) -> None:
+        with contextlib.suppress(FileNotFoundError):
+            # Closing the last descriptor detaches at once; a bare unlink only schedules it.
+            link = libbpf.open_pinned(self._links / name)
+            (self._links / name).unlink()
+            os.close(link)
+
+    def attach_exec_check(self) -> bool:
+        """Whether the BPF LSM refuses an exec. It may well load and never be called."""
+        if not self._code.description["exec_hook"]:
+            return False
+        try:
+            self._attach(_EXEC_CHECK, None, libbpf.PROGRAM_LSM)
+        except OSError:
+            return False
+        self.configure(probing_refusal=1)
+        try:
+            subprocess.run(["/bin/sh", "-c", ":"], check=False)
+        except PermissionError:
+            return True
+        finally:
+            self.configure(probing_refusal=0)
+        self._detach(_EXEC_CHECK)
+        return False
+
+    def configure(self, **values: int) -> None:
+        with self._settings_lock:
+            for name, value in values.items():
+                setattr(self.settings, name, value)
+            self.tables.settings[0] = self.settings
+
+    def control(self, request: int, profile: int = 0, *arguments: int) -> None:
+        libbpf.run(self._program("control"), request, profile, *arguments)
+
+    def adopt(self, directory: int, own: bool, script: bytes = b"", interpreter: int = 0) -> int:
+        """`directory` is the thread's in /proc; it and `interpreter` are descriptors."""
+        path = ctypes.create_string_buffer(script)
+        address = ctypes.addressof(path) if script else 0
+        return libbpf.run(self._program("adopt"), directory, own, address, interpreter)
+
+    def forget_threads(self) -> None:
+        self._detach("on_fork")  # or a parent could hand its state on just before it lost it
+        self.tables.forget_threads()
+
+    def command(self, name: str, profile: int) -> None:
+        """Only from the thread that made the monitor."""
+        before = self.tables.host[0].commands_done
+        for _ in range(20):  # a thread may be turning the profile normal just now
+            self._probes[name].fire(profile)
+            if self.tables.host[0].commands_done != before:
+                return
+            time.sleep(0.001)
+        raise Failure(f"the kernel did not carry out {name}; the profile may have been removed")
+
+    def close(self) -> None:
+        """Leaves the pins."""
+        # Each probe takes the kernel a few grace periods to remove, which can overlap.
+        with ThreadPoolExecutor(len(self._probes)) as pool:
+            pool.map(CommandProbe.close, self._probes.values())
+        self.events.close()
+        self.tables.close()
+        for descriptor in (*self._programs.values(), *self._maps.values()):
+            os.close(descriptor)

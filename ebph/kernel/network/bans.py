@@ -1,0 +1,122 @@
+"""The jails' bans in the kernel. Their maps are pinned, so that a restart leaves no gap."""
+
+import os
+import shutil
+import time
+import zlib
+from array import array
+from collections.abc import Iterable, Sequence
+from ctypes import c_uint32, c_uint64, sizeof
+from pathlib import Path
+from struct import Struct
+from typing import NamedTuple
+
+from ebph._times import FOREVER, SECOND
+from ebph.kernel.loader import libbpf
+from ebph.kernel.loader.layout import const, fingerprint, struct
+from ebph.kernel.loader.maps import Map
+
+_HASH, _PER_CPU_HASH, _TRIE = 1, 5, 11
+_NO_PREALLOCATION = 1
+_KEY_START = Struct("=II")  # of struct ban_key
+_JAIL_BITS = 32
+_KINDS = {
+    "bans": (_HASH, sizeof(struct.ban_key), const.MAX_BANS),
+    "wide_bans": (_TRIE, sizeof(struct.ban_key), const.MAX_BANS),
+    "ban_drops": (_PER_CPU_HASH, sizeof(c_uint32), 4 * const.MAX_JAILS),
+}
+MAP_NAMES = tuple(_KINDS)
+
+
+class JailScope(NamedTuple):
+    """Which packets a jail's bans apply to. Empty protocols or ports stand for all."""
+
+    name: str
+    ipv6_prefix: int
+    protocols: tuple[int, ...]
+    ports: tuple[tuple[int, int], ...]
+
+
+def jail_id(name: str) -> int:
+    return zlib.crc32(name.encode())
+
+
+def jail_table(scopes: Sequence[JailScope]) -> "array[int]":
+    """bpf/firewall/firewall.h has the layout."""
+    table = array("Q", bytes(8 * const.JAIL_PORTS))
+    by_port = [0] * (const.NO_PORT + 1)
+    for number, scope in enumerate(scopes):
+        bit = 1 << number
+        table[(bit * const.DE_BRUIJN) % 2**64 >> 58] = jail_id(scope.name) | scope.ipv6_prefix << 32
+        for protocol in scope.protocols or range(256):
+            table[const.JAIL_PROTOCOLS + protocol] |= bit
+        covered = {port for first, last in scope.ports for port in range(first, last + 1)}
+        for port in covered:
+            by_port[port] |= bit
+    everywhere = sum(1 << number for number, scope in enumerate(scopes) if not scope.ports)
+    table.extend(jails | everywhere for jails in by_port)
+    return table
+
+
+def _kernel_keys(jail: int, keys: Iterable[bytes]) -> list[bytes]:
+    """Each of `keys` is 16 bytes of prefix and one of length."""
+    return [_KEY_START.pack(_JAIL_BITS + key[16], jail) + key[:16] for key in keys]
+
+
+def remove_pins(pins: Path, keep: Path | None = None) -> None:
+    for folder in pins.glob("bans-*"):
+        if folder != keep:
+            shutil.rmtree(folder)
+
+
+class BanMaps:
+    """`exact` keys are as long as their jail bans by; `wide` ones have any other length."""
+
+    def __init__(self, pins: Path) -> None:
+        folder = pins / f"bans-{fingerprint('firewall/firewall.h')}"
+        remove_pins(pins, keep=folder)
+        folder.mkdir(exist_ok=True)
+        self.descriptors = {name: _open(name, folder / name) for name in MAP_NAMES}
+        self._exact, self._wide = (
+            Map(self.descriptors[name], struct.ban_key, c_uint64) for name in ("bans", "wide_bans")
+        )
+        self._per_cpu = c_uint64 * libbpf.possible_cpus()
+        self._drops = Map(self.descriptors["ban_drops"], c_uint32, self._per_cpu)
+
+    def add(self, jail: int, exact: list[bytes], wide: list[bytes], seconds: float) -> None:
+        until = bytes(c_uint64(time.monotonic_ns() + int(min(seconds * SECOND, FOREVER))))
+        for table, keys in ((self._exact, exact), (self._wide, wide)):
+            table.update_many(b"".join(_kernel_keys(jail, keys)), until * len(keys))
+
+    def remove(self, jail: int, exact: list[bytes], wide: list[bytes]) -> None:
+        for table, keys in ((self._exact, exact), (self._wide, wide)):
+            table.discard_many(b"".join(_kernel_keys(jail, keys)))
+
+    def keep_only(self, wanted: Sequence[tuple[int, list[bytes], list[bytes]]]) -> None:
+        """Also makes room for counting the drops of just these jails."""
+        for place, table in enumerate((self._exact, self._wide), 1):
+            strays = {bytes(key) for key, _ in table.items()}
+            for jail, *keys in wanted:
+                strays.difference_update(_kernel_keys(jail, keys[place - 1]))
+            table.discard_many(b"".join(strays))
+        jails, counted = {each[0] for each in wanted}, set(self._drops.keys())
+        for jail in counted - jails:
+            self._drops.discard(jail)
+        for jail in jails - counted:
+            self._drops[jail] = self._per_cpu()
+
+    def drops(self, jail: int) -> int:
+        return sum(self._drops.get(jail) or ())
+
+    def close(self) -> None:
+        for descriptor in self.descriptors.values():
+            os.close(descriptor)
+
+
+def _open(name: str, pin: Path) -> int:
+    if pin.exists():
+        return libbpf.open_pinned(pin)
+    kind, key_size, entries = _KINDS[name]
+    descriptor = libbpf.create_map(name, kind, key_size, 8, entries, _NO_PREALLOCATION)
+    libbpf.pin(descriptor, pin)
+    return descriptor

@@ -1,0 +1,111 @@
+"""Flood detection in the kernel: its settings as the filter takes them, and its maps."""
+
+import time
+from collections.abc import Collection, Iterator, Mapping
+from ctypes import c_uint8, c_uint32
+from dataclasses import dataclass
+from typing import Any
+
+from ebph.kernel.loader import libbpf
+from ebph.kernel.loader.layout import const, set_bytes, struct
+from ebph.kernel.loader.maps import Map
+
+MAP_NAMES = (
+    *("flood_state", "victims", "lanes", "lane_counts", "expectations", "source_counts"),
+    *("offenders", "spared", "greetings", "proven", "first_syns"),
+)
+VECTORS = tuple(name[7:].lower() for name in vars(const) if name.startswith("VECTOR_"))
+SPREADINGS = tuple(name[7:].lower() for name in vars(const) if name.endswith(("_TUPLE", "_ROBIN")))
+PRIORITIES = (None, "low", "high")
+_LOW_HALF = 2**64 - 1
+
+
+@dataclass(frozen=True)
+class FloodLimits:
+    """Rates are in packets a second, and times in nanoseconds."""
+
+    by_vector: tuple[int, ...]
+    by_source: int
+    gray_time_low: int
+    gray_time_high: int
+    block_time: int
+    dry_run: bool
+
+    def words(self) -> list[int]:
+        rates = (*self.by_vector, self.by_source)
+        in_a_window = [max(1, rate // const.WINDOWS_A_SECOND) for rate in rates]
+        return [*in_a_window, self.gray_time_low, self.gray_time_high, self.block_time]
+
+
+def number_of(address: Any) -> int:
+    """Of a `struct flood_address`."""
+    return int(address.high << 64 | address.low)
+
+
+def _address(number: int) -> Any:
+    return struct.flood_address(number >> 64, number & _LOW_HALF)
+
+
+class FloodMaps:
+    """Addresses are numbers, with IPv4 mapped."""
+
+    def __init__(self, descriptors: Mapping[str, int]) -> None:
+        self.lanes = Map(descriptors["lanes"], c_uint32, struct.lane)
+        self.expectations = Map(descriptors["expectations"], c_uint32, struct.expectation)
+        per_cpu = struct.lane_count * libbpf.possible_cpus()
+        self._counts = Map(descriptors["lane_counts"], c_uint32, per_cpu)
+        self._state = Map(descriptors["flood_state"], c_uint32, struct.flood_state)
+        self._victims = Map(descriptors["victims"], struct.flood_address, c_uint32)
+        self._offenders = Map(descriptors["offenders"], struct.flood_address, struct.offender)
+        self._spared = Map(descriptors["spared"], struct.spared_key, c_uint8)
+
+    def alarms(self) -> int:
+        return int(self._state[0].alarms)
+
+    def counts(self, lane: int) -> tuple[int, int, int]:
+        """Packets, bytes and drops."""
+        cpus = self._counts[lane]
+        packets, size = sum(cpu.packets for cpu in cpus), sum(cpu.bytes for cpu in cpus)
+        return packets, size, sum(cpu.dropped for cpu in cpus)
+
+    def place_victims(self, addresses: Collection[int]) -> dict[int, int]:
+        """Returns the address in each place. One that has a place keeps it."""
+        places = {place: number_of(key) for key, place in self._victims.items()}
+        for place in [place for place, address in places.items() if address not in addresses]:
+            self._victims.discard(_address(places.pop(place)))
+        free = (p for p in range(const.SHARED_VICTIMS, const.VICTIMS) if p not in places)
+        for address, place in zip(sorted(set(addresses) - {*places.values()}), free, strict=False):
+            self._victims[_address(address)] = c_uint32(place)
+            places[place] = address
+        return places
+
+    def spare(self, prefixes: Collection[tuple[int, int]]) -> None:
+        """Each is an address and a length."""
+        wanted = {}
+        for address, length in prefixes:
+            key = struct.spared_key(length)
+            set_bytes(key.address, address.to_bytes(16))
+            wanted[bytes(key)] = key
+        present = {bytes(key) for key, _ in self._spared.items()}
+        self._spared.discard_many(b"".join(present - wanted.keys()))
+        for content in wanted.keys() - present:
+            self._spared[wanted[content]] = c_uint8(1)
+
+    def offenders(self) -> Iterator[tuple[int, Any]]:
+        """With those whose time is over, but who are still remembered."""
+        return ((number_of(key), offender) for key, offender in self._offenders.items())
+
+    def offender(self, address: int) -> tuple[int, Any] | None:
+        """The entry in force that covers this address."""
+        for first in (address, address & ~_LOW_HALF):
+            found = self._offenders.get(_address(first))
+            if (
+                found
+                and found.until > time.monotonic_ns()
+                and (first == address or found.length < 128)
+            ):
+                return first, found
+        return None
+
+    def forget_offenders(self, addresses: Collection[int]) -> None:
+        self._offenders.discard_many(b"".join(bytes(_address(each)) for each in addresses))

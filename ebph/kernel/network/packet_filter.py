@@ -1,0 +1,246 @@
+"""The packet filter in the kernel: its maps, and its programs for one rule set."""
+
+import contextlib
+import ctypes
+import mmap
+import os
+import secrets
+import shutil
+from array import array
+from ctypes import c_uint32, c_uint64
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from ebph.kernel.loader import libbpf
+from ebph.kernel.loader.layout import const, fingerprint, set_bytes, struct
+from ebph.kernel.loader.maps import Map
+from ebph.kernel.loader.objects import CompiledObject, compiled
+from ebph.kernel.network import floods
+
+_STAGES = "maps context packet tries lists bans rules memory policy"
+_FLOOD_STAGES = "maps handshakes challenge sources lanes floods spreading"
+_HEADERS = (
+    "firewall/firewall.h",
+    "floods/floods.h",
+    "signatures/module.h",
+    "signatures/signatures.h",
+)
+HEADERS = ("compiler.c", *_HEADERS)
+SOURCES = (
+    *HEADERS,
+    *(f"firewall/{name}.c" for name in _STAGES.split()),
+    *(f"floods/{name}.c" for name in _FLOOD_STAGES.split()),
+    *("signatures/handover.c", "signatures/selector.c", "firewall/filter.c"),
+)
+_SPREAD_QUEUE = 2048  # packets
+_HANDED_ON = ("outcomes", "hash_key", "flows", "fragments", "chain_slot")
+_LAYOUTS = (*_HEADERS, "firewall/maps.c", "floods/maps.c", "signatures/handover.c")
+_SHELF_BITS = 32
+
+
+def _name_outcomes() -> list[tuple[str, str]]:
+    names = [name for name in vars(const) if name.startswith(("PASS_", "DROP_", "REPLY_"))]
+    return [(verdict, reason) for verdict, _, reason in (n.lower().partition("_") for n in names)]
+
+
+OUTCOMES = _name_outcomes()  # the verdict and the reason, by number
+
+
+def compile_filter(cache: Path, may_write: bool = True) -> CompiledObject:
+    return compiled("filter", SOURCES, cache, may_write=may_write, for_any_kernel=True)
+
+
+@dataclass
+class Image:
+    """A compiled rule set. bpf/firewall/firewall.h has the layout."""
+
+    words: "array[int]" = field(default_factory=lambda: array("Q", [0]))  # no offset is 0
+    parameters: list[int] = field(default_factory=lambda: [0] * const.PARAMETERS)
+    rules: int = 0
+    spread_cpus: tuple[int, ...] = ()
+    ban_maps: dict[str, int] = field(default_factory=dict)  # needed if there are jails
+    interface_vectors: dict[str, int] = field(default_factory=dict)  # for those that rules name
+
+
+class FilterMaps:
+    """The maps that outlast a rule set. With `pins`, some outlast the daemon."""
+
+    def __init__(self, code: CompiledObject, pins: Path | None = None) -> None:
+        self.code = code
+        self.descriptors = {name: code.create_map(name) for name in ("state", "hosts", "prefixes")}
+        folder = self._folder = _map_folder(pins) if pins else None
+        self.floods: floods.FloodMaps | None = None
+        self.descriptors |= {name: self._hand_on(name, folder) for name in _HANDED_ON}
+        self.state = Map(self.descriptors["state"], c_uint32, struct.filter_state)
+        self.shelves = 0
+        self._shelf_sizes = [0] * 2 * const.SHELF_BLOCK
+        keys = Map(self.descriptors["hash_key"], c_uint32, struct.hash_key)
+        if not keys[0].words[0]:
+            keys[0] = struct.hash_key(tuple(secrets.randbits(64) | 1 for _ in range(3)))
+
+    def _hand_on(self, name: str, folder: Path | None, entries: int = 0) -> int:
+        if folder and (folder / name).exists():
+            return libbpf.open_pinned(folder / name)
+        descriptor = self.code.create_map(name, entries=entries)
+        if folder:
+            libbpf.pin(descriptor, folder / name)
+        return descriptor
+
+    def open_flood_maps(self) -> None:
+        """They are large, so they are made only when they are first needed."""
+        if not self.floods:
+            self.descriptors |= {n: self._hand_on(n, self._folder) for n in floods.MAP_NAMES}
+            self.floods = floods.FloodMaps(self.descriptors)
+
+    def open_works(self) -> int:
+        """Made only when there are signatures."""
+        if "works" not in self.descriptors:
+            self.descriptors["works"] = self._hand_on("works", self._folder, libbpf.possible_cpus())
+        return self.descriptors["works"]
+
+    def set_chain(self, program: int | None) -> None:
+        """In one step, for every interface."""
+        slot = Map(self.descriptors["chain_slot"], c_uint32, c_uint32)
+        if program is None:
+            slot.discard(0)
+        else:
+            slot[0] = c_uint32(program)
+
+    def counter(self, which: int) -> int:
+        per_cpu = c_uint64 * libbpf.possible_cpus()
+        return sum(Map(self.descriptors["outcomes"], c_uint32, per_cpu)[which])
+
+    def _locate(self, blocks: bool, address: bytes, length: int) -> tuple[Map, ctypes.Structure]:
+        is_prefix = length < 8 * len(address)
+        shelf = const.SHELF_BLOCK * blocks + const.SHELF_PREFIXES * is_prefix
+        key = struct.listed_key(_SHELF_BITS + length, shelf + const.SHELF_IPV6 * (len(address) > 4))
+        set_bytes(key.address, address)
+        descriptor = self.descriptors["prefixes" if is_prefix else "hosts"]
+        return Map(descriptor, struct.listed_key, struct.listed), key
+
+    def add(self, address: bytes, length: int, outcome: int, until: int) -> None:
+        """`until` is on the monotonic clock, or 0 for ever."""
+        entries, key = self._locate(outcome != const.PASS_ALLOW_LIST, address, length)
+        is_new = not _holds(entries, key)
+        entries[key] = struct.listed(until, key.bits, outcome)
+        self._resize_shelf(key.shelf, is_new)
+
+    def remove(self, address: bytes, length: int, blocks: bool) -> None:
+        entries, key = self._locate(blocks, address, length)
+        if _holds(entries, key):
+            entries.discard(key)
+            self._resize_shelf(key.shelf, -1)
+
+    def _resize_shelf(self, shelf: int, change: int) -> None:
+        self._shelf_sizes[shelf] += change
+        if self._shelf_sizes[shelf] <= 1:
+            self.shelves = sum(1 << each for each, size in enumerate(self._shelf_sizes) if size)
+            self.state[0] = struct.filter_state(shelves=self.shelves)
+
+    def close(self) -> None:
+        for descriptor in self.descriptors.values():
+            os.close(descriptor)
+
+
+def _holds(entries: Map, key: ctypes.Structure) -> bool:
+    """A trie answers with any prefix that covers the key."""
+    entry = entries.get(key)
+    return entry is not None and entry.bits == key.bits
+
+
+def _map_folder(pins: Path) -> Path:
+    folder = pins / f"maps-{fingerprint(*_LAYOUTS)}"
+    for other in pins.glob("maps-*"):
+        if other != folder:
+            shutil.rmtree(other)
+    folder.mkdir(parents=True, exist_ok=True)
+    return folder
+
+
+def create_table(code: CompiledObject, name: str, content: "array[int]") -> tuple[int, int]:
+    """Returns the map and its size in bytes: a power of two, so a mask keeps any offset inside."""
+    used = content.itemsize * len(content)
+    size = 1 << (used - 1).bit_length()
+    descriptor = code.create_map(name, value_bytes=size)
+    with mmap.mmap(descriptor, used) as table:
+        table.write(content)
+    return descriptor, size
+
+
+def read_counts(descriptor: int) -> list[tuple[int, int]]:
+    """Each struct rule_count, summed over the CPUs."""
+    counts = Map(descriptor, c_uint32, c_uint64 * (2 * libbpf.possible_cpus()))
+    return [(sum(each[::2]), sum(each[1::2])) for _, each in counts.items()]
+
+
+class Programs:
+    """One rule set in the kernel. Raises OSError unless the verifier accepts it."""
+
+    def __init__(self, shared: FilterMaps, image: Image, replay: bool = False) -> None:
+        self._code = shared.code
+        self._rules = image.rules
+        self._interface_vectors = image.interface_vectors
+        self._loaded: dict[tuple[str, bool, int], int] = {}
+        self._parameters = list(image.parameters)
+        self._parameters[const.IS_REPLAY] = replay
+        detects_floods = bool(image.parameters[const.FLOOD_TABLE])
+        self.watches_egress = detects_floods or bool(image.parameters[const.POLICY_DROPS])
+        if detects_floods:
+            shared.open_flood_maps()
+        if image.parameters[const.HAS_SIGNATURES]:
+            shared.open_works()
+        if replay:
+            self._parameters[const.SPREAD_COUNT] = 0
+        with contextlib.ExitStack() as self._cleanup:
+            self._maps = shared.descriptors | {"table": self._create_table(image.words)}
+            for name in ("rule_counts", "rule_clocks"):
+                self._maps[name] = self._keep(self._code.create_map(name, entries=image.rules))
+            if image.parameters[const.JAIL_COUNT]:
+                self._maps |= {name: self._keep(os.dup(d)) for name, d in image.ban_maps.items()}
+            self._add_cpus(() if replay else image.spread_cpus)
+            for name in self._code.map_names - self._maps.keys():  # of stages that are off
+                self._maps[name] = self._keep(self._code.create_map(name, entries=1))
+            self.ingress()
+            if self.watches_egress:
+                self.egress()
+            self._cleanup = self._cleanup.pop_all()
+
+    def _keep(self, descriptor: int) -> int:
+        self._cleanup.callback(os.close, descriptor)
+        return descriptor
+
+    def _add_cpus(self, cpus: tuple[int, ...]) -> None:
+        descriptor = self._code.create_map("spread_cpus", entries=max(cpus, default=0) + 1)
+        self._maps["spread_cpus"] = self._keep(descriptor)
+        for cpu in cpus:
+            Map(descriptor, c_uint32, c_uint32)[cpu] = c_uint32(_SPREAD_QUEUE)
+
+    def _create_table(self, words: "array[int]") -> int:
+        descriptor, size = create_table(self._code, "table", words)
+        self._parameters[const.TABLE_MASK] = size // 8 - 1
+        return self._keep(descriptor)
+
+    def ingress(self, has_ethernet: bool = True, interface: str = "") -> int:
+        unnamed = self._parameters[const.FIELD_TABLES + const.FIELD_INTERFACE]
+        vector = self._interface_vectors.get(interface, unnamed)
+        return self._load("ebph_filter", libbpf.PROGRAM_XDP, has_ethernet, vector)
+
+    def egress(self, has_ethernet: bool = True) -> int:
+        return self._load("ebph_egress", libbpf.PROGRAM_TC, has_ethernet, 0)
+
+    def _load(self, name: str, kind: int, has_ethernet: bool, interface_vector: int) -> int:
+        variant = (name, has_ethernet, interface_vector)
+        if variant not in self._loaded:
+            parameters = list(self._parameters)
+            parameters[const.HAS_ETHERNET] = has_ethernet
+            parameters[const.FIELD_TABLES + const.FIELD_INTERFACE] = interface_vector
+            self._loaded[variant] = self._keep(self._code.load(name, kind, self._maps, parameters))
+        return self._loaded[variant]
+
+    def rule_counts(self) -> list[tuple[int, int]]:
+        """How many packets each rule matched, and how many of those it dropped."""
+        return read_counts(self._maps["rule_counts"])[: self._rules]
+
+    def close(self) -> None:
+        """The programs go on for as long as they are attached."""
+        self._cleanup.close()

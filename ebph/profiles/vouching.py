@@ -1,0 +1,113 @@
+"""Deciding whether a replaced file is an upgrade, and saying so."""
+
+import asyncio
+from collections import Counter
+from collections.abc import Callable, Iterable
+from typing import TYPE_CHECKING
+
+from ebph._text import decode
+from ebph.profiles import packages, upgrades
+from ebph.profiles.catalog import Entry, is_detecting
+from ebph.profiles.upgrades import Replacement
+
+if TYPE_CHECKING:
+    from ebph.profiles.session import Profiling
+
+# Seconds between questions. A package manager puts files in place before it records them.
+_PAUSES_BEFORE_ALERT = (0, 1, 1)
+_PAUSES_AFTER_ALERT = (10, 60, 300)
+_MOST_PENDING = 4096
+_MOST_PENDING_A_PROFILE = 16
+
+
+class Vouching:
+    def __init__(self, profiling: "Profiling", on_trusted: Callable[[Entry], None]) -> None:
+        self._profiling = profiling
+        self._profiles = profiling.catalog.tables.profiles
+        self._on_trusted = on_trusted
+        self._pending: Counter[int] = Counter()
+        # The anomalies of these profiles wait, since the verdict sets their severity.
+        self.undecided: Counter[int] = Counter()
+
+    def check_script(self, entry: Entry) -> None:
+        """Only once it has run again: until then, the old text is what runs."""
+        profile = self._profiles.get(entry.id) if entry.origin.is_script else None
+        if profile and entry.checked_runs != profile.runs:
+            entry.checked_runs = profile.runs
+            self.consider(entry, upgrades.check_script(entry))
+
+    def consider(self, entry: Entry, change: Replacement | None) -> None:
+        profile = self._profiles.get(entry.id)
+        if not change or not profile:
+            return
+        if not is_detecting(profile):  # still learning, so it will learn the new file too
+            upgrades.accept(entry, change)
+            if change.kind != "library":
+                self._report(entry, change, "low", "")
+        elif change.trusted or (profile.upgraded and not change.on_host):
+            self._profiling.spawn(self._upgrade(entry, change, "trust"))
+        elif change.on_host and self._has_room_for(entry):
+            self._pending[entry.id] += 1
+            self.undecided[entry.id] += 1
+            self._profiling.spawn(self._verify(entry, change))
+        elif profile.upgraded:
+            self._report(entry, change, "low", "; the profile is already on probation")
+        else:
+            self._alert(entry, change)
+
+    def _has_room_for(self, entry: Entry) -> bool:
+        pending = self._pending
+        return pending[entry.id] < _MOST_PENDING_A_PROFILE and pending.total() < _MOST_PENDING
+
+    async def _verify(self, entry: Entry, change: Replacement) -> None:
+        try:
+            try:
+                if await self._ask(entry, change, _PAUSES_BEFORE_ALERT):
+                    return
+                self._alert(entry, change)
+            finally:
+                self.undecided -= Counter([entry.id])
+            await self._ask(entry, change, _PAUSES_AFTER_ALERT)
+        finally:
+            self._pending -= Counter([entry.id])
+
+    async def _ask(self, entry: Entry, change: Replacement, pauses: Iterable[int]) -> bool:
+        for pause in pauses:
+            await asyncio.sleep(pause)
+            ask = self._profiling.ask_packages
+            if voucher := await ask(packages.voucher, change.path, change.stamp):
+                await self._upgrade(entry, change, voucher)
+                return True
+        return False
+
+    async def _upgrade(self, entry: Entry, change: Replacement, voucher: str) -> None:
+        if self._profiles.get(entry.id):
+            self._profiling.command("trust", entry)
+            upgrades.accept(entry, change)
+            self._on_trusted(entry)
+            verdict = f"; {voucher} vouches for it, so the profile is on probation"
+            self._report(entry, change, "low", verdict, voucher)
+
+    def _alert(self, entry: Entry, change: Replacement) -> None:
+        verdict = "; nothing vouches for it. If it is yours, run ebph-admin trust"
+        self._report(entry, change, "high", verdict)
+
+    def _report(
+        self,
+        entry: Entry,
+        change: Replacement,
+        severity: str,
+        verdict: str,
+        voucher: str | None = None,
+    ) -> None:
+        path = decode(change.path)
+        self._profiling.journal.event(
+            "upgraded" if voucher else "replaced",
+            f"The {change.kind} {path} of ({entry.label}) was replaced{verdict}",
+            level="WARNING" if severity == "high" else "INFO",
+            **entry.identity(),
+            kind=change.kind,
+            file=path,
+            voucher=voucher,
+            severity=severity,
+        )

@@ -1,0 +1,1 @@
+"""Acting on anomalies: delays, exec refusal, and banning the peer."""

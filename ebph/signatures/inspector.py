@@ -1,0 +1,190 @@
+"""A catalog at work: its chain in the kernel, its modules and its workers, and what they find."""
+
+import contextlib
+import re
+import sys
+import time
+from collections import Counter
+from pathlib import Path
+from typing import NamedTuple
+
+from ebph._errors import Failure, explain_os_error
+from ebph.kernel.loader.layout import const
+from ebph.kernel.network.chains import TALLIES, Chain, KernelModule, compile_chain
+from ebph.kernel.network.packet_filter import FilterMaps
+from ebph.signatures.model import Module, Signature
+from ebph.signatures.packets import Packet, read_packet
+from ebph.signatures.signature_set import Catalog
+from ebph.signatures.sources import ModuleRefused
+from ebph.signatures.tables import compile_signatures
+from ebph.signatures.worker import Job, Plan
+from ebph.signatures.worker_handle import Report, Worker
+
+_VERDICTS = {const.EBPH_NEXT: "pass", const.EBPH_LOG: "log", const.EBPH_DROP: "drop"}
+TOTALS = (*TALLIES, "examined", "failed_checks", "lost_bans")
+_PATIENCE = 90  # seconds; a worker that is stuck ends itself sooner
+_RETIRING_SECONDS = 1
+_INCLUDE = re.compile(r"(#|%:)(?:\s|/\*(?:[^*]|\*(?!/))*+\*/)*+(include|import|embed)")
+
+
+class Finding(NamedTuple):
+    signature: Signature
+    verdict: str  # pass, log or drop; from a worker, log or ban
+    packet: Packet
+
+
+class Inspector:
+    """Changes nothing that is in force. A module of `earlier` that is the same keeps its maps."""
+
+    def __init__(
+        self,
+        catalog: Catalog,
+        shared: FilterMaps,
+        cache: Path,
+        earlier: "Inspector | None" = None,
+        replay: bool = False,
+    ) -> None:
+        self.catalog = catalog
+        self.problems: dict[str, str] = {}  # by topic, until somebody takes them
+        self._cache, self._is_replay = cache, replay
+        self._modules: dict[tuple[int, str], KernelModule] = {}
+        self._by_workers = [each for each in catalog.signatures if not each.is_in_kernel]
+        self._worker_counts: Counter[int] = Counter()
+        self._losses: Counter[str] = Counter()
+        with contextlib.ExitStack() as self._cleanup:
+            in_kernel = (s.module for s in catalog.signatures if s.module and s.is_in_kernel)
+            modules = [self._load(module, shared, earlier) for module in in_kernel]
+            code, image = compile_chain(cache, may_write=not replay), compile_signatures(catalog)
+            try:
+                self.chain = Chain(code, shared, image, modules, replay)
+            except OSError as error:
+                problem = f"the kernel refused the signatures: {explain_os_error(error)}"
+                raise Failure(problem) from error
+            self._cleanup.callback(self.chain.close)
+            self._start_workers()
+            self._cleanup = self._cleanup.pop_all()
+
+    def _load(
+        self, module: Module, shared: FilterMaps, earlier: "Inspector | None"
+    ) -> KernelModule:
+        identity = (module.sid, module.sha256)
+        try:
+            if earlier and identity in earlier._modules:
+                loaded = earlier._modules[identity].share()
+            else:
+                text = _as_c(module, self.catalog.sources.content(module.file))
+                loaded = KernelModule.build(
+                    f"module-{module.sid}", text, self._cache, not self._is_replay
+                )
+            self._cleanup.callback(loaded.close)
+            loaded.verify(shared.open_works())
+        except (Failure, OSError) as error:
+            reason = explain_os_error(error) if isinstance(error, OSError) else error
+            raise ModuleRefused(module, reason) from error
+        self._modules[identity] = loaded
+        return loaded
+
+    def _job(self, signature: Signature) -> Job:
+        if module := signature.module:
+            return Job(file=str(module.file), text=self.catalog.sources.content(module.file))
+        return Job(signature.pcres, "ban" if signature.action == "drop" else "log")
+
+    def _start_workers(self) -> None:
+        plan = Plan(
+            list(map(self._job, self._by_workers)),
+            bool(self.catalog.settings.ban_time),
+            self._is_replay,
+        )
+        self.workers = [
+            self._cleanup.enter_context(contextlib.closing(Worker(plan, ring)))
+            for ring in self.chain.rings
+        ]
+        for worker in self.workers:
+            if failure := worker.await_loading(_PATIENCE):
+                number, reason = failure
+                if number is not None and (module := self._by_workers[number].module):
+                    raise ModuleRefused(module, reason)
+                raise Failure(f"a signature worker cannot start: {reason}")
+
+    def findings(self, most: int) -> list[Finding]:
+        """At most so many from the kernel, and all that the workers have."""
+        heard = [each for worker in self.workers for each in self._hear(worker)]
+        return self._from_kernel(most) + heard
+
+    def _from_kernel(self, most: int) -> list[Finding]:
+        return [
+            Finding(self.catalog.signatures[number], _VERDICTS[verdict], read_packet(headers))
+            for number, verdict, headers in self.chain.matches(most)
+        ]
+
+    def _hear(self, worker: Worker, patience: float = 0, restarts: bool = True) -> list[Finding]:
+        deaths = worker.deaths
+        reports = worker.reports(patience, restarts)
+        if worker.deaths > deaths and restarts:
+            self.problems["worker"] = f"A signature worker is started again: {worker.last_death}"
+        return [finding for report in reports for finding in self._note(report)]
+
+    def _note(self, report: Report) -> list[Finding]:
+        self._losses.update(failed_checks=report.failed, lost_bans=report.lost_bans)
+        for number, count in report.counts:
+            self._worker_counts[self._by_workers[number].sid] += count
+        for number, error in report.errors:
+            failing = self._by_workers[number]
+            topic = f"sid {failing.sid} {failing.module and failing.module.sha256}"
+            self.problems[topic] = f"Signature {failing.sid} failed on a packet: {error}"
+        findings = []
+        for number, bans, headers in report.samples:
+            signature = self._by_workers[number]
+            verdict = "ban" if bans and signature.action != "alert" else "log"
+            findings.append(Finding(signature, verdict, read_packet(headers)))
+        return findings
+
+    def _waiting(self) -> int:
+        accounted = sum(worker.done + worker.lost for worker in self.workers)
+        return max(0, self.chain.tally("copied") - accounted) if self.workers else 0
+
+    def await_workers(self) -> list[Finding]:
+        """For a replay, in which no more copies come meanwhile."""
+        found, deadline = [], time.monotonic() + _PATIENCE
+        while self._waiting() and time.monotonic() < deadline:
+            for worker in self.workers:
+                found += self._hear(worker, 0.05 if len(self.workers) == 1 else 0.001)
+        return found
+
+    def counts(self) -> dict[int, tuple[int, int]]:
+        """By sid, how many packets matched and how many of those were dropped."""
+        counted = zip(self.catalog.signatures, self.chain.counts(), strict=True)
+        return {s.sid: (n + self._worker_counts[s.sid], dropped) for s, (n, dropped) in counted}
+
+    def totals(self) -> Counter[str]:
+        totals = Counter({name: self.chain.tally(name) for name in TALLIES})
+        totals["copied"] += totals["lost_copies"]  # the kernel counts a copy as one or the other
+        totals["lost_copies"] += sum(worker.lost for worker in self.workers)
+        totals["examined"] = sum(worker.done for worker in self.workers)
+        return totals + self._losses
+
+    def retire(self, most: int) -> list[Finding]:
+        """Once another has taken its place. Returns its last findings, so many from the kernel."""
+        for worker in self.workers:
+            worker.finish()
+        found, deadline = [], time.monotonic() + _RETIRING_SECONDS
+        for worker in self.workers:
+            while worker.pid and (remaining := deadline - time.monotonic()) > 0:
+                found += self._hear(worker, remaining, restarts=False)
+            worker.close()
+        if self.workers:
+            self.workers[0].lost += self._waiting()
+        found += self._from_kernel(most)
+        self._losses["lost_alerts"] += len(self.chain.matches(sys.maxsize))
+        return found
+
+    def close(self) -> None:
+        self._cleanup.close()
+
+
+def _as_c(module: Module, content: bytes) -> str:
+    text = content.decode("utf-8-sig", errors="replace")
+    if "\0" in text or _INCLUDE.search(re.sub(r"\\\s*\n", "", text)):
+        raise Failure("it must be text with no #include, which its SHA-256 would not cover")
+    name = re.sub(r"[^\w./-]", "_", str(module.file), flags=re.ASCII)
+    return f'#line 1 "{name}"\n{text}\n'

@@ -1,0 +1,148 @@
+"""The hold on one worker: starting it, starting it again, and reading what it cannot be trusted to
+have written well."""
+
+import json
+import os
+import pickle
+import select
+import signal
+import socket
+import struct
+import subprocess
+import sys
+import time
+from typing import NamedTuple
+
+from ebph.signatures.packets import HEADERS
+from ebph.signatures.worker import HANG_SECONDS, LOADING, TAKEN, Plan
+
+_LONGEST_REPORT = 64 << 20
+_PROGRESS = struct.Struct("2Q")
+_NONSENSE = (ValueError, TypeError, LookupError, OverflowError, RecursionError)
+_PAUSE = 1  # seconds between two starts
+
+
+class Report(NamedTuple):
+    """A signature is numbered by its place in the plan."""
+
+    done: int
+    failed: int
+    lost_bans: int
+    counts: list[tuple[int, int]]
+    samples: list[tuple[int, bool, bytes]]
+    errors: list[tuple[int, str]]
+
+
+class Worker:
+    def __init__(self, plan: Plan, ring: int) -> None:
+        self.done = self.lost = self.deaths = 0
+        self.last_death = ""
+        self._last_loaded: int | None = None
+        self._plan, self._ring = plan, ring
+        self._process: subprocess.Popen[bytes] | None = None
+        self._start()
+
+    @property
+    def pid(self) -> int | None:
+        return self._process.pid if self._process else None
+
+    def _start(self) -> None:
+        self._started, self._unread, self._done_before = time.monotonic(), b"", self.done
+        ours, theirs = socket.socketpair()
+        with ours, theirs, open(os.memfd_create("plan"), "w+b") as plan:
+            pickle.dump(self._plan, plan)
+            plan.seek(0)
+            with open(os.memfd_create("progress"), "w+b") as progress:
+                progress.truncate(_PROGRESS.size)
+                shared = [self._ring, progress.fileno(), theirs.fileno()]
+                self._process = subprocess.Popen(
+                    [sys.executable, "-P", "-m", f"{__package__}.worker", *map(str, shared)],
+                    stdin=plan,
+                    stdout=subprocess.DEVNULL,
+                    pass_fds=shared,
+                    cwd="/",
+                    start_new_session=True,
+                )
+                self._progress, self._channel = os.dup(progress.fileno()), ours.dup()
+
+    def await_loading(self, patience: float) -> tuple[int | None, str] | None:
+        """If that fails, returns the job that is at fault, if any is, and why."""
+        deadline = time.monotonic() + patience
+        while not self.deaths and (remaining := deadline - time.monotonic()) > 0:
+            if reports := self.reports(remaining, restarts=False):
+                return next(iter(reports[0].errors), None)
+        self.close()
+        return self._last_loaded, self.last_death or f"it was not ready in {patience} s"
+
+    def reports(self, patience: float = 0, restarts: bool = True) -> list[Report]:
+        """Waits that many seconds for the first bytes."""
+        if not self._process:
+            if not restarts or (not patience and time.monotonic() < self._started + _PAUSE):
+                return []
+            self._start()
+        events = select.poll()
+        events.register(self._channel, select.POLLIN)
+        if not events.poll(1000 * patience):
+            return []
+        reports = []
+        try:
+            if not (received := self._channel.recv(1 << 20)):
+                raise EOFError
+            *lines, self._unread = (self._unread + received).split(b"\n")
+            for line in lines:
+                reports.append(self._checked(line))
+                self.done += reports[-1].done
+            if len(self._unread) > _LONGEST_REPORT:
+                raise ValueError("too long")
+        except (EOFError, OSError, *_NONSENSE):
+            self.deaths += 1
+            self.last_death = _describe_end(self.close())
+        return reports
+
+    def _checked(self, line: bytes) -> Report:
+        def number(value: int) -> int:
+            return range(len(self._plan.jobs))[amount(value)]
+
+        def amount(value: int) -> int:
+            return range(1 << 48).index(int(value))
+
+        done, failed, lost_bans, counts, samples, errors = json.loads(line)
+        report = Report(
+            amount(done),
+            amount(failed),
+            amount(lost_bans),
+            [(number(job), amount(count)) for job, count in counts],
+            [(number(job), bool(bans), bytes.fromhex(text)) for job, bans, text in samples],
+            [(number(job), ascii(text)[1:-1][:1000]) for job, text in errors],
+        )
+        if any(len(headers) != HEADERS for _, _, headers in report.samples):
+            raise ValueError("not a packet's headers")
+        return report
+
+    def finish(self) -> None:
+        """Asks it to empty its ring, report and end."""
+        if self._process:
+            self._channel.shutdown(socket.SHUT_WR)
+
+    def close(self) -> int:
+        """Returns its exit status. What it had taken and not reported on is lost."""
+        process, self._process = self._process, None
+        if not process:
+            return 0
+        self._channel.close()
+        process.kill()
+        status = process.wait()
+        progress = _PROGRESS.unpack(
+            os.pread(self._progress, _PROGRESS.size, 0).ljust(_PROGRESS.size, b"\0")
+        )
+        self.lost += max(0, progress[TAKEN] - (self.done - self._done_before))
+        if 0 < progress[LOADING] <= len(self._plan.jobs):
+            self._last_loaded = progress[LOADING] - 1
+        os.close(self._progress)
+        return status
+
+
+def _describe_end(status: int) -> str:
+    if status == -signal.SIGALRM:
+        return f"it was stuck for {HANG_SECONDS} s"
+    return f"it was ended by signal {-status}" if status < 0 else f"it exited with status {status}"

@@ -1,0 +1,263 @@
+"""Replaced executables, scripts and libraries, with real package managers."""
+
+import os
+import shutil
+import subprocess
+import time
+from pathlib import Path
+
+import pytest
+
+from ebph.profiles import packages
+from ebph.profiles.names import Stamp
+from tests.support.harness import PATIENCE, UNUSED_CALLS, Daemon, is_stopped, wait_for, words
+
+A = UNUSED_CALLS[0]
+CALM = f"repeat 140 {{ {A} }}"
+NEW_HABITS = " ".join(UNUSED_CALLS[10:40])
+LONG = {"delay_factor": 100000, "max_delay": "1h", "max_hold": "1h"}
+
+
+def run(*arguments, **options):
+    subprocess.run(list(map(str, arguments)), check=True, capture_output=True, **options)
+
+
+def staged(tmp_path, version, files):
+    tree = tmp_path / f"package{version}"
+    for path, content in files.items():
+        target = tree / Path(path).relative_to("/")
+        target.parent.mkdir(parents=True, exist_ok=True)
+        target.write_bytes(content)
+        target.chmod(0o755)
+    return tree
+
+
+@pytest.fixture(scope="module")
+def database(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("dpkg")
+    for name in ("info", "updates"):
+        (folder / name).mkdir()
+    (folder / "status").touch()
+    return folder
+
+
+@pytest.fixture(scope="module")
+def module_daemon(tmp_path_factory, workshop, database):
+    daemon = Daemon(tmp_path_factory.mktemp("root"), workshop)
+    yield daemon.start(env=os.environ | {"DPKG_ADMINDIR": str(database)})
+    daemon.stop()
+
+
+@pytest.fixture
+def install(tmp_path, database):
+    """Installs a package whose files are all under the test's own folder."""
+
+    def install_version(version, files):
+        tree = staged(tmp_path, version, files)
+        (tree / "DEBIAN").mkdir(mode=0o755)
+        control = (
+            f"Package: shop\nVersion: {version}\nArchitecture: all\nMaintainer: -\nDescription: -\n"
+        )
+        (tree / "DEBIAN/control").write_text(control)
+        run("dpkg-deb", "-Znone", "--build", tree, f"{tree}.deb")
+        run("dpkg", f"--admindir={database}", "--log=/dev/null", "--install", f"{tree}.deb")
+
+    yield install_version
+    (database / "status").write_text("")
+    shutil.rmtree(database / "info")
+    (database / "info").mkdir()
+
+
+def replace(program):
+    draft = program.path.with_name("draft")
+    draft.write_bytes(program.path.read_bytes() + b"changed")
+    draft.chmod(0o755)
+    draft.replace(program)
+
+
+def test_an_unvouched_replacement_is_judged_against_the_old_profile(ebph, program):
+    ebph.train(program, CALM)
+    key = ebph.profile(program)["key"]
+    replace(program)
+    process = program.start(NEW_HABITS)
+    assert ebph.event("replaced", key=key)["severity"] == "high"
+    assert ebph.event("anomaly", pid=process.pid, key=key)["severity"] == "high"
+    assert ebph.profile(program)["status"] == "normal"
+
+
+def test_moving_another_known_program_over_it_is_no_escape(ebph, new_program):
+    service, shell = new_program(), new_program()
+    ebph.train(service, CALM)
+    ebph.train(shell, NEW_HABITS)
+    shell.path.replace(service)
+    process = service.start(NEW_HABITS)
+    assert ebph.event("anomaly", pid=process.pid)["exe"] == str(service)
+
+
+def test_a_vouched_upgrade_is_released_learned_and_soon_normal(ebph, program, install):
+    content = program.path.read_bytes()
+    install(1, {program: content})
+    ebph.train(program, CALM)
+    ebph.configure(response=LONG)
+    install(2, {program: content + b"2"})
+    process = program.start(NEW_HABITS, CALM)
+    event = ebph.event("upgraded", exe=program)
+    assert (event["voucher"], event["kind"], event["severity"]) == (
+        "dpkg:shop",
+        "executable",
+        "low",
+    )
+    assert process.wait(PATIENCE) == 0
+    assert ebph.profile(program)["status"] == "probation"
+    ebph.event("anomaly", exe=program)
+
+    ebph.set("profiles.upgrade_probation", "100ms")
+    wait_for(lambda: program.run(NEW_HABITS, CALM) or ebph.profile(program)["status"] == "normal")
+    assert program.run(NEW_HABITS, CALM) == 0
+    assert {event["severity"] for event in ebph.events("anomaly", exe=program)} == {"low"}
+
+
+def test_a_start_up_that_ended_before_the_verdict_is_learned_too(ebph, program, install):
+    ebph.train(program, CALM)
+    install(2, {program: program.path.read_bytes() + b"2"})
+    program.run(NEW_HABITS, CALM)
+    ebph.event("upgraded", exe=program)
+    ebph.normalize(exe=program)
+    program.run(NEW_HABITS, CALM)
+    assert ebph.profile(program)["anomalies"] == 0
+
+
+def test_a_packaged_file_that_was_tampered_with_is_not_vouched_for(ebph, program, install):
+    install(1, {program: program.path.read_bytes()})
+    ebph.train(program, CALM)
+    replace(program)
+    program.run(CALM)
+    assert ebph.event("replaced", exe=program)["severity"] == "high"
+
+
+def test_a_program_started_in_the_middle_of_an_upgrade_is_vouched_for(
+    ebph, program, install, database
+):
+    ebph.train(program, CALM)
+    install(2, {program: program.path.read_bytes() + b"2"})
+    digests = database / "info/shop.md5sums"
+    recorded = digests.read_bytes()
+    digests.write_bytes(b"0" * 32 + recorded[32:])
+    program.run(CALM)
+    time.sleep(0.3)  # usually after the first question; the verdict is the same either way
+    digests.write_bytes(recorded)
+    assert ebph.event("upgraded", exe=program)["voucher"] == "dpkg:shop"
+
+
+def test_putting_the_packaged_file_back_buys_no_probation(ebph, program, install):
+    install(1, {program: program.path.read_bytes()})
+    ebph.train(program, CALM)
+    ebph.event("normal", exe=program)
+    genuine = program.path.with_name("genuine")
+    os.link(program, genuine)
+    replace(program)
+    program.run(CALM)
+    genuine.replace(program)
+    program.run(CALM)
+    ebph.event("replaced", exe=program)
+    assert ebph.profile(program)["status"] == "normal"
+
+
+@pytest.mark.parametrize("before_the_restart", [True, False])
+def test_a_deploy_hook_can_trust_a_replacement(ebph, program, before_the_restart):
+    ebph.train(program, CALM)
+    ebph.configure(response=LONG)
+    replace(program)
+    if before_the_restart:
+        ebph.admin("trust", "--exe", program)
+    process = program.start(NEW_HABITS)
+    if before_the_restart:
+        assert ebph.event("upgraded", exe=program)["voucher"] == "trust"
+    else:
+        wait_for(lambda: is_stopped(process.pid))
+        ebph.admin("trust", "--exe", program)
+    assert process.wait(PATIENCE) == 0
+    assert ebph.profile(program)["status"] == "probation"
+
+
+@pytest.mark.parametrize("new_name", ["libshop.so.1.0", "libshop.so.1.1"])
+def test_a_vouched_library_upgrade_starts_a_probation(
+    ebph, new_program, install, tmp_path, new_name
+):
+    program, bystander = new_program(kind="dynamic_caller"), new_program(kind="dynamic_caller")
+    library = next(Path("/usr/lib").glob("*/libz.so.1")).read_bytes()
+    old, new = tmp_path / "lib/libshop.so.1.0", tmp_path / "lib" / new_name
+    install(1, {old: library})
+    program.run(CALM, env={"LD_PRELOAD": old})
+    ebph.normalize(exe=program)
+    ebph.train(bystander, CALM)
+
+    install(2, {new: library + b"2"})
+    bystander.run(CALM)
+    program.run(NEW_HABITS, env={"LD_PRELOAD": new})
+    event = ebph.event("upgraded", exe=program)
+    assert (event["kind"], event["file"]) == ("library", str(new))
+    assert ebph.event("anomaly", exe=program)["severity"] == "low"
+    assert [ebph.profile(p)["status"] for p in (program, bystander)] == ["probation", "normal"]
+
+
+@pytest.mark.parametrize("kind", ["script", "interpreter"])
+def test_a_vouched_script_or_interpreter_starts_a_probation(ebph, program, install, tmp_path, kind):
+    script = tmp_path / "job"
+    files = {"script": script, "interpreter": program.path}
+    script.write_text(f"#!{program} {words(A)[0]}\n")
+    script.chmod(0o755)
+    subprocess.run([script])
+    ebph.event("new_profile", exe=script)
+    ebph.reset(exe=script)
+    ebph.normalize(exe=script)
+    install(2, {files[kind]: files[kind].read_bytes() + b"# 2\n"})
+    subprocess.run([script])
+    event = ebph.event("upgraded", exe=script)
+    assert (event["kind"], event["file"]) == (kind, str(files[kind]))
+
+
+def check_voucher(tool, name):
+    path = os.fsencode(tool)
+    assert packages.voucher(path, Stamp.of_file(path)) == name
+    tool.write_bytes(b"tampered")
+    assert packages.voucher(path, Stamp.of_file(path)) is None
+
+
+@pytest.mark.host_only
+def test_rpm_vouches(tmp_path, monkeypatch, workshop):
+    tool = tmp_path / "bin/tool"
+    tree = staged(tmp_path, 1, {tool: b"content"})
+    monkeypatch.setenv("HOME", str(tmp_path))
+    (tmp_path / ".rpmmacros").write_text(f"%_dbpath {tmp_path}/db\n%_topdir {tmp_path}/rpm\n")
+    (tmp_path / "shop.spec").write_text(
+        "Name: shop\nVersion: 1\nRelease: 1\nSummary: -\nLicense: MIT\nBuildArch: noarch\n"
+        f"%description\n-\n%install\ncp -a {tree}/. %{{buildroot}}\n%files\n{tool}\n"
+    )
+    run("rpmbuild", "-bb", tmp_path / "shop.spec")
+    run("rpm", "--install", "--nodeps", "--force-debian", *tmp_path.glob("rpm/RPMS/*/*.rpm"))
+    check_voucher(tool, "rpm:shop")
+
+
+@pytest.mark.host_only
+def test_pacman_vouches(tmp_path, mount):
+    tool = tmp_path / "bin/a tool"
+    tree = staged(tmp_path, 1, {tool: b"content"})
+    mount(Path("/var/lib"), "-t", "tmpfs", "tmpfs")  # for a database of the test's own
+    Path("/var/lib/pacman").mkdir()
+    (tree / ".PKGINFO").write_text("pkgname = shop\npkgver = 1-1\narch = any\n")
+    member = tool.relative_to("/")
+    listing = ["--format=mtree", "--options=!all,type,sha256"]
+    run("bsdtar", "-czf", ".MTREE", *listing, member, cwd=tree)
+    run("bsdtar", "-cf", tmp_path / "shop.pkg.tar", ".PKGINFO", ".MTREE", member, cwd=tree)
+    tool.parent.mkdir()
+    (tmp_path / "pacman.conf").write_text("[options]\nSigLevel = Never\nLogFile = /dev/null\n")
+    run(
+        "pacman",
+        "--config",
+        tmp_path / "pacman.conf",
+        "-U",
+        "--noconfirm",
+        tmp_path / "shop.pkg.tar",
+    )
+    check_voucher(tool, "pacman:shop")
