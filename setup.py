@@ -36,7 +36,7 @@ setup(
         *(f"ebph._{name}" for name in find_packages(include=["bpf", "cli", "cli.*"])),
     ],
     ext_modules=[
-        library("libebph", "commands", "courier", "reader", "ring", "wire", "writer"),
+        library("libebph", "commands", "reader", "ring", "sender", "wire", "writer"),
         library("libjails", "ring", "wire", *(f"jails/{name}" for name in JAILS)),
     ],
     cmdclass={"build_ext": BuildLibrary, "bdist_wheel": AnyPythonWheel},

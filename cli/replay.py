@@ -44,7 +44,7 @@ def _read_config(arguments: Arguments) -> dict[str, Any]:
 
 
 def _syscalls(arguments: Arguments) -> None:
-    from ebph.profiles.replay import Replay
+    from ebph.profiles.replay import TraceReplay
     from ebph.profiles.traces import read_traces
 
     if arguments.train == arguments.test == "-":
@@ -52,7 +52,7 @@ def _syscalls(arguments: Arguments) -> None:
     config, cache = _read_config(arguments), common.paths_of(arguments).cache
     with _opened(arguments.train) as training, _opened(arguments.test) as test:
         require_root()
-        replay = Replay(cache, config["profiles.ignore_calls"], config["profiles.high_score"])
+        replay = TraceReplay(cache, config["profiles.ignore_calls"], config["profiles.high_score"])
         with contextlib.closing(replay):
             if not replay.train(
                 with_progress(read_traces(training, arguments.train), training, "traces")
@@ -77,14 +77,14 @@ def _syscalls(arguments: Arguments) -> None:
 
 def _packets(arguments: Arguments) -> None:
     from ebph.firewall.captures import read_capture
-    from ebph.firewall.replay import Replay
+    from ebph.firewall.replay import PacketReplay
     from ebph.firewall.ruleset import Settings
 
     paths, settings = common.paths_of(arguments), Settings.from_config(_read_config(arguments))
     with _opened(arguments.file) as file:
         require_root()
         os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})  # some counts are for each CPU
-        replay = Replay(settings, arguments.host, arguments.interface, paths.cache)
+        replay = PacketReplay(settings, arguments.host, arguments.interface, paths.cache)
         common.warn(replay.warnings)
         totals: Counter[Verdict] = Counter()
         try:

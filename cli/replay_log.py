@@ -48,10 +48,10 @@ def _filter(arguments: Arguments) -> "Filter":
 
 def replay(arguments: Arguments) -> None:
     from ebph import _privileges
-    from ebph.jails.replay import Replay
+    from ebph.jails.replay import LogReplay
 
     filter = _filter(arguments)
-    run, names = Replay(filter), Counter[str]()
+    run, names = LogReplay(filter), Counter[str]()
 
     def with_addresses(matches: Iterable["Match"]) -> Iterable["Match"]:
         for match in matches:

@@ -21,10 +21,10 @@ static int fail(int error)
 
 static void release_resources(struct ebph_writer *writer)
 {
-    for (struct lane *lane; (lane = writer->lanes); free(lane)) {
-        writer->lanes = lane->next;
-        ring_unmap(lane->pen.ring);
-        close(lane->file);
+    for (struct thread_ring *thread; (thread = writer->rings); free(thread)) {
+        writer->rings = thread->next;
+        ring_unmap(thread->pen.ring);
+        close(thread->file);
     }
     if (writer->socket >= 0)
         close(writer->socket);
@@ -52,8 +52,8 @@ static void after_fork_in_child(void)
 {
     for (struct ebph_writer *writer = writers; writer; writer = writer->next) {
         release_resources(writer);
-        pthread_setspecific(writer->own_lane, NULL);
-        writer->has_courier = writer->courier_sleeps = false;
+        pthread_setspecific(writer->own_ring, NULL);
+        writer->has_sender = writer->sender_sleeps = false;
         writer->unsent.size = writer->losses.missed = 0;
     }
     after_fork();
@@ -73,61 +73,61 @@ __attribute__((destructor)) static void on_program_exit(void)
     pthread_mutex_unlock(&writers_lock);
 }
 
-static void give_up_lane(void *lane)
+static void give_up_ring(void *thread)
 {
-    ((struct lane *)lane)->is_taken = false;
+    ((struct thread_ring *)thread)->is_taken = false;
 }
 
-static struct lane *add_lane(struct ebph_writer *writer)
+static struct thread_ring *add_ring(struct ebph_writer *writer)
 {
-    struct lane *lane = calloc(1, sizeof *lane);
-    if (!lane || !(lane->pen.ring = ring_create(&lane->file))) {
-        free(lane);
+    struct thread_ring *thread = calloc(1, sizeof *thread);
+    if (!thread || !(thread->pen.ring = ring_create(&thread->file))) {
+        free(thread);
         return NULL;
     }
-    lane->pen.waits = writer->flags & EBPH_WAIT;
-    lane->sent.ring = lane->pen.ring;
-    lane->next = writer->lanes;
-    writer->lanes = lane;
+    thread->pen.waits = writer->flags & EBPH_WAIT;
+    thread->sent.ring = thread->pen.ring;
+    thread->next = writer->rings;
+    writer->rings = thread;
     /* Here and now, so that a report survives even a crash that follows it at once. */
-    courier_announce(writer);
-    if (!lane->is_announced)
-        courier_wake(writer);
-    return lane;
+    sender_announce(writer);
+    if (!thread->is_announced)
+        sender_wake(writer);
+    return thread;
 }
 
-static struct lane *take_lane(struct ebph_writer *writer)
+static struct thread_ring *take_ring(struct ebph_writer *writer)
 {
     pthread_mutex_lock(&writer->lock);
-    struct lane *lane = writer->lanes;
-    while (lane && lane->is_taken)
-        lane = lane->next;
-    if (!lane && !courier_start(writer))
-        lane = add_lane(writer);
-    if (lane) {
-        lane->is_taken = true;
-        pthread_setspecific(writer->own_lane, lane);
+    struct thread_ring *thread = writer->rings;
+    while (thread && thread->is_taken)
+        thread = thread->next;
+    if (!thread && !sender_start(writer))
+        thread = add_ring(writer);
+    if (thread) {
+        thread->is_taken = true;
+        pthread_setspecific(writer->own_ring, thread);
     }
     pthread_mutex_unlock(&writer->lock);
-    return lane;
+    return thread;
 }
 
 static int report(struct ebph_writer *writer, int kind, const void *content, size_t size)
 {
-    struct lane *lane = pthread_getspecific(writer->own_lane);
-    bool is_first = !lane;
-    if (!lane && !(lane = take_lane(writer)))
+    struct thread_ring *thread = pthread_getspecific(writer->own_ring);
+    bool is_first = !thread;
+    if (!thread && !(thread = take_ring(writer)))
         return -1;
-    ring_append(&lane->pen, kind, time(NULL), content, size);
+    ring_append(&thread->pen, kind, time(NULL), content, size);
     if (writer->flags & EBPH_SOCKET && is_first) { /* a forked child may `_exit` at once */
         pthread_mutex_lock(&writer->lock);
-        courier_send_now(writer);
+        sender_send_now(writer);
         pthread_mutex_unlock(&writer->lock);
-        courier_wake(writer);
+        sender_wake(writer);
     } else if (writer->flags & EBPH_SOCKET) {
         atomic_thread_fence(memory_order_seq_cst);
-        if (writer->courier_sleeps && atomic_exchange(&writer->courier_sleeps, false))
-            courier_wake(writer);
+        if (writer->sender_sleeps && atomic_exchange(&writer->sender_sleeps, false))
+            sender_wake(writer);
     }
     return 0;
 }
@@ -164,7 +164,7 @@ struct ebph_writer *ebph_writer_open(const char *root, const char *channel, unsi
     writer->socket = writer->folder ? wire_connect(writer->folder) : -1;
     bool may_come =
         writer->socket >= 0 || errno == ENOENT || errno == ECONNREFUSED || errno == EAGAIN;
-    int error = may_come ? pthread_key_create(&writer->own_lane, give_up_lane) : errno;
+    int error = may_come ? pthread_key_create(&writer->own_ring, give_up_ring) : errno;
     if (error) {
         release_resources(writer);
         free(writer->folder);
@@ -181,8 +181,8 @@ struct ebph_writer *ebph_writer_open(const char *root, const char *channel, unsi
 
 static bool is_handed_over(struct ebph_writer *writer)
 {
-    for (struct lane *lane = writer->lanes; lane; lane = lane->next)
-        if (lane->pen.ring->places[DAEMON_SLOT].position != lane->pen.ring->head)
+    for (struct thread_ring *thread = writer->rings; thread; thread = thread->next)
+        if (thread->pen.ring->places[DAEMON_SLOT].position != thread->pen.ring->head)
             return false;
     return !writer->unsent.size;
 }
@@ -193,9 +193,9 @@ int ebph_writer_flush(struct ebph_writer *writer)
         pthread_mutex_lock(&writer->lock);
         bool is_done = is_handed_over(writer);
         if (!is_done && writer->socket < 0) {
-            courier_connect(writer);
-            courier_announce(writer);
-            courier_wake(writer);
+            sender_connect(writer);
+            sender_announce(writer);
+            sender_wake(writer);
         }
         bool is_connected = writer->socket >= 0;
         pthread_mutex_unlock(&writer->lock);
@@ -222,11 +222,11 @@ void ebph_writer_close(struct ebph_writer *writer)
     pthread_mutex_lock(&writer->lock);
     writer->is_closing = true;
     pthread_mutex_unlock(&writer->lock);
-    if (writer->has_courier) {
-        courier_wake(writer);
-        pthread_join(writer->courier, NULL);
+    if (writer->has_sender) {
+        sender_wake(writer);
+        pthread_join(writer->sender, NULL);
     }
-    pthread_key_delete(writer->own_lane);
+    pthread_key_delete(writer->own_ring);
     release_resources(writer);
     free(writer->folder);
     free(writer);

@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: MIT OR GPL-2.0-only */
 /*
- * Each reporting thread writes to a ring of its own: a lane. The courier, a thread of the writer's,
+ * Each reporting thread writes to a ring of its own. The sender, a thread of the writer's,
  * hands the rings to ebphd or, over the socket, is itself their reader and sends on what they hold.
  */
 #ifndef EBPH_WRITER_H
@@ -10,8 +10,8 @@
 
 #include "wire.h"
 
-struct lane {
-    struct lane *next;
+struct thread_ring {
+    struct thread_ring *next;
     struct pen pen;
     struct cursor sent;
     int file;
@@ -24,24 +24,24 @@ struct ebph_writer {
     char *folder;
     struct notice notice;
     unsigned flags;
-    pthread_key_t own_lane;
+    pthread_key_t own_ring;
 
     pthread_mutex_t lock; /* for the rest */
-    struct lane *lanes;
+    struct thread_ring *rings;
     int socket, bell;
-    pthread_t courier;
-    bool has_courier, is_closing;
-    _Atomic bool courier_sleeps;
+    pthread_t sender;
+    bool has_sender, is_closing;
+    _Atomic bool sender_sleeps;
     struct chunk unsent;
     struct losses losses;
 };
 
 /* With the lock held. */
-void courier_send_now(struct ebph_writer *writer);
-int courier_start(struct ebph_writer *writer);
-void courier_connect(struct ebph_writer *writer);
-void courier_announce(struct ebph_writer *writer);
+void sender_send_now(struct ebph_writer *writer);
+int sender_start(struct ebph_writer *writer);
+void sender_connect(struct ebph_writer *writer);
+void sender_announce(struct ebph_writer *writer);
 
-void courier_wake(struct ebph_writer *writer);
+void sender_wake(struct ebph_writer *writer);
 
 #endif

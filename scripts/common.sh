@@ -60,7 +60,8 @@ use_checkout() {
     for input in "$repository"/{pyproject.toml,setup.py,libebph/*,libebph/jails/*,ebph/jails/records.h}; do
         if [ ! "$stamp" -nt "$input" ] || [ ! -e "$repository/ebph/libebph.so" ]; then
             "$venv/bin/pip" install --quiet --use-pep517 --editable "$repository$1"
-            touch "$stamp"
+            # The extras include the rest. A second install would pull it from under running tests.
+            touch "$stamp" "$venv/.installed"
         fi
     done
     PATH=$venv/bin:$PATH:/usr/sbin:/sbin

@@ -1,5 +1,11 @@
 /* The jails' bans. A packet is looked up only for the jails whose ports it is for. */
 
+#include "common/compiler.c"
+#include "firewall/context.c"
+#include "firewall/firewall.h"
+#include "firewall/maps.c"
+#include "firewall/packet.c"
+
 #define JAIL_BITS 32
 #define MAPPED_IPV4 0xffff00000000
 

@@ -1,5 +1,9 @@
 /* What every stage works with: the packet's bytes, the table, the clock and the counters. */
 
+#include "common/compiler.c"
+#include "firewall/firewall.h"
+#include "firewall/maps.c"
+
 struct context {
     u8 *start, *end;
     u64 *table;
@@ -29,10 +33,10 @@ INLINE bool open_context(struct context *context, u64 start, u64 end)
 
 /* Hides a value from the verifier, which would otherwise check all that follows once for each way
  * of arriving at it. */
-INLINE u64 blurred(struct context *context, u64 value)
+INLINE u64 untracked(struct context *context, u64 value)
 {
     value ^= context->zero;
-    asm("" : "+r"(value)); /* or the compiler would let a second blur undo the first */
+    asm("" : "+r"(value)); /* or the compiler would let a second call undo the first */
     return value;
 }
 

@@ -1,5 +1,21 @@
 /* The two entry points: the filter in XDP, and the observer of what this host sends. */
 
+#include "common/compiler.c"
+#include "firewall/bans.c"
+#include "firewall/context.c"
+#include "firewall/firewall.h"
+#include "firewall/lists.c"
+#include "firewall/memory.c"
+#include "firewall/packet.c"
+#include "firewall/policy.c"
+#include "firewall/rules.c"
+#include "floods/challenge.c"
+#include "floods/floods.c"
+#include "floods/handshakes.c"
+#include "floods/sources.c"
+#include "floods/spreading.c"
+#include "signatures/selector.c"
+
 #define NEXT_TC_PROGRAM (-1)
 #define UNREADABLE_PROTOCOL 255
 
@@ -43,11 +59,11 @@ INLINE enum outcome judge(struct xdp_md *frame, struct context *context, struct 
     }
     if (set_holds_source(context, BLOCK_ROOT, packet))
         return DROP_BLOCK_LIST;
-    struct listed *entry = find_listed(context, packet, SHELF_BLOCK);
+    struct listed *entry = find_listed(context, packet, KIND_BLOCK);
     if (entry)
         return entry->outcome;
 
-    u64 is_in_file = blurred(context, set_holds_source(context, FILES_ROOT, packet));
+    u64 is_in_file = untracked(context, set_holds_source(context, FILES_ROOT, packet));
     if (!read_transport(context, packet, false)) {
         packet->protocol = UNREADABLE_PROTOCOL;
         return is_in_file ? DROP_BLOCK_LIST : malformed(parameter(JAIL_COUNT));
@@ -57,7 +73,7 @@ INLINE enum outcome judge(struct xdp_md *frame, struct context *context, struct 
         return DROP_BLOCK_LIST;
     if (!parameter(RULE_WORDS) && !parameter(POLICY_DROPS) && !parameter(JAIL_COUNT))
         return PASS_POLICY;
-    blur_transport(context, packet);
+    untrack_transport(context, packet);
     if (parameter(JAIL_COUNT) && is_jailed(context, packet))
         return DROP_BAN;
     return apply_rules_and_policy(frame, context, packet);
@@ -95,19 +111,20 @@ int ebph_filter(struct xdp_md *frame)
     if (!open_context(&context, frame->data, frame->data_end))
         return XDP_PASS;
     u64 outcome = judge_frame(frame, &context, &packet);
-    /* Asked before the blurring, which would cost an unselected packet more than the selector. */
+    /* Asked before the fields are untracked, which would cost an unselected packet more than the
+     * selector. */
     u64 has_chain =
         parameter(HAS_SIGNATURES) && !is_drop(outcome) && is_selected(&context, &packet);
     bool has_later_stages = parameter(FLOOD_TABLE) || has_chain || parameter(SPREAD_COUNT);
     if (!has_later_stages || is_drop(outcome) || !is_ip(outcome))
         return conclude(&context, outcome);
 
-    has_chain = blurred(&context, has_chain);
-    outcome = blurred(&context, outcome);
-    blur_addresses(&context, &packet);
-    blur_transport(&context, &packet);
+    has_chain = untracked(&context, has_chain);
+    outcome = untracked(&context, outcome);
+    untrack_addresses(&context, &packet);
+    untrack_transport(&context, &packet);
     if (parameter(FLOOD_TABLE) && outcome != PASS_ALLOW_LIST)
-        outcome = blurred(&context, apply_flood_limits(frame, &context, &packet, outcome));
+        outcome = untracked(&context, apply_flood_limits(frame, &context, &packet, outcome));
     if (parameter(FLOOD_TABLE) && is_drop(outcome)) {
         int action = conclude(&context, outcome);
         return outcome == REPLY_CHALLENGE ? send_challenge(frame, &context, &packet) : action;
@@ -136,6 +153,6 @@ int ebph_egress(struct __sk_buff *buffer)
     if (expects_replies(&packet))
         note_flow(&context, &packet, true);
     else if (parameter(FLOOD_TABLE) && packet.protocol == TCP && packet.flags & SYN)
-        note_greeting(&context, &packet);
+        note_syn_ack(&context, &packet);
     return NEXT_TC_PROGRAM;
 }

@@ -1,5 +1,5 @@
 /* Every layout that the packet filter shares with user space. Written in the same plain C as
- * ebph.h, since Python reads it too. */
+ * monitor.h, since Python reads it too. */
 
 #define MAX_PACKET_RULES 16384
 #define MAX_LISTED 500000
@@ -123,12 +123,12 @@ struct rule_count {
     u64 dropped;
 };
 
-/* Entries that are added at run time. A shelf is the sum of what applies. */
-enum shelf { SHELF_IPV6 = 1, SHELF_PREFIXES = 2, SHELF_BLOCK = 4 };
+/* Entries that are added at run time. An entry's kind is the sum of the flags that apply. */
+enum listed_kind { KIND_IPV6 = 1, KIND_PREFIXES = 2, KIND_BLOCK = 4 };
 
 struct listed_key {
-    u32 bits; /* of the shelf and the address together */
-    u32 shelf;
+    u32 bits; /* of the kind and the address together */
+    u32 kind;
     u8 address[16];
 };
 
@@ -153,7 +153,7 @@ struct ban_key {
 
 struct filter_state {
     u64 zero;
-    u64 shelves; /* a bit for each that is in use */
+    u64 kinds; /* a bit for each that is in use */
     /* In replay only. */
     u64 clock;
     u32 outcome;

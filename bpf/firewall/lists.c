@@ -1,7 +1,14 @@
 /* The allow and block lists: compiled sets, and entries that were added at run time. */
 
-#define BLOCK_SHELVES (0xf << SHELF_BLOCK)
-#define SHELF_BITS 32
+#include "common/compiler.c"
+#include "firewall/context.c"
+#include "firewall/firewall.h"
+#include "firewall/maps.c"
+#include "firewall/packet.c"
+#include "firewall/tries.c"
+
+#define BLOCK_KINDS (0xf << KIND_BLOCK)
+#define KIND_BITS 32
 
 INLINE bool buckets_hold(struct context *context, u64 buckets, u32 address)
 {
@@ -30,29 +37,29 @@ INLINE bool is_in_force(struct context *context, struct listed *entry)
     return !entry->until || coarse_time(context) < entry->until;
 }
 
-/* `list` is SHELF_BLOCK or 0. */
+/* `list` is KIND_BLOCK or 0. */
 INLINE struct listed *find_listed(struct context *context, struct packet *packet, u32 list)
 {
-    u32 shelf = list | (packet->is_ipv6 ? SHELF_IPV6 : 0);
-    u64 in_use = context->state->shelves >> shelf;
-    if (!(in_use & (1 | 1 << SHELF_PREFIXES)))
+    u32 kind = list | (packet->is_ipv6 ? KIND_IPV6 : 0);
+    u64 in_use = context->state->kinds >> kind;
+    if (!(in_use & (1 | 1 << KIND_PREFIXES)))
         return NULL;
 
     struct listed_key key __attribute__((aligned(8)));
     u64 *address = (u64 *)key.address;
-    key.bits = SHELF_BITS + (packet->is_ipv6 ? 128 : 32);
-    key.shelf = shelf;
+    key.bits = KIND_BITS + (packet->is_ipv6 ? 128 : 32);
+    key.kind = kind;
     address[0] =
         __builtin_bswap64(packet->is_ipv6 ? packet->source.high : packet->source.low << 32);
     address[1] = packet->is_ipv6 ? __builtin_bswap64(packet->source.low) : 0;
     struct listed *entry = in_use & 1 ? hosts.lookup(&key) : NULL;
     if (entry && is_in_force(context, entry))
         return entry;
-    if (!(in_use & 1 << SHELF_PREFIXES))
+    if (!(in_use & 1 << KIND_PREFIXES))
         return NULL;
 
     /* A prefix that has expired must not hide a shorter one that has not. */
-    key.shelf |= SHELF_PREFIXES;
+    key.kind |= KIND_PREFIXES;
 #pragma nounroll
     for (int lengths = packet->is_ipv6 ? 128 : 32; lengths; lengths--) {
         entry = prefixes.lookup(&key);
@@ -70,6 +77,5 @@ INLINE bool is_allowed(struct context *context, struct packet *packet)
 
 INLINE bool anything_is_blocked(struct context *context)
 {
-    return parameter(LISTS_DROP) || parameter(JAIL_COUNT) ||
-           context->state->shelves & BLOCK_SHELVES;
+    return parameter(LISTS_DROP) || parameter(JAIL_COUNT) || context->state->kinds & BLOCK_KINDS;
 }

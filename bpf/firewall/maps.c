@@ -1,5 +1,7 @@
 /* The packet filter's maps. */
 
+#include "firewall/firewall.h"
+
 /* Made anew for each rule set, in the size that it needs. */
 BPF_F_TABLE("array", u32, u64, table, 1, BPF_F_MMAPABLE);
 BPF_PERCPU_ARRAY(rule_counts, struct rule_count, 1);
@@ -10,8 +12,8 @@ BPF_ARRAY(state, struct filter_state, 1);
 BPF_F_TABLE("hash", struct listed_key, struct listed, hosts, MAX_LISTED, BPF_F_NO_PREALLOC);
 BPF_LPM_TRIE(prefixes, struct listed_key, struct listed, MAX_LISTED);
 
-/* ebph/kernel/bans.py makes these in their real size, once there is a jail. A ban's value is its
- * end, on the monotonic clock. */
+/* ebph/kernel/network/bans.py makes these in their real size, once there is a jail. A ban's value
+ * is its end, on the monotonic clock. */
 BPF_F_TABLE("hash", struct ban_key, u64, bans, 1, BPF_F_NO_PREALLOC);
 BPF_LPM_TRIE(wide_bans, struct ban_key, u64, 1);
 BPF_TABLE("percpu_hash", u32, u64, ban_drops, 1);

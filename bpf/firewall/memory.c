@@ -1,5 +1,11 @@
 /* Remembering the flows that this host sends on, and the first fragments that passed. */
 
+#include "common/compiler.c"
+#include "firewall/context.c"
+#include "firewall/firewall.h"
+#include "firewall/maps.c"
+#include "firewall/packet.c"
+
 #define TCP_FLOW_LIFE (24 * 3600 * SECOND)
 #define FLOW_LIFE (180 * SECOND)
 #define FRAGMENT_LIFE (30 * SECOND)

@@ -1,5 +1,9 @@
 /* Reading a packet's headers. */
 
+#include "common/compiler.c"
+#include "firewall/context.c"
+#include "firewall/firewall.h"
+
 enum { ETHER_IPV4 = 0x0800, ETHER_ARP = 0x0806, ETHER_IPV6 = 0x86dd, ETHER_UNREADABLE = 0x10000 };
 enum { HOP_BY_HOP = 0, ROUTING = 43, FRAGMENT = 44, AUTHENTICATION = 51, DESTINATION_OPTIONS = 60 };
 enum { ICMP = 1, TCP = 6, UDP = 17, ICMPV6 = 58, SCTP = 132 };
@@ -37,7 +41,7 @@ struct packet {
 
 INLINE u8 *bytes_at(struct context *context, u64 offset)
 {
-    u8 *at = context->start + (blurred(context, offset) & OFFSET_MASK);
+    u8 *at = context->start + (untracked(context, offset) & OFFSET_MASK);
     opaque(at);
     return at;
 }
@@ -66,7 +70,7 @@ INLINE u64 read_link_layer(struct context *context, struct packet *packet)
         type = be16(at + 2);
         packet->offset += 4;
     }
-    packet->offset = blurred(context, packet->offset);
+    packet->offset = untracked(context, packet->offset);
     return type;
 }
 
@@ -132,8 +136,8 @@ INLINE bool skip_extension_headers(struct context *context, struct packet *packe
             length = 8;
         }
         packet->protocol = at[0];
-        packet->offset = blurred(context, packet->offset + length);
-        packet->part = blurred(context, packet->part);
+        packet->offset = untracked(context, packet->offset + length);
+        packet->part = untracked(context, packet->part);
         if (packet->part == LATER_FRAGMENT)
             break;
     }
@@ -181,26 +185,26 @@ INLINE bool read_transport(struct context *context, struct packet *packet, bool 
     return true;
 }
 
-INLINE void blur_addresses(struct context *context, struct packet *packet)
+INLINE void untrack_addresses(struct context *context, struct packet *packet)
 {
-    packet->is_ipv6 = blurred(context, packet->is_ipv6);
-    packet->source.high = blurred(context, packet->source.high);
-    packet->source.low = blurred(context, packet->source.low);
-    packet->destination.high = blurred(context, packet->destination.high);
-    packet->destination.low = blurred(context, packet->destination.low);
-    packet->hop_limit = blurred(context, packet->hop_limit);
-    packet->fragment_id = blurred(context, packet->fragment_id);
-    packet->echo_id = blurred(context, packet->echo_id);
-    packet->network_offset = blurred(context, packet->network_offset);
+    packet->is_ipv6 = untracked(context, packet->is_ipv6);
+    packet->source.high = untracked(context, packet->source.high);
+    packet->source.low = untracked(context, packet->source.low);
+    packet->destination.high = untracked(context, packet->destination.high);
+    packet->destination.low = untracked(context, packet->destination.low);
+    packet->hop_limit = untracked(context, packet->hop_limit);
+    packet->fragment_id = untracked(context, packet->fragment_id);
+    packet->echo_id = untracked(context, packet->echo_id);
+    packet->network_offset = untracked(context, packet->network_offset);
 }
 
-INLINE void blur_transport(struct context *context, struct packet *packet)
+INLINE void untrack_transport(struct context *context, struct packet *packet)
 {
-    packet->protocol = blurred(context, packet->protocol);
-    packet->part = blurred(context, packet->part);
-    packet->source_port = blurred(context, packet->source_port);
-    packet->destination_port = blurred(context, packet->destination_port);
-    packet->flags = blurred(context, packet->flags);
-    packet->icmp_type = blurred(context, packet->icmp_type);
-    packet->offset = blurred(context, packet->offset);
+    packet->protocol = untracked(context, packet->protocol);
+    packet->part = untracked(context, packet->part);
+    packet->source_port = untracked(context, packet->source_port);
+    packet->destination_port = untracked(context, packet->destination_port);
+    packet->flags = untracked(context, packet->flags);
+    packet->icmp_type = untracked(context, packet->icmp_type);
+    packet->offset = untracked(context, packet->offset);
 }

@@ -1,5 +1,11 @@
 /* What still passes under policy drop: replies, and what keeps the host on its network. */
 
+#include "common/compiler.c"
+#include "firewall/context.c"
+#include "firewall/firewall.h"
+#include "firewall/memory.c"
+#include "firewall/packet.c"
+
 enum { ECHO_REPLY = 0, UNREACHABLE = 3, ECHO = 8, TIME_EXCEEDED = 11, PARAMETER_PROBLEM = 12 };
 enum { LAST_ERROR_6 = 4, ECHO_6 = 128, ECHO_REPLY_6, LISTENER_QUERY };
 enum { ROUTER_SOLICITATION = 133, REDIRECT_6 = 137 };

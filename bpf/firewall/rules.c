@@ -1,6 +1,13 @@
 /* The rules. Each field of a packet selects a vector of the rules that accept it, and the first bit
  * that all the vectors share is the first rule that matches. */
 
+#include "common/compiler.c"
+#include "firewall/context.c"
+#include "firewall/firewall.h"
+#include "firewall/maps.c"
+#include "firewall/packet.c"
+#include "firewall/tries.c"
+
 #define NO_RULE MAX_PACKET_RULES
 
 INLINE u64 address_vector(struct context *context, enum field field, enum parameter roots,
@@ -8,7 +15,7 @@ INLINE u64 address_vector(struct context *context, enum field field, enum parame
 {
     u64 after_span = find_span(context, roots, address, is_ipv6, 1);
     u64 vector = after_span ? word_at(context, after_span) : parameter(FIELD_TABLES + field);
-    return blurred(context, vector);
+    return untracked(context, vector);
 }
 
 INLINE u64 value_vector(struct context *context, enum field field, u64 value)
@@ -54,10 +61,10 @@ INLINE u64 first_match(struct context *context, struct packet *packet)
         u64 candidates = shared_bits(context, vectors, FIELDS, summary);
 #pragma nounroll
         for (u64 tried = 0; candidates && tried < 64 && summary * 64 + tried < words; tried++) {
-            u64 word = blurred(context, summary * 64 + lowest_bit(candidates));
+            u64 word = untracked(context, summary * 64 + lowest_bit(candidates));
             u64 matches = shared_bits(context, vectors, FIELDS, summaries + word);
             if (matches)
-                return blurred(context, word * 64 + lowest_bit(matches));
+                return untracked(context, word * 64 + lowest_bit(matches));
             candidates &= candidates - 1;
         }
     }

@@ -1,5 +1,10 @@
 /* Finding an address among the spans of a compiled set. firewall.h has the layout. */
 
+#include "common/compiler.c"
+#include "firewall/context.c"
+#include "firewall/firewall.h"
+#include "firewall/packet.c"
+
 INLINE u64 slot_part(u64 slot, enum slot part)
 {
     return slot >> part & 0xff;

@@ -1,5 +1,12 @@
 /* Turning a SYN round, into the SYN-ACK that challenges its sender. */
 
+#include "common/compiler.c"
+#include "firewall/context.c"
+#include "firewall/firewall.h"
+#include "firewall/memory.c"
+#include "firewall/packet.c"
+#include "floods/handshakes.c"
+
 #define TCP_HEADER 20
 #define HOPS 64
 

@@ -1,5 +1,17 @@
 /* The flood stage. Only packets that this host did not ask for are counted, or dropped. */
 
+#include "floods/floods.h"
+#include "common/compiler.c"
+#include "firewall/context.c"
+#include "firewall/firewall.h"
+#include "firewall/memory.c"
+#include "firewall/packet.c"
+#include "firewall/policy.c"
+#include "floods/handshakes.c"
+#include "floods/maps.c"
+#include "floods/meters.c"
+#include "floods/sources.c"
+
 enum { WANTED_FRAGMENT = 1ULL << 40 }; /* beside a fragment's id */
 
 /* Services that answer with more than they are asked. Any other port is caught as plain UDP. */
@@ -43,7 +55,7 @@ INLINE bool is_of_a_connection(struct xdp_md *frame, struct context *context, st
                                u64 now)
 {
     u64 flow = flow_hash(packet, false);
-    if (answers_greeting(packet, flow, now)) {
+    if (answers_syn_ack(packet, flow, now)) {
         note_proof(packet, now);
         note_flow(context, packet, false);
         return true;
@@ -71,28 +83,29 @@ INLINE bool is_wanted(struct xdp_md *frame, struct context *context, struct pack
 }
 
 /* Returns what becomes of an unwanted packet, or 0 to leave that as it was. */
-INLINE u64 judge_stranger(struct xdp_md *frame, struct context *context, struct packet *packet,
-                          u64 now)
+INLINE u64 judge_unasked(struct xdp_md *frame, struct context *context, struct packet *packet,
+                         u64 now)
 {
-    u64 victim = blurred(context, victim_of(packet)), vector = blurred(context, vector_of(packet));
-    u64 verdict = blurred(context, check_source(context, packet, victim, vector, now));
+    u64 victim = untracked(context, victim_of(packet)),
+        vector = untracked(context, vector_of(packet));
+    u64 verdict = untracked(context, check_source(context, packet, victim, vector, now));
     u32 index = victim * VECTORS + vector;
-    struct lane *lane = lanes.lookup(&index);
-    struct lane_count *own = lane_counts.lookup(&index);
-    if (!lane || !own)
+    struct meter *meter = meters.lookup(&index);
+    struct meter_count *own = meter_counts.lookup(&index);
+    if (!meter || !own)
         return 0;
     own->packets++;
     own->bytes += bpf_xdp_get_buff_len(frame);
     u64 refusal = (u8)verdict;
-    if (!refusal && vector == VECTOR_SYN && now < lane->dropping_until && is_proven(packet, now))
+    if (!refusal && vector == VECTOR_SYN && now < meter->dropping_until && is_proven(packet, now))
         return 0;
-    count_in_lane(context, packet, lane, own, index, verdict >> 8, now);
-    refusal = blurred(context, refusal || now >= lane->dropping_until ? refusal : DROP_FLOOD);
+    count_in_meter(context, packet, meter, own, index, verdict >> 8, now);
+    refusal = untracked(context, refusal || now >= meter->dropping_until ? refusal : DROP_FLOOD);
     if (!refusal)
         return 0;
     /* Even a listed address may have been forged, so its owner can still prove itself. */
     if (vector == VECTOR_SYN)
-        refusal = blurred(context, examine_syn(context, packet, lane, now, refusal));
+        refusal = untracked(context, examine_syn(context, packet, meter, now, refusal));
     if (refusal == PASS_RETRY)
         return refusal;
     own->dropped++;
@@ -103,8 +116,8 @@ INLINE u64 apply_flood_limits(struct xdp_md *frame, struct context *context, str
                               u64 outcome)
 {
     u64 now = coarse_time(context);
-    if (!blurred(context, is_wanted(frame, context, packet, now)))
-        return judge_stranger(frame, context, packet, now) ?: outcome;
+    if (!untracked(context, is_wanted(frame, context, packet, now)))
+        return judge_unasked(frame, context, packet, now) ?: outcome;
     if (packet->part == FIRST_FRAGMENT)
         note_first_fragment(context, packet, WANTED_FRAGMENT);
     return outcome;

@@ -1,4 +1,4 @@
-/* The layouts of flood detection, in the same plain C as ebph.h. */
+/* The layouts of flood detection, in the same plain C as monitor.h. */
 
 /* The names are public: they are the vectors in lower case. */
 enum vector {
@@ -17,7 +17,7 @@ enum vector {
 /* Each of the host's addresses has a place. Other destinations share the first few, by a hash. */
 #define SHARED_VICTIMS 64
 #define VICTIMS 256
-#define LANES (VICTIMS * VECTORS)
+#define METERS (VICTIMS * VECTORS)
 
 #define WINDOWS_A_SECOND 10
 #define HIGHEST_FLOOD_LIMIT 1000000000 /* a second; any more is `never` */
@@ -52,13 +52,13 @@ struct tally_window {
     u64 refused;
 };
 
-struct ration {
+struct budget {
     u64 start;
     u64 used;
 };
 
-/* One victim and vector. CPUs add to it in batches. */
-struct lane {
+/* A meter measures one vector to one victim. CPUs add to it in batches. */
+struct meter {
     struct tally_window brief;
     struct tally_window second;
     u64 dropping_until;
@@ -66,32 +66,32 @@ struct lane {
     u64 reported_until;
     u64 priority;
     u64 onset_rate;
-    struct ration retries; /* SYNs that pass for being retransmitted */
-    struct ration copies;  /* and mere copies that are challenged */
+    struct budget retries; /* SYNs that pass for being retransmitted */
+    struct budget copies;  /* and mere copies that are challenged */
     u64 sampled;
     struct sample samples[SAMPLES];
 };
 
 /* For each CPU. */
-struct lane_count {
+struct meter_count {
     u64 packets;
     u64 bytes;
     u64 dropped;
-    u32 admitted; /* these two are not yet in the lane */
+    u32 admitted; /* these two are not yet in the meter */
     u32 refused;
 };
 
-/* What the daemon makes of a lane's baseline, in packets a second. 0 is unknown. */
+/* What the daemon makes of a meter's baseline, in packets a second. 0 is unknown. */
 struct expectation {
     u64 usual;
     u64 low;
     u64 high;
 };
-#define LEAST_UNDER_SIEGE 100
+#define LEAST_STRICT_LIMIT 100
 
 struct flood_state {
-    u64 alarms; /* counts the lanes that came to be reported */
-    u64 besieged_until[VICTIMS];
+    u64 alarms; /* counts the meters that came to be reported */
+    u64 strict_until[VICTIMS];
 };
 
 #define SOURCE_SLOTS 4096

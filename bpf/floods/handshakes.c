@@ -7,6 +7,14 @@
  * address, and then tries again.
  */
 
+#include "common/compiler.c"
+#include "firewall/context.c"
+#include "firewall/firewall.h"
+#include "firewall/memory.c"
+#include "firewall/packet.c"
+#include "floods/floods.h"
+#include "floods/maps.c"
+
 #define GREETING_LIFE (30 * SECOND)
 #define PROOF_LIFE (600 * SECOND)
 #define COOKIE_PERIOD (64 * SECOND)
@@ -56,20 +64,20 @@ INLINE bool is_proven(struct packet *packet, u64 now)
 }
 
 /* On the way out. */
-INLINE void note_greeting(struct context *context, struct packet *packet)
+INLINE void note_syn_ack(struct context *context, struct packet *packet)
 {
     u64 hash = mix(flow_hash(packet, true), (u32)(packet->sequence + 1));
     u32 index = hash % HANDSHAKE_BUCKETS;
-    struct bucket *bucket = greetings.lookup(&index);
+    struct bucket *bucket = sent_syn_acks.lookup(&index);
     if (bucket)
         note(bucket, hash, coarse_time(context));
 }
 
-INLINE bool answers_greeting(struct packet *packet, u64 flow, u64 now)
+INLINE bool answers_syn_ack(struct packet *packet, u64 flow, u64 now)
 {
     u64 hash = mix(flow, packet->acknowledged);
     u32 index = hash % HANDSHAKE_BUCKETS;
-    struct bucket *bucket = greetings.lookup(&index);
+    struct bucket *bucket = sent_syn_acks.lookup(&index);
     return bucket && was_seen(bucket, hash, now, GREETING_LIFE);
 }
 
@@ -128,7 +136,7 @@ INLINE enum syn_history recall_syn(struct context *context, struct packet *packe
         u64 rank = (age | is_empty << 12) << 8 | way;
         u64 is_older = (s64)(oldest - rank) >> 63;
         opaque(is_older);
-        oldest = blurred(context, oldest ^ ((oldest ^ rank) & is_older));
+        oldest = untracked(context, oldest ^ ((oldest ^ rank) & is_older));
     }
     if (oldest >> 8 < TICKS_A_SECOND * 3 / 2)
         return SYN_IS_DOUBTFUL;
@@ -136,20 +144,20 @@ INLINE enum syn_history recall_syn(struct context *context, struct packet *packe
     return SYN_IS_NEW;
 }
 
-INLINE bool draw_on(struct ration *ration, u64 now)
+INLINE bool draw_on(struct budget *budget, u64 now)
 {
-    if (now - ration->start >= SECOND / WINDOWS_A_SECOND)
-        *ration = (struct ration){now, 0};
-    return ration->used < RATION_A_WINDOW && ++ration->used;
+    if (now - budget->start >= SECOND / WINDOWS_A_SECOND)
+        *budget = (struct budget){now, 0};
+    return budget->used < RATION_A_WINDOW && ++budget->used;
 }
 
 /* For a SYN that would otherwise meet `refusal`. */
-INLINE u64 examine_syn(struct context *context, struct packet *packet, struct lane *lane, u64 now,
+INLINE u64 examine_syn(struct context *context, struct packet *packet, struct meter *meter, u64 now,
                        u64 refusal)
 {
     enum syn_history history = recall_syn(context, packet, flow_hash(packet, false), now);
-    if (history == SYN_IS_NEW || (history == SYN_IS_COPY && !draw_on(&lane->copies, now)))
+    if (history == SYN_IS_NEW || (history == SYN_IS_COPY && !draw_on(&meter->copies, now)))
         return refusal;
     /* Some firewalls swallow a challenge, so a few pass on the retransmission alone. */
-    return history == SYN_IS_RETRY && draw_on(&lane->retries, now) ? PASS_RETRY : REPLY_CHALLENGE;
+    return history == SYN_IS_RETRY && draw_on(&meter->retries, now) ? PASS_RETRY : REPLY_CHALLENGE;
 }

@@ -1,5 +1,18 @@
 /* Limits for each source: the gray list, and the block that follows a second offence. */
 
+#include "common/compiler.c"
+#include "firewall/bans.c"
+#include "firewall/context.c"
+#include "firewall/firewall.h"
+#include "firewall/maps.c"
+#include "firewall/memory.c"
+#include "firewall/packet.c"
+#include "firewall/policy.c"
+#include "floods/challenge.c"
+#include "floods/floods.h"
+#include "floods/handshakes.c"
+#include "floods/maps.c"
+
 #define WINDOW_TIME (SECOND / WINDOWS_A_SECOND)
 
 enum { UDP_PEER_SALT = 1ULL << 61 | 1ULL << 39 };
@@ -87,7 +100,7 @@ INLINE u64 check_source(struct context *context, struct packet *packet, u64 vict
 {
     struct flood_address key;
     map_address(&key, packet, &packet->source);
-    u64 length = blurred(context, counts_by_prefix(packet) ? 64 : 128);
+    u64 length = untracked(context, counts_by_prefix(packet) ? 64 : 128);
     key.low &= -(length >> 7);
     struct offender *listed = offenders.lookup(&key);
     if (listed && now < listed->until &&
@@ -99,7 +112,7 @@ INLINE u64 check_source(struct context *context, struct packet *packet, u64 vict
     if (!counted || counted->packets <= flood_word(context, SOURCE_LIMIT))
         return 0;
     u64 priority =
-        blurred(context, now - counted->start < WINDOW_TIME / 2 ? PRIORITY_HIGH : PRIORITY_LOW);
+        untracked(context, now - counted->start < WINDOW_TIME / 2 ? PRIORITY_HIGH : PRIORITY_LOW);
     if (is_spared(packet, now)) {
         /* A proxy opens many connections, and fragments may overtake the first of their datagram.
          */

@@ -1,5 +1,13 @@
 /* Handing what passes to other CPUs, for a device with one queue. */
 
+#include "common/compiler.c"
+#include "firewall/context.c"
+#include "firewall/firewall.h"
+#include "firewall/memory.c"
+#include "firewall/packet.c"
+#include "floods/floods.h"
+#include "floods/maps.c"
+
 INLINE u64 spreading_key(struct packet *packet)
 {
     u32 first = 0;

@@ -1,5 +1,17 @@
 /* A selected packet's way through its chain: the entries whose vectors accept its headers. */
 
+#include "common/compiler.c"
+#include "firewall/context.c"
+#include "firewall/firewall.h"
+#include "firewall/packet.c"
+#include "firewall/rules.c"
+#include "signatures/contents.c"
+#include "signatures/context.c"
+#include "signatures/matches.c"
+#include "signatures/module.h"
+#include "signatures/scan.c"
+#include "signatures/signatures.h"
+
 INLINE u64 accepting(struct chain *chain, u64 word)
 {
     return shared_bits(&chain->context, chain->work->vectors, CHAIN_FIELDS, word);

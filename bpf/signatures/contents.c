@@ -1,6 +1,13 @@
 /* Whether a content is there: it is compared at the places of its key. The item of each function is
  * where the content's words are. */
 
+#include "common/compiler.c"
+#include "firewall/context.c"
+#include "signatures/context.c"
+#include "signatures/module.h"
+#include "signatures/scan.c"
+#include "signatures/signatures.h"
+
 #define START_SHIFT 32
 enum { ABSENT, PRESENT, UNDECIDED };
 

@@ -4,6 +4,11 @@
  * one function that takes 64 steps and another that calls it. BCC gives a function one argument,
  * which here holds both the CPU and an item. Anything else goes through `work`. */
 
+#include "firewall/context.c"
+#include "common/compiler.c"
+#include "signatures/handover.c"
+#include "signatures/signatures.h"
+
 /* Made anew for each chain, in the size that it needs. */
 BPF_F_TABLE("array", u32, u64, automaton, 1, BPF_F_MMAPABLE);
 BPF_ARRAY(key_marks, u64, 1); /* for each CPU and key: the serial, and below it the first place */

@@ -1,5 +1,14 @@
 /* What comes of a match: a count, an alert, a module's verdict, or a copy for a worker. */
 
+#include "common/compiler.c"
+#include "firewall/context.c"
+#include "firewall/firewall.h"
+#include "firewall/maps.c"
+#include "firewall/rules.c"
+#include "signatures/context.c"
+#include "signatures/module.h"
+#include "signatures/signatures.h"
+
 #define HEADERS __builtin_offsetof(struct ebph_packet, payload)
 #define VERDICT_SHIFT 32
 _Static_assert(HEADERS == sizeof(((struct match *)0)->headers), "a match holds the headers");

@@ -1,6 +1,8 @@
 /* Comes before a user's module, and makes a function of the chain out of it. It goes without the
  * private headers, whose names might clash with the user's. */
 
+#include "signatures/module.h"
+
 BPF_ARRAY(ebph_works, u8, 1);
 
 static __always_inline int inspect(const struct ebph_packet *packet);

@@ -1,5 +1,13 @@
 /* The one pass over a payload, which finds every place of every key. */
 
+#include "common/compiler.c"
+#include "firewall/context.c"
+#include "firewall/firewall.h"
+#include "signatures/context.c"
+#include "signatures/handover.c"
+#include "signatures/module.h"
+#include "signatures/signatures.h"
+
 #define STREAMS 8
 #define TURN 2 /* steps of one stream before the next */
 #define BLOCK 32

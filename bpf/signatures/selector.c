@@ -1,6 +1,18 @@
 /* The traffic selector. Signatures that select alike share one of 64 bits, and a packet goes to the
  * chain only if some bit accepts each of its fields. */
 
+#include "common/compiler.c"
+#include "firewall/context.c"
+#include "firewall/firewall.h"
+#include "firewall/packet.c"
+#include "firewall/tries.c"
+#include "floods/challenge.c"
+#include "floods/floods.h"
+#include "floods/sources.c"
+#include "signatures/handover.c"
+#include "signatures/module.h"
+#include "signatures/signatures.h"
+
 INLINE u64 chains_accepting(struct context *context, enum field field, u64 value)
 {
     u64 masks = parameter(SELECTOR_TABLES + field);
@@ -31,7 +43,7 @@ INLINE void write_address(u8 *to, struct packet *packet, struct address *address
 INLINE u64 byte_at(struct context *context, u64 offset)
 {
     u8 *at = bytes_at(context, offset);
-    return blurred(context, is_past_end(context, at, 1) ? 0 : *at);
+    return untracked(context, is_past_end(context, at, 1) ? 0 : *at);
 }
 
 INLINE u64 payload_offset(struct context *context, struct packet *packet)
@@ -47,18 +59,18 @@ INLINE u64 payload_offset(struct context *context, struct packet *packet)
 INLINE u64 payload_size(struct xdp_md *frame, struct context *context, struct packet *packet,
                         u64 offset)
 {
-    u64 end = blurred(context, packet->limit);
+    u64 end = untracked(context, packet->limit);
     if (packet->protocol == UDP && packet->part == WHOLE) { /* the server sees no more than this */
         u64 length =
             byte_at(context, packet->offset + 4) << 8 | byte_at(context, packet->offset + 5);
-        end = blurred(context,
-                      length && packet->offset + length < end ? packet->offset + length : end);
+        end = untracked(context,
+                        length && packet->offset + length < end ? packet->offset + length : end);
     }
     if (unlikely(end > context->end - context->start)) {
         u64 frame_size = bpf_xdp_get_buff_len(frame);
         end = end < frame_size ? end : frame_size;
     }
-    return blurred(context, end > offset ? end - offset : 0);
+    return untracked(context, end > offset ? end - offset : 0);
 }
 
 INLINE void describe_headers(struct context *context, struct packet *packet, struct work *work)
@@ -89,7 +101,7 @@ INLINE void hand_to_chain(struct xdp_md *frame, struct context *context, struct 
     work->outcome = outcome;
     work->action = action;
     describe_headers(context, packet, work);
-    u64 offset = work->payload_offset = blurred(context, payload_offset(context, packet));
+    u64 offset = work->payload_offset = untracked(context, payload_offset(context, packet));
     u64 size = work->packet.size = payload_size(frame, context, packet, offset);
     work->packet.captured = size < EBPH_PAYLOAD ? size : EBPH_PAYLOAD;
     work->packet.is_later_fragment = packet->part == LATER_FRAGMENT;

@@ -1,5 +1,8 @@
 /* Every layout that the signature chain shares with the filter and with user space. */
 
+#include "firewall/firewall.h"
+#include "signatures/module.h"
+
 #define MAX_SIGNATURES 65536
 #define MAX_CONTENTS 64 /* in one signature */
 #define MAX_MODULES 32
@@ -105,7 +108,8 @@ enum tally {
 };
 
 /* BCC compiles no call between functions. These stand in for helpers' numbers, and
- * ebph/kernel/linker.py turns them into calls, each to the function of that name in lower case. */
+ * ebph/kernel/loader/linker.py turns them into calls, each to the function of that name in lower
+ * case. */
 enum linked {
     CALL_TRY_GROUP = 0x10000,
     CALL_TRY_WORD,

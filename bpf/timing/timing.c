@@ -3,6 +3,12 @@
  * A call's start is kept with its task, whose address stays the same when it blocks, changes CPU or
  * takes over its leader's tid at exec. */
 
+#include "timing/timing.h"
+#include "common/arch.c"
+#include "common/call_ids.h"
+#include "common/compiler.c"
+#include "common/kernel.c"
+
 struct timed_thread {
     u64 started;
     u32 call;

@@ -1,5 +1,7 @@
 /* The layouts that bpfbench shares with user space. */
 
+#include "common/call_ids.h"
+
 #define MAX_TIMED_THREADS 131072
 #define MAX_ROOT_PROCESSES 65536
 

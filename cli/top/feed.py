@@ -16,7 +16,7 @@ _STATUS_ORDER = {"probation": 0, "normal": 1, "frozen": 2}
 
 
 @dataclasses.dataclass(frozen=True)
-class Snapshot:
+class Readings:
     status: Row = dataclasses.field(default_factory=dict)
     profiles: list[Row] = dataclasses.field(default_factory=list)
     held: list[Row] = dataclasses.field(default_factory=list)
@@ -41,7 +41,7 @@ def _by_attention(profile: Row) -> tuple[Any, ...]:
 
 class Feed:
     def __init__(self, root: Path, interval: float) -> None:
-        self.snapshot = Snapshot()
+        self.snapshot = Readings()
         self._root = root
         self._client = Client(root, timeout=30)
         self._interval = interval
@@ -70,7 +70,7 @@ class Feed:
         before = _totals(earlier.status) if earlier.status and not earlier.problem else {}
         totals, seconds, self._counted_at = _totals(status), now - self._counted_at, now
         processes = client.processes() if status["held"] else []
-        self.snapshot = Snapshot(
+        self.snapshot = Readings(
             status=status,
             held=[each for each in processes if each["held_until"]],
             alerts=client.alerts()[::-1],

@@ -6,7 +6,7 @@ from typing import Any
 
 from .. import digest
 from ..wording import local_time, time_until
-from .feed import Snapshot
+from .feed import Readings
 from .text import Line, amount, fit
 
 Row = dict[str, Any]
@@ -29,7 +29,7 @@ class Pane:
     def selected(self) -> Row | None:
         return self.rows[self.cursor] if self.rows else None
 
-    def update(self, snapshot: Snapshot, words: str) -> None:
+    def update(self, snapshot: Readings, words: str) -> None:
         every = getattr(snapshot, self.name)
         if self._source and self._source[0] is every and self._source[1] == words:
             return
@@ -118,7 +118,7 @@ def all_panes() -> list[Pane]:
     ]
 
 
-def summary(snapshot: Snapshot) -> list[Line]:
+def summary(snapshot: Readings) -> list[Line]:
     status, firewall = snapshot.status, snapshot.status["firewall"]
 
     def rate(name: str) -> str:

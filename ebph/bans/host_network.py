@@ -24,21 +24,21 @@ def _spans(texts: Iterable[str]) -> frozenset[Span]:
 
 
 @dataclass(frozen=True)
-class Surroundings:
+class HostNetwork:
     addresses: frozenset[Span] = frozenset()
     networks: frozenset[Span] = frozenset()
     gateways: frozenset[Span] = frozenset()
     resolvers: frozenset[Span] = frozenset()
 
     @classmethod
-    def survey(cls, root: Path) -> "Surroundings":
+    def survey(cls, root: Path) -> "HostNetwork":
         own = cls.of_addresses(netlink.own_addresses())
         return cls(
             own.addresses, own.networks, _spans(netlink.gateways()), _spans(_resolvers(root))
         )
 
     @classmethod
-    def of_addresses(cls, addresses: list[str]) -> "Surroundings":
+    def of_addresses(cls, addresses: list[str]) -> "HostNetwork":
         """Each may have a prefix length, which gives its network."""
         return cls(_spans(text.partition("/")[0] for text in addresses), _spans(addresses))
 

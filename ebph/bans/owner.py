@@ -5,16 +5,16 @@ from collections.abc import Mapping
 
 from ebph._addresses import Span, parse_address
 from ebph._times import FOREVER, SECOND, format_duration, rfc3339
-from ebph.events.log import Journal
+from ebph.events.log import EventLog
 from ebph.events.reader import Event
-from ebph.firewall.entries import Entry
+from ebph.firewall.entries import ListEntry
 from ebph.firewall.feature import Filtering
 
 
-def ban_entry(address: str, duration: int, reason: str) -> Entry:
+def ban_entry(address: str, duration: int, reason: str) -> ListEntry:
     now = time.time()
     expires = None if duration == FOREVER else now + duration / SECOND
-    return Entry("block", parse_address(address), reason, True, now, expires)
+    return ListEntry("block", parse_address(address), reason, True, now, expires)
 
 
 async def reason_to_spare(filtering: Filtering, spared: Mapping[Span, str], address: Span) -> str:
@@ -26,7 +26,7 @@ async def reason_to_spare(filtering: Filtering, spared: Mapping[Span, str], addr
 
 
 def report_ban(
-    journal: Journal, cause: Event, entry: Entry, duration: int, dry_run: bool, reason: str
+    journal: EventLog, cause: Event, entry: ListEntry, duration: int, dry_run: bool, reason: str
 ) -> None:
     length = "for ever" if duration == FOREVER else f"for {format_duration(duration)}"
     verb = "Would ban" if dry_run else "Banned"
@@ -40,6 +40,6 @@ def report_ban(
     )
 
 
-def report_withheld(journal: Journal, cause: Event, reason: str, spared: bool = False) -> None:
+def report_withheld(journal: EventLog, cause: Event, reason: str, spared: bool = False) -> None:
     message = f"Not banning {cause['address']}: {reason}"
     journal.event("ban_withheld", message, level="WARNING", **cause, reason=reason, spared=spared)

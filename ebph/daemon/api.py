@@ -17,7 +17,7 @@ from ebph.jails.views import JailViews
 from ebph.kernel.loader.layout import const
 from ebph.kernel.monitor.programs import COMMANDS
 from ebph.profiles import archive, housekeeping, record, sandbox, upgrades, views
-from ebph.profiles.catalog import STATUSES, Entry, is_detecting
+from ebph.profiles.catalog import STATUSES, ProfileEntry, is_detecting
 from ebph.profiles.pairs import read_pairs
 from ebph.profiles.session import LOSSES, Profiling
 from ebph.profiles.store import require_this_architecture
@@ -79,13 +79,13 @@ class Api:
 
     async def _targets(
         self, pid: int | None, key: str | None, exe: str | None, unit: str | None
-    ) -> list[Entry]:
+    ) -> list[ProfileEntry]:
         catalog = self._profiling.catalog
         return await asyncio.to_thread(views.find_targets, catalog, pid, key, exe, unit)
 
     async def _target(
         self, pid: int | None, key: str | None, exe: str | None, unit: str | None
-    ) -> Entry:
+    ) -> ProfileEntry:
         return _only(await self._targets(pid, key, exe, unit))
 
     async def status(self) -> Row:
@@ -153,7 +153,7 @@ class Api:
 
         return command
 
-    def _describe(self, entry: Entry) -> Row:
+    def _describe(self, entry: ProfileEntry) -> Row:
         catalog = self._profiling.catalog
         profile = catalog.tables.profiles.get(entry.id)
         return catalog.describe(entry, profile) if profile else {}
@@ -253,7 +253,7 @@ class Api:
         except BadInput as error:
             raise BadInput(f"cannot import this profile: {error}") from error
         if (pid, key, exe, unit) != (None,) * 4:
-            entry: Entry | None = await self._target(pid, key, exe, unit)
+            entry: ProfileEntry | None = await self._target(pid, key, exe, unit)
         else:
             entry = await profiling.in_worker(archive.counterpart, profiling.catalog, incoming)
         if entry is None:
@@ -279,7 +279,7 @@ class Api:
         return {"pid": os.getpid()}
 
 
-def _only(entries: list[Entry]) -> Entry:
+def _only(entries: list[ProfileEntry]) -> ProfileEntry:
     if len(entries) > 1:
         choices = ", ".join(f"{entry.key} ({entry.unit or entry.origin.comm})" for entry in entries)
         raise BadInput(f"that names {len(entries)} profiles; choose one with --key: {choices}")

@@ -28,7 +28,7 @@ from ebph.kernel.monitor.uprobes import LIBEBPH, UPROBE_SOURCE
 from ebph.kernel.network.packet_filter import FilterMaps, Image, Programs, compile_filter
 from ebph.signatures import pcre
 from ebph.signatures.model import Pcre
-from ebph.signatures.signature_set import Catalog
+from ebph.signatures.signature_set import SignatureSet
 from ebph.signatures.sources import Sources
 
 
@@ -137,7 +137,7 @@ class _Examination:
         settings = schema.load(self._paths.config)
         load_jails(settings)
         if signatures := Settings.from_config(settings).signatures:
-            Catalog(signatures, Sources(signatures, {}))
+            SignatureSet(signatures, Sources(signatures, {}))
         return (
             str(self._paths.config) if self._paths.config.exists() else "none; using the defaults"
         )

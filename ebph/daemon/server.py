@@ -18,7 +18,7 @@ from typing import Any, NamedTuple
 from ebph._errors import BadInput, Failure, explain_os_error
 from ebph._paths import socket_address
 from ebph._text import printable
-from ebph.events.log import Journal
+from ebph.events.log import EventLog
 from ebph.events.subscriptions import Subscriptions
 
 LARGEST_REQUEST = 8 << 20
@@ -84,7 +84,7 @@ class Server:
         self,
         methods: Mapping[str, Method],
         audit: Audit,
-        journal: Journal,
+        journal: EventLog,
         subscriptions: Subscriptions,
     ) -> None:
         self._methods = {**methods, "subscribe": self._subscribe}

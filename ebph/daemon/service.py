@@ -22,7 +22,7 @@ from ebph.daemon.systemd import Systemd
 from ebph.daemon.trial import ROLLED_BACK, Trial
 from ebph.events.forwarding import Forwarder
 from ebph.events.history import History
-from ebph.events.log import Journal
+from ebph.events.log import EventLog
 from ebph.events.subscriptions import Subscriptions
 from ebph.firewall.feature import Files, Filtering
 from ebph.firewall.ruleset import Settings
@@ -47,7 +47,7 @@ def run(options: Options, flags: list[str], echo: bool, on_ready: Callable[[], N
 
     config = options.read_config()
     with instance.locked(options.paths):
-        journal = Journal(options.paths if options.log else None, echo, options.debug)
+        journal = EventLog(options.paths if options.log else None, echo, options.debug)
         try:
             asyncio.run(serve())
         except Exception as error:
@@ -58,7 +58,7 @@ def run(options: Options, flags: list[str], echo: bool, on_ready: Callable[[], N
 
 
 class Service:
-    def __init__(self, options: Options, config: Config, journal: Journal) -> None:
+    def __init__(self, options: Options, config: Config, journal: EventLog) -> None:
         self.options = options
         self.config = config
         self.journal = journal

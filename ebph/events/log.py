@@ -78,7 +78,7 @@ class _RotatingFile:
             raise OSError("short write")
 
 
-class Journal:
+class EventLog:
     def __init__(self, paths: Paths | None, echo: bool, debug: bool = False) -> None:
         """Writes no files without `paths`. `echo` copies the log to stderr."""
         self._files = (_RotatingFile(paths.log), _RotatingFile(paths.events)) if paths else None

@@ -12,10 +12,10 @@ from ebph._times import FOREVER, SECOND, read_duration
 from ebph.bans import ssh
 from ebph.daemon.server import CALLER, Method
 from ebph.firewall import engine, views
-from ebph.firewall.entries import Entry
+from ebph.firewall.entries import ListEntry
 from ebph.firewall.feature import Filtering
 from ebph.firewall.spans import SpanSet
-from ebph.floods.detector import FloodGuard
+from ebph.floods.detector import FloodDetector
 from ebph.floods.feature import Flooding
 from ebph.jails.feature import Jailing
 from ebph.jails.settings import as_range
@@ -110,8 +110,8 @@ class FirewallApi:
             raise BadInput("an automatic ban cannot be forced")
         entries = await asyncio.to_thread(_entries, "block", addresses, duration, reason, automatic)
         prefixes = [entry.prefix for entry in entries]
-        surroundings = await self._filtering.survey()
-        vital = surroundings.vital(self._filtering.ruleset.settings.never_ban)
+        network = await self._filtering.survey()
+        vital = network.vital(self._filtering.ruleset.settings.never_ban)
         covered = await asyncio.to_thread(_covered, prefixes, vital)
         hits = [f"this covers {span}, which is {vital[span]}" for span in covered]
         if hits and automatic:
@@ -132,7 +132,7 @@ class FirewallApi:
         self._jailing.survey_soon()
         return answer
 
-    async def _add(self, entries: list[Entry], warnings: list[str] | None = None) -> Row:
+    async def _add(self, entries: list[ListEntry], warnings: list[str] | None = None) -> Row:
         filtering = self._filtering
         rows = await filtering.in_worker(
             lambda: [*map(views.entry_row, filtering.lists.add(entries))]
@@ -167,7 +167,7 @@ class FirewallApi:
         return (
             settings.policy == "drop"
             or any(rule.action == "drop" for rule in settings.rules)
-            or bool(ruleset.catalog and ruleset.catalog.may_drop())
+            or bool(ruleset.signature_set and ruleset.signature_set.may_drop())
             or any(map(ruleset.blocks, clients))
             or any(e.list == "block" for client in clients for e in store.covering(client, now))
         )
@@ -198,7 +198,7 @@ class FirewallApi:
         return {prefix: lifted for prefix, lifted in rows if lifted}
 
     async def relearn(self) -> Row:
-        await self._flooding.ask(FloodGuard.relearn, None)
+        await self._flooding.ask(FloodDetector.relearn, None)
         return {"relearning": True}
 
     async def lists(self, newest: int | None = None) -> list[Row]:
@@ -238,14 +238,14 @@ class FirewallApi:
         except ValueError as error:
             raise BadInput(str(error)) from error
         filtering = self._filtering
-        catalog = filtering.ruleset.catalog
+        signature_set = filtering.ruleset.signature_set
         vital = (await filtering.survey()).vital(filtering.ruleset.settings.never_ban)
         return await self._explain(target) | {
             "never_banned": next(
                 (kind for span, kind in vital.items() if span.covers(target)), None
             ),
             "filtering": filtering.is_filtering(),
-            "signatures_drop": bool(catalog and catalog.may_drop()),
+            "signatures_drop": bool(signature_set and signature_set.may_drop()),
         }
 
     async def _explain(self, target: Span) -> Row:
@@ -265,7 +265,7 @@ def _entries(
     duration: str | None,
     reason: str | None,
     automatic: bool = False,
-) -> list[Entry]:
+) -> list[ListEntry]:
     length = FOREVER if duration is None else read_duration(duration)
     if not length:
         raise BadInput("a duration of 0 would end at once; for no end, write forever")
@@ -274,4 +274,4 @@ def _entries(
     reason = reason.encode(errors="backslashreplace").decode() if reason else None
     prefixes, now = _prefixes(addresses), time.time()
     expires = None if length == FOREVER else now + length / SECOND
-    return [Entry(name, prefix, reason, automatic, now, expires) for prefix in prefixes]
+    return [ListEntry(name, prefix, reason, automatic, now, expires) for prefix in prefixes]

@@ -13,7 +13,7 @@ from ebph.firewall.ruleset import Settings
 from ebph.kernel.loader.layout import const
 from ebph.kernel.network.packet_filter import OUTCOMES, FilterMaps, Image, Programs, compile_filter
 from ebph.signatures.inspector import Inspector
-from ebph.signatures.signature_set import Catalog
+from ebph.signatures.signature_set import SignatureSet
 
 LOSSES = {
     "lost_flows": const.LOST_FLOWS,
@@ -41,18 +41,20 @@ class Engine:
         self._programs: Programs | None = None
         self._earlier_counts: dict[tuple[Rule, int], tuple[int, int]] = {}
 
-    def load(self, image: Image, catalog: Catalog | None) -> Loaded:
+    def load(self, image: Image, signature_set: SignatureSet | None) -> Loaded:
         """Changes nothing that is in force."""
         try:
             programs = Programs(self.maps, image)
         except OSError as error:
             raise Failure(f"the kernel refused the rules: {explain_os_error(error)}") from error
-        if not catalog or not catalog.signatures:
+        if not signature_set or not signature_set.signatures:
             return Loaded(programs, None)
-        if self.inspector and self.inspector.catalog is catalog:
+        if self.inspector and self.inspector.signature_set is signature_set:
             return Loaded(programs, self.inspector)
         try:
-            return Loaded(programs, Inspector(catalog, self.maps, self._cache, self.inspector))
+            return Loaded(
+                programs, Inspector(signature_set, self.maps, self._cache, self.inspector)
+            )
         except BaseException:
             programs.close()
             raise

@@ -25,7 +25,7 @@ CREATE INDEX by_expiry ON entries (expires) WHERE expires IS NOT NULL;
 _KEY = "list = ? AND address = ? AND length = ?"
 
 
-class Entry(NamedTuple):
+class ListEntry(NamedTuple):
     list: str
     prefix: Span
     reason: str | None
@@ -41,10 +41,10 @@ class Entry(NamedTuple):
         return self.expires is None or self.expires > now
 
 
-def _from_row(row: tuple[Any, ...]) -> Entry:
+def _from_row(row: tuple[Any, ...]) -> ListEntry:
     name, address, length, reason, automatic, added, expires = row
     prefix = Span.of_prefix(4 if len(address) == 4 else 6, int.from_bytes(address), length)
-    return Entry(name, prefix, reason, bool(automatic), added, expires)
+    return ListEntry(name, prefix, reason, bool(automatic), added, expires)
 
 
 def _key(name: str, prefix: Span) -> tuple[str, bytes, int | None]:
@@ -58,15 +58,15 @@ class EntryStore:
         self._database = Database(path, _SCHEMA, VERSION, warn)
         self.close = self._database.close
 
-    def _select(self, condition: str, *values: object) -> Iterator[Entry]:
+    def _select(self, condition: str, *values: object) -> Iterator[ListEntry]:
         return map(
             _from_row, self._database.query(f"SELECT * FROM entries WHERE {condition}", *values)
         )
 
-    def in_force(self, now: float) -> Iterator[Entry]:
+    def in_force(self, now: float) -> Iterator[ListEntry]:
         return self._select("expires IS NULL OR expires > ?", now)
 
-    def newest(self, now: float, limit: int) -> Iterator[Entry]:
+    def newest(self, now: float, limit: int) -> Iterator[ListEntry]:
         in_force = "expires IS NULL OR expires > ?"
         return self._select(f"{in_force} ORDER BY added DESC LIMIT ?", now, limit)
 
@@ -75,13 +75,13 @@ class EntryStore:
         entries = self._select(f"{in_force} ORDER BY added DESC LIMIT ?", now, limit)
         return [entry.prefix for entry in entries]
 
-    def expired(self, now: float, limit: int) -> list[Entry]:
+    def expired(self, now: float, limit: int) -> list[ListEntry]:
         return list(self._select("expires <= ? LIMIT ?", now, limit))
 
-    def get(self, name: str, prefix: Span) -> Entry | None:
+    def get(self, name: str, prefix: Span) -> ListEntry | None:
         return next(self._select(_KEY, *_key(name, prefix)), None)
 
-    def covering(self, span: Span, now: float) -> Iterator[Entry]:
+    def covering(self, span: Span, now: float) -> Iterator[ListEntry]:
         lengths = range(BITS[span.version] - (span.first ^ span.last).bit_length(), -1, -1)
         for name in LISTS:
             for length in lengths:
@@ -89,7 +89,7 @@ class EntryStore:
                 if entry and entry.is_in_force(now):
                     yield entry
 
-    def bans_inside(self, span: Span) -> Iterator[Entry]:
+    def bans_inside(self, span: Span) -> Iterator[ListEntry]:
         first, last = span.packed, span._replace(first=span.last).packed
         where = "list = 'block' AND address BETWEEN ? AND ? AND length(address) = ? AND automatic"
         return self._select(where, first, last, len(first))
@@ -98,7 +98,7 @@ class EntryStore:
         query = "SELECT list, count(*) FROM entries WHERE expires IS NULL OR expires > ? GROUP BY 1"
         return dict.fromkeys(LISTS, 0) | dict(self._database.query(query, now))
 
-    def change(self, added: Iterable[Entry] = (), removed: Iterable[Entry] = ()) -> None:
+    def change(self, added: Iterable[ListEntry] = (), removed: Iterable[ListEntry] = ()) -> None:
         """All of it, or none."""
         with self._database.transaction() as database:
             keys = (_key(entry.list, entry.prefix) for entry in removed)

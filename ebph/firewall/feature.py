@@ -12,8 +12,8 @@ from ebph._addresses import Span
 from ebph._errors import Failure
 from ebph._paths import Paths
 from ebph.bans import ssh
-from ebph.bans.host_network import Surroundings
-from ebph.events.log import Journal
+from ebph.bans.host_network import HostNetwork
+from ebph.events.log import EventLog
 from ebph.firewall.engine import Engine, Loaded
 from ebph.firewall.entries import EntryStore
 from ebph.firewall.kept_files import KeptFiles
@@ -36,7 +36,7 @@ _SETTLE = 0.05
 class Filtering:
     """One worker thread makes every change. Compiling, which is slow, happens beside it."""
 
-    def __init__(self, paths: Paths, journal: Journal, pins: Path) -> None:
+    def __init__(self, paths: Paths, journal: EventLog, pins: Path) -> None:
         self.ruleset = Ruleset(Settings())
         self.engine: Engine | None = None
         self.ban_maps: dict[str, int] = {}
@@ -68,8 +68,10 @@ class Filtering:
         settings = self.ruleset.settings
         if not settings.interfaces and settings != Settings():
             problems.append("nothing is filtered, since firewall.interfaces is empty")
-        catalog = self.ruleset.catalog
-        return problems + self.ruleset.warnings + (catalog.warnings() if catalog else [])
+        signature_set = self.ruleset.signature_set
+        return (
+            problems + self.ruleset.warnings + (signature_set.warnings() if signature_set else [])
+        )
 
     def kept_files(self, settings: Settings) -> Files:
         """The last good content of its files."""
@@ -80,8 +82,8 @@ class Filtering:
         """For the next start. Not while they are on trial."""
         await self.in_worker(self._kept_files.keep_only, self.ruleset.files)
 
-    async def survey(self) -> Surroundings:
-        return await asyncio.to_thread(Surroundings.survey, self._paths.root)
+    async def survey(self) -> HostNetwork:
+        return await asyncio.to_thread(HostNetwork.survey, self._paths.root)
 
     def is_filtering(self) -> bool:
         return bool(self.engine and any(each.mode for each in self.engine.attachments))
@@ -138,7 +140,7 @@ class Filtering:
     ) -> tuple[Ruleset, Loaded | None]:
         if settings == Settings():
             return Ruleset(settings), None
-        current = self.ruleset.catalog if self.engine else None
+        current = self.ruleset.signature_set if self.engine else None
         is_lenient = self._is_starting or files is not None
         choice = CatalogChoice(settings.signatures, current, files is None, is_lenient)
         while True:
@@ -151,13 +153,13 @@ class Filtering:
     async def _compile_and_load(
         self, settings: Settings, logins: Set[ssh.Login], files: Files | None, choice: CatalogChoice
     ) -> tuple[Ruleset, Loaded | None]:
-        surroundings = await self.survey()
+        network = await self.survey()
 
         def compile_all() -> tuple[Ruleset, Image]:
             earlier = self.kept_files(settings) if files is None else files
-            everyone, catalog = logins | ssh.open_logins(), choice.catalog(earlier)
+            everyone, signature_set = logins | ssh.open_logins(), choice.signature_set(earlier)
             return compile_ruleset(
-                settings, surroundings, everyone, earlier, files is None, catalog
+                settings, network, everyone, earlier, files is None, signature_set
             )
 
         compiling = asyncio.create_task(asyncio.to_thread(compile_all))
@@ -167,7 +169,7 @@ class Filtering:
         image.ban_maps = self.ban_maps
         if not engine:
             return ruleset, None
-        return ruleset, await asyncio.to_thread(engine.load, image, ruleset.catalog)
+        return ruleset, await asyncio.to_thread(engine.load, image, ruleset.signature_set)
 
     def _open_engine(self, settings: Settings) -> Engine | None:
         if not settings.interfaces:
@@ -190,11 +192,11 @@ class Filtering:
             self._close_engine()
             remove_filter(self._pins)
         self.ruleset = ruleset
-        self._lift_bans(ruleset.surroundings)
+        self._lift_bans(ruleset.network)
 
-    def _lift_bans(self, surroundings: Surroundings) -> None:
+    def _lift_bans(self, network: HostNetwork) -> None:
         """An address may become vital after it was banned."""
-        vital = surroundings.vital(self.ruleset.settings.never_ban)
+        vital = network.vital(self.ruleset.settings.never_ban)
         try:
             for entry, span in self.lists.lift_bans_on(vital) if self.engine else ():
                 self._journal.warning(
@@ -264,11 +266,11 @@ class Filtering:
                 self._journal.repeated_warning("network", f"Cannot follow the network: {reason}")
 
     async def _spare_anew(self) -> None:
-        ruleset, surroundings = self.ruleset, await self.survey()
-        if ruleset.spares_the_same_in(surroundings):
-            if surroundings != ruleset.surroundings:
-                await self.in_worker(self._lift_bans, surroundings)
-            ruleset.surroundings = surroundings
+        ruleset, network = self.ruleset, await self.survey()
+        if ruleset.spares_the_same_in(network):
+            if network != ruleset.network:
+                await self.in_worker(self._lift_bans, network)
+            ruleset.network = network
         else:
             async with self._change(ruleset.settings, ruleset.logins, ruleset.files):
                 pass

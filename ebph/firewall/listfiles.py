@@ -36,7 +36,7 @@ _IPV4, _IPV6 = (
 )
 
 # The family, the first and last address, the line's number, and what the list says of the entry.
-Entry = tuple[int, int, int, int, str]
+FileEntry = tuple[int, int, int, int, str]
 Complain = Callable[[int, str], None]
 
 
@@ -68,7 +68,7 @@ class Snapshot:
         encoding = "utf-16" if is_utf16 else "utf-8-sig"
         return io.TextIOWrapper(io.BytesIO(content), encoding, errors="replace")
 
-    def entries(self, complain: Complain = lambda line, problem: None) -> Iterator[Entry]:
+    def entries(self, complain: Complain = lambda line, problem: None) -> Iterator[FileEntry]:
         text, start = self._text(), 1
         while lines := text.readlines(_BLOCK_CHARACTERS):
             numbers = range(start, start := start + len(lines))
@@ -97,7 +97,7 @@ def _plain_ipv4(lines: list[str]) -> "array[int] | None":
     return addresses
 
 
-def _plain_entry(line: str, number: int) -> Entry | None:
+def _plain_entry(line: str, number: int) -> FileEntry | None:
     """An address or a prefix alone, in a quarter of the time that `_parse_line` takes."""
     written, slash, length = line.rstrip().partition("/")
     version, family, host_bits = _IPV6 if ":" in written else _IPV4
@@ -118,7 +118,7 @@ def _read_bounded(path: Path) -> bytes:
         return stream.read(LARGEST_LIST + 1)
 
 
-def _parse_line(line: str, number: int, complain: Complain) -> Entry | None:
+def _parse_line(line: str, number: int, complain: Complain) -> FileEntry | None:
     if len(line) > LONGEST_LINE:
         raise ValueError(f"the line is over {LONGEST_LINE} characters")
     line = line.replace("\ufeff", "").strip()  # files that were joined keep their BOMs
@@ -149,7 +149,7 @@ def _as_span(column: str) -> Span | None:
         return None
 
 
-def _parse_json(line: str, number: int) -> Entry | None:
+def _parse_json(line: str, number: int) -> FileEntry | None:
     try:
         record = json.loads(line)
     except (ValueError, RecursionError):

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator, Sequence, Set
 
 from ebph._addresses import Span, parse_span
-from ebph.bans.host_network import Surroundings
+from ebph.bans.host_network import HostNetwork
 from ebph.bans.ssh import Login
 from ebph.firewall.spans import SpanSet
 
@@ -17,12 +17,10 @@ def _is_loopback(span: Span) -> bool:
 
 
 class Sparing:
-    def __init__(
-        self, surroundings: Surroundings, logins: Set[Login], never_ban: Sequence[Span]
-    ) -> None:
-        self._networks = sorted(net for net in surroundings.networks if not _is_loopback(net))
+    def __init__(self, network: HostNetwork, logins: Set[Login], never_ban: Sequence[Span]) -> None:
+        self._networks = sorted(net for net in network.networks if not _is_loopback(net))
         self._clients = {login.client: "an SSH client that is logged in" for login in logins}
-        vital = surroundings.vital(never_ban)
+        vital = network.vital(never_ban)
         self._vital = {span: kind for span, kind in vital.items() if not _is_loopback(span)}
         self.spared: dict[Span, str] = {}
         self.warnings: list[str] = []

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from ebph._addresses import Span, parse_address, parse_span
 from ebph._errors import BadInput
 from ebph._times import FOREVER, SECOND
-from ebph.bans.host_network import Surroundings
+from ebph.bans.host_network import HostNetwork
 from ebph.firewall.captures import Captured
 from ebph.firewall.ruleset import Settings, compile_ruleset
 from ebph.floods.detector import prepare_maps
@@ -14,7 +14,7 @@ from ebph.kernel.loader import libbpf
 from ebph.kernel.loader.layout import const, struct
 from ebph.kernel.network.packet_filter import OUTCOMES, FilterMaps, Programs, compile_filter
 from ebph.signatures.inspector import Inspector
-from ebph.signatures.signature_set import Catalog
+from ebph.signatures.signature_set import SignatureSet
 from ebph.signatures.sources import Sources
 
 _XDP_VERDICTS = {1: "drop", 2: "pass", 3: "reply"}
@@ -35,7 +35,7 @@ class Verdict(NamedTuple):
     sids: tuple[int, ...] = ()  # of the signatures that matched
 
 
-class Replay:
+class PacketReplay:
     """`hosts` are the addresses of the host to stand in for, each perhaps with a prefix length."""
 
     def __init__(
@@ -47,13 +47,13 @@ class Replay:
                 parse_span(host)
         except ValueError as error:
             raise BadInput(f"--host: {error}") from error
-        signatures, surroundings = settings.signatures, Surroundings.of_addresses(hosts)
-        catalog = Catalog(signatures, Sources(signatures, {})) if signatures else None
-        ruleset, image = compile_ruleset(settings, surroundings, set(), {}, catalog=catalog)
-        self.warnings = ruleset.warnings + (catalog.warnings() if catalog else [])
+        signatures, network = settings.signatures, HostNetwork.of_addresses(hosts)
+        signature_set = SignatureSet(signatures, Sources(signatures, {})) if signatures else None
+        ruleset, image = compile_ruleset(settings, network, set(), {}, signature_set=signature_set)
+        self.warnings = ruleset.warnings + (signature_set.warnings() if signature_set else [])
         if signatures and signatures.dry_run:
             self.warnings.append("signatures.dry_run is on, so what a signature would drop passes")
-        self._never_banned = surroundings.vital(settings.never_ban)
+        self._never_banned = network.vital(settings.never_ban)
         if (settings.policy == "drop" or settings.flood) and not hosts:
             self.warnings.append("without --host, no packet can pass as a reply to this host")
         self._maps = FilterMaps(compile_filter(cache, may_write=False))
@@ -64,8 +64,8 @@ class Replay:
             interface=interface or "".join(settings.interfaces[:1])
         )
         self.inspector = None
-        if catalog and catalog.signatures:
-            self.inspector = Inspector(catalog, self._maps, cache, replay=True)
+        if signature_set and signature_set.signatures:
+            self.inspector = Inspector(signature_set, self._maps, cache, replay=True)
             self._maps.set_chain(self.inspector.chain.program)
         self._first_time: int | None = None
         self._clock = _CLOCK_START
@@ -76,7 +76,7 @@ class Replay:
         # Merged captures step back in time, which no kernel's clock does.
         elapsed = min(packet.time - self._first_time, _LONGEST_CAPTURE)
         self._clock = max(self._clock, _CLOCK_START + elapsed)
-        self._maps.state[0] = struct.filter_state(clock=self._clock, shelves=self._maps.shelves)
+        self._maps.state[0] = struct.filter_state(clock=self._clock, kinds=self._maps.kinds)
         if self._hosts and _source_of(packet.frame) in self._hosts:
             if self._programs.watches_egress:
                 frame = packet.frame[:_OUTGOING_BYTES].ljust(60, b"\0")
@@ -91,9 +91,12 @@ class Replay:
         findings = inspector.findings(const.MAX_SIGNATURES) + inspector.await_workers()
         # What decided comes first, and a module that drops runs after the rules that alert.
         findings.sort(
-            key=lambda each: (each.verdict != "drop", inspector.catalog.numbers[each.signature.sid])
+            key=lambda each: (
+                each.verdict != "drop",
+                inspector.signature_set.numbers[each.signature.sid],
+            )
         )
-        settings = inspector.catalog.settings
+        settings = inspector.signature_set.settings
         if settings.ban_time and not settings.dry_run:
             for address in {each.packet.src for each in findings if each.verdict == "ban"}:
                 self._ban(parse_address(address), settings.ban_time)

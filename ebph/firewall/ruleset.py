@@ -7,7 +7,7 @@ from typing import Any, Self
 
 from ebph._addresses import Span
 from ebph._errors import BadInput
-from ebph.bans.host_network import Surroundings
+from ebph.bans.host_network import HostNetwork
 from ebph.bans.ssh import Login
 from ebph.firewall.classifier import append_rules
 from ebph.firewall.hashed import append_buckets
@@ -23,7 +23,7 @@ from ebph.kernel.network.floods import SPREADINGS, VECTORS, FloodLimits
 from ebph.kernel.network.packet_filter import Image
 from ebph.signatures.lockout import check_signatures
 from ebph.signatures.model import SignatureSettings
-from ebph.signatures.signature_set import Catalog
+from ebph.signatures.signature_set import SignatureSet
 from ebph.signatures.tables import append_selector
 
 MOST_FILE_ENTRIES = 5_000_000
@@ -82,7 +82,7 @@ class Ruleset:
     """What was compiled, and from what."""
 
     settings: Settings
-    surroundings: Surroundings = field(default_factory=Surroundings)
+    network: HostNetwork = field(default_factory=HostNetwork)
     logins: Set[Login] = frozenset()
     files: dict[Path, Snapshot] = field(default_factory=dict)
     file_sizes: dict[Path, int] = field(default_factory=dict)
@@ -90,33 +90,33 @@ class Ruleset:
     warnings: list[str] = field(default_factory=list)
     allowed: SpanSet = field(default_factory=lambda: SpanSet([]))
     blocked: Sequence[SpanSet] = ()
-    catalog: Catalog | None = None
+    signature_set: SignatureSet | None = None
 
     def blocks(self, span: Span) -> bool:
         """Any of it."""
         return any(spans.overlaps(span) for spans in self.blocked)
 
-    def spares_the_same_in(self, other: Surroundings) -> bool:
-        before, now = self.surroundings.everything(), other.everything()
+    def spares_the_same_in(self, other: HostNetwork) -> bool:
+        before, now = self.network.everything(), other.everything()
         return not any(map(self.blocks, now - before)) and not (before - now) & self.spared.keys()
 
 
 def compile_ruleset(
     settings: Settings,
-    surroundings: Surroundings,
+    network: HostNetwork,
     logins: Set[Login],
     earlier_files: Mapping[Path, Snapshot],
     reread: bool = True,
-    catalog: Catalog | None = None,
+    signature_set: SignatureSet | None = None,
 ) -> tuple[Ruleset, Image]:
     """A file that is unreadable or yields nothing is taken from `earlier_files`.
 
     Without `reread`, they all are.
     """
-    ruleset, image = Ruleset(settings, surroundings, logins), Image()
+    ruleset, image = Ruleset(settings, network, logins), Image()
     reader = _FileReader(ruleset, earlier_files, reread)
     allowed = SpanSet([*settings.allow, *reader.spans(settings.allow_files)])
-    sparing = Sparing(surroundings, logins, settings.never_ban)
+    sparing = Sparing(network, logins, settings.never_ban)
     blocked = sparing.own_list(settings.block)
     blocked_by_files = sparing.published_lists(reader.spans(settings.block_files))
 
@@ -137,11 +137,14 @@ def compile_ruleset(
     ruleset.warnings += sparing.warnings
     exposed = [login for login in logins if not allowed.overlaps(login.client)]
     ruleset.warnings += check_rules(settings.rules, settings.policy, settings.interfaces, exposed)
-    if catalog:
-        ruleset.catalog, ruleset.files = catalog, ruleset.files | catalog.sources.files
-        ruleset.warnings += check_signatures(catalog, exposed)
-        if catalog.signatures:
-            append_selector(image, catalog)
+    if signature_set:
+        ruleset.signature_set, ruleset.files = (
+            signature_set,
+            ruleset.files | signature_set.sources.files,
+        )
+        ruleset.warnings += check_signatures(signature_set, exposed)
+        if signature_set.signatures:
+            append_selector(image, signature_set)
     return ruleset, image
 
 

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from ebph._addresses import Span
 from ebph._errors import Failure
 from ebph._times import SECOND
-from ebph.firewall.entries import Entry, EntryStore
+from ebph.firewall.entries import EntryStore, ListEntry
 from ebph.kernel.loader.layout import const
 from ebph.kernel.network.packet_filter import FilterMaps
 
@@ -23,7 +23,7 @@ class RuntimeLists:
         self._maps = maps
         self._load(self.store.in_force(time.time()))
 
-    def _load(self, entries: Iterable[Entry]) -> None:
+    def _load(self, entries: Iterable[ListEntry]) -> None:
         for entry in entries if self._maps else ():
             remaining = entry.remaining(time.time())
             until = 0 if remaining is None else time.monotonic_ns() + int(remaining * SECOND)
@@ -32,7 +32,7 @@ class RuntimeLists:
             assert self._maps
             self._maps.add(entry.prefix.packed, entry.prefix.length or 0, outcome, until)
 
-    def add(self, entries: Sequence[Entry]) -> list[Entry]:
+    def add(self, entries: Sequence[ListEntry]) -> list[ListEntry]:
         """Returns what is now in force for each. An automatic entry never shortens another."""
         now = time.time()
         while self.sweep():
@@ -51,14 +51,14 @@ class RuntimeLists:
         self._load(chosen)
         return chosen
 
-    def remove(self, name: str, prefixes: Iterable[Span]) -> list[Entry]:
+    def remove(self, name: str, prefixes: Iterable[Span]) -> list[ListEntry]:
         now = time.time()
         found = (self.store.get(name, prefix) for prefix in prefixes)
         entries = [entry for entry in found if entry and entry.is_in_force(now)]
         self._discard(entries)
         return entries
 
-    def lift_bans_on(self, spans: Iterable[Span]) -> list[tuple[Entry, Span]]:
+    def lift_bans_on(self, spans: Iterable[Span]) -> list[tuple[ListEntry, Span]]:
         now = time.time()
         bans = {
             entry: span
@@ -75,7 +75,7 @@ class RuntimeLists:
         self._discard(entries)
         return bool(entries)
 
-    def _discard(self, entries: Sequence[Entry]) -> None:
+    def _discard(self, entries: Sequence[ListEntry]) -> None:
         if entries:
             self.store.change(removed=entries)
         if self._maps:
@@ -83,5 +83,5 @@ class RuntimeLists:
                 self._maps.remove(prefix.packed, prefix.length or 0, blocks=name == "block")
 
 
-def _lasts_as_long(entry: Entry, other: Entry) -> bool:
+def _lasts_as_long(entry: ListEntry, other: ListEntry) -> bool:
     return entry.expires is None or (other.expires is not None and entry.expires >= other.expires)

@@ -8,7 +8,7 @@ from typing import Any
 from ebph._addresses import Span
 from ebph._text import decode
 from ebph._times import rfc3339
-from ebph.firewall.entries import Entry
+from ebph.firewall.entries import ListEntry
 from ebph.firewall.ruleset import Ruleset
 
 Row = dict[str, Any]
@@ -27,7 +27,7 @@ def new_row(name: str, source: str, address: Span | None, **more: Any) -> Row:
     )
 
 
-def entry_row(entry: Entry) -> Row:
+def entry_row(entry: ListEntry) -> Row:
     return new_row(
         entry.list,
         "automatic" if entry.automatic else "command",

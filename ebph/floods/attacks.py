@@ -7,7 +7,7 @@ from typing import Any
 
 from ebph._addresses import Span
 from ebph._times import SECOND, rfc3339
-from ebph.kernel.loader.layout import const
+from ebph.kernel.loader.layout import const, struct
 from ebph.kernel.network.floods import PRIORITIES, VECTORS, FloodMaps, number_of
 
 Row = dict[str, Any]
@@ -23,15 +23,15 @@ def _commonest(counts: Counter[int]) -> int | None:
 
 
 class Attack:
-    def __init__(self, lane: int, maps: FloodMaps, dropped_before: int) -> None:
-        self.lane = lane
+    def __init__(self, meter: int, maps: FloodMaps, dropped_before: int) -> None:
+        self.meter = meter
         self.has_ended = False
         self._maps = maps
         self._began, self._began_at = time.time(), time.monotonic()
         self._dropped_before = dropped_before
-        self._counts, self._counted_at = maps.counts(lane), self._began_at
+        self._counts, self._counted_at = maps.counts(meter), self._began_at
         self._first_counts = self._counts
-        self._sampled = max(0, maps.lanes[lane].sampled - const.SAMPLES)
+        self._sampled = max(0, maps.meters[meter].sampled - const.SAMPLES)
         self._sources, self._victims, self._ports, self._source_ports = (
             Counter[int]() for _ in range(4)
         )
@@ -43,35 +43,35 @@ class Attack:
         return self._counts[2]
 
     def update(self) -> None:
-        lane, counts, now = (
-            self._maps.lanes[self.lane],
-            self._maps.counts(self.lane),
+        meter, counts, now = (
+            self._maps.meters[self.meter],
+            self._maps.counts(self.meter),
             time.monotonic(),
         )
         packets, size = (new - old for new, old in zip(counts[:2], self._counts, strict=False))
         self._rate = round(packets / (now - self._counted_at))
         self._bits = round(8 * size / (now - self._counted_at))
-        if not self._peak and self._rate < lane.onset_rate // 10:  # over before we looked
-            self._rate, self._bits = lane.onset_rate, lane.onset_rate * 8 * counts[1] // counts[0]
+        if not self._peak and self._rate < meter.onset_rate // 10:  # over before we looked
+            self._rate, self._bits = meter.onset_rate, meter.onset_rate * 8 * counts[1] // counts[0]
         self._counts, self._counted_at = counts, now
         self._peak, self._peak_bits = max(self._peak, self._rate), max(self._peak_bits, self._bits)
-        self._priority = max(self._priority, lane.priority)
+        self._priority = max(self._priority, meter.priority)
         self._seconds = max(
-            0, (lane.reported_until - const.ATTACK_LINGER) / SECOND - self._began_at
+            0, (meter.reported_until - const.ATTACK_LINGER) / SECOND - self._began_at
         )
-        self.has_ended = lane.reported_until < time.monotonic_ns()
-        self._take_samples(lane)
+        self.has_ended = meter.reported_until < time.monotonic_ns()
+        self._take_samples(meter)
 
-    def _take_samples(self, lane: Any) -> None:
+    def _take_samples(self, meter: struct.meter) -> None:
         since = (self._began_at - 2) * SECOND
-        for number in range(max(self._sampled, lane.sampled - const.SAMPLES), lane.sampled):
-            sample = lane.samples[number % const.SAMPLES]
+        for number in range(max(self._sampled, meter.sampled - const.SAMPLES), meter.sampled):
+            sample = meter.samples[number % const.SAMPLES]
             if sample.time >= since:
                 self._sources[number_of(sample.source)] += 1
                 self._victims[number_of(sample.destination)] += 1
                 self._ports[sample.destination_port] += 1
                 self._source_ports[sample.source_port] += 1
-        self._sampled = lane.sampled
+        self._sampled = meter.sampled
         for counts in (self._sources, self._victims, self._ports, self._source_ports):
             if len(counts) > _MOST_SOURCES_COUNTED:  # the rare ones become one unknown value
                 rare = counts.most_common()[_MOST_SOURCES_COUNTED // 2 :]
@@ -82,7 +82,7 @@ class Attack:
         return port if port is not None and 0 <= port < const.NO_PORT else None
 
     def _vector(self) -> str:
-        vector, (packets, size, _) = VECTORS[self.lane % const.VECTORS], self._counts
+        vector, (packets, size, _) = VECTORS[self.meter % const.VECTORS], self._counts
         is_reflected = self._port(self._source_ports) is not None and len(self._sources) > 2
         is_large = size - self._first_counts[1] > _LEAST_AMPLIFIED_BYTES * (
             packets - self._first_counts[0]
@@ -122,22 +122,22 @@ class Attacks:
         self._alarms = maps.alarms()
         self._new: list[Attack] = []
         # What an earlier daemon saw dropped belongs to no attack of ours.
-        lanes = [number for number, lane in maps.lanes.items() if lane.reported_until]
-        self._dropped = {lane: maps.counts(lane)[2] for lane in lanes}
+        meters = [number for number, meter in maps.meters.items() if meter.reported_until]
+        self._dropped = {meter: maps.counts(meter)[2] for meter in meters}
         self._find_new()
 
     def _find_new(self) -> None:
-        for number, lane in self._maps.lanes.items():
-            if lane.reported_until > time.monotonic_ns() and number not in self.under_way:
+        for number, meter in self._maps.meters.items():
+            if meter.reported_until > time.monotonic_ns() and number not in self.under_way:
                 self._new.append(Attack(number, self._maps, self._dropped.get(number, 0)))
 
-    def lanes(self) -> set[int]:
-        return {*self.under_way, *(attack.lane for attack in self._new)}
+    def meters(self) -> set[int]:
+        return {*self.under_way, *(attack.meter for attack in self._new)}
 
     def look(self) -> Iterator[tuple[str, Row]]:
         """Yields `start` and `end`. A start waits for the next look, by when it has a rate."""
         starting, self._new = self._new, []
-        self.under_way |= {attack.lane: attack for attack in starting}
+        self.under_way |= {attack.meter: attack for attack in starting}
         alarms = self._maps.alarms()
         has_news, self._alarms = alarms != self._alarms, alarms
         for attack in list(self.under_way.values()):
@@ -145,7 +145,7 @@ class Attacks:
             if attack in starting:
                 yield "start", attack.describe()
             if attack.has_ended:
-                self._dropped[attack.lane] = self.under_way.pop(attack.lane).dropped_in_all
+                self._dropped[attack.meter] = self.under_way.pop(attack.meter).dropped_in_all
                 yield "end", attack.describe()
                 self._alarms = -1  # look again: the kernel's clock lags, so it may yet prolong it
         if has_news:

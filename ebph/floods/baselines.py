@@ -36,7 +36,7 @@ class Baseline(NamedTuple):
         )
         return Baseline(tuple(peaks), self.seconds + seconds)
 
-    def expectation(self, vector: int, hard_limit: int, learning_time: int) -> Any:
+    def expectation(self, vector: int, hard_limit: int, learning_time: int) -> struct.expectation:
         rate = self.rates[vector]
         if self.seconds * SECOND < learning_time:
             return struct.expectation(int(_LOW * rate))

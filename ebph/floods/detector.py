@@ -10,7 +10,7 @@ from ebph.firewall.ruleset import Ruleset
 from ebph.firewall.views import new_row
 from ebph.floods.attacks import Attacks
 from ebph.floods.baselines import Baseline, BaselineFile
-from ebph.kernel.loader.layout import const
+from ebph.kernel.loader.layout import const, struct
 from ebph.kernel.network.floods import PRIORITIES, VECTORS, FloodMaps
 
 Row = dict[str, Any]
@@ -22,14 +22,14 @@ _MOST_SPARED = 60_000
 
 def prepare_maps(maps: FloodMaps, ruleset: Ruleset) -> dict[int, int]:
     """Tells the kernel the host's addresses, and whom to spare. Returns the victims by place."""
-    surroundings = ruleset.surroundings
-    vital = surroundings.vital(ruleset.settings.never_ban)
+    network = ruleset.network
+    vital = network.vital(ruleset.settings.never_ban)
     prefixes = [prefix for span in vital for prefix in span.prefixes()][-_MOST_SPARED:]
     maps.spare([prefix.mapped_prefix() for prefix in prefixes])
-    return maps.place_victims([span.mapped_prefix()[0] for span in surroundings.addresses])
+    return maps.place_victims([span.mapped_prefix()[0] for span in network.addresses])
 
 
-class FloodGuard:
+class FloodDetector:
     """For the firewall's worker."""
 
     def __init__(self, maps: FloodMaps, file: BaselineFile) -> None:
@@ -46,13 +46,13 @@ class FloodGuard:
 
     def look(self, ruleset: Ruleset, learning_time: int) -> list[tuple[str, Row]]:
         """Returns the attacks that have started or ended."""
-        now, followed = time.monotonic(), (ruleset.settings, ruleset.surroundings, learning_time)
+        now, followed = time.monotonic(), (ruleset.settings, ruleset.network, learning_time)
         if followed != self._followed:
             self._followed = followed
             self._follow(ruleset)
             self._set_expectations(ruleset, learning_time)
         news = list(self.attacks.look())
-        self._disturbed |= {lane // const.VECTORS for lane in self.attacks.lanes()}
+        self._disturbed |= {meter // const.VECTORS for meter in self.attacks.meters()}
         if now - self._lesson_began >= min(_LESSON_SECONDS, learning_time / SECOND / 2):
             self._learn(now - self._lesson_began, learning_time)
             self._lesson_began = now
@@ -72,20 +72,20 @@ class FloodGuard:
         own = prepare_maps(self.maps, ruleset)
         self._names = {place: f"shared {place}" for place in range(const.SHARED_VICTIMS)}
         self._names |= {place: str(Span.of_mapped(address)) for place, address in own.items()}
-        for span in ruleset.surroundings.vital(ruleset.settings.never_ban):
+        for span in ruleset.network.vital(ruleset.settings.never_ban):
             if span.first == span.last:
                 self.pardon(span)
 
-    def _lanes(self, place: int) -> range:
+    def _meters(self, place: int) -> range:
         return range(place * const.VECTORS, (place + 1) * const.VECTORS)
 
     def _learn(self, seconds: float, learning_time: int) -> None:
         earlier = self._packets
-        self._packets = {n: self.maps.counts(n)[0] for p in self._names for n in self._lanes(p)}
+        self._packets = {n: self.maps.counts(n)[0] for p in self._names for n in self._meters(p)}
         for place, name in self._names.items():
-            lanes = self._lanes(place)
-            if place not in self._disturbed and lanes[0] in earlier:
-                rates = [(self._packets[lane] - earlier[lane]) / seconds for lane in lanes]
+            meters = self._meters(place)
+            if place not in self._disturbed and meters[0] in earlier:
+                rates = [(self._packets[meter] - earlier[meter]) / seconds for meter in meters]
                 baseline = self._baselines.pop(name, Baseline())  # the latest are kept longest
                 if baseline.seconds or any(rates) or place >= const.SHARED_VICTIMS:
                     self._baselines[name] = baseline.after(rates, seconds, learning_time)
@@ -96,8 +96,8 @@ class FloodGuard:
         keys, values = [], []
         for place, name in self._names.items():
             baseline = self._baselines.get(name, Baseline())
-            for vector, (lane, limit) in enumerate(zip(self._lanes(place), limits, strict=False)):
-                keys.append(lane.to_bytes(4, "little"))
+            for vector, (meter, limit) in enumerate(zip(self._meters(place), limits, strict=False)):
+                keys.append(meter.to_bytes(4, "little"))
                 values.append(bytes(baseline.expectation(vector, limit, learning_time)))
         self.maps.expectations.update_many(b"".join(keys), b"".join(values))
 
@@ -122,7 +122,7 @@ class FloodGuard:
                 is_learned = baseline.seconds * SECOND >= learning_time
                 yield {"victim": name, "learned": is_learned, "rates": rates}
 
-    def _rows(self, offenders: Iterable[tuple[int, Any]]) -> Iterator[Row]:
+    def _rows(self, offenders: Iterable[tuple[int, struct.offender]]) -> Iterator[Row]:
         offset = time.time() - time.monotonic()
         for address, each in offenders:
             is_blocked = each.victim == const.EVERY_VICTIM
@@ -136,7 +136,7 @@ class FloodGuard:
                 expires=rfc3339(offset + each.until / SECOND),
             )
 
-    def _in_force(self) -> list[tuple[int, Any]]:
+    def _in_force(self) -> list[tuple[int, struct.offender]]:
         now = time.monotonic_ns()
         return [(address, each) for address, each in self.maps.offenders() if each.until > now]
 

@@ -6,10 +6,10 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from ebph._errors import Failure
-from ebph.events.log import Journal
+from ebph.events.log import EventLog
 from ebph.firewall.feature import Filtering
 from ebph.floods.baselines import BaselineFile
-from ebph.floods.detector import FloodGuard
+from ebph.floods.detector import FloodDetector
 
 _T = TypeVar("_T")
 Row = dict[str, Any]
@@ -22,12 +22,12 @@ def headline(attack: Row) -> str:
 
 
 class Flooding:
-    def __init__(self, state: Path, journal: Journal, filtering: Filtering) -> None:
+    def __init__(self, state: Path, journal: EventLog, filtering: Filtering) -> None:
         self._file = BaselineFile(state / "baselines.json", journal.warning)
         self._journal = journal
         self._filtering = filtering
         self._learning_time = 0
-        self._guard: FloodGuard | None = None
+        self._guard: FloodDetector | None = None
         self._watcher: asyncio.Task[None] | None = None
 
     async def follow_settings(self, learning_time: int) -> None:
@@ -44,17 +44,17 @@ class Flooding:
             except (Failure, OSError) as error:
                 self._journal.repeated_warning("floods", f"Cannot follow floods: {error}")
 
-    def _current_guard(self) -> FloodGuard | None:
+    def _current_guard(self) -> FloodDetector | None:
         """For the firewall's worker, which may have closed the maps since we last came."""
         engine = self._filtering.engine
         maps = engine.maps.floods if engine and self._filtering.ruleset.settings.flood else None
         if self._guard and self._guard.maps is not maps:
             self._dismiss(self._guard)
         if maps and not self._guard:
-            self._guard = FloodGuard(maps, self._file)
+            self._guard = FloodDetector(maps, self._file)
         return self._guard
 
-    def _dismiss(self, guard: FloodGuard) -> None:
+    def _dismiss(self, guard: FloodDetector) -> None:
         guard.save()
         for attack in guard.attacks.under_way.values():
             self._report("end", attack.describe())
@@ -81,7 +81,7 @@ class Flooding:
             )
         self._journal.event(f"flood_{what}", message, level="WARNING", **fields)
 
-    async def ask(self, question: Callable[[FloodGuard], _T], otherwise: _T) -> _T:
+    async def ask(self, question: Callable[[FloodDetector], _T], otherwise: _T) -> _T:
         def answer() -> _T:
             guard = self._current_guard()
             return question(guard) if guard else otherwise
@@ -89,7 +89,7 @@ class Flooding:
         return await self._filtering.in_worker(answer) if self._guard else otherwise
 
     async def status(self) -> Row | None:
-        def read(guard: FloodGuard) -> Row:
+        def read(guard: FloodDetector) -> Row:
             return {
                 "dry_run": self._is_dry_run(),
                 "attacks": [attack.describe() for attack in guard.attacks.under_way.values()],

@@ -56,7 +56,7 @@ class Spared:
         return next(why for (a, b), why in self.reasons.items() if a <= high and low <= b)
 
 
-class Ledger:
+class BanTable:
     """A jail in a dry run has its bans here, but not in the kernel."""
 
     def __init__(self, jails: Sequence[Jail], maps: BanMaps | None) -> None:

@@ -13,8 +13,8 @@ from ebph._errors import Failure
 from ebph._text import decode
 from ebph._times import FOREVER, SECOND, format_duration, rfc3339
 from ebph.bans import keys
-from ebph.events.log import Journal
-from ebph.jails.ban_table import Decision, Ledger, Spared, read_decisions
+from ebph.events.log import EventLog
+from ebph.jails.ban_table import BanTable, Decision, Spared, read_decisions
 from ebph.jails.definitions import Jail, Range
 from ebph.jails.messages import Checkpoint
 from ebph.jails.store import Ban, JailStore, Past
@@ -37,8 +37,10 @@ def lines_of(ban: Ban) -> list[str]:
 
 
 class JailBans:
-    def __init__(self, file: Path, journal: Journal, on_saved: Callable[[list[Ban]], None]) -> None:
-        self.ledger = Ledger((), None)
+    def __init__(
+        self, file: Path, journal: EventLog, on_saved: Callable[[list[Ban]], None]
+    ) -> None:
+        self.table = BanTable((), None)
         self.spared = Spared({})
         self.counts: Counter[tuple[str, str]] = Counter()  # by jail: bans, repeats and lost
         self._file = file
@@ -64,23 +66,23 @@ class JailBans:
     async def serve(self, jails: Sequence[Jail], maps: BanMaps | None) -> None:
         """While no worker runs."""
 
-        def load(store: JailStore) -> Ledger:
-            ledger = Ledger(jails, maps)
+        def load(store: JailStore) -> BanTable:
+            table = BanTable(jails, maps)
             for jail in jails:
-                ledger.restore(
+                table.restore(
                     jail.name, () if jail.dry_run else store.expiries(jail.name, time.time())
                 )
-            ledger.remove_strays()
-            return ledger
+            table.remove_strays()
+            return table
 
         await self.save()
-        self.ledger = Ledger((), None)
+        self.table = BanTable((), None)
         self._jails = {jail.name: jail for jail in jails}
         if jails:
-            self.ledger = await self.with_store(load)
+            self.table = await self.with_store(load)
 
     async def decide(self, jail: Jail, content: bytes) -> None:
-        now, expiries, fresh = time.time(), self.ledger.expiries[jail.name], {}
+        now, expiries, fresh = time.time(), self.table.expiries[jail.name], {}
         for decision in read_decisions(content):
             if expiries.get(decision.key, 0) > now:
                 self.counts[jail.name, "repeats"] += not decision.is_from_the_past
@@ -112,12 +114,12 @@ class JailBans:
     def _ban(self, jail: Jail, decisions: list[Decision], length: int) -> None:
         now, name, wanted = time.time(), jail.name, len(decisions)
         expires = math.inf if length == FOREVER else now + length / SECOND
-        if wanted > self.ledger.room():
-            self.ledger.sweep(wanted)
-            decisions = decisions[: self.ledger.room()]
+        if wanted > self.table.room():
+            self.table.sweep(wanted)
+            decisions = decisions[: self.table.room()]
         try:
             if decisions:
-                self.ledger.add(name, [decision.key for decision in decisions], expires)
+                self.table.add(name, [decision.key for decision in decisions], expires)
         except OSError:
             decisions = []
         if len(decisions) < wanted:
@@ -208,12 +210,12 @@ class JailBans:
             self._journal.event("ban_withheld", message, level="WARNING", **fields, spared=True)
 
     def _enforced(self, span: Range) -> list[tuple[bytes, str]]:
-        return [each for each in self.ledger.covering(span) if not self._jails[each[1]].dry_run]
+        return [each for each in self.table.covering(span) if not self._jails[each[1]].dry_run]
 
     async def find(self, wanted: Sequence[tuple[bytes, str]]) -> list[Ban]:
         self.save()
         stored = await self.with_store(lambda store: [store.get(*each) for each in wanted])
-        expiries = self.ledger.expiries
+        expiries = self.table.expiries
         # One that could not be saved is in force all the same.
         return [
             ban or Ban(key, name, 0, b"", time.time(), expiries.get(name, {}).get(key, 0))
@@ -232,8 +234,8 @@ class JailBans:
     async def lift(self, bans: Sequence[Ban]) -> None:
         """Their history goes too."""
         for ban in bans:
-            if ban.jail in self.ledger.expiries:
-                self.ledger.remove(ban.jail, [ban.key])
+            if ban.jail in self.table.expiries:
+                self.table.remove(ban.jail, [ban.key])
         if bans:
             await self.with_store(lambda store: store.remove([ban[:2] for ban in bans]))
 

@@ -11,7 +11,7 @@ from ebph._addresses import Span
 from ebph._errors import Failure
 from ebph._paths import Paths
 from ebph.bans import keys
-from ebph.events.log import Journal
+from ebph.events.log import EventLog
 from ebph.firewall.feature import Filtering
 from ebph.jails import messages
 from ebph.jails.ban_table import Spared
@@ -37,7 +37,7 @@ def scopes_of(plan: JailPlan) -> tuple[JailScope, ...]:
 
 
 class Jailing:
-    def __init__(self, paths: Paths, journal: Journal, filtering: Filtering, pins: Path) -> None:
+    def __init__(self, paths: Paths, journal: EventLog, filtering: Filtering, pins: Path) -> None:
         self.plan = JailPlan()
         self.run: JailRun | None = None
         self.maps: BanMaps | None = None
@@ -122,7 +122,7 @@ class Jailing:
             await self._end_run()
         if not self.run:
             await self._begin_run()
-        self.bans.ledger.sweep(_SWEPT_A_TICK)
+        self.bans.table.sweep(_SWEPT_A_TICK)
         if time.monotonic() >= self._survey_at:
             await self._survey()
         if time.monotonic() >= self._forget_at:
@@ -150,12 +150,12 @@ class Jailing:
             await self._lift_bans_on(reasons.keys() - earlier.reasons.keys())
 
     async def _lift_bans_on(self, ranges: Iterable[tuple[int, int]]) -> None:
-        ledger, spared, ranges = self.bans.ledger, self.bans.spared, list(ranges)
+        table, spared, ranges = self.bans.table, self.bans.spared, list(ranges)
 
         def find() -> list[tuple[bytes, str]]:
             if all(first == last for first, last in ranges):
-                return list({found for each in ranges for found in ledger.covering(each)})
-            every = ((key, name) for name, bans in ledger.expiries.items() for key in list(bans))
+                return list({found for each in ranges for found in table.covering(each)})
+            every = ((key, name) for name, bans in table.expiries.items() for key in list(bans))
             return [(key, name) for key, name in every if spared.reason(key)]
 
         if found := await asyncio.to_thread(find):
@@ -170,7 +170,7 @@ class Jailing:
             found = []
             for jail in (each for each in self.plan.jails if each.ignore):
                 ignored = Spared(dict.fromkeys(jail.ignore, "ignored"))
-                banned = list(self.bans.ledger.expiries[jail.name])
+                banned = list(self.bans.table.expiries[jail.name])
                 found += [(key, jail.name) for key in banned if ignored.reason(key)]
             return found
 

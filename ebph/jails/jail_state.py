@@ -13,7 +13,7 @@ from ebph.jails.definitions import Jail
 from ebph.jails.messages import Checkpoint, FoundFile
 from ebph.jails.native import const, struct
 from ebph.jails.tails import Tail
-from ebph.kernel.loader.layout import c_string, set_bytes
+from ebph.kernel.loader.headers import c_string, set_bytes
 
 _MILLISECOND = SECOND // 1000
 _MOST_JOURNAL_LAG = 5000  # milliseconds
@@ -21,7 +21,7 @@ _MOST_NAMES_WAITING = 256
 _LONGEST_JOURNAL_RECORD = 1 << 20
 
 
-class Cell:
+class JailState:
     def __init__(
         self, jail: Jail, saved: Checkpoint | None, decide: Callable[[bytes], None]
     ) -> None:

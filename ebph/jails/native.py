@@ -12,7 +12,7 @@ from ebph._errors import BadInput, Failure
 from ebph._times import SECOND
 from ebph.jails import dates, patterns
 from ebph.jails.definitions import Filter, Jail, Range
-from ebph.kernel.loader.layout import c_string, read_header
+from ebph.kernel.loader.headers import c_string, read_header
 
 const, struct = read_header(files("ebph.jails").joinpath("records.h").read_text())
 _MILLISECOND = SECOND // 1000

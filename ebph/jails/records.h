@@ -1,4 +1,4 @@
-/* The layouts that libebph/jails shares with Python, in the same plain C as bpf/ebph.h. */
+/* The layouts that libebph/jails shares with Python, in the same plain C as the headers in bpf/. */
 
 #define LONGEST_LINE 65536
 #define MOST_JOINED_LINES 64

@@ -7,7 +7,7 @@ from ebph._text import decode
 from ebph.bans import keys
 from ebph.jails import native
 from ebph.jails.definitions import Filter
-from ebph.kernel.loader.layout import c_string
+from ebph.kernel.loader.headers import c_string
 
 _PIECE = 1 << 20
 
@@ -32,7 +32,7 @@ def _whole_lines(file: IO[bytes]) -> Iterator[bytes]:
     yield rest
 
 
-class Replay:
+class LogReplay:
     def __init__(self, filter: Filter, zone: int | None = None) -> None:
         self._scanner = native.Scanner(filter, zone)
         self.totals = self._scanner.totals

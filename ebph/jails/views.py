@@ -7,7 +7,7 @@ from typing import Any
 from ebph._text import decode
 from ebph._times import format_duration, rfc3339
 from ebph.bans import keys
-from ebph.events.log import Journal
+from ebph.events.log import EventLog
 from ebph.firewall.views import new_row
 from ebph.jails.bans import expiry_of, lines_of, reason_of
 from ebph.jails.definitions import Jail
@@ -35,7 +35,7 @@ _NO_EFFECT = (
 
 
 class JailViews:
-    def __init__(self, jailing: Jailing, journal: Journal) -> None:
+    def __init__(self, jailing: Jailing, journal: EventLog) -> None:
         self._jailing = jailing
         self._journal = journal
         self._warned: set[str] = set()
@@ -123,8 +123,8 @@ class JailViews:
         jailing = self._jailing
         if jailing.run:
             await jailing.run.refresh_totals(_ANSWER_SECONDS)
-        ledger = jailing.bans.ledger
-        banned = await asyncio.to_thread(lambda: {n: ledger.count(n) for n in ledger.expiries})
+        table = jailing.bans.table
+        banned = await asyncio.to_thread(lambda: {n: table.count(n) for n in table.expiries})
         rows = [self._row(n, j, totals, banned.get(j.name, 0)) for n, j, totals in self._running()]
         failed = (self._row_of_failed(name, reason) for name, reason in jailing.plan.failed.items())
         reports = jailing.run and jailing.run.report_totals

@@ -20,7 +20,7 @@ from typing import Any
 
 from ebph import _privileges
 from ebph.jails import entries, messages, native
-from ebph.jails.jail_state import Cell
+from ebph.jails.jail_state import JailState
 from ebph.jails.messages import Answer, Plan
 
 _TICK = 0.25
@@ -42,11 +42,13 @@ def _receive(orders: socket.socket) -> tuple[Any, list[int]]:
     return pickle.loads(content), descriptors
 
 
-class Worker:
+class JailWorker:
     def __init__(self, plan: Plan, orders: socket.socket, answers: socket.socket) -> None:
         self._orders, self._answers = orders, answers
-        self._cells = [
-            Cell(jail, plan.checkpoints.get(jail.name), functools.partial(self._decide, number))
+        self._states = [
+            JailState(
+                jail, plan.checkpoints.get(jail.name), functools.partial(self._decide, number)
+            )
             for number, jail in enumerate(plan.jails)
         ]
         self._spare(plan.spared)
@@ -58,7 +60,7 @@ class Worker:
         self._watch(plan.syslog, self._read_syslog)
         self._serial = self._unclaimed = 0
         self._saved: Any = None
-        self._saved_failures = [0] * len(self._cells)
+        self._saved_failures = [0] * len(self._states)
         self._checkpoint_at = self._earliest_checkpoint = self._totals_at = 0.0
 
     def _watch(self, descriptor: int | None, handler: Callable[[int], None]) -> None:
@@ -88,9 +90,9 @@ class Worker:
                 tick_at = time.monotonic() + _TICK
 
     def _tick(self) -> None:
-        for cell in self._cells:
-            cell.tidy()
-            for tail in cell.tails.values():  # inotify is silent on a network's filesystem
+        for state in self._states:
+            state.tidy()
+            for tail in state.tails.values():  # inotify is silent on a network's filesystem
                 tail.has_news = True
         began = time.monotonic()
         if began >= self._totals_at:
@@ -103,11 +105,11 @@ class Worker:
 
     def _read_files(self) -> bool:
         has_more = False
-        for cell in self._cells:
-            for tail in cell.tails.values():
+        for state in self._states:
+            for tail in state.tails.values():
                 try:
                     if tail.has_news:
-                        tail.read(cell.take)
+                        tail.read(state.take)
                 except OSError:  # tried again at the next tick
                     tail.has_news = False
                 has_more |= tail.has_news
@@ -118,17 +120,19 @@ class Worker:
             if not self._hub or not (taken := self._hub.take()):
                 return False
             (channel, text), batch = taken, self._hub.batch
-            cells = [cell for cell in self._cells if cell.jail.channel == channel.decode("latin-1")]
-            self._unclaimed += 0 if cells else batch.addresses + text.count(b"\n")
-            for cell in cells:
-                cell.count(batch.failures, batch.addresses)
-                cell.take_all(text)
+            states = [
+                state for state in self._states if state.jail.channel == channel.decode("latin-1")
+            ]
+            self._unclaimed += 0 if states else batch.addresses + text.count(b"\n")
+            for state in states:
+                state.count(batch.failures, batch.addresses)
+                state.take_all(text)
         return True
 
     def _note_changes(self, inotify: int) -> None:
         watches = {event[0] for event in _INOTIFY_EVENT.iter_unpack(os.read(inotify, 1 << 16))}
-        for cell in self._cells:
-            for tail in cell.tails.values():
+        for state in self._states:
+            for tail in state.tails.values():
                 tail.has_news |= tail.found.watch in watches
 
     def _read_syslog(self, descriptor: int) -> None:
@@ -138,41 +142,41 @@ class Worker:
                 lines.append(
                     entries.from_syslog(os.read(descriptor, native.const.LONGEST_LINE + 8))
                 )
-        for cell in self._cells:
-            if cell.jail.syslog:
-                cell.take_all(b"".join(lines))
+        for state in self._states:
+            if state.jail.syslog:
+                state.take_all(b"".join(lines))
 
-    def _read_journal(self, cell: Cell, descriptor: int) -> None:
-        cell.take_journal(piece := os.read(descriptor, 1 << 16))
+    def _read_journal(self, state: JailState, descriptor: int) -> None:
+        state.take_journal(piece := os.read(descriptor, 1 << 16))
         if not piece:
             self._poller.unregister(descriptor)
             os.close(descriptor)
             self._send_checkpoint()  # the next journalctl starts from its cursor
 
     def _spare(self, ranges: list[tuple[int, int]]) -> None:
-        for cell in self._cells:
-            cell.counter.use_spans(native.const.SPANS_SPARED, ranges)
+        for state in self._states:
+            state.counter.use_spans(native.const.SPANS_SPARED, ranges)
 
     def _obey(self, _: int) -> None:
         order, descriptors = _receive(self._orders)
         match order:
             case messages.FoundFile(jail=jail) if descriptors:
-                self._cells[jail].add_file(order, descriptors[0])
+                self._states[jail].add_file(order, descriptors[0])
             case messages.LostFile(jail, device, inode):
-                if tail := self._cells[jail].tails.get((device, inode)):
+                if tail := self._states[jail].tails.get((device, inode)):
                     tail.retired_at = time.monotonic()
             case messages.JournalPipe(jail) if descriptors:
                 self._watch(
-                    descriptors[0], functools.partial(self._read_journal, self._cells[jail])
+                    descriptors[0], functools.partial(self._read_journal, self._states[jail])
                 )
             case messages.Spare(ranges):
                 self._spare(ranges)
             case messages.Forget(jail, key):
-                self._cells[jail].counter.forget(key)
+                self._states[jail].counter.forget(key)
                 self._saved = self._saved_failures[jail] = -1
             case messages.BanLines(text):
-                for cell in self._cells:
-                    cell.take_all(text if cell.jail.reads_bans else b"")
+                for state in self._states:
+                    state.take_all(text if state.jail.reads_bans else b"")
             case messages.SendTotals(serial):
                 self._serial = serial
                 self._send_totals()
@@ -191,19 +195,19 @@ class Worker:
 
     def _send_totals(self) -> None:
         reports = self._hub.totals() | {"unclaimed": self._unclaimed} if self._hub else None
-        jails = [cell.totals() for cell in self._cells]
+        jails = [state.totals() for state in self._states]
         totals = {"serial": self._serial, "jails": jails, "reports": reports}
         self._answer(Answer.TOTALS, json.dumps(totals).encode())
         self._totals_at = time.monotonic() + messages.SILENCE_SECONDS
 
     def _send_checkpoint(self) -> None:
-        positions = [cell.positions() for cell in self._cells]
-        failures = [cell.totals()["failures"] for cell in self._cells]
+        positions = [state.positions() for state in self._states]
+        failures = [state.totals()["failures"] for state in self._states]
         if (positions, failures) == (self._saved, self._saved_failures):
             return
-        for number, cell in enumerate(self._cells):
+        for number, state in enumerate(self._states):
             if failures[number] != self._saved_failures[number]:
-                self._answer(Answer.TALLIES, cell.counter.save(), number)
+                self._answer(Answer.TALLIES, state.counter.save(), number)
         timed = [each | {"time": native.now()} for each in positions]
         self._answer(Answer.POSITIONS, json.dumps(timed).encode())
         self._saved, self._saved_failures = positions, failures
@@ -218,7 +222,7 @@ def main() -> None:
     with open("/proc/self/comm", "w") as name:
         name.write("ebphd-jails")
     with contextlib.suppress(ConnectionError):
-        worker = Worker(_receive(orders)[0], orders, answers)
+        worker = JailWorker(_receive(orders)[0], orders, answers)
         _privileges.drop()
         worker.run()
 

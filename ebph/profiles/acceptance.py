@@ -8,7 +8,7 @@ from ebph._errors import Failure
 from ebph.kernel.loader.calls import call_names
 from ebph.kernel.loader.layout import const
 from ebph.kernel.monitor.programs import Monitor
-from ebph.profiles.catalog import Entry
+from ebph.profiles.catalog import ProfileEntry
 from ebph.profiles.pairs import Cells, distances_in, read_pairs
 from ebph.profiles.record import MOST_ACCEPTANCES, Acceptance
 
@@ -50,11 +50,11 @@ def _union(sets: Iterable[Cells]) -> Cells:
     return union
 
 
-def find(entry: Entry, burst: str) -> Acceptance | None:
+def find(entry: ProfileEntry, burst: str) -> Acceptance | None:
     return next((each for each in entry.accepted if each.burst == burst), None)
 
 
-def accept(monitor: Monitor, entry: Entry, burst: str, event: str, cells: Cells) -> int:
+def accept(monitor: Monitor, entry: ProfileEntry, burst: str, event: str, cells: Cells) -> int:
     """Returns how many pairs were not normal before."""
     pairs = read_pairs(monitor.tables, entry.id)
     normal = pairs.as_cells(pairs.test)
@@ -75,7 +75,7 @@ def accept(monitor: Monitor, entry: Entry, burst: str, event: str, cells: Cells)
     return count(without(cells, normal))
 
 
-def undo(monitor: Monitor, entry: Entry, acceptance: Acceptance) -> int:
+def undo(monitor: Monitor, entry: ProfileEntry, acceptance: Acceptance) -> int:
     """Returns how many pairs are normal no longer."""
     entry.accepted = tuple(each for each in entry.accepted if each is not acceptance)
     removed = without(acceptance.cells, _union(each.cells for each in entry.accepted))

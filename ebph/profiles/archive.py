@@ -3,7 +3,6 @@
 import dataclasses
 import secrets
 from collections.abc import Callable
-from typing import Any
 
 from ebph._errors import BadInput, Failure
 from ebph.kernel.loader.calls import ARCH, call_names
@@ -12,7 +11,7 @@ from ebph.kernel.monitor.programs import Monitor
 from ebph.profiles.catalog import (
     Aliases,
     Catalog,
-    Entry,
+    ProfileEntry,
     last_run_of,
     normal_time_of,
 )
@@ -26,7 +25,9 @@ from ebph.profiles.store import Store
 _FILES_A_ROUND = 64
 
 
-def snapshot(catalog: Catalog, entry: Entry, profile: Any, aliases: Aliases) -> Record:
+def snapshot(
+    catalog: Catalog, entry: ProfileEntry, profile: struct.profile, aliases: Aliases
+) -> Record:
     clock = catalog.training_clock()
     buckets = [((clock - b.start) % 2**64, b.count) for b in profile.scattered if b.count]
     return Record(
@@ -58,7 +59,7 @@ def snapshot(catalog: Catalog, entry: Entry, profile: Any, aliases: Aliases) -> 
     )
 
 
-def _signature(entry: Entry, profile: Any) -> tuple[int, ...]:
+def _signature(entry: ProfileEntry, profile: struct.profile) -> tuple[int, ...]:
     counters = (profile.train_count, profile.modifications, profile.restarts, profile.runs)
     return (entry.revision, profile.state, profile.pardoned_at, *counters)
 
@@ -80,7 +81,7 @@ def save(catalog: Catalog, store: Store) -> int:
     return len(changed)
 
 
-def save_one(catalog: Catalog, store: Store, entry: Entry) -> None:
+def save_one(catalog: Catalog, store: Store, entry: ProfileEntry) -> None:
     if profile := catalog.tables.profiles.get(entry.id):
         store.write({entry.key: snapshot(catalog, entry, profile, catalog.aliases())})
 
@@ -112,7 +113,7 @@ def recall(catalog: Catalog, store: Store) -> None:
             _remember(entry, record)
 
 
-def _remember(entry: Entry, record: Record) -> None:
+def _remember(entry: ProfileEntry, record: Record) -> None:
     entry.unit = record.unit or entry.unit
     entry.files.update(record.files)
     entry.normal_since = record.normal_since
@@ -121,13 +122,13 @@ def _remember(entry: Entry, record: Record) -> None:
     entry.accepted = record.accepted
 
 
-def install(catalog: Catalog, record: Record) -> Entry:
+def install(catalog: Catalog, record: Record) -> ProfileEntry:
     tables = catalog.tables
     with catalog.lock:
         id = 0
         while not id or tables.origins.get(id):
             id = secrets.randbits(31) * 2  # the kernel gives out the odd ones
-        entry = Entry(id, record.origin.key(), record.origin)
+        entry = ProfileEntry(id, record.origin.key(), record.origin)
         _remember(entry, record)
         try:
             tables.origins[id] = record.origin.to_kernel()
@@ -143,7 +144,7 @@ def install(catalog: Catalog, record: Record) -> Entry:
     return entry
 
 
-def _kernel_profile(record: Record, clock: int) -> Any:
+def _kernel_profile(record: Record, clock: int) -> struct.profile:
     profile = struct.profile(
         state=record.state,
         train_count=record.train_count,
@@ -164,7 +165,7 @@ def _kernel_profile(record: Record, clock: int) -> Any:
     return profile
 
 
-def counterpart(catalog: Catalog, record: Record) -> Entry | None:
+def counterpart(catalog: Catalog, record: Record) -> ProfileEntry | None:
     """The profile that this host already has for the record's program."""
     catalog.profiles()
     origin = record.origin
@@ -189,21 +190,21 @@ def for_this_host(record: Record) -> Record:
     )
 
 
-def require_same_ignored_calls(catalog: Catalog, entry: Entry, pairs: Pairs) -> None:
+def require_same_ignored_calls(catalog: Catalog, entry: ProfileEntry, pairs: Pairs) -> None:
     ours = read_pairs(catalog.tables, entry.id)
     if differing := {*pairs.ignored} & {*ours.calls} | {*ours.ignored} & {*pairs.calls}:
         names = ", ".join(sorted(call_names()[call] for call in differing))
         raise BadInput(f"only one profile ignores {names}, so they cannot be merged; use --replace")
 
 
-def adopt_calibration(monitor: Monitor, entry: Entry, record: Record) -> None:
+def adopt_calibration(monitor: Monitor, entry: ProfileEntry, record: Record) -> None:
     for episode, peak in record.surprises:
         monitor.control(const.CONTROL_CALIBRATE, entry.id, episode, peak)
     if record.episodes:
         monitor.control(const.CONTROL_CALIBRATE, entry.id, record.episodes - 1, 0)
 
 
-def merge(monitor: Monitor, entry: Entry, pairs: Pairs, which: int) -> None:
+def merge(monitor: Monitor, entry: ProfileEntry, pairs: Pairs, which: int) -> None:
     """Adds one of the two sets to the same set of the profile."""
     for cell in pairs.cells(pairs.test if which == const.SET_TEST else pairs.train):
         monitor.control(const.CONTROL_TEACH, entry.id, *cell, which)

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from ebph.kernel.loader.calls import weighty_calls
-from ebph.kernel.loader.layout import const
+from ebph.kernel.loader.layout import const, struct
 from ebph.profiles.pairs import Cells
 
 _QUIET = 0.2  # seconds without a record that end a burst
@@ -32,7 +32,7 @@ def burst_id(token: int) -> str | None:
 
 @dataclass(slots=True)
 class Burst:
-    first: Any
+    first: struct.event
     context: dict[str, Any]
     opened: float
     extended: float
@@ -42,8 +42,8 @@ class Burst:
     cells: Cells = field(default_factory=dict)  # the missing pairs
     cells_complete: bool = True
     touched: list[dict[str, Any]] = field(default_factory=list)
-    circumstances: bytes | None = None
-    peer: Any = None  # the record of the client that accounts for most
+    context_record: bytes | None = None
+    peer: struct.peer_event | None = None  # the record of the client that accounts for most
     token: int = 0  # the kernel's name for it
     count: int = 0
     lfc: int = 0
@@ -59,9 +59,9 @@ class Burst:
     def due(self) -> float:
         return max(min(self.extended + _QUIET, self.opened + _LONGEST), self.not_before)
 
-    def add(self, event: Any, now: float) -> None:
+    def add(self, event: struct.event, now: float) -> None:
         self.extended = now
-        self.count += event.value
+        self.count += event.skipped
         self.lfc, self.score = max(self.lfc, event.lfc), max(self.score, event.score)
         self.cells_complete &= not event.skipped_pairs
         if event.type == const.EVENT_SKIPPED:
@@ -69,7 +69,7 @@ class Burst:
             return
         self.count += 1
         self.token = event.burst
-        self.after_upgrade |= bool(event.other)
+        self.after_upgrade |= bool(event.after_upgrade)
         window = event.window[: event.filled.bit_count()]
         known_calls_between = len(window)
         if self.serial is not None and self.is_anomaly:
@@ -94,7 +94,7 @@ class Burst:
         if len(self.touched) < room and subject not in self.touched:
             self.touched.append(subject)
 
-    def add_peer(self, record: Any) -> None:
+    def add_peer(self, record: struct.peer_event) -> None:
         if not self.peer or record.peer.score > self.peer.peer.score:
             self.peer = record
 
@@ -108,13 +108,13 @@ class Coalescer:
         return bool(self._open)
 
     @staticmethod
-    def _key(event: Any) -> tuple[int, int, bool]:
+    def _key(event: struct.event) -> tuple[int, int, bool]:
         return event.tid, event.profile, event.type == const.EVENT_NEW_SEQUENCE
 
-    def find(self, event: Any) -> Burst | None:
+    def find(self, event: struct.event) -> Burst | None:
         return self._open.get(self._key(event))
 
-    def begin(self, event: Any, context: dict[str, Any], now: float) -> Burst:
+    def begin(self, event: struct.event, context: dict[str, Any], now: float) -> Burst:
         not_before = self._reported.get(self._key(event), 0)
         burst = self._open[self._key(event)] = Burst(event, context, now, now, not_before)
         return burst

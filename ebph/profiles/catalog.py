@@ -8,19 +8,19 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from ebph._times import SECOND, rfc3339
-from ebph.kernel.loader.layout import const
+from ebph.kernel.loader.layout import const, struct
 from ebph.kernel.monitor.tables import Tables
 from ebph.profiles import progress
 from ebph.profiles.names import Name, Stamp
 from ebph.profiles.progress import is_frozen
-from ebph.profiles.record import Acceptance
+from ebph.profiles.record import Acceptance, Record
 
-Aliases = dict[int, list[tuple[Name, Any]]]
+Aliases = dict[int, list[tuple[Name, struct.alias]]]
 STATUSES = ("training", "frozen", "probation", "probation", "normal")
 
 
 @dataclass(slots=True, eq=False)
-class Entry:
+class ProfileEntry:
     id: int
     key: str
     origin: Name
@@ -44,11 +44,11 @@ class Entry:
         return {"key": self.key, "comm": self.origin.comm, "exe": self.origin.exe}
 
 
-def is_detecting(profile: Any) -> bool:
+def is_detecting(profile: struct.profile | Record) -> bool:
     return bool(profile.state >= const.STATE_PROBATION)
 
 
-def add_pending_calls(profile: Any, thread: Any) -> None:
+def add_pending_calls(profile: struct.profile, thread: struct.thread) -> None:
     if thread.restarts == profile.restarts % 2**32:
         profile.train_count += thread.pending
         if thread.modifications == profile.modifications % 2**32:
@@ -58,27 +58,29 @@ def add_pending_calls(profile: Any, thread: Any) -> None:
 class Catalog:
     """Used from the daemon's loop and from its worker; `lock` covers adding and removing."""
 
-    def __init__(self, tables: Tables, on_new: Callable[[Entry], None] = lambda _: None) -> None:
+    def __init__(
+        self, tables: Tables, on_new: Callable[[ProfileEntry], None] = lambda _: None
+    ) -> None:
         self.tables = tables
         self.lock = threading.RLock()
         self._on_new = on_new
-        self._by_id: dict[int, Entry] = {}
-        self._by_key: dict[str, Entry] = {}
+        self._by_id: dict[int, ProfileEntry] = {}
+        self._by_key: dict[str, ProfileEntry] = {}
 
     def __len__(self) -> int:
         return len(self._by_id)
 
-    def entries(self) -> list[Entry]:
+    def entries(self) -> list[ProfileEntry]:
         return list(self._by_id.values())
 
-    def by_key(self, key: str) -> Entry | None:
+    def by_key(self, key: str) -> ProfileEntry | None:
         return self._by_key.get(key)
 
-    def entry(self, profile: int) -> Entry | None:
+    def entry(self, profile: int) -> ProfileEntry | None:
         """Takes note of a profile that the kernel has made, on first sight."""
         return self._by_id.get(profile) or self._discover(profile)
 
-    def _discover(self, profile: int) -> Entry | None:
+    def _discover(self, profile: int) -> ProfileEntry | None:
         with self.lock:
             origin = self.tables.origins.get(profile)
             if origin is None or profile in self._by_id:
@@ -87,27 +89,27 @@ class Catalog:
             if twin := self._by_key.get(name.key()):
                 self._fold_into(twin, profile)
                 return None
-            entry = Entry(profile, name.key(), name, trained_since=int(time.time()))
+            entry = ProfileEntry(profile, name.key(), name, trained_since=int(time.time()))
             self.add(entry)
             return entry
 
-    def _fold_into(self, twin: Entry, profile: int) -> None:
+    def _fold_into(self, twin: ProfileEntry, profile: int) -> None:
         """The kernel made a second profile for one program, having lost the name of the first."""
         for name, alias in self.aliases().get(profile, []):
             alias.profile = twin.id
             self.tables.aliases[name.to_kernel()] = alias
         self.erase({profile}, {})
 
-    def add(self, entry: Entry) -> None:
+    def add(self, entry: ProfileEntry) -> None:
         self._by_id[entry.id] = self._by_key[entry.key] = entry
         self._on_new(entry)
 
-    def profiles(self) -> dict[Entry, Any]:
+    def profiles(self) -> dict[ProfileEntry, struct.profile]:
         """The kernel's record of every profile."""
         found = ((self.entry(id), profile) for id, profile in self.tables.profiles.items())
         return {entry: profile for entry, profile in found if entry}
 
-    def up_to_date(self, threads: Collection[Any]) -> dict[Entry, Any]:
+    def up_to_date(self, threads: Collection[struct.thread]) -> dict[ProfileEntry, struct.profile]:
         """Like `profiles`, with the calls that threads have yet to hand in."""
         profiles = self.profiles()
         for thread in threads:
@@ -139,7 +141,9 @@ class Catalog:
     def training_clock(self) -> int:
         return _training_clock(self.tables.settings[0])
 
-    def describe(self, entry: Entry, profile: Any, settings: Any = None) -> dict[str, Any]:
+    def describe(
+        self, entry: ProfileEntry, profile: struct.profile, settings: struct.settings | None = None
+    ) -> dict[str, Any]:
         """Give the kernel's `settings` when describing many."""
         settings = settings or self.tables.settings[0]
         clock = _training_clock(settings)
@@ -156,11 +160,11 @@ class Catalog:
         }
 
 
-def _training_clock(settings: Any) -> int:
+def _training_clock(settings: struct.settings) -> int:
     return int((settings.paused_at or time.monotonic_ns()) - settings.paused)
 
 
-def normal_time_of(entry: Entry, profile: Any, clock: int) -> int:
+def normal_time_of(entry: ProfileEntry, profile: struct.profile, clock: int) -> int:
     """When it became normal or will, in seconds since 1970; 0 if there is no such time."""
     if profile.state != const.STATE_NORMAL and not is_frozen(profile):
         return 0
@@ -171,7 +175,7 @@ def normal_time_of(entry: Entry, profile: Any, clock: int) -> int:
     return int((time.time_ns() + profile.normal_time - clock) // SECOND)
 
 
-def last_run_of(entry: Entry, profile: Any) -> int:
+def last_run_of(entry: ProfileEntry, profile: struct.profile) -> int:
     if not profile.last_run:
         return entry.last_run
     return int((time.time_ns() + profile.last_run - time.monotonic_ns()) // SECOND)

@@ -8,7 +8,8 @@ from typing import Any
 
 from ebph._text import decode
 from ebph.kernel.loader.calls import call_names
-from ebph.kernel.loader.layout import c_string, const, struct
+from ebph.kernel.loader.headers import c_string
+from ebph.kernel.loader.layout import const, struct
 from ebph.profiles.catalog import Catalog
 
 Row = dict[str, Any]
@@ -26,7 +27,7 @@ def describe_context(record: bytes | None, catalog: Catalog, with_command_line: 
         entry = catalog.entry(parent.profile) if parent.profile else None
         comm = decode(c_string(parent.comm))
         parents.append({"pid": parent.pid, "comm": comm, "exe": entry and entry.origin.exe})
-    length = context.event.value if with_command_line else 0
+    length = context.event.command_line_length if with_command_line else 0
     return {"command_line": _arguments(bytes(context.command_line), length), "parents": parents}
 
 
@@ -40,7 +41,7 @@ def _arguments(kept: bytes, length: int) -> list[str] | None:
 def describe_subject(record: bytes) -> Row | None:
     event, content = struct.event.from_buffer_copy(record), record[sizeof(struct.event) :]
     call = call_names()[event.call]
-    if event.other == const.SUBJECT_PATH:
+    if event.subject_kind == const.SUBJECT_PATH:
         is_cut = len(content) == const.SUBJECT_BYTES
         return {"call": call, "path": decode(c_string(content)) + _CUT * is_cut}
     address = socket_address(content)

@@ -6,9 +6,9 @@ from typing import Any
 
 from ebph._times import SECOND, rfc3339
 from ebph.kernel.loader.calls import call_names
-from ebph.kernel.loader.layout import const
+from ebph.kernel.loader.layout import const, struct
 from ebph.profiles import progress
-from ebph.profiles.catalog import Catalog, Entry, last_run_of, normal_time_of
+from ebph.profiles.catalog import Catalog, ProfileEntry, last_run_of, normal_time_of
 from ebph.profiles.pairs import Cells, Pairs
 
 Row = dict[str, Any]
@@ -53,7 +53,7 @@ def _moment(seconds: float) -> str | None:
     return rfc3339(seconds, "seconds") if seconds else None
 
 
-def training(catalog: Catalog, entry: Entry, profile: Any) -> Row:
+def training(catalog: Catalog, entry: ProfileEntry, profile: struct.profile) -> Row:
     settings, clock = catalog.tables.settings[0], catalog.training_clock()
     is_normal, is_frozen = profile.state == const.STATE_NORMAL, progress.is_frozen(profile)
     until = normal_time_of(entry, profile, clock) if is_normal else time.time()
@@ -75,7 +75,7 @@ def training(catalog: Catalog, entry: Entry, profile: Any) -> Row:
     }
 
 
-def _obstacle(profile: Any, settings: Any) -> str | None:
+def _obstacle(profile: struct.profile, settings: struct.settings) -> str | None:
     if profile.state == const.STATE_NORMAL:
         return None
     if not settings.monitoring:

@@ -1,10 +1,10 @@
 """Keeping the number of profiles and names bounded."""
 
 from collections.abc import Collection
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from ebph.kernel.loader.layout import const
-from ebph.profiles.catalog import Catalog, Entry, last_run_of
+from ebph.kernel.loader.layout import const, struct
+from ebph.profiles.catalog import Catalog, ProfileEntry, last_run_of
 from ebph.profiles.names import Name, Stamp
 from ebph.profiles.progress import is_frozen
 from ebph.profiles.store import Store
@@ -22,26 +22,26 @@ class _Worth(NamedTuple):
     frozen: bool
 
 
-def is_gone(entry: Entry, aliases: list[tuple[Name, Any]]) -> bool:
+def is_gone(entry: ProfileEntry, aliases: list[tuple[Name, struct.alias]]) -> bool:
     """Whether no path leads to the program any more. That of a container cannot be checked."""
     if entry.origin.root != const.ROOT_HOST or entry.origin.flags & const.NAME_TRUNCATED:
         return False
     return not any(name.is_host_file and Stamp.of_file(name.path) for name, _ in aliases)
 
 
-def _idle_profiles(catalog: Catalog) -> dict[Entry, Any]:
+def _idle_profiles(catalog: Catalog) -> dict[ProfileEntry, struct.profile]:
     running = {thread.profile for thread in catalog.tables.threads()}
     return {entry: p for entry, p in catalog.profiles().items() if entry.id not in running}
 
 
-def remove(catalog: Catalog, store: Store | None, entries: Collection[Entry]) -> None:
+def remove(catalog: Catalog, store: Store | None, entries: Collection[ProfileEntry]) -> None:
     if store:
         for entry in entries:
             store.delete(entry.key)
     catalog.erase({entry.id for entry in entries}, catalog.aliases())
 
 
-def choose_evictions(catalog: Catalog, limit: int) -> list[Entry]:
+def choose_evictions(catalog: Catalog, limit: int) -> list[ProfileEntry]:
     """A tenth more than needed, so that a stream of one-off programs is handled in batches."""
     aliases = catalog.aliases()
     ranked = []
@@ -50,7 +50,9 @@ def choose_evictions(catalog: Catalog, limit: int) -> list[Entry]:
         one_off = profile.runs <= 1
         if profile.was_normal and not (one_off and (gone or entry.origin.root_kind != "host")):
             continue
-        worth = _Worth(not (gone or one_off), profile.was_normal, not gone, is_frozen(profile))
+        worth = _Worth(
+            not (gone or one_off), bool(profile.was_normal), not gone, is_frozen(profile)
+        )
         ranked.append((worth, last_run_of(entry, profile), entry))
     ranked.sort(key=lambda item: item[:2])
     excess = max(0, len(catalog) - limit)
@@ -61,7 +63,7 @@ def choose_evictions(catalog: Catalog, limit: int) -> list[Entry]:
     ]
 
 
-def choose_prunings(catalog: Catalog, unused_since: float | None) -> list[Entry]:
+def choose_prunings(catalog: Catalog, unused_since: float | None) -> list[ProfileEntry]:
     aliases = catalog.aliases()
     return [
         entry
@@ -82,7 +84,9 @@ def drop_stale_names(catalog: Catalog) -> None:
                 catalog.tables.aliases.discard(name.to_kernel())
 
 
-def _needed_names(origin: Name, aliases: list[tuple[Name, Any]], live_roots: set[int]) -> set[Name]:
+def _needed_names(
+    origin: Name, aliases: list[tuple[Name, struct.alias]], live_roots: set[int]
+) -> set[Name]:
     names = [name for name, alias in sorted(aliases, key=lambda pair: -pair[1].seen)]
     paths = [n for n in names if not n.is_by_file and (not n.is_transient or n.root in live_roots)]
     current = {Stamp.from_kernel(alias.stamp) for name, alias in aliases if not name.is_by_file}

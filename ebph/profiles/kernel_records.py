@@ -10,10 +10,11 @@ from ebph import _cgroups
 from ebph._text import decode
 from ebph._times import SECOND, rfc3339
 from ebph.kernel.loader.calls import call_names
-from ebph.kernel.loader.layout import c_string, const, struct
+from ebph.kernel.loader.headers import c_string
+from ebph.kernel.loader.layout import const, struct
 from ebph.profiles import acceptance, explanation, peers, severity, upgrades
 from ebph.profiles.bursts import Burst, Coalescer, burst_id
-from ebph.profiles.catalog import Entry
+from ebph.profiles.catalog import ProfileEntry
 from ebph.profiles.context import describe_context, describe_subject
 from ebph.profiles.names import Name
 from ebph.profiles.pairs import read_pairs
@@ -41,7 +42,7 @@ class Reporter:
         self._peers: dict[int, Any] = {}
         self._flush_timer: asyncio.TimerHandle | None = None
         self.vouching = Vouching(profiling, on_trusted=self._relearn)
-        self._handlers: dict[int, Callable[[Entry, Any, Name], None]] = {
+        self._handlers: dict[int, Callable[[ProfileEntry, Any, Name], None]] = {
             const.EVENT_NEW_PROFILE: self._new_profile,
             const.EVENT_REPLACED: self._replaced,
             const.EVENT_LIBRARY: self._library,
@@ -69,7 +70,7 @@ class Reporter:
             if event.type == const.EVENT_STOPPED:
                 stopped = True
             elif event.type == const.EVENT_ADOPT:
-                moved.add(event.value)
+                moved.add(event.changed_pid)
             elif event.type in self._detail_handlers:
                 self._detail_handlers[event.type](self._bursts.find(event), event, record)
             elif (entry := self._catalog.entry(event.profile)) and not entry.ignored:
@@ -96,21 +97,21 @@ class Reporter:
         for burst in self._bursts.take_due(float("inf")):
             self._report_burst(burst)
 
-    def _process(self, entry: Entry, event: Any) -> dict[str, Any]:
+    def _process(self, entry: ProfileEntry, event: struct.event) -> dict[str, Any]:
         cgroup = self._cgroups.path(event.cgroup, event.pid)
         ids = {"pid": event.pid, "tid": event.tid, "uid": event.uid}
         return ids | entry.identity() | _cgroups.describe(cgroup)
 
-    def _context(self, burst: Burst | None, event: Any, record: bytes) -> None:
+    def _context(self, burst: Burst | None, event: struct.event, record: bytes) -> None:
         _remember(self._contexts, event.tid, record)
-        if burst and not burst.circumstances:
-            burst.circumstances = record
+        if burst and not burst.context_record:
+            burst.context_record = record
 
-    def _subject(self, burst: Burst | None, event: Any, record: bytes) -> None:
+    def _subject(self, burst: Burst | None, event: struct.event, record: bytes) -> None:
         if burst and (subject := describe_subject(record)):
             burst.add_subject(event.call, subject)
 
-    def _peer(self, burst: Burst | None, event: Any, record: bytes) -> None:
+    def _peer(self, burst: Burst | None, event: struct.event, record: bytes) -> None:
         sighting = struct.peer_event.from_buffer_copy(record)
         _remember(self._peers, event.tid, sighting)
         if burst:
@@ -136,10 +137,10 @@ class Reporter:
         alert = self._journal.event(type, message, level="WARNING", **fields, user=user, peer=peer)
         # Running a newly deployed program is nothing that a client should be banned for.
         is_punishable = type != "new_executable" and alert["severity"] == "high"
-        if is_punishable and peer and peer["certain"] and sighting.event.other:
+        if is_punishable and peer and peer["certain"] and sighting.event.may_respond:
             self._profiling.on_guilty_peer(alert, config)
 
-    def _exec_alert(self, type: str, message: str, event: Any, **fields: Any) -> None:
+    def _exec_alert(self, type: str, message: str, event: struct.event, **fields: Any) -> None:
         """The kernel sends the context and the peer just before."""
         sighting = self._peers.get(event.tid)
         fields |= {"burst": burst_id(event.burst), "severity": "high"}
@@ -154,12 +155,12 @@ class Reporter:
             needed_score,
         )
 
-    def _new_profile(self, entry: Entry, event: Any, _: Name) -> None:
+    def _new_profile(self, entry: ProfileEntry, event: struct.event, _: Name) -> None:
         message = f"New profile {entry.key} for {entry.origin.exe}"
         self._journal.event("new_profile", message, **entry.identity(), pid=event.pid)
         upgrades.note_first_run(entry)
         self.vouching.check_script(entry)
-        if starter := self._catalog.entry(event.other):
+        if starter := self._catalog.entry(event.started_by):
             self._exec_alert(
                 "new_executable",
                 f"PID {event.pid} ({starter.label}) ran {entry.origin.exe}, new on this host",
@@ -169,40 +170,40 @@ class Reporter:
                 parent_exe=starter.origin.exe,
             )
 
-    def _normal(self, entry: Entry, _event: Any, _: Name) -> None:
+    def _normal(self, entry: ProfileEntry, _event: struct.event, _: Name) -> None:
         entry.accepted = ()  # its training now vouches for those pairs
         self._journal.event("normal", f"Profile ({entry.label}) is now normal", **entry.identity())
 
-    def _tolerize_limit(self, entry: Entry, event: Any, _: Name) -> None:
+    def _tolerize_limit(self, entry: ProfileEntry, event: struct.event, _: Name) -> None:
         message = f"Tolerize limit exceeded in PID {event.pid} ({entry.label}): burst not learned"
         fields = self._process(entry, event) | {"lfc": event.lfc, "burst": burst_id(event.burst)}
         self._journal.event("tolerize_limit", message, level="WARNING", **fields)
 
-    def _anomaly_limit(self, entry: Entry, event: Any, _: Name) -> None:
+    def _anomaly_limit(self, entry: ProfileEntry, event: struct.event, _: Name) -> None:
         self._journal.event(
             "anomaly_limit",
             f"Anomaly limit exceeded in PID {event.pid} ({entry.label}): on probation",
             level="WARNING",
             **self._process(entry, event),
-            count=event.value,
+            count=event.recent_anomalies,
             burst=burst_id(event.burst),
         )
 
-    def _delay(self, entry: Entry, event: Any, _: Name) -> None:
-        verb = "Would delay" if event.other else "Delaying"
+    def _delay(self, entry: ProfileEntry, event: struct.event, _: Name) -> None:
+        verb = "Would delay" if event.dry_run else "Delaying"
         self._journal.event(
             "delay",
             f"{verb} PID {event.pid} ({entry.label}) from LFC {event.lfc}",
             level="WARNING",
             **self._process(entry, event),
             lfc=event.lfc,
-            seconds=event.value / SECOND,
-            dry_run=bool(event.other),
+            seconds=event.delay / SECOND,
+            dry_run=bool(event.dry_run),
             burst=burst_id(event.burst),
         )
 
-    def _refusal(self, entry: Entry, event: Any, target: Name) -> None:
-        method = _REFUSALS[event.value]
+    def _refusal(self, entry: ProfileEntry, event: struct.event, target: Name) -> None:
+        method = _REFUSALS[event.refusal]
         verb = "Refused" if method else "Would refuse"
         self._exec_alert(
             "exec_refused",
@@ -215,7 +216,7 @@ class Reporter:
             dry_run=not method,
         )
 
-    def _call(self, entry: Entry, event: Any, _: Name) -> None:
+    def _call(self, entry: ProfileEntry, event: struct.event, _: Name) -> None:
         now = time.monotonic()
         burst = self._bursts.find(event)
         if not burst:
@@ -261,19 +262,19 @@ class Reporter:
             "pairs": acceptance.named(burst.cells),
             "pairs_complete": burst.cells_complete,
         }
-        context = burst.circumstances or self._contexts.get(burst.first.tid)
+        context = burst.context_record or self._contexts.get(burst.first.tid)
         needed_score = min(burst.score, threshold)
         self._alert("anomaly", f"Anomalies in {subject}", fields, context, burst.peer, needed_score)
 
-    def _replaced(self, entry: Entry, _event: Any, name: Name) -> None:
+    def _replaced(self, entry: ProfileEntry, _event: struct.event, name: Name) -> None:
         self.vouching.consider(entry, upgrades.executable_replaced(entry, name))
 
-    def _library(self, entry: Entry, _event: Any, name: Name) -> None:
+    def _library(self, entry: ProfileEntry, _event: struct.event, name: Name) -> None:
         if name.is_host_file:
             stamp = name.stamp.as_stat_sees_it()
             self.vouching.consider(entry, upgrades.library_loaded(entry, name.path, stamp))
 
-    def _relearn(self, entry: Entry) -> None:
+    def _relearn(self, entry: ProfileEntry) -> None:
         """A new version's start-up was judged before the verdict, and perhaps dropped as dense."""
         self.catch_up()
         for burst in self._bursts.of_profile(entry.id):

@@ -2,10 +2,11 @@
 
 import hashlib
 import os
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from ebph._text import decode
-from ebph.kernel.loader.layout import c_string, const, set_bytes, struct
+from ebph.kernel.loader.headers import c_string, set_bytes
+from ebph.kernel.loader.layout import const, struct
 
 _COMM_LENGTH = 15
 
@@ -18,7 +19,7 @@ class Stamp(NamedTuple):
     filesystem: int = 0
 
     @classmethod
-    def from_kernel(cls, raw: Any) -> "Stamp":
+    def from_kernel(cls, raw: struct.stamp) -> "Stamp":
         return cls(raw.inode, raw.size, raw.mtime, raw.generation, raw.filesystem)
 
     @classmethod
@@ -32,7 +33,7 @@ class Stamp(NamedTuple):
     def as_stat_sees_it(self) -> "Stamp":
         return Stamp(self.inode, self.size, self.mtime)
 
-    def to_kernel(self) -> Any:
+    def to_kernel(self) -> struct.stamp:
         return struct.stamp(*self)
 
 
@@ -44,7 +45,7 @@ class Name(NamedTuple):
     path: bytes
 
     @classmethod
-    def from_kernel(cls, raw: Any) -> "Name":
+    def from_kernel(cls, raw: struct.name) -> "Name":
         stamp = Stamp.from_kernel(raw.stamp)
         return cls(raw.root, raw.domain, raw.flags, stamp, c_string(raw.path))
 
@@ -52,7 +53,7 @@ class Name(NamedTuple):
     def on_host(cls, path: bytes, domain: int = 0) -> "Name":
         return cls(const.ROOT_HOST, domain, 0, Stamp(), path)
 
-    def to_kernel(self) -> Any:
+    def to_kernel(self) -> struct.name:
         raw = struct.name(self.root, self.domain, self.flags, self.stamp.to_kernel())
         set_bytes(raw.path, self.path)
         return raw

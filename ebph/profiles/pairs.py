@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from itertools import compress
 from struct import unpack
 
-from ebph.kernel.loader.layout import const, set_bytes, struct
+from ebph.kernel.loader.headers import set_bytes
+from ebph.kernel.loader.layout import const, struct
 from ebph.kernel.monitor.programs import Monitor
 from ebph.kernel.monitor.tables import Tables, blank_pairs
 

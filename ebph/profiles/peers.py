@@ -4,7 +4,7 @@ import ipaddress
 import time
 from typing import Any
 
-from ebph.kernel.loader.layout import const
+from ebph.kernel.loader.layout import const, struct
 
 _LONGEST_SILENCE = 10  # seconds
 _LONGEST_QUEUEING = 0.1  # a client's request may come before it is accepted
@@ -19,7 +19,7 @@ _DOUBTS = {
 }
 
 
-def describe(peer: Any, needed_score: int) -> dict[str, Any]:
+def describe(peer: struct.peer, needed_score: int) -> dict[str, Any]:
     """`needed_score` is what this client must account for by itself."""
     doubt = _DOUBTS.get(peer.kind)
     jiffy = time.clock_getres(_CLOCK_MONOTONIC_COARSE)

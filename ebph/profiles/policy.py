@@ -11,10 +11,11 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
 
-from ebph.kernel.loader.layout import const, set_bytes, struct
+from ebph.kernel.loader.headers import set_bytes
+from ebph.kernel.loader.layout import const, struct
 from ebph.kernel.loader.maps import Map
 from ebph.kernel.monitor.programs import Monitor
-from ebph.profiles.catalog import Entry
+from ebph.profiles.catalog import ProfileEntry
 from ebph.profiles.names import Name, domain_of
 
 MODES = ("respond", "report", "ignore")
@@ -42,7 +43,7 @@ _SPARED = (
 
 
 @dataclass(frozen=True)
-class Rule:
+class ProgramRule:
     mode: str = "respond"
     exe: tuple[str, ...] = ()
     unit: tuple[str, ...] = ()
@@ -55,7 +56,7 @@ def _resolved(pattern: str) -> str:
 
 
 class Policy:
-    def __init__(self, rules: Sequence[Rule]) -> None:
+    def __init__(self, rules: Sequence[ProgramRule]) -> None:
         self._rules = rules
         self._patterns = [{*rule.exe, *map(_resolved, rule.exe)} for rule in rules]
         self._own_units = {
@@ -99,7 +100,7 @@ class Policy:
                 roles = {path: role for path, role in roles.items() if path not in patterns}
         return roles | dict.fromkeys(_own_commands(), const.ROLE_OWN)
 
-    def classify(self, monitor: Monitor, entry: Entry) -> bool:
+    def classify(self, monitor: Monitor, entry: ProfileEntry) -> bool:
         """Tells the kernel which rules the executable satisfies. True if any spares it."""
         path = os.fsdecode(entry.origin.path)
         matches = [
@@ -113,7 +114,7 @@ class Policy:
         return any(rule.exe and rule.mode != "respond" for rule in possible)
 
 
-def _replace_contents(table: Map, key_type: Any, wanted: dict[bytes, Any]) -> None:
+def _replace_contents(table: Map[Any], key_type: Any, wanted: dict[bytes, Any]) -> None:
     """Adds before it removes, so that an entry which stays is never missing."""
     stale = [key for key in table.keys() if bytes(key) not in wanted]  # noqa: SIM118
     for key, value in wanted.items():

@@ -1,29 +1,27 @@
-"""How far a profile has come toward normal. The conditions are those of bpf/states.c."""
-
-from typing import Any
+"""How far a profile has come toward normal. The conditions are those of bpf/monitor/states.c."""
 
 from ebph._times import FOREVER
-from ebph.kernel.loader.layout import const
+from ebph.kernel.loader.layout import const, struct
 
 _FROZEN = (const.STATE_FROZEN, const.STATE_PROBATION_FROZEN)
 
 
-def is_frozen(profile: Any) -> bool:
+def is_frozen(profile: struct.profile) -> bool:
     return profile.state in _FROZEN
 
 
-def quiet_calls_needed(profile: Any, settings: Any) -> int:
+def quiet_calls_needed(profile: struct.profile, settings: struct.settings) -> int:
     """How many must pass after its last new pair for it to freeze."""
     before = max(0, profile.train_count - profile.last_mod_count)
     return int(max(3 * before + 1, settings.min_stable_calls))
 
 
-def wait_left(profile: Any, clock: int) -> int | None:
+def wait_left(profile: struct.profile, clock: int) -> int | None:
     """For a frozen profile, in nanoseconds. None if it waits for ever."""
     return None if profile.normal_time >= FOREVER // 4 * 3 else max(0, profile.normal_time - clock)
 
 
-def fraction(profile: Any, settings: Any, clock: int) -> float:
+def fraction(profile: struct.profile, settings: struct.settings, clock: int) -> float:
     """Freezing is the first half of the way, and waiting the second."""
     if profile.state == const.STATE_NORMAL:
         return 1.0

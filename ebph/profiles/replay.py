@@ -43,7 +43,7 @@ class _CallIds(dict[str, int]):
         return self.setdefault(call, self._spare.pop())
 
 
-class Replay:
+class TraceReplay:
     def __init__(self, cache: Path, ignored_calls: Collection[int], high_score: int) -> None:
         self._kernel = CallReplay(cache, ignored_calls)
         self._ids = _CallIds(ignored_calls)

@@ -8,8 +8,8 @@ from typing import Any
 
 from ebph._text import printable
 from ebph.kernel.loader.calls import ARCH, call_names
-from ebph.kernel.loader.layout import const
-from ebph.profiles.catalog import STATUSES, Entry
+from ebph.kernel.loader.layout import const, struct
+from ebph.profiles.catalog import STATUSES, ProfileEntry
 from ebph.profiles.pairs import Pairs
 
 FORMATS = ("seccomp", "systemd")
@@ -30,7 +30,7 @@ _ABIS = {
 }
 
 
-def _normal_calls(profile: Any, pairs: Pairs) -> set[str]:
+def _normal_calls(profile: struct.profile, pairs: Pairs) -> set[str]:
     """Once it has been normal, `train` may hold anomalies."""
     matrix = pairs.test if profile.was_normal else pairs.train
     paired = {call for *cell, _ in pairs.cells(matrix) for call in cell}
@@ -41,7 +41,7 @@ def _is_nameless(name: str) -> bool:
     return bool(re.search(r"(^|:)(private_)?(syscall_\d+|invalid)$", name))
 
 
-def _warnings(entry: Entry, profile: Any, calls: set[str]) -> Iterator[str]:
+def _warnings(entry: ProfileEntry, profile: struct.profile, calls: set[str]) -> Iterator[str]:
     exe = entry.origin.exe
     if profile.state != const.STATE_NORMAL:
         basis = "what was normal before" if profile.was_normal else "what it has learned so far"
@@ -56,7 +56,9 @@ def _warnings(entry: Entry, profile: Any, calls: set[str]) -> Iterator[str]:
         yield f"{exe} makes calls that have no name, and are left out: {', '.join(nameless[:10])}"
 
 
-def export(format: str, profiles: Mapping[Entry, tuple[Any, Pairs]]) -> dict[str, Any]:
+def export(
+    format: str, profiles: Mapping[ProfileEntry, tuple[struct.profile, Pairs]]
+) -> dict[str, Any]:
     """Several profiles, such as a unit's, give one filter that allows the calls of all."""
     calls, warnings = set(_ALWAYS.split()).intersection(call_names()), list[str]()
     for entry, (profile, pairs) in profiles.items():
@@ -85,7 +87,7 @@ def _oci_document(names: list[str], architectures: list[str]) -> dict[str, Any]:
     }
 
 
-def _drop_in(names: list[str], architectures: list[str], entries: Iterable[Entry]) -> str:
+def _drop_in(names: list[str], architectures: list[str], entries: Iterable[ProfileEntry]) -> str:
     lines = [
         # The full stop keeps a backslash in a name from joining the next line to the comment.
         *(f"# The normal calls of {printable(entry.origin.exe)}." for entry in entries),

@@ -12,13 +12,13 @@ from ebph._errors import BadInput, Failure, explain_os_error
 from ebph._times import SECOND
 from ebph.config.schema import Config
 from ebph.daemon.options import Options
-from ebph.events.log import Journal
+from ebph.events.log import EventLog
 from ebph.events.reader import Event
-from ebph.kernel.loader.layout import const
+from ebph.kernel.loader.layout import const, struct
 from ebph.kernel.monitor.programs import Monitor, compile_monitor
 from ebph.kernel.monitor.tables import HoldTables, blank_pairs
 from ebph.profiles import archive, housekeeping, recovery, upgrades
-from ebph.profiles.catalog import Catalog, Entry
+from ebph.profiles.catalog import Catalog, ProfileEntry
 from ebph.profiles.kernel_records import Reporter
 from ebph.profiles.pairs import set_ignored
 from ebph.profiles.policy import Policy
@@ -45,7 +45,7 @@ class Profiling:
     """Lives on the daemon's loop. Whatever takes long goes to one worker, in order."""
 
     @classmethod
-    async def open(cls, options: Options, config: Config, journal: Journal, pins: Path) -> Self:
+    async def open(cls, options: Options, config: Config, journal: EventLog, pins: Path) -> Self:
         recovery.release_everyone(pins)
         code = await asyncio.to_thread(compile_monitor, options.paths.cache)
         journal.note("DEBUG", f"The kernel programs are build {code.build}, pinned in {pins}")
@@ -57,7 +57,7 @@ class Profiling:
         return profiling
 
     def __init__(
-        self, options: Options, config: Config, journal: Journal, monitor: Monitor
+        self, options: Options, config: Config, journal: EventLog, monitor: Monitor
     ) -> None:
         self.monitor = monitor
         self.config = config
@@ -151,7 +151,7 @@ class Profiling:
             self._classify(entry)
         self.adopter.adopt_all()
 
-    def _classify(self, entry: Entry) -> None:
+    def _classify(self, entry: ProfileEntry) -> None:
         if self._policy.classify(self.monitor, entry) and self.monitor.settings.delay_unit:
             # Until now the kernel could not know that this new program is to be spared.
             self._loop.call_soon_threadsafe(self.release, lambda hold: hold.profile == entry.id)
@@ -201,7 +201,7 @@ class Profiling:
     async def save(self) -> int:
         return await self._save_with(archive.save)
 
-    async def save_one(self, entry: Entry) -> None:
+    async def save_one(self, entry: ProfileEntry) -> None:
         await self._save_with(archive.save_one, entry)
 
     async def _save_with(self, saver: Callable[..., _T], *arguments: Any) -> _T:
@@ -213,15 +213,15 @@ class Profiling:
             reason = explain_os_error(error)
             raise Failure(f"cannot save profiles ({reason}); earlier saves are intact") from error
 
-    def command(self, name: str, entry: Entry) -> None:
+    def command(self, name: str, entry: ProfileEntry) -> None:
         self.monitor.command(name, entry.id)
         if name != "sensitize":
             self.release_profile(entry)
 
-    def release_profile(self, entry: Entry) -> None:
+    def release_profile(self, entry: ProfileEntry) -> None:
         self.release(lambda hold: entry.id in (hold.profile, hold.source))
 
-    def reset(self, entry: Entry, ignored_calls: Collection[int]) -> None:
+    def reset(self, entry: ProfileEntry, ignored_calls: Collection[int]) -> None:
         self.monitor.command("tolerize", entry.id)  # or the change itself would be reported
         set_ignored(self.monitor, entry.id, ignored_calls)
         self.command("reset", entry)
@@ -230,7 +230,7 @@ class Profiling:
     def release(self, chosen: Chooser) -> None:
         now = time.monotonic_ns()
 
-        def is_released(hold: Any) -> bool:
+        def is_released(hold: struct.hold) -> bool:
             return hold.decided < now and chosen(hold)
 
         self.resume(is_released)
@@ -302,7 +302,7 @@ class Profiling:
         for entry in await self.in_worker(self._advance_idle_profiles):
             self.reporter.vouching.check_script(entry)
 
-    def _advance_idle_profiles(self) -> list[Entry]:
+    def _advance_idle_profiles(self) -> list[ProfileEntry]:
         """A running thread moves its own profile on. Returns the scripts that have run again."""
         clock, scripts = self.catalog.training_clock(), []
         for entry, profile in self.catalog.profiles().items() if self.is_monitoring else ():

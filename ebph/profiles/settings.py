@@ -32,7 +32,7 @@ from ebph.floods.settings import FLOOD_SETTINGS
 from ebph.jails.settings import JAIL_SETTINGS
 from ebph.kernel.loader.calls import call_names
 from ebph.kernel.loader.layout import const
-from ebph.profiles.policy import MODES, Rule
+from ebph.profiles.policy import MODES, ProgramRule
 from ebph.profiles.severity import AUTO
 from ebph.signatures.settings import SIGNATURE_SETTINGS
 
@@ -70,8 +70,8 @@ _RULE_FIELDS: dict[str, Callable[[yaml.Node], Any]] = {
 }
 
 
-def _parse_rule(node: yaml.Node) -> Rule:
-    rule = Rule(**fields_of(node, _RULE_FIELDS))
+def _parse_rule(node: yaml.Node) -> ProgramRule:
+    rule = ProgramRule(**fields_of(node, _RULE_FIELDS))
     if not rule.exe and not rule.unit:
         raise BadNode(node, 'a rule needs `exe` or `unit`; for every program, write exe: "*"')
     if rule.own_profiles and (rule.exe or not rule.unit):
@@ -79,7 +79,7 @@ def _parse_rule(node: yaml.Node) -> Rule:
     return rule
 
 
-def _parse_rules(node: yaml.Node) -> tuple[Rule, ...]:
+def _parse_rules(node: yaml.Node) -> tuple[ProgramRule, ...]:
     if len(nodes := rule_nodes(node)) > const.MAX_RULES:
         raise BadNode(node, f"over {const.MAX_RULES} rules; one rule can list many exe or unit")
     rules = tuple(map(_parse_rule, nodes))
@@ -88,7 +88,7 @@ def _parse_rules(node: yaml.Node) -> tuple[Rule, ...]:
     return rules
 
 
-def _show_rule(rule: Rule) -> dict[str, Any]:
+def _show_rule(rule: ProgramRule) -> dict[str, Any]:
     lists = {"exe": rule.exe, "unit": rule.unit}
     named = {
         key: items[0] if len(items) == 1 else list(items) for key, items in lists.items() if items
@@ -163,7 +163,7 @@ SETTINGS = {
         "Each call is delayed by this times 2^LFC times 10 ms. 0 only reports.",
     ),
     "response.max_delay": Setting(
-        duration(may_be_forever=False), "60s", "The longest delay of one call."
+        duration(may_be_forever=False), "1m", "The longest delay of one call."
     ),
     "response.max_hold": Setting(duration(), "10m", "The most delay in one burst."),
     "response.deny_exec_lfc": Setting(

@@ -1,9 +1,8 @@
 """The score from which a profile's anomalies are high. docs/detection.md gives the reasons."""
 
 from collections.abc import Sequence
-from typing import Any
 
-from ebph.kernel.loader.layout import const
+from ebph.kernel.loader.layout import const, struct
 
 AUTO = 0
 LEAST_THRESHOLD = 32
@@ -14,7 +13,7 @@ _OUTLIERS = 2
 _REPEATS = 1.5
 
 
-def surprises_of(profile: Any) -> tuple[tuple[int, int], ...]:
+def surprises_of(profile: struct.profile) -> tuple[tuple[int, int], ...]:
     """The number and the peak of each episode that the kernel kept, oldest first."""
     kept = filter(None, profile.surprises)
     return tuple(sorted(divmod(each, 1 << const.SURPRISE_EPISODE) for each in kept))
@@ -31,7 +30,7 @@ def calibrate(episodes: int, surprises: Sequence[tuple[int, int]]) -> int:
     return min(max(threshold, LEAST_THRESHOLD), MOST_THRESHOLD)
 
 
-def high_score(profile: Any | None, setting: int) -> int:
+def high_score(profile: struct.profile | None, setting: int) -> int:
     if setting != AUTO:
         return setting
     return calibrate(profile.episodes, surprises_of(profile)) if profile else LEAST_THRESHOLD

@@ -12,7 +12,7 @@ from ebph._errors import BadInput, Failure
 from ebph.daemon.server import Method
 from ebph.events.reader import Event
 from ebph.profiles import acceptance, explanation, views
-from ebph.profiles.catalog import Entry
+from ebph.profiles.catalog import ProfileEntry
 from ebph.profiles.pairs import read_pairs
 
 if TYPE_CHECKING:
@@ -39,7 +39,9 @@ def _caveats(id: str, anomalies: list[Event]) -> Iterator[str]:
 
 
 class TriageApi:
-    def __init__(self, service: "Service", find_one: Callable[..., Awaitable[Entry]]) -> None:
+    def __init__(
+        self, service: "Service", find_one: Callable[..., Awaitable[ProfileEntry]]
+    ) -> None:
         self._service = service
         self._history = service.history
         self._find_one = find_one
@@ -71,7 +73,7 @@ class TriageApi:
         flags = () if root == Path("/") else ("--root", root)
         return shlex.join(map(str, ("ebph-admin", *flags, *words)))
 
-    def _standing(self, entry: Entry) -> Row:
+    def _standing(self, entry: ProfileEntry) -> Row:
         catalog = self._service.require_profiling().catalog
         profile = views.current(catalog, entry)
         return {
@@ -79,7 +81,7 @@ class TriageApi:
             "training": explanation.training(catalog, entry, profile),
         }
 
-    def _explain_profile(self, entry: Entry) -> Row:
+    def _explain_profile(self, entry: ProfileEntry) -> Row:
         standing = self._standing(entry)
         is_normal = standing["profile"]["status"] == "normal"
         verb = "tolerize" if is_normal else "normalize"
@@ -155,7 +157,7 @@ class TriageApi:
         profile = profiling.catalog.describe(entry, views.current(profiling.catalog, entry))
         return {"profile": profile, "pairs": changed, "warnings": warnings}
 
-    def _burst_to_accept(self, id: str) -> tuple[Entry, list[Event]]:
+    def _burst_to_accept(self, id: str) -> tuple[ProfileEntry, list[Event]]:
         event = self._history.event(id)
         anomalies = _anomalies_like(event, self._history.burst_of(event))
         if not anomalies:
@@ -168,7 +170,7 @@ class TriageApi:
             raise Failure(f"the profile of {anomalies[0]['exe']} has been removed")
         return entry, anomalies
 
-    def _accept(self, id: str) -> tuple[Entry, int, list[str]]:
+    def _accept(self, id: str) -> tuple[ProfileEntry, int, list[str]]:
         entry, anomalies = self._burst_to_accept(id)
         profiling, cells = self._service.require_profiling(), acceptance.cells_of(anomalies)
         if not views.current(profiling.catalog, entry).was_normal:
@@ -176,7 +178,7 @@ class TriageApi:
         added = acceptance.accept(profiling.monitor, entry, anomalies[0]["burst"], id, cells)
         return entry, added, list(_caveats(id, anomalies))
 
-    def _undo(self, id: str) -> tuple[Entry, int]:
+    def _undo(self, id: str) -> tuple[ProfileEntry, int]:
         profiling = self._service.require_profiling()
         entries = profiling.catalog.entries()
         # By the id that was given to accept, this works after the log has forgotten the event.

@@ -2,11 +2,11 @@
 
 import os
 from itertools import islice
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from ebph import _procfs
-from ebph.kernel.loader.layout import const
-from ebph.profiles.catalog import Entry
+from ebph.kernel.loader.layout import const, struct
+from ebph.profiles.catalog import ProfileEntry
 from ebph.profiles.names import Name, Stamp
 
 _MOST_FILES = 2048
@@ -21,7 +21,7 @@ class Replacement(NamedTuple):
     trusted: bool = False
 
 
-def _note(entry: Entry, path: bytes, stamp: Stamp) -> Stamp | None:
+def _note(entry: ProfileEntry, path: bytes, stamp: Stamp) -> Stamp | None:
     """Returns the stamp it had."""
     earlier = entry.files.get(path)
     has_room = len(entry.files) < _MOST_FILES and len(path) < const.PATH_BYTES
@@ -40,16 +40,16 @@ def _executable_of(name: Name) -> Replacement:
     return Replacement("interpreter", os.path.realpath(interpreter), stamp)
 
 
-def accept(entry: Entry, change: Replacement) -> None:
+def accept(entry: ProfileEntry, change: Replacement) -> None:
     if change.on_host and Stamp.of_file(change.path) == change.stamp:
         _note(entry, change.path, change.stamp)
 
 
-def note_first_run(entry: Entry) -> None:
+def note_first_run(entry: ProfileEntry) -> None:
     accept(entry, _executable_of(entry.origin))
 
 
-def executable_replaced(entry: Entry, name: Name) -> Replacement | None:
+def executable_replaced(entry: ProfileEntry, name: Name) -> Replacement | None:
     """None if the accepted file is merely back, which must not buy anyone a probation."""
     change = _executable_of(name)
     if change.stamp in entry.trusted:
@@ -58,12 +58,12 @@ def executable_replaced(entry: Entry, name: Name) -> Replacement | None:
     return None if change.stamp in entry.files.values() else change
 
 
-def library_loaded(entry: Entry, path: bytes, stamp: Stamp) -> Replacement | None:
+def library_loaded(entry: ProfileEntry, path: bytes, stamp: Stamp) -> Replacement | None:
     earlier = _note(entry, path, stamp) or _take_predecessor(entry, path)
     return Replacement("library", path, stamp) if earlier and earlier != stamp else None
 
 
-def _take_predecessor(entry: Entry, path: bytes) -> Stamp | None:
+def _take_predecessor(entry: ProfileEntry, path: bytes) -> Stamp | None:
     """libz.so.1.3 replaces libz.so.1.2 if that is gone."""
     stem, is_library, _ = path.rpartition(b".so")
     kin = (other for other in entry.files if other != path and other.startswith(stem + b".so"))
@@ -73,7 +73,7 @@ def _take_predecessor(entry: Entry, path: bytes) -> Stamp | None:
     return None
 
 
-def check_script(entry: Entry) -> Replacement | None:
+def check_script(entry: ProfileEntry) -> Replacement | None:
     """The kernel never sees a script's own file, so the daemon looks."""
     path = entry.origin.path
     if not (
@@ -88,13 +88,13 @@ def check_script(entry: Entry) -> Replacement | None:
     )
 
 
-def note_running_libraries(entry: Entry, pid: int) -> None:
+def note_running_libraries(entry: ProfileEntry, pid: int) -> None:
     for path in _procfs.mapped_code(pid) - entry.files.keys() - {entry.origin.path}:
         if stamp := Stamp.of_file(path):
             _note(entry, path, stamp)
 
 
-def trust_current_files(entry: Entry, aliases: list[tuple[Name, Any]]) -> None:
+def trust_current_files(entry: ProfileEntry, aliases: list[tuple[Name, struct.alias]]) -> None:
     paths = {*entry.files, *(name.path for name, _ in aliases if name.is_host_file)}
     for path in paths:
         if (stamp := Stamp.of_file(path)) and _note(entry, path, stamp) != stamp:

@@ -10,9 +10,9 @@ from ebph._errors import BadInput, Failure
 from ebph._text import decode
 from ebph._times import SECOND, rfc3339
 from ebph.kernel.loader.calls import call_names
-from ebph.kernel.loader.layout import const
+from ebph.kernel.loader.layout import const, struct
 from ebph.profiles.acceptance import count
-from ebph.profiles.catalog import Catalog, Entry, add_pending_calls, last_run_of
+from ebph.profiles.catalog import Catalog, ProfileEntry, add_pending_calls, last_run_of
 from ebph.profiles.names import Stamp
 from ebph.profiles.pairs import Cells, distances_in, read_pairs
 from ebph.profiles.policy import MODES
@@ -21,7 +21,7 @@ from ebph.profiles.severity import high_score
 Row = dict[str, Any]
 
 
-def watched_threads(catalog: Catalog) -> list[Any]:
+def watched_threads(catalog: Catalog) -> list[struct.thread]:
     return [thread for thread in catalog.tables.threads() if thread.watched]
 
 
@@ -39,7 +39,7 @@ def list_processes(catalog: Catalog, held: dict[int, int], each_thread: bool) ->
     profiles = {entry.id: (entry, p) for entry, p in catalog.up_to_date(threads).items()}
     settings = catalog.tables.settings[0]
 
-    def lfc(thread: Any) -> int:
+    def lfc(thread: struct.thread) -> int:
         owners = (profiles.get(id) for id in (thread.profile, thread.frame.source))
         pardoned = any(owner and owner[1].pardoned_at >= thread.frame.touched for owner in owners)
         return 0 if pardoned else int(thread.frame.lfc)
@@ -74,7 +74,7 @@ def _wall(monotonic: int | None) -> str | None:
     return rfc3339(time.time() + (monotonic - time.monotonic_ns()) / SECOND) if monotonic else None
 
 
-def current(catalog: Catalog, entry: Entry) -> Any:
+def current(catalog: Catalog, entry: ProfileEntry) -> struct.profile:
     """The kernel's record of one profile, with the calls that threads have yet to hand in."""
     profile = catalog.tables.profiles.get(entry.id)
     if profile is None:
@@ -91,14 +91,14 @@ def listed_cells(cells: Cells) -> list[Row]:
     return [{"call": c, "earlier": e, "distances": distances_in(bits)} for c, e, bits in rows]
 
 
-def acceptances(entry: Entry) -> list[Row]:
+def acceptances(entry: ProfileEntry) -> list[Row]:
     return [
         {"event": each.event, "time": rfc3339(each.time, "seconds"), "pairs": count(each.cells)}
         for each in entry.accepted
     ]
 
 
-def inspect(catalog: Catalog, entry: Entry, high_score_setting: int) -> Row:
+def inspect(catalog: Catalog, entry: ProfileEntry, high_score_setting: int) -> Row:
     profile = current(catalog, entry)
     pairs, names = read_pairs(catalog.tables, entry.id), call_names()
     last_run, threshold = last_run_of(entry, profile), high_score(profile, high_score_setting)
@@ -117,7 +117,7 @@ def inspect(catalog: Catalog, entry: Entry, high_score_setting: int) -> Row:
 
 def find_targets(
     catalog: Catalog, pid: int | None, key: str | None, exe: str | None, unit: str | None
-) -> list[Entry]:
+) -> list[ProfileEntry]:
     if sum(value is not None for value in (pid, key, exe, unit)) != 1:
         raise BadInput("name exactly one of pid, key, exe and unit")
     catalog.profiles()  # takes note of the newest
@@ -139,7 +139,7 @@ def find_targets(
     return sorted(chosen, key=lambda entry: entry.key)
 
 
-def _by_exe(catalog: Catalog, exe: str) -> set[Entry | None]:
+def _by_exe(catalog: Catalog, exe: str) -> set[ProfileEntry | None]:
     try:
         path = os.fsencode(exe)
         paths, stamp = {os.path.normpath(path), os.path.realpath(path)}, Stamp.of_file(path)
@@ -158,7 +158,7 @@ def _by_exe(catalog: Catalog, exe: str) -> set[Entry | None]:
     return by_path or by_file or {*as_shown}
 
 
-def _by_unit(catalog: Catalog, unit: str) -> set[Entry | None]:
+def _by_unit(catalog: Catalog, unit: str) -> set[ProfileEntry | None]:
     names = {unit, f"{unit}.service"}
     profiles = {thread.pid: thread.profile for thread in watched_threads(catalog)}
     running = {

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from ebph._text import decode
 from ebph.profiles import packages, upgrades
-from ebph.profiles.catalog import Entry, is_detecting
+from ebph.profiles.catalog import ProfileEntry, is_detecting
 from ebph.profiles.upgrades import Replacement
 
 if TYPE_CHECKING:
@@ -21,7 +21,7 @@ _MOST_PENDING_A_PROFILE = 16
 
 
 class Vouching:
-    def __init__(self, profiling: "Profiling", on_trusted: Callable[[Entry], None]) -> None:
+    def __init__(self, profiling: "Profiling", on_trusted: Callable[[ProfileEntry], None]) -> None:
         self._profiling = profiling
         self._profiles = profiling.catalog.tables.profiles
         self._on_trusted = on_trusted
@@ -29,14 +29,14 @@ class Vouching:
         # The anomalies of these profiles wait, since the verdict sets their severity.
         self.undecided: Counter[int] = Counter()
 
-    def check_script(self, entry: Entry) -> None:
+    def check_script(self, entry: ProfileEntry) -> None:
         """Only once it has run again: until then, the old text is what runs."""
         profile = self._profiles.get(entry.id) if entry.origin.is_script else None
         if profile and entry.checked_runs != profile.runs:
             entry.checked_runs = profile.runs
             self.consider(entry, upgrades.check_script(entry))
 
-    def consider(self, entry: Entry, change: Replacement | None) -> None:
+    def consider(self, entry: ProfileEntry, change: Replacement | None) -> None:
         profile = self._profiles.get(entry.id)
         if not change or not profile:
             return
@@ -55,11 +55,11 @@ class Vouching:
         else:
             self._alert(entry, change)
 
-    def _has_room_for(self, entry: Entry) -> bool:
+    def _has_room_for(self, entry: ProfileEntry) -> bool:
         pending = self._pending
         return pending[entry.id] < _MOST_PENDING_A_PROFILE and pending.total() < _MOST_PENDING
 
-    async def _verify(self, entry: Entry, change: Replacement) -> None:
+    async def _verify(self, entry: ProfileEntry, change: Replacement) -> None:
         try:
             try:
                 if await self._ask(entry, change, _PAUSES_BEFORE_ALERT):
@@ -71,7 +71,7 @@ class Vouching:
         finally:
             self._pending -= Counter([entry.id])
 
-    async def _ask(self, entry: Entry, change: Replacement, pauses: Iterable[int]) -> bool:
+    async def _ask(self, entry: ProfileEntry, change: Replacement, pauses: Iterable[int]) -> bool:
         for pause in pauses:
             await asyncio.sleep(pause)
             ask = self._profiling.ask_packages
@@ -80,7 +80,7 @@ class Vouching:
                 return True
         return False
 
-    async def _upgrade(self, entry: Entry, change: Replacement, voucher: str) -> None:
+    async def _upgrade(self, entry: ProfileEntry, change: Replacement, voucher: str) -> None:
         if self._profiles.get(entry.id):
             self._profiling.command("trust", entry)
             upgrades.accept(entry, change)
@@ -88,13 +88,13 @@ class Vouching:
             verdict = f"; {voucher} vouches for it, so the profile is on probation"
             self._report(entry, change, "low", verdict, voucher)
 
-    def _alert(self, entry: Entry, change: Replacement) -> None:
+    def _alert(self, entry: ProfileEntry, change: Replacement) -> None:
         verdict = "; nothing vouches for it. If it is yours, run ebph-admin trust"
         self._report(entry, change, "high", verdict)
 
     def _report(
         self,
-        entry: Entry,
+        entry: ProfileEntry,
         change: Replacement,
         severity: str,
         verdict: str,

@@ -8,27 +8,26 @@ import os
 import signal
 import time
 from collections.abc import Callable
-from typing import Any
 
 from ebph import _procfs
 from ebph._times import SECOND
-from ebph.kernel.loader.layout import const
+from ebph.kernel.loader.layout import const, struct
 from ebph.kernel.monitor.tables import HoldTables
 
-Chooser = Callable[[Any], bool]
+Chooser = Callable[[struct.hold], bool]
 _STOP_SIGNALS = (signal.SIGSTOP, signal.SIGTSTP, signal.SIGTTIN, signal.SIGTTOU)
 
 
-def everyone(_hold: Any) -> bool:
+def everyone(_hold: struct.hold) -> bool:
     return True
 
 
-def _is_alive(key: Any) -> bool:
+def _is_alive(key: struct.process_key) -> bool:
     status = _procfs.status(key.pid)
     return status is not None and status.started_at(key.started)
 
 
-def _send(key: Any, number: int) -> None:
+def _send(key: struct.process_key, number: int) -> None:
     try:
         pidfd = os.pidfd_open(key.pid)
     except OSError:
@@ -46,7 +45,7 @@ def _bit(number: int) -> int:
     return 1 << number - 1
 
 
-def _stopped_by_another(key: Any, hold: Any) -> bool:
+def _stopped_by_another(key: struct.process_key, hold: struct.hold) -> bool:
     """Whether it would be stopped now even without us."""
     if not hold.foreign or not _is_alive(key):
         return False
@@ -88,11 +87,11 @@ class Holds:
         return min((max(hold.until, now + SECOND // 1000) for hold in waiting), default=None)
 
     @staticmethod
-    def _is_due(hold: Any, now: int) -> bool:
+    def _is_due(hold: struct.hold, now: int) -> bool:
         # While it is only armed, our SIGCONT could overtake the kernel's SIGSTOP.
         return bool(now >= hold.until + (SECOND if hold.state == const.HOLD_ARMED else 0))
 
-    def _resume_process(self, key: Any, foreign: int) -> None:
+    def _resume_process(self, key: struct.process_key, foreign: int) -> None:
         _send(key, signal.SIGCONT)
         hold = self.tables.holds.get(key)
         if not hold:
@@ -105,7 +104,7 @@ class Holds:
             hold.state, hold.until = const.HOLD_RELEASED, time.monotonic_ns()
             self.tables.holds[key] = hold
 
-    def _resume_ancestors(self, ended: list[Any], waiting: list[Any]) -> None:
+    def _resume_ancestors(self, ended: list[struct.hold], waiting: list[struct.hold]) -> None:
         """su and sudo stop themselves when their child stops, and sudo its process group too."""
         stops = list(self.tables.stops.items())
         self_stopped = {key.pid: stop.time for key, stop in stops if stop.sender == key.pid}

@@ -7,7 +7,7 @@ from ebph._addresses import parse_address
 from ebph._errors import Failure
 from ebph.bans.owner import ban_entry, reason_to_spare, report_ban, report_withheld
 from ebph.config.schema import Config
-from ebph.events.log import Journal
+from ebph.events.log import EventLog
 from ebph.events.reader import Event
 from ebph.firewall.feature import Filtering
 
@@ -16,7 +16,7 @@ _SAME_ATTACK = 5  # seconds in which one decision on an address and a burst stan
 
 
 class PeerBans:
-    def __init__(self, filtering: Filtering, journal: Journal) -> None:
+    def __init__(self, filtering: Filtering, journal: EventLog) -> None:
         self._filtering = filtering
         self._journal = journal
         self._waiting: list[tuple[Event, Config]] = []

@@ -5,11 +5,11 @@ from typing import Any
 
 from ebph._errors import Failure
 from ebph.bans.owner import ban_entry, reason_to_spare, report_ban, report_withheld
-from ebph.events.log import Journal
-from ebph.firewall.entries import Entry
+from ebph.events.log import EventLog
+from ebph.firewall.entries import ListEntry
 from ebph.firewall.feature import Filtering
 from ebph.signatures.inspector import Finding
-from ebph.signatures.signature_set import Catalog
+from ebph.signatures.signature_set import SignatureSet
 
 _MOST_WAITING = 1000
 _AT_ONCE = 20
@@ -18,7 +18,7 @@ _AFTER_A_BAN, _OTHERWISE = 2, 60
 
 
 class SignatureBans:
-    def __init__(self, filtering: Filtering, journal: Journal) -> None:
+    def __init__(self, filtering: Filtering, journal: EventLog) -> None:
         self.lost = 0
         self._filtering = filtering
         self._journal = journal
@@ -35,21 +35,21 @@ class SignatureBans:
         elif address not in self._waiting:
             self.lost += 1
 
-    def _take(self, catalog: Catalog | None) -> dict[str, int]:
+    def _take(self, signature_set: SignatureSet | None) -> dict[str, int]:
         """A ban that still waits goes with its signature, and with its setting."""
-        banning = catalog.numbers if catalog and catalog.settings.ban_time else {}
+        banning = signature_set.numbers if signature_set and signature_set.settings.ban_time else {}
         self._waiting = {address: sid for address, sid in self._waiting.items() if sid in banning}
-        now, dry_run = time.monotonic(), bool(catalog and catalog.settings.dry_run)
+        now, dry_run = time.monotonic(), bool(signature_set and signature_set.settings.dry_run)
         self._decided = {case: end for case, end in self._decided.items() if end > now}
         batch = {address: self._waiting.pop(address) for address in [*self._waiting][:_AT_ONCE]}
         self._decided |= {(address, dry_run): now + _OTHERWISE for address in batch}
         return batch
 
-    async def decide(self, catalog: Catalog | None) -> None:
-        batch = await self._filtering.in_worker(self._take, catalog) if self._waiting else {}
-        if not batch or not catalog:
+    async def decide(self, signature_set: SignatureSet | None) -> None:
+        batch = await self._filtering.in_worker(self._take, signature_set) if self._waiting else {}
+        if not batch or not signature_set:
             return
-        spared, settings = await self._filtering.spared_from_bans(), catalog.settings
+        spared, settings = await self._filtering.spared_from_bans(), signature_set.settings
         for address, sid in batch.items():
             cause: dict[str, Any] = {"address": address, "source": "signature", "sid": sid}
             why = f"signature {sid}"
@@ -65,6 +65,6 @@ class SignatureBans:
             else:
                 report_ban(self._journal, cause, entry, settings.ban_time, settings.dry_run, why)
 
-    def _ban(self, entry: Entry) -> None:
+    def _ban(self, entry: ListEntry) -> None:
         self._filtering.lists.add([entry])
         self._decided[str(entry.prefix), False] = time.monotonic() + _AFTER_A_BAN

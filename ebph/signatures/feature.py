@@ -6,7 +6,7 @@ from collections import Counter
 from typing import Any
 
 from ebph._errors import Failure
-from ebph.events.log import Journal
+from ebph.events.log import EventLog
 from ebph.firewall.feature import Filtering
 from ebph.firewall.rules import PROTOCOL_NAMES, SCTP, TCP, UDP
 from ebph.signatures.bans import SignatureBans
@@ -20,7 +20,7 @@ _EVENTS_A_LOOK = 50  # from the kernel, and as many from the workers
 
 
 class Inspecting:
-    def __init__(self, journal: Journal, filtering: Filtering) -> None:
+    def __init__(self, journal: EventLog, filtering: Filtering) -> None:
         self._journal = journal
         self._filtering = filtering
         self._bans = SignatureBans(filtering, journal)
@@ -49,7 +49,7 @@ class Inspecting:
     async def _look(self) -> None:
         try:
             await self._filtering.in_worker(self._read_findings)
-            await self._bans.decide(self._inspector.catalog if self._inspector else None)
+            await self._bans.decide(self._inspector.signature_set if self._inspector else None)
         except (Failure, OSError) as error:
             self._journal.repeated_warning("signatures", f"Cannot follow signatures: {error}")
 
@@ -68,7 +68,7 @@ class Inspecting:
                 counts, self._earlier_totals = self._counts(inspector), self._totals(inspector)
             finally:
                 inspector.close()
-            staying = engine.inspector.catalog.numbers if engine.inspector else {}
+            staying = engine.inspector.signature_set.numbers if engine.inspector else {}
             self._earlier_counts = {sid: each for sid, each in counts.items() if sid in staying}
             self._due = {sid: due for sid, due in self._due.items() if sid in staying}
         if not self._inspector:
@@ -85,7 +85,7 @@ class Inspecting:
         return self._earlier_totals + inspector.totals()
 
     def _report(self, inspector: Inspector, findings: list[Finding]) -> None:
-        settings, room = inspector.catalog.settings, _EVENTS_A_LOOK
+        settings, room = inspector.signature_set.settings, _EVENTS_A_LOOK
         for finding in findings:
             if finding.verdict == "ban" and settings.ban_time:
                 self._bans.consider(finding, settings.dry_run)
@@ -136,11 +136,11 @@ class Inspecting:
             self._retire_replaced()
             if not (inspector := self._inspector):
                 return None
-            catalog, totals = inspector.catalog, self._totals(inspector)
+            signature_set, totals = inspector.signature_set, self._totals(inspector)
             return {
-                "signatures": len(catalog.signatures),
-                "skipped": len(catalog.skipped),
-                "dry_run": catalog.settings.dry_run,
+                "signatures": len(signature_set.signatures),
+                "skipped": len(signature_set.skipped),
+                "dry_run": signature_set.settings.dry_run,
                 "workers": [worker.pid for worker in inspector.workers],
                 **{name: totals[name] for name in TOTALS},
                 "lost_bans": totals["lost_bans"] + self._bans.lost,
@@ -153,15 +153,15 @@ class Inspecting:
 
         def read() -> list[Row]:
             self._retire_replaced()
-            catalog, inspector = self._filtering.ruleset.catalog, self._inspector
-            if not catalog or skipped:
-                return [each._asdict() for each in catalog.skipped] if catalog else []
+            signature_set, inspector = self._filtering.ruleset.signature_set, self._inspector
+            if not signature_set or skipped:
+                return [each._asdict() for each in signature_set.skipped] if signature_set else []
             counts = self._counts(inspector) if inspector else {}
             return [
                 _describe(each)
                 | {"origin": each.origin, "in_kernel": each.is_in_kernel}
                 | dict(zip(("matched", "dropped"), counts.get(each.sid, (0, 0)), strict=True))
-                for each in catalog.signatures
+                for each in signature_set.signatures
             ]
 
         return await self._filtering.in_worker(read)

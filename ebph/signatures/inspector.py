@@ -1,4 +1,4 @@
-"""A catalog at work: its chain in the kernel, its modules and its workers, and what they find."""
+"""A signature set at work: its chain in the kernel, its modules, its workers and their findings."""
 
 import contextlib
 import re
@@ -14,11 +14,11 @@ from ebph.kernel.network.chains import TALLIES, Chain, KernelModule, compile_cha
 from ebph.kernel.network.packet_filter import FilterMaps
 from ebph.signatures.model import Module, Signature
 from ebph.signatures.packets import Packet, read_packet
-from ebph.signatures.signature_set import Catalog
+from ebph.signatures.signature_set import SignatureSet
 from ebph.signatures.sources import ModuleRefused
 from ebph.signatures.tables import compile_signatures
-from ebph.signatures.worker import Job, Plan
-from ebph.signatures.worker_handle import Report, Worker
+from ebph.signatures.worker import Job, JobList
+from ebph.signatures.worker_handle import WorkerHandle, WorkerReport
 
 _VERDICTS = {const.EBPH_NEXT: "pass", const.EBPH_LOG: "log", const.EBPH_DROP: "drop"}
 TOTALS = (*TALLIES, "examined", "failed_checks", "lost_bans")
@@ -38,23 +38,26 @@ class Inspector:
 
     def __init__(
         self,
-        catalog: Catalog,
+        signature_set: SignatureSet,
         shared: FilterMaps,
         cache: Path,
         earlier: "Inspector | None" = None,
         replay: bool = False,
     ) -> None:
-        self.catalog = catalog
+        self.signature_set = signature_set
         self.problems: dict[str, str] = {}  # by topic, until somebody takes them
         self._cache, self._is_replay = cache, replay
         self._modules: dict[tuple[int, str], KernelModule] = {}
-        self._by_workers = [each for each in catalog.signatures if not each.is_in_kernel]
+        self._by_workers = [each for each in signature_set.signatures if not each.is_in_kernel]
         self._worker_counts: Counter[int] = Counter()
         self._losses: Counter[str] = Counter()
         with contextlib.ExitStack() as self._cleanup:
-            in_kernel = (s.module for s in catalog.signatures if s.module and s.is_in_kernel)
+            in_kernel = (s.module for s in signature_set.signatures if s.module and s.is_in_kernel)
             modules = [self._load(module, shared, earlier) for module in in_kernel]
-            code, image = compile_chain(cache, may_write=not replay), compile_signatures(catalog)
+            code, image = (
+                compile_chain(cache, may_write=not replay),
+                compile_signatures(signature_set),
+            )
             try:
                 self.chain = Chain(code, shared, image, modules, replay)
             except OSError as error:
@@ -72,7 +75,7 @@ class Inspector:
             if earlier and identity in earlier._modules:
                 loaded = earlier._modules[identity].share()
             else:
-                text = _as_c(module, self.catalog.sources.content(module.file))
+                text = _as_c(module, self.signature_set.sources.content(module.file))
                 loaded = KernelModule.build(
                     f"module-{module.sid}", text, self._cache, not self._is_replay
                 )
@@ -86,17 +89,17 @@ class Inspector:
 
     def _job(self, signature: Signature) -> Job:
         if module := signature.module:
-            return Job(file=str(module.file), text=self.catalog.sources.content(module.file))
+            return Job(file=str(module.file), text=self.signature_set.sources.content(module.file))
         return Job(signature.pcres, "ban" if signature.action == "drop" else "log")
 
     def _start_workers(self) -> None:
-        plan = Plan(
+        plan = JobList(
             list(map(self._job, self._by_workers)),
-            bool(self.catalog.settings.ban_time),
+            bool(self.signature_set.settings.ban_time),
             self._is_replay,
         )
         self.workers = [
-            self._cleanup.enter_context(contextlib.closing(Worker(plan, ring)))
+            self._cleanup.enter_context(contextlib.closing(WorkerHandle(plan, ring)))
             for ring in self.chain.rings
         ]
         for worker in self.workers:
@@ -113,18 +116,20 @@ class Inspector:
 
     def _from_kernel(self, most: int) -> list[Finding]:
         return [
-            Finding(self.catalog.signatures[number], _VERDICTS[verdict], read_packet(headers))
+            Finding(self.signature_set.signatures[number], _VERDICTS[verdict], read_packet(headers))
             for number, verdict, headers in self.chain.matches(most)
         ]
 
-    def _hear(self, worker: Worker, patience: float = 0, restarts: bool = True) -> list[Finding]:
+    def _hear(
+        self, worker: WorkerHandle, patience: float = 0, restarts: bool = True
+    ) -> list[Finding]:
         deaths = worker.deaths
         reports = worker.reports(patience, restarts)
         if worker.deaths > deaths and restarts:
             self.problems["worker"] = f"A signature worker is started again: {worker.last_death}"
         return [finding for report in reports for finding in self._note(report)]
 
-    def _note(self, report: Report) -> list[Finding]:
+    def _note(self, report: WorkerReport) -> list[Finding]:
         self._losses.update(failed_checks=report.failed, lost_bans=report.lost_bans)
         for number, count in report.counts:
             self._worker_counts[self._by_workers[number].sid] += count
@@ -153,7 +158,7 @@ class Inspector:
 
     def counts(self) -> dict[int, tuple[int, int]]:
         """By sid, how many packets matched and how many of those were dropped."""
-        counted = zip(self.catalog.signatures, self.chain.counts(), strict=True)
+        counted = zip(self.signature_set.signatures, self.chain.counts(), strict=True)
         return {s.sid: (n + self._worker_counts[s.sid], dropped) for s, (n, dropped) in counted}
 
     def totals(self) -> Counter[str]:

@@ -9,7 +9,7 @@ from ebph.bans.ssh import Login
 from ebph.firewall.rules import FLAGS, ICMPV6, TCP
 from ebph.kernel.loader.layout import const
 from ebph.signatures.model import Content, Header, Signature
-from ebph.signatures.signature_set import Catalog
+from ebph.signatures.signature_set import SignatureSet
 
 _MOST_WARNINGS = 10
 _SOLICITATION, _ADVERTISEMENT = 135, 136
@@ -76,11 +76,13 @@ def _probes(logins: Iterable[Login]) -> Iterator[tuple[_Probe, str]]:
         )
 
 
-def check_signatures(catalog: Catalog, logins: Iterable[Login]) -> list[str]:
-    deciding = [s for s in catalog.signatures if s.action in ("pass", "drop") and not s.pcres]
+def check_signatures(signature_set: SignatureSet, logins: Iterable[Login]) -> list[str]:
+    deciding = [s for s in signature_set.signatures if s.action in ("pass", "drop") and not s.pcres]
     one_of_each = {(login.client, login.server_port): login for login in logins}
     warnings = {}
-    for probe, what in _probes([*one_of_each.values()][:_MOST_WARNINGS]) if catalog.drops() else ():
+    for probe, what in (
+        _probes([*one_of_each.values()][:_MOST_WARNINGS]) if signature_set.drops() else ()
+    ):
         if (first := next(filter(probe.matches, deciding), None)) and first.action == "drop":
             warnings[what] = f"sid {first.sid} drops {what}"
     return list(warnings.values())

@@ -2,11 +2,12 @@
 
 import socket
 import struct as packing
+from ctypes import sizeof
 from typing import NamedTuple
 
-from ebph.kernel.loader.layout import struct
+from ebph.kernel.loader.layout import const, struct
 
-HEADERS: int = struct.ebph_packet.payload.offset
+HEADERS = sizeof(struct.ebph_packet) - const.EBPH_PAYLOAD
 _FIELDS = packing.Struct("16s16sI4xHHBBBBB?")
 
 

@@ -40,7 +40,7 @@ def step_of(signature: Signature) -> int:
     return int(const.STEP_MODULE if signature.module else _STEPS[signature.action])
 
 
-class Catalog:
+class SignatureSet:
     def __init__(self, settings: SignatureSettings, sources: Sources) -> None:
         self.settings = settings
         self.sources = sources

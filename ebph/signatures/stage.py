@@ -1,4 +1,4 @@
-"""Choosing the catalog to load, and the next best when that one fails.
+"""Choosing the signature_set to load, and the next best when that one fails.
 
 A reload that fails changes nothing. A start or a rollback has nothing to stay with, and a bad file
 must not leave the host without its firewall. So those go on without a module that is refused, then
@@ -12,7 +12,7 @@ from pathlib import Path
 from ebph._errors import Failure
 from ebph.firewall.listfiles import Snapshot
 from ebph.signatures.model import SignatureSettings
-from ebph.signatures.signature_set import Catalog
+from ebph.signatures.signature_set import SignatureSet
 from ebph.signatures.sources import ModuleRefused, Sources
 
 
@@ -20,7 +20,7 @@ class CatalogChoice:
     def __init__(
         self,
         settings: SignatureSettings | None,
-        current: Catalog | None,
+        current: SignatureSet | None,
         reread: bool,
         lenient: bool,
     ) -> None:
@@ -28,7 +28,7 @@ class CatalogChoice:
         self._settings, self._current = settings, current
         self._reread, self._lenient = reread, lenient
 
-    def catalog(self, earlier: Mapping[Path, Snapshot]) -> Catalog | None:
+    def signature_set(self, earlier: Mapping[Path, Snapshot]) -> SignatureSet | None:
         """The current one if nothing has changed, so that its workers go on undisturbed."""
         if not self._settings:
             return None
@@ -37,7 +37,7 @@ class CatalogChoice:
         if current and (current.settings, current.sources.files) == (self._settings, sources.files):
             current.sources = sources
             return current
-        return Catalog(self._settings, sources)
+        return SignatureSet(self._settings, sources)
 
     def settle_for_less(self, error: Failure) -> bool:
         """Returns whether there is anything left to try."""

@@ -14,7 +14,7 @@ from ebph.kernel.network.chains import ChainImage
 from ebph.kernel.network.packet_filter import Image
 from ebph.signatures.automaton import Automaton, Key, choose_keys
 from ebph.signatures.model import Content, Header, Signature
-from ebph.signatures.signature_set import Catalog, step_of
+from ebph.signatures.signature_set import SignatureSet, step_of
 
 ALERT_INTERVAL, ALERT_BURST = 10 * SECOND, 5
 _SELECTOR_BITS = 64
@@ -32,11 +32,13 @@ def _append_selecting_fields(
     fields.by_value(const.FIELD_FLAGS, const.ICMPV6_TYPES + 255, [each.flags for each in headers])
 
 
-def append_selector(image: Image, catalog: Catalog) -> None:
+def append_selector(image: Image, signature_set: SignatureSet) -> None:
     image.parameters[const.HAS_SIGNATURES] = True
-    image.parameters[const.SIGNATURES_DROP] = catalog.drops()
+    image.parameters[const.SIGNATURES_DROP] = signature_set.drops()
     image.parameters[const.SELECTOR_TABLES + const.FIELD_DESTINATION] = (1 << _SELECTOR_BITS) - 1
-    headers = {h._replace(src=(), ttl=(), size=()) for s in catalog.signatures for h in s.headers}
+    headers = {
+        h._replace(src=(), ttl=(), size=()) for s in signature_set.signatures for h in s.headers
+    }
     groups = [_accepting_all_of(group) for group in _selector_groups(headers)]
     _append_selecting_fields(Fields(image, const.SELECTOR_TABLES), const.SELECTOR_ROOT, groups)
 
@@ -63,13 +65,13 @@ def _accepting_all_of(headers: Sequence[Header]) -> Header:
     return Header._make(tuple(set(chain(*field))) if all(field) else () for field in fields)
 
 
-def compile_signatures(catalog: Catalog) -> ChainImage:
-    signatures, image = catalog.signatures, ChainImage()
+def compile_signatures(signature_set: SignatureSet) -> ChainImage:
+    signatures, image = signature_set.signatures, ChainImage()
     entries = [signature for signature in signatures for _ in signature.headers]
     if len(entries) > const.MAX_SIGNATURES:
         raise BadInput(f"there are over {const.MAX_SIGNATURES} signatures, if <> counts twice")
     image.signatures, parameters = len(signatures), image.parameters
-    parameters[const.SIGNATURES_DROP] = not catalog.settings.dry_run
+    parameters[const.SIGNATURES_DROP] = not signature_set.settings.dry_run
     parameters[const.RULE_ACTIONS] = len(image.words)
     image.words.extend((const.ACTION_LIMIT, ALERT_INTERVAL, ALERT_INTERVAL * (ALERT_BURST - 1)))
     steps = Counter(map(step_of, signatures))
@@ -78,7 +80,7 @@ def compile_signatures(catalog: Catalog) -> ChainImage:
     )
     parameters[const.FIRST_MODULE_SIGNATURE] = first_worker - steps[const.STEP_MODULE]
     parameters[const.WANTED_WORDS_USED] = (steps[const.STEP_WORKER] + 63) // 64
-    parameters[const.WORKERS] = catalog.settings.workers if steps[const.STEP_WORKER] else 0
+    parameters[const.WORKERS] = signature_set.settings.workers if steps[const.STEP_WORKER] else 0
     _append_vectors(image, entries, [header for each in signatures for header in each.headers])
     _append_entries(image, signatures, _append_contents(image, entries))
     require_room(image.words, 0)

@@ -1,6 +1,6 @@
 """A process without privileges that runs pcre and the users' Python modules on copies of packets.
 
-Reads a pickled Plan from its input. Takes the descriptors of its ring, of the file in which it
+Reads a pickled JobList from its input. Takes the descriptors of its ring, of the file in which it
 notes its progress, and of a socket for its reports: one JSON array a line.
 """
 
@@ -40,7 +40,7 @@ class Job(NamedTuple):
     text: bytes = b""
 
 
-class Plan(NamedTuple):
+class JobList(NamedTuple):
     jobs: list[Job]
     may_ban: bool
     reports_at_once: bool
@@ -68,8 +68,8 @@ def _describe(error: BaseException) -> str:
     return f"{type(error).__name__}: {error}"[:_LONGEST_ERROR]
 
 
-class _Worker:
-    def __init__(self, channel: socket.socket, plan: Plan, progress: memoryview) -> None:
+class _SignatureWorker:
+    def __init__(self, channel: socket.socket, plan: JobList, progress: memoryview) -> None:
         self._channel, self._progress, self._may_ban = channel, progress, plan.may_ban
         self._interval = 0 if plan.reports_at_once else _REPORT_SECONDS
         self._wanted_bytes = (len(plan.jobs) + 63) // 64 * 8
@@ -162,7 +162,7 @@ def main() -> None:
     plan = pickle.loads(sys.stdin.buffer.read())
     _privileges.drop()
     with contextlib.suppress(ConnectionError):
-        _Worker(socket.socket(fileno=channel), plan, words).serve(copies)
+        _SignatureWorker(socket.socket(fileno=channel), plan, words).serve(copies)
 
 
 if __name__ == "__main__":

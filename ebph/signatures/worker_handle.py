@@ -14,7 +14,7 @@ import time
 from typing import NamedTuple
 
 from ebph.signatures.packets import HEADERS
-from ebph.signatures.worker import HANG_SECONDS, LOADING, TAKEN, Plan
+from ebph.signatures.worker import HANG_SECONDS, LOADING, TAKEN, JobList
 
 _LONGEST_REPORT = 64 << 20
 _PROGRESS = struct.Struct("2Q")
@@ -22,7 +22,7 @@ _NONSENSE = (ValueError, TypeError, LookupError, OverflowError, RecursionError)
 _PAUSE = 1  # seconds between two starts
 
 
-class Report(NamedTuple):
+class WorkerReport(NamedTuple):
     """A signature is numbered by its place in the plan."""
 
     done: int
@@ -33,8 +33,8 @@ class Report(NamedTuple):
     errors: list[tuple[int, str]]
 
 
-class Worker:
-    def __init__(self, plan: Plan, ring: int) -> None:
+class WorkerHandle:
+    def __init__(self, plan: JobList, ring: int) -> None:
         self.done = self.lost = self.deaths = 0
         self.last_death = ""
         self._last_loaded: int | None = None
@@ -74,7 +74,7 @@ class Worker:
         self.close()
         return self._last_loaded, self.last_death or f"it was not ready in {patience} s"
 
-    def reports(self, patience: float = 0, restarts: bool = True) -> list[Report]:
+    def reports(self, patience: float = 0, restarts: bool = True) -> list[WorkerReport]:
         """Waits that many seconds for the first bytes."""
         if not self._process:
             if not restarts or (not patience and time.monotonic() < self._started + _PAUSE):
@@ -99,7 +99,7 @@ class Worker:
             self.last_death = _describe_end(self.close())
         return reports
 
-    def _checked(self, line: bytes) -> Report:
+    def _checked(self, line: bytes) -> WorkerReport:
         def number(value: int) -> int:
             return range(len(self._plan.jobs))[amount(value)]
 
@@ -107,7 +107,7 @@ class Worker:
             return range(1 << 48).index(int(value))
 
         done, failed, lost_bans, counts, samples, errors = json.loads(line)
-        report = Report(
+        report = WorkerReport(
             amount(done),
             amount(failed),
             amount(lost_bans),

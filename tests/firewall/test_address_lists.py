@@ -15,7 +15,7 @@ from ebph._addresses import Span, parse_span
 from ebph._errors import BadInput, Failure
 from ebph.client import RequestError
 from ebph.config import schema
-from ebph.firewall.entries import Entry, EntryStore
+from ebph.firewall.entries import EntryStore, ListEntry
 from ebph.firewall.listfiles import Snapshot
 from ebph.firewall.spans import SpanSet
 from tests.support.harness import REPOSITORY
@@ -203,7 +203,7 @@ def test_a_published_list_is_blocked_whole(replay, public_data):
 
 
 entries = st.builds(
-    Entry,
+    ListEntry,
     st.sampled_from(["allow", "block"]),
     prefixes,
     st.none() | st.text(),
@@ -224,14 +224,14 @@ def test_format_version_1_opens(tmp_path):
     path = tmp_path / "lists.sqlite"
     sqlite3.connect(path).executescript((REPOSITORY / "tests/data/lists-v1.sql").read_text())
     assert set(EntryStore(path, pytest.fail).in_force(0)) == {
-        Entry("allow", parse_span("2001:db8::/48"), None, False, 1.7e9, None),
-        Entry("block", parse_span("198.51.100.7"), "scanning", True, 1.7e9, 1.7e9 + 600),
+        ListEntry("allow", parse_span("2001:db8::/48"), None, False, 1.7e9, None),
+        ListEntry("block", parse_span("198.51.100.7"), "scanning", True, 1.7e9, 1.7e9 + 600),
     }
 
 
 def test_a_damaged_store_is_set_aside_and_a_newer_one_left_alone(tmp_path):
     path, warnings = tmp_path / "lists.sqlite", []
-    entry = Entry("block", parse_span(FAR[4]), None, False, 0, None)
+    entry = ListEntry("block", parse_span(FAR[4]), None, False, 0, None)
     path.write_bytes(b"rubbish" * 1000)
     EntryStore(path, warnings.append).change(added=[entry])
     (aside,) = tmp_path.glob("*.damaged-*")
@@ -245,7 +245,7 @@ def test_a_damaged_store_is_set_aside_and_a_newer_one_left_alone(tmp_path):
 
 
 def test_a_clock_that_was_set_back_does_not_lengthen_an_entry():
-    assert Entry("block", parse_span(FAR[4]), None, False, 1000, 1060).remaining(now=5) == 60
+    assert ListEntry("block", parse_span(FAR[4]), None, False, 1000, 1060).remaining(now=5) == 60
 
 
 def test_a_full_disk_changes_nothing(site, mount):

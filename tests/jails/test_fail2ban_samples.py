@@ -11,7 +11,7 @@ import pytest
 from ebph.bans import keys
 from ebph.jails import native
 from ebph.jails.filters import FilterFiles
-from ebph.kernel.loader.layout import c_string
+from ebph.kernel.loader.headers import c_string
 
 pytestmark = [pytest.mark.host_only, pytest.mark.beside]
 # The clock and the zone that the annotations assume.

@@ -22,7 +22,7 @@ from ebph.jails.definitions import Filter, Jail
 from ebph.jails.fail2ban_ini import split_options
 from ebph.jails.fail2ban_jails import import_jails
 from ebph.jails.filters import find_filter
-from ebph.jails.replay import Replay
+from ebph.jails.replay import LogReplay
 from tests.support.harness import command
 from tests.support.jails import append, fail
 
@@ -102,7 +102,7 @@ SAMPLES = {
 
 
 def matches(filter, text, **options):
-    return list(Replay(filter).matches(io.BytesIO(text), **options))
+    return list(LogReplay(filter).matches(io.BytesIO(text), **options))
 
 
 @pytest.mark.parametrize("name", SAMPLES)
@@ -191,7 +191,7 @@ def test_any_address_is_read_whole(address):
 def test_dates_read_back(moment, form, age):
     seconds = int(moment.timestamp())
     text = io.BytesIO(f"{moment.strftime(form)} from {X}".encode())
-    (match,) = Replay(Filter(("from <ADDR>",)), zone=0).matches(text, now=(seconds + age) * 1000)
+    (match,) = LogReplay(Filter(("from <ADDR>",)), zone=0).matches(text, now=(seconds + age) * 1000)
     assert match.time == seconds
 
 

@@ -9,10 +9,11 @@ from pathlib import Path
 
 import pytest
 
+from ebph.kernel.loader import sources
 from ebph.kernel.loader.calls import ARCHITECTURES, call_macros, call_names
-from ebph.kernel.loader.layout import HEADERS, const, struct
-from ebph.kernel.monitor.programs import SOURCES
-from tests.support.harness import REPOSITORY
+from ebph.kernel.loader.layout import const, struct
+from ebph.kernel.monitor.programs import SOURCE
+from tests.support import layout_stub
 
 pytestmark = pytest.mark.host_only
 
@@ -23,13 +24,17 @@ def test_the_python_layouts_are_those_of_the_header():
         claims.append(f"sizeof(struct {name}) == {ctypes.sizeof(layout)}")
         claims += [
             f"__builtin_offsetof(struct {name}, {field}) == {getattr(layout, field).offset}"
-            for field, _ in layout._fields_
+            for field, _ in layout_stub.fields_of(layout)
         ]
     assert len(claims) > 200
     text = "".join(f'_Static_assert({claim}, "");\n' for claim in claims)
-    headers = ["-include", "bpf/shim.h", *(f"-includebpf/{name}" for name in HEADERS)]
-    compiler = ["cc", "-fsyntax-only", *headers, "-xc", "-"]
-    subprocess.run(compiler, input=text, text=True, cwd=REPOSITORY, check=True)
+    headers = sources.expanded("common/shim.h", *sources.header_names())
+    compiler = ["cc", "-fsyntax-only", "-xc", "-"]
+    subprocess.run(compiler, input=headers + text, text=True, check=True)
+
+
+def test_mypy_is_told_the_present_layouts():
+    assert layout_stub.PATH.read_text() == layout_stub.text(), layout_stub.__doc__
 
 
 def test_the_layouts_that_every_build_shares_are_unchanged():
@@ -93,5 +98,5 @@ def test_the_arm64_branch_of_the_kernel_programs_compiles(workshop):
         btf.KernelTypes.offset = lambda types, field: offset(types, field) or 0
         bcc_compiler.main()
     """
-    command = [sys.executable, "-c", code, "cold", "on_call,on_switch,judge", *SOURCES]
+    command = [sys.executable, "-c", code, "cold", "on_call,on_switch,judge", SOURCE]
     assert len(json.loads(subprocess.check_output(command))["programs"]) == 3

@@ -15,7 +15,7 @@ from hypothesis import strategies as st
 
 from ebph._errors import BadInput
 from ebph.client import RequestError
-from ebph.profiles.replay import Replay
+from ebph.profiles.replay import TraceReplay
 from ebph.profiles.severity import calibrate
 from ebph.profiles.traces import EXEC, SIGNAL, Trace, read_traces
 from tests.support.harness import UNUSED_CALLS, command, wait_for, words
@@ -64,7 +64,7 @@ def test_the_daemon_and_replay_calibrate_alike(ebph, new_program, startup, works
         event, threshold = ebph.event("anomaly", exe=program), ebph.profile(program)["high_score"]
         outcomes[name] = event["severity"]
 
-        with contextlib.closing(Replay(workshop, [], 0)) as replay:
+        with contextlib.closing(TraceReplay(workshop, [], 0)) as replay:
             *train, test = (
                 Trace("", [*startup, *s, "exit_group"]) for s in [*training, surprising(20)]
             )

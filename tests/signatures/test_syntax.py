@@ -13,7 +13,7 @@ from ebph.bans.ssh import Login
 from ebph.config import schema
 from ebph.signatures.lockout import check_signatures
 from ebph.signatures.model import Content, SignatureSettings, Unusable
-from ebph.signatures.signature_set import Catalog
+from ebph.signatures.signature_set import SignatureSet
 from ebph.signatures.sources import Sources
 from ebph.signatures.syntax import parse_rule
 from ebph.signatures.values import Variables
@@ -34,7 +34,7 @@ def read(tmp_path):
             content.encode() if isinstance(content, str) else content
         )
         settings = SignatureSettings((tmp_path / "a.rules",), variables=tuple(variables.items()))
-        return Catalog(settings, Sources(settings, {}))
+        return SignatureSet(settings, Sources(settings, {}))
 
     return catalog
 

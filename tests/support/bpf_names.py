@@ -2,7 +2,7 @@
 
 import re
 
-from ebph.kernel.loader.layout import without_comments
+from ebph.kernel.loader.sources import without_comments
 
 _DECLARATIONS = (
     r"^#define (\w+)",
@@ -24,7 +24,6 @@ def declared(source):
 def used(source):
     """Returns its types, constants, functions and maps. A variable is none of these."""
     text = re.sub(r"#include .*", "", without_comments(source))
-    kinds = (
-        r"(?:struct|union|enum) \w+|[A-Z]\w+|\w+(?=\(|\.(?:lookup|update|insert|delete|call|ring))"
-    )
+    map_call = r"\.(?:lookup|update|insert|delete|call|ringbuf_\w+|redirect_map)\("
+    kinds = rf"(?:struct|union|enum) \w+|[A-Z]\w+|\w+(?=\(|{map_call})"
     return set(re.findall(rf"(?<![\w.])(?<!->)(?:{kinds})", text))

@@ -6,7 +6,7 @@ import struct
 
 from ebph.config import schema
 from ebph.firewall.captures import Captured
-from ebph.firewall.replay import Replay
+from ebph.firewall.replay import PacketReplay
 from ebph.firewall.ruleset import Settings
 
 TCP, UDP, ICMP, ICMP6 = 6, 17, 1, 58
@@ -108,7 +108,7 @@ def settings_of(section):
     return Settings.from_config(schema.parse(text.encode(), "test"))
 
 
-class Replayer(Replay):
+class Replayer(PacketReplay):
     def __init__(self, cache, section, hosts=(), interface=None):
         super().__init__(settings_of(section), list(hosts), interface, cache)
         self.seconds = 0

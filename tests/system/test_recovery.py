@@ -116,6 +116,8 @@ def test_starting_over_the_pins_of_another_build(responding, program, new_progra
     pins = Pins(responding.paths).folder
     (links,) = pins.glob("links-*")
     links.rename(pins / "links-older")
+    if differing == "programs":
+        (pins / "links-older/on_fork").rename(pins / "links-older/on_clone")
     if differing == "layouts":
         layout_folder(pins).rename(pins / "maps-older")
 

@@ -143,7 +143,9 @@ def test_reports_on_the_wire_are_understood(release, inheritor):
             writer.send(bytes.fromhex(datagram))
         first, second = reader.read(10), reader.read(10)
     assert (str(first.address), second.line) == ("192.0.2.40", b"denied 192.0.2.41 again")
-    assert daemon.event("ban", address="192.0.2.40")["jail"] == "app"
+    # They bear the time of another boot, so a jail may find them too old to count.
+    wait_for(lambda: daemon.status()["reports"]["received"] == 2)
+    assert daemon.status()["reports"]["damaged"] == 0
 
 
 def test_a_saved_benchmark_can_be_compared(release, own_daemon):

@@ -1,6 +1,6 @@
 """Runs BCC. A program of its own, so that LLVM's 100 MB leave with it.
 
-Takes `hot` or `cold`, the programs wanted joined by commas, and the source files. After those, `-`
+Takes `hot` or `cold`, the programs wanted joined by commas, and the source file. After that, `-`
 stands for a user's text on standard input. Prints what `objects` loads.
 """
 
@@ -19,9 +19,9 @@ from ebph._errors import Failure
 from ebph.kernel.loader.bcc_package import find_bcc
 from ebph.kernel.loader.btf import KernelTypes
 from ebph.kernel.loader.calls import call_macros
-from ebph.kernel.loader.layout import source
 from ebph.kernel.loader.objects import PROGRAM_START
 from ebph.kernel.loader.offsets import offset_macros
+from ebph.kernel.loader.sources import expanded, source
 
 _INCLUDED_BY_BCC = (
     "asm/page.h",
@@ -52,12 +52,6 @@ def _import_bcc() -> ModuleType:
     return module
 
 
-def _joined_sources(names: list[str], macros: dict[str, str]) -> str:
-    # BCC rewrites map calls only in the main text, so #include will not do.
-    definitions = "".join(f"#define {name} {value}\n" for name, value in macros.items())
-    return definitions + "".join(f'#line 1 "{name}"\n{source(name)}' for name in names)
-
-
 def _keep_only(programs: list[str], text: str) -> str:
     def unless_wanted(match: re.Match[str]) -> str:
         return match[0] if match[1] in programs else "INLINE " + match[0]
@@ -67,7 +61,7 @@ def _keep_only(programs: list[str], text: str) -> str:
 
 def _compile(lib: Any, text: str, heat: str) -> Any:
     with tempfile.TemporaryDirectory() as folder:
-        headers = dict.fromkeys(_INCLUDED_BY_BCC, "") | {"linux/kconfig.h": source("shim.h")}
+        headers = dict.fromkeys(_INCLUDED_BY_BCC, "") | {"linux/kconfig.h": source("common/shim.h")}
         for name, content in headers.items():
             header = Path(folder, "include", name)
             header.parent.mkdir(parents=True, exist_ok=True)
@@ -120,13 +114,13 @@ def _describe(lib: Any, module: Any) -> dict[str, Any]:
 
 
 def main() -> None:
-    heat, programs, *sources = sys.argv[1:]
+    heat, programs, file, *has_users_text = sys.argv[1:]
     try:
         types = KernelTypes()
-        ours = [name for name in sources if name != "-"]
-        text = _joined_sources(ours, offset_macros(types) | call_macros())
-        text = _keep_only(programs.split(","), text)
-        if "-" in sources:
+        macros = offset_macros(types) | call_macros()
+        text = "".join(f"#define {name} {value}\n" for name, value in macros.items())
+        text += _keep_only(programs.split(","), expanded(file))
+        if has_users_text:
             text += _FOR_USERS + sys.stdin.buffer.read().decode()
         lib = _import_bcc().lib
         described = _describe(lib, _compile(lib, text, heat))

@@ -1,4 +1,4 @@
-"""Names for the call ids of bpf/ebph.h."""
+"""Names for the call ids of bpf/common/call_ids.h."""
 
 import platform
 from functools import cache

@@ -1,5 +1,6 @@
 """The calls into libbpf that load, attach, pin and run programs."""
 
+import contextlib
 import ctypes
 import errno
 import os
@@ -21,6 +22,7 @@ PROGRAM_LSM = 29
 ATTACH_XDP = 37
 _ATTACH_LSM = 27
 _XDP_TAKES_MULTI_BUFFER = 1 << 5
+_MOST_MAPS = 64  # that one program can use
 _LICENSE = b"Dual MIT/GPL"
 
 
@@ -32,14 +34,14 @@ class Refused(OSError):
         super().__init__(number, f"cannot load the BPF program {name}: {self.verdict}")
 
 
-class Options(ctypes.Structure):
+class SizedOptions(ctypes.Structure):
     """libbpf's option structs start with their own size, so a prefix of one will do."""
 
     def __init__(self, **fields: Any) -> None:
         super().__init__(size=ctypes.sizeof(self), **fields)
 
 
-class _MapOptions(Options):
+class _MapOptions(SizedOptions):
     _fields_ = (
         ("size", c_size_t),
         ("btf", c_uint32 * 4),
@@ -48,7 +50,7 @@ class _MapOptions(Options):
     )
 
 
-class _LoadOptions(Options):
+class _LoadOptions(SizedOptions):
     _fields_ = (
         ("size", c_size_t),
         ("attempts", c_int),
@@ -69,7 +71,7 @@ class _LoadOptions(Options):
     )
 
 
-class _RunOptions(Options):
+class _RunOptions(SizedOptions):
     _fields_ = (
         ("size", c_size_t),
         ("data", c_char_p),
@@ -83,6 +85,19 @@ class _RunOptions(Options):
         ("result", c_uint32),
         ("repeat", c_int),
         ("duration", c_uint32),
+    )
+
+
+class _ProgramInfo(ctypes.Structure):
+    """The start of the kernel's struct bpf_prog_info."""
+
+    _fields_ = (
+        ("kind", c_uint32),
+        ("id", c_uint32),
+        ("tag", c_uint64),
+        ("unused", c_uint32 * 9),
+        ("map_count", c_uint32),
+        ("map_ids", c_void_p),
     )
 
 
@@ -159,6 +174,48 @@ def pin(descriptor: int, path: Path) -> None:
 
 def open_pinned(path: Path) -> int:
     return checked(library().bpf_obj_get(os.fsencode(path)), f"open {path}")
+
+
+@contextlib.contextmanager
+def opened(pin: Path) -> Iterator[int]:
+    descriptor = open_pinned(pin)
+    try:
+        yield descriptor
+    finally:
+        os.close(descriptor)
+
+
+def _read_info(descriptor: int, info: "ctypes.Structure | ctypes.Array[c_uint32]") -> None:
+    size = c_uint32(ctypes.sizeof(info))
+    result = library().bpf_obj_get_info_by_fd(descriptor, ctypes.byref(info), ctypes.byref(size))
+    checked(result, "inspect a BPF object")
+
+
+def program_id(program: int) -> int:
+    _read_info(program, info := _ProgramInfo())
+    return int(info.id)
+
+
+def linked_program_id(link: int) -> int:
+    _read_info(link, words := (c_uint32 * 3)())
+    return int(words[2])
+
+
+def link_runs_the_same(pin: Path, program: int) -> bool:
+    """Returns whether the pinned link's program has the instructions and the maps of `program`."""
+
+    def identity(descriptor: int) -> tuple[int, bytes]:
+        maps = (c_uint32 * _MOST_MAPS)()
+        info = _ProgramInfo(map_count=len(maps), map_ids=ctypes.addressof(maps))
+        _read_info(descriptor, info)
+        return info.tag, bytes(maps)
+
+    with opened(pin) as link:
+        other = checked(library().bpf_prog_get_fd_by_id(linked_program_id(link)), "open a program")
+    try:
+        return identity(other) == identity(program)
+    finally:
+        os.close(other)
 
 
 def run(program: int, *arguments: int) -> int:

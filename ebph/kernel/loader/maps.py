@@ -6,26 +6,27 @@ import os
 import time
 from collections.abc import Callable, Iterator
 from ctypes import byref, c_int, c_size_t, c_uint32, c_uint64, c_void_p, sizeof
-from typing import Any
+from typing import Any, Generic, TypeVar
 
 from ebph.kernel.loader.libbpf import checked, library
 
+_V = TypeVar("_V", bound="ctypes.Structure | ctypes.Array[Any] | ctypes._SimpleCData[int]")
 _BATCH_BYTES = 256 << 10
 
 
-class Map:
-    """Keys and values are ctypes objects; a plain int will do for an integer key."""
+class Map(Generic[_V]):
+    """A BPF map of ctypes keys and values. A plain int will do for an integer key."""
 
-    def __init__(self, descriptor: int, key: Any, value: Any) -> None:
+    def __init__(self, descriptor: int, key: Any, value: type[_V]) -> None:
         self.descriptor = descriptor
         self._key = key
-        self._value = value
+        self._value: Any = value
 
     def _key_pointer(self, key: Any) -> Any:
         return byref(self._key(key) if isinstance(key, int) else key)
 
-    def get(self, key: Any) -> Any | None:
-        value = self._value()
+    def get(self, key: Any) -> _V | None:
+        value: _V = self._value()
         result = library().bpf_map_lookup_elem(
             self.descriptor, self._key_pointer(key), byref(value)
         )
@@ -34,13 +35,13 @@ class Map:
         checked(result, "read a BPF map")
         return value
 
-    def __getitem__(self, key: Any) -> Any:
+    def __getitem__(self, key: Any) -> _V:
         value = self.get(key)
         if value is None:
             raise KeyError(key)
         return value
 
-    def __setitem__(self, key: Any, value: Any) -> None:
+    def __setitem__(self, key: Any, value: _V) -> None:
         # The kernel allocates entries from a small reserve, and refills it a moment later.
         for pause in (0, 0.0001, 0.001, 0.01, 0.1, 0.5):
             if pause:
@@ -101,19 +102,23 @@ class Map:
                 return
             first = False
 
-    def items(self) -> Iterator[tuple[Any, Any]]:
-        """Every entry, even while others come and go. Integers come as ints."""
+    def _value_at(self, values: Any, index: int) -> _V:
+        value: _V = self._value.from_buffer_copy(values, index * sizeof(self._value))
+        return value
+
+    def items(self) -> Iterator[tuple[Any, _V]]:
+        """Every entry, even while others come and go. An integer key comes as an int."""
         for keys, values, count in self._batches():
             for index in range(count):
-                yield _detached(keys[index]), _detached(values[index])
+                yield _detached(keys[index]), self._value_at(values, index)
 
-    def occupied_slots(self) -> Iterator[tuple[int, Any]]:
+    def occupied_slots(self) -> Iterator[tuple[int, _V]]:
         """The entries of an array whose first eight bytes are not zero."""
         for keys, values, count in self._batches():
             first_words = memoryview(values).cast("B").cast("Q")[:: sizeof(self._value) // 8]
             for index, word in enumerate(first_words[:count]):
                 if word:
-                    yield keys[index], _detached(values[index])
+                    yield keys[index], self._value_at(values, index)
 
     def keys(self) -> Iterator[Any]:
         """Cheaper than `items` for large values, but starts over if the last key is deleted."""

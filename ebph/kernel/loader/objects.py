@@ -16,7 +16,8 @@ from typing import Any
 from ebph._errors import Failure
 from ebph.kernel.loader import libbpf
 from ebph.kernel.loader.btf import VMLINUX
-from ebph.kernel.loader.layout import const, source
+from ebph.kernel.loader.layout import const
+from ebph.kernel.loader.sources import expanded
 
 PROGRAM_START = re.compile(r"^int (\w+)\(", re.MULTILINE)
 _COMPILER_MODULES = ("bcc_compiler.py", "btf.py", "calls.py", "offsets.py")
@@ -73,7 +74,7 @@ def _fill_in(code: bytearray, parameters: Sequence[int]) -> None:
 
 def compiled(
     name: str,
-    sources: Sequence[str],
+    file: str,
     cache: Path,
     cold: Set[str] = frozenset(),
     may_write: bool = True,
@@ -81,27 +82,26 @@ def compiled(
     for_any_kernel: bool = False,
 ) -> CompiledObject:
     """The `cold` programs run seldom. They are compiled with less care, on a second core.
-    `users_text` is C that follows the sources. Code that reads none of the kernel's structs is
+    `users_text` is C that follows the file. Code that reads none of the kernel's structs is
     `for_any_kernel`, and so is ready at the first boot of a new one."""
-    build = _fingerprint(sources, users_text, for_any_kernel)
+    build = _fingerprint(file, users_text, for_any_kernel)
     cached = cache / f"{name}.bpf"
     body = _read_cache(cached, build)
     if body is None:
-        body = _compile_halves(sources, cold, users_text)
+        body = _compile_halves(file, cold, users_text)
         with contextlib.suppress(OSError):  # without a cache, the next start compiles again
             if may_write:
                 _write_cache(cached, _seal(build, body) + b"\n" + body)
     return CompiledObject(build, json.loads(body))
 
 
-def _fingerprint(sources: Sequence[str], users_text: str, for_any_kernel: bool) -> str:
+def _fingerprint(file: str, users_text: str, for_any_kernel: bool) -> str:
     try:
         with VMLINUX.open("rb") as types:
             digest = hashlib.sha256() if for_any_kernel else hashlib.file_digest(types, "sha256")
     except FileNotFoundError:
         raise Failure(f"{VMLINUX} is missing; boot a kernel with CONFIG_DEBUG_INFO_BTF") from None
-    for name in ("shim.h", *sources):
-        digest.update(source(name).encode())
+    digest.update(expanded("common/shim.h", file).encode())
     digest.update(users_text.encode())
     for module in _COMPILER_MODULES:
         digest.update(Path(__file__).with_name(module).read_bytes())
@@ -130,23 +130,21 @@ def _write_cache(path: Path, content: bytes) -> None:
         file.write(content)
 
 
-def _compile_halves(sources: Sequence[str], cold: Set[str], users_text: str) -> bytes:
-    programs = {name for file in sources for name in PROGRAM_START.findall(source(file))}
+def _compile_halves(file: str, cold: Set[str], users_text: str) -> bytes:
+    programs = set(PROGRAM_START.findall(expanded(file)))
     if not cold:
-        return json.dumps(_run_compiler("hot", programs, sources, users_text)).encode()
+        return json.dumps(_run_compiler("hot", programs, file, users_text)).encode()
     with ThreadPoolExecutor(2) as pool:
         first, second = pool.map(
-            _run_compiler, ["hot", "cold"], [programs - cold, cold], [sources] * 2
+            _run_compiler, ["hot", "cold"], [programs - cold, cold], [file] * 2
         )
     first["programs"] |= second["programs"]
     return json.dumps(first).encode()
 
 
-def _run_compiler(
-    heat: str, programs: Set[str], sources: Sequence[str], users_text: str = ""
-) -> Any:
+def _run_compiler(heat: str, programs: Set[str], file: str, users_text: str = "") -> Any:
     command = [sys.executable, "-P", "-m", "ebph.kernel.loader.bcc_compiler"]
-    command += [heat, ",".join(programs), *sources, *["-"] * bool(users_text)]
+    command += [heat, ",".join(programs), file, *["-"] * bool(users_text)]
     try:
         done = subprocess.run(
             command,

@@ -4,23 +4,20 @@ import os
 from collections.abc import Collection, Iterable, Iterator
 from ctypes import c_uint32, c_uint64
 from pathlib import Path
-from typing import Any
 
 from ebph._errors import Failure
 from ebph.kernel.loader import libbpf
 from ebph.kernel.loader.layout import const, struct
 from ebph.kernel.loader.maps import Map, RingBuffer
 from ebph.kernel.loader.objects import compiled
-from ebph.kernel.monitor.programs import SOURCES
 from ebph.kernel.monitor.tables import blank_pairs, weighty_bits
 
-_SOURCES = (*SOURCES[: SOURCES.index("calls.c") + 1], "replay.c")
 _STEPS_BETWEEN_READS = 4096  # fewer than the ring has room for
 
 
 class CallReplay:
     def __init__(self, cache: Path, ignored_calls: Collection[int]) -> None:
-        code = compiled("replay", _SOURCES, cache, may_write=False)
+        code = compiled("replay", "monitor/replay.c", cache, may_write=False)
         maps = self._maps = {name: code.create_map(name) for name in code.map_names}
         self._judge, self._step = (
             code.load(name, libbpf.PROGRAM_RAW_TRACEPOINT, maps)
@@ -34,7 +31,7 @@ class CallReplay:
         Map(maps["settings"], c_uint32, struct.settings)[0] = settings
         self._events = RingBuffer(os.dup(maps["events"]))
 
-    def run(self, steps: Iterable[int]) -> Iterator[Any]:
+    def run(self, steps: Iterable[int]) -> Iterator[struct.event]:
         """Yields the kernel's records."""
         for _ in libbpf.run_each(self._step, steps, _STEPS_BETWEEN_READS):
             records = self._events.read(const.EVENT_RING_BYTES)
@@ -43,7 +40,7 @@ class CallReplay:
         if any(sum(counters[which]) for which in (const.COUNT_LOST_PAIRS, const.COUNT_LOST_EVENTS)):
             raise Failure("the kernel ran short of memory for the profile; try again")
 
-    def profile(self) -> Any | None:
+    def profile(self) -> struct.profile | None:
         profiles = Map(self._maps["profiles"], c_uint32, struct.profile)
         return next((profile for _, profile in profiles.items()), None)
 

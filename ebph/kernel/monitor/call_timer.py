@@ -12,7 +12,6 @@ from ebph.kernel.loader.layout import const, struct
 from ebph.kernel.loader.maps import Map
 from ebph.kernel.loader.objects import compiled
 
-SOURCES = ("ebph.h", "timing/timing.h", "compiler.c", "kernel.c", "arch.c", "timing/timing.c")
 # In the order of attachment: no thread is noted before its exit can be seen.
 _HOOKS = {
     "time_exit": "sched_process_exit",
@@ -30,7 +29,7 @@ class Total(NamedTuple):
 
 class CallTimer:
     def __init__(self, cache: Path) -> None:
-        code = compiled("timing", SOURCES, cache)
+        code = compiled("timing", "timing/timing.c", cache)
         self._maps = {name: code.create_map(name) for name in code.map_names}
         self._programs = {
             name: code.load(name, libbpf.PROGRAM_RAW_TRACEPOINT, self._maps)
@@ -56,7 +55,10 @@ class CallTimer:
         per_cpu = struct.call_total * libbpf.possible_cpus()
         sums = [
             Total(
-                *(sum(getattr(cpu, name) for cpu in cpus) for name, _ in struct.call_total._fields_)
+                *(
+                    sum(getattr(cpu, name) for cpu in cpus)
+                    for name, *_ in struct.call_total._fields_
+                )
             )
             for _, cpus in Map(self._maps["totals"], c_uint32, per_cpu).items()
         ]

@@ -10,7 +10,6 @@ import time
 from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import Any
 
 from ebph._errors import Failure
 from ebph.kernel.loader import libbpf
@@ -21,12 +20,7 @@ from ebph.kernel.loader.objects import CompiledObject, compiled
 from ebph.kernel.monitor.tables import Tables, layout_folder, map_path, weighty_bits
 from ebph.kernel.monitor.uprobes import CommandProbe
 
-SOURCES = (
-    *("ebph.h", "compiler.c", "kernel.c", "arch.c", "maps.c", "events.c", "threads.c", "pairs.c"),
-    *("states.c", "calibration.c", "frame.c", "bursts.c", "policy.c", "delay.c", "signals.c"),
-    *("calls.c", "peers.c", "context.c", "paths.c", "identity.c", "libraries.c", "refusal.c"),
-    *("lifecycle.c", "adoption.c", "commands.c", "control.c"),
-)
+SOURCE = "monitor/monitor.c"
 COMMANDS = ("normalize", "tolerize", "sensitize", "reset", "trust")
 
 # In the order of attachment: no thread gets state before its exit can be seen.
@@ -48,7 +42,7 @@ _EXEC_CHECK = "on_exec_check"
 
 
 def compile_monitor(cache: Path) -> CompiledObject:
-    return compiled("monitor", SOURCES, cache, cold={"on_exec", "adopt", "on_library", _EXEC_CHECK})
+    return compiled("monitor", SOURCE, cache, cold={"on_exec", "adopt", "on_library", _EXEC_CHECK})
 
 
 def try_loading(cache: Path) -> bool:
@@ -71,12 +65,10 @@ def try_loading(cache: Path) -> bool:
             return False
 
 
-def detach_hooks(pins: Path, keep: Path | None = None) -> bool:
-    """Returns whether there were any."""
-    folders = [folder for folder in pins.glob("links-*") if folder != keep]
-    for folder in folders:
-        shutil.rmtree(folder)
-    return bool(folders)
+def detach_hooks(pins: Path, keep: Path | None = None) -> None:
+    for folder in list(pins.glob("links-*")):
+        if folder != keep:
+            shutil.rmtree(folder)
 
 
 class Monitor:
@@ -88,16 +80,15 @@ class Monitor:
         self._links = pins / f"links-{code.build}"
         self._programs: dict[str, int] = {}
         self._settings_lock = threading.Lock()
-        detach_hooks(pins, keep=self._links)
-        self.threads_are_current = (self._links / "on_exec").exists()
         self.discarded_other_layout = self._discard_other_layouts(pins)
-        self._links.mkdir(exist_ok=True)
         self._maps = {name: self._open_map(name, map_path(pins, name)) for name in code.map_names}
+        self._take_over_hooks()
+        self.threads_are_current = (self._links / "on_exec").exists()
         self.tables = Tables(pins)
         self.events = RingBuffer(os.dup(self._maps["events"]))
-        self.settings: Any = self.tables.settings[0]
-        self.settings.weighty = weighty_bits()
-        self.settings.subjects = subject_table()
+        self.settings = self.tables.settings[0]
+        self.settings.weighty[:] = [*weighty_bits()]
+        self.settings.subjects[:] = [*subject_table()]
         self.configure(lease_until=0, probing_refusal=0)
         for index, stage in enumerate(_STAGES):
             self.tables.stages[index] = ctypes.c_uint32(self._program(stage))
@@ -114,6 +105,23 @@ class Monitor:
             shutil.rmtree(folder)
         layout_folder(pins).mkdir(exist_ok=True)
         return bool(others)
+
+    def _take_over_hooks(self) -> None:
+        """Keeps another build's hooks if they run this build's code, so that no call is missed."""
+        for folder in self.pins.glob("links-*"):
+            if not self._links.exists() and all(map(self._is_ours, folder.iterdir())):
+                folder.rename(self._links)
+        detach_hooks(self.pins, keep=self._links)
+        self._links.mkdir(exist_ok=True)
+
+    def _is_ours(self, link: Path) -> bool:
+        if link.name not in (*_PROCESS_HOOKS, *_CALL_HOOKS, *_STOP_HOOKS, _EXEC_CHECK):
+            return False
+        kind = libbpf.PROGRAM_LSM if link.name == _EXEC_CHECK else libbpf.PROGRAM_RAW_TRACEPOINT
+        try:
+            return libbpf.link_runs_the_same(link, self._program(link.name, kind))
+        except OSError:
+            return False
 
     def _open_map(self, name: str, path: Path) -> int:
         if path.exists():

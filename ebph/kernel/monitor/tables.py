@@ -2,20 +2,23 @@
 
 import os
 from collections.abc import Iterable, Iterator
-from ctypes import c_uint32, c_uint64
+from ctypes import Array, Structure, c_uint32, c_uint64
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from ebph.kernel.loader import libbpf
 from ebph.kernel.loader.calls import weighty_calls
-from ebph.kernel.loader.layout import const, fingerprint, struct
+from ebph.kernel.loader.layout import const, struct
 from ebph.kernel.loader.maps import Map
+from ebph.kernel.loader.sources import fingerprint
 
+_V = TypeVar("_V", bound="Structure | Array[c_uint64] | c_uint32")
 HOLD_MAPS = ("holds", "stops")
+_LAYOUTS = ("common/call_ids.h", "monitor/monitor.h", "monitor/maps.c")
 
 
 def layout_folder(pins: Path) -> Path:
-    return pins / f"maps-{fingerprint('ebph.h', 'maps.c')}"
+    return pins / f"maps-{fingerprint(*_LAYOUTS)}"
 
 
 def map_path(pins: Path, name: str) -> Path:
@@ -26,7 +29,7 @@ def weighty_bits() -> tuple[int, ...]:
     return tuple(sum(1 << call for call in weighty_calls()).to_bytes(const.CALL_IDS // 8, "little"))
 
 
-def blank_pairs(ignored_calls: Iterable[int]) -> Any:
+def blank_pairs(ignored_calls: Iterable[int]) -> struct.pairs:
     blank = struct.pairs()
     for call in ignored_calls:
         blank.index[call] = const.IGNORED_INDEX
@@ -48,7 +51,7 @@ class Tables:
         folder = layout_folder(pins)
         self._descriptors: list[int] = []
 
-        def table(name: str, key: Any, value: Any) -> Map:
+        def table(name: str, key: Any, value: type[_V]) -> Map[_V]:
             self._descriptors.append(libbpf.open_pinned(folder / name))
             return Map(self._descriptors[-1], key, value)
 
@@ -70,7 +73,7 @@ class Tables:
     def counter(self, which: int) -> int:
         return sum(self.counters[which])
 
-    def threads(self) -> Iterator[Any]:
+    def threads(self) -> Iterator[struct.thread]:
         """Every thread in scope, the daemon's own apart."""
         for entries in (self.thread_slots.occupied_slots(), self.more_threads.items()):
             yield from (thread for _, thread in entries if thread.role != const.ROLE_DAEMON)

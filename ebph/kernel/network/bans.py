@@ -13,8 +13,9 @@ from typing import NamedTuple
 
 from ebph._times import FOREVER, SECOND
 from ebph.kernel.loader import libbpf
-from ebph.kernel.loader.layout import const, fingerprint, struct
+from ebph.kernel.loader.layout import const, struct
 from ebph.kernel.loader.maps import Map
+from ebph.kernel.loader.sources import fingerprint
 
 _HASH, _PER_CPU_HASH, _TRIE = 1, 5, 11
 _NO_PREALLOCATION = 1

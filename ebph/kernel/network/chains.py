@@ -17,26 +17,21 @@ from ebph.kernel.loader.layout import const, struct
 from ebph.kernel.loader.linker import caller_of, calls_a_function, load_linked
 from ebph.kernel.loader.maps import Map, RingBuffer
 from ebph.kernel.loader.objects import CompiledObject, compiled
-from ebph.kernel.network.packet_filter import HEADERS, FilterMaps, Image, create_table, read_counts
+from ebph.kernel.network.packet_filter import FilterMaps, Image, create_table, read_counts
 
-SOURCES = (
-    *HEADERS,
-    *(f"firewall/{name}.c" for name in ("maps", "context", "packet", "tries", "rules")),
-    *(f"signatures/{name}.c" for name in ("handover", "context", "scan", "contents", "matches")),
-    "signatures/chain.c",
-)
 TALLIES = {
     name.removeprefix("TALLY_").lower(): number
     for name, number in vars(const).items()
     if name.startswith("TALLY_")
 }
 _MODULE_CALLS = range(const.FIRST_MODULE_CALL, const.FIRST_MODULE_CALL + const.MAX_MODULES)
+_MODULE_START = "signatures/module.c"
 _COPIES_BYTES = 4 << 20
 _LEAST_MATCHES = 2048
 
 
 def compile_chain(cache: Path, may_write: bool = True) -> CompiledObject:
-    return compiled("chain", SOURCES, cache, may_write=may_write, for_any_kernel=True)
+    return compiled("chain", "signatures/chain.c", cache, may_write=may_write, for_any_kernel=True)
 
 
 def _power_of_two(least: int) -> int:
@@ -62,9 +57,8 @@ class KernelModule:
 
     @classmethod
     def build(cls, name: str, text: str, cache: Path, may_write: bool) -> "KernelModule":
-        sources = ("signatures/module.h", "signatures/module.c")
         try:
-            code = compiled(name, sources, cache, may_write=may_write, users_text=text)
+            code = compiled(name, _MODULE_START, cache, may_write=may_write, users_text=text)
         except Failure as error:
             errors = re.findall(r"^.*\berror: .*", str(error), re.MULTILINE)
             raise Failure("; ".join(errors[:5]) or str(error)) from error

@@ -4,16 +4,18 @@ import time
 from collections.abc import Collection, Iterator, Mapping
 from ctypes import c_uint8, c_uint32
 from dataclasses import dataclass
-from typing import Any
 
 from ebph.kernel.loader import libbpf
-from ebph.kernel.loader.layout import const, set_bytes, struct
+from ebph.kernel.loader.headers import set_bytes
+from ebph.kernel.loader.layout import const, struct
 from ebph.kernel.loader.maps import Map
 
 MAP_NAMES = (
-    *("flood_state", "victims", "lanes", "lane_counts", "expectations", "source_counts"),
-    *("offenders", "spared", "greetings", "proven", "first_syns"),
+    *("flood_state", "victims", "meters", "meter_counts", "expectations", "source_counts"),
+    *("offenders", "spared", "sent_syn_acks", "proven", "first_syns"),
 )
+# A release pinned these under other names, and a restart must find them.
+RELEASED_PINS = {"meters": "lanes", "meter_counts": "lane_counts", "sent_syn_acks": "greetings"}
 VECTORS = tuple(name[7:].lower() for name in vars(const) if name.startswith("VECTOR_"))
 SPREADINGS = tuple(name[7:].lower() for name in vars(const) if name.endswith(("_TUPLE", "_ROBIN")))
 PRIORITIES = (None, "low", "high")
@@ -37,12 +39,11 @@ class FloodLimits:
         return [*in_a_window, self.gray_time_low, self.gray_time_high, self.block_time]
 
 
-def number_of(address: Any) -> int:
-    """Of a `struct flood_address`."""
+def number_of(address: struct.flood_address) -> int:
     return int(address.high << 64 | address.low)
 
 
-def _address(number: int) -> Any:
+def _address(number: int) -> struct.flood_address:
     return struct.flood_address(number >> 64, number & _LOW_HALF)
 
 
@@ -50,10 +51,10 @@ class FloodMaps:
     """Addresses are numbers, with IPv4 mapped."""
 
     def __init__(self, descriptors: Mapping[str, int]) -> None:
-        self.lanes = Map(descriptors["lanes"], c_uint32, struct.lane)
+        self.meters = Map(descriptors["meters"], c_uint32, struct.meter)
         self.expectations = Map(descriptors["expectations"], c_uint32, struct.expectation)
-        per_cpu = struct.lane_count * libbpf.possible_cpus()
-        self._counts = Map(descriptors["lane_counts"], c_uint32, per_cpu)
+        per_cpu = struct.meter_count * libbpf.possible_cpus()
+        self._counts = Map(descriptors["meter_counts"], c_uint32, per_cpu)
         self._state = Map(descriptors["flood_state"], c_uint32, struct.flood_state)
         self._victims = Map(descriptors["victims"], struct.flood_address, c_uint32)
         self._offenders = Map(descriptors["offenders"], struct.flood_address, struct.offender)
@@ -62,15 +63,15 @@ class FloodMaps:
     def alarms(self) -> int:
         return int(self._state[0].alarms)
 
-    def counts(self, lane: int) -> tuple[int, int, int]:
+    def counts(self, meter: int) -> tuple[int, int, int]:
         """Packets, bytes and drops."""
-        cpus = self._counts[lane]
+        cpus = self._counts[meter]
         packets, size = sum(cpu.packets for cpu in cpus), sum(cpu.bytes for cpu in cpus)
         return packets, size, sum(cpu.dropped for cpu in cpus)
 
     def place_victims(self, addresses: Collection[int]) -> dict[int, int]:
         """Returns the address in each place. One that has a place keeps it."""
-        places = {place: number_of(key) for key, place in self._victims.items()}
+        places = {place.value: number_of(key) for key, place in self._victims.items()}
         for place in [place for place, address in places.items() if address not in addresses]:
             self._victims.discard(_address(places.pop(place)))
         free = (p for p in range(const.SHARED_VICTIMS, const.VICTIMS) if p not in places)
@@ -91,11 +92,11 @@ class FloodMaps:
         for content in wanted.keys() - present:
             self._spared[wanted[content]] = c_uint8(1)
 
-    def offenders(self) -> Iterator[tuple[int, Any]]:
+    def offenders(self) -> Iterator[tuple[int, struct.offender]]:
         """With those whose time is over, but who are still remembered."""
         return ((number_of(key), offender) for key, offender in self._offenders.items())
 
-    def offender(self, address: int) -> tuple[int, Any] | None:
+    def offender(self, address: int) -> tuple[int, struct.offender] | None:
         """The entry in force that covers this address."""
         for first in (address, address & ~_LOW_HALF):
             found = self._offenders.get(_address(first))

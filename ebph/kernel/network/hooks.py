@@ -1,17 +1,15 @@
 """The filter's hooks on network interfaces. They are pinned links, which outlive the daemon."""
 
 import contextlib
-import ctypes
 import errno
 import os
 import shutil
-from collections.abc import Iterator
 from ctypes import byref, c_int, c_size_t, c_uint32
 from pathlib import Path
 
 from ebph._errors import Failure
 from ebph.kernel.loader import libbpf
-from ebph.kernel.loader.libbpf import Options, checked, library
+from ebph.kernel.loader.libbpf import SizedOptions, checked, library
 from ebph.kernel.network import netlink
 from ebph.kernel.network.netlink import Link
 
@@ -23,15 +21,15 @@ _CLSACT_HANDLE = _CLSACT_PRIORITY = 0xEB
 _CLSACT_REPLACE = 1
 
 
-class _LinkOptions(Options):
+class _LinkOptions(SizedOptions):
     _fields_ = (("size", c_size_t), ("flags", c_uint32))
 
 
-class _ClsactHook(Options):
+class _ClsactHook(SizedOptions):
     _fields_ = (("size", c_size_t), ("index", c_int), ("side", c_int), ("parent", c_uint32))
 
 
-class _ClsactFilter(Options):
+class _ClsactFilter(SizedOptions):
     _fields_ = (
         ("size", c_size_t),
         ("program", c_int),
@@ -40,24 +38,6 @@ class _ClsactFilter(Options):
         ("handle", c_uint32),
         ("priority", c_uint32),
     )
-
-
-@contextlib.contextmanager
-def _opened(pin: Path) -> Iterator[int]:
-    descriptor = libbpf.open_pinned(pin)
-    try:
-        yield descriptor
-    finally:
-        os.close(descriptor)
-
-
-def _info(descriptor: int) -> "ctypes.Array[c_uint32]":
-    words = (c_uint32 * 6)()
-    size = c_uint32(ctypes.sizeof(words))
-    checked(
-        library().bpf_obj_get_info_by_fd(descriptor, words, byref(size)), "inspect a BPF object"
-    )
-    return words
 
 
 def _create_link(pin: Path, program: int, index: int, attach_type: int, flags: int) -> None:
@@ -70,13 +50,13 @@ def _create_link(pin: Path, program: int, index: int, attach_type: int, flags: i
 
 
 def _swap(pin: Path, program: int) -> None:
-    with _opened(pin) as link:
-        if _info(link)[2] != _info(program)[1]:
+    with libbpf.opened(pin) as link:
+        if libbpf.linked_program_id(link) != libbpf.program_id(program):
             checked(library().bpf_link_update(link, program, None), "replace the program")
 
 
 def _remove_link(pin: Path) -> None:
-    with contextlib.suppress(FileNotFoundError), _opened(pin) as link:
+    with contextlib.suppress(FileNotFoundError), libbpf.opened(pin) as link:
         library().bpf_link_detach(link)  # at once; a bare unlink only schedules it
         pin.unlink()
 
@@ -103,8 +83,8 @@ class Hooks:
         """False if the device that they were on has gone, whatever has its index now."""
         if not self.mode:
             return False
-        with _opened(self._folder / self.mode) as xdp:
-            return bool(_info(xdp)[2] == link.xdp_program)
+        with libbpf.opened(self._folder / self.mode) as xdp:
+            return libbpf.linked_program_id(xdp) == link.xdp_program
 
     def set_ingress(
         self, link: Link, program: int, modes: tuple[str, ...], may_detach: bool

@@ -1,7 +1,6 @@
 """The packet filter in the kernel: its maps, and its programs for one rule set."""
 
 import contextlib
-import ctypes
 import mmap
 import os
 import secrets
@@ -12,30 +11,20 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from ebph.kernel.loader import libbpf
-from ebph.kernel.loader.layout import const, fingerprint, set_bytes, struct
+from ebph.kernel.loader.headers import set_bytes
+from ebph.kernel.loader.layout import const, struct
 from ebph.kernel.loader.maps import Map
 from ebph.kernel.loader.objects import CompiledObject, compiled
+from ebph.kernel.loader.sources import fingerprint
 from ebph.kernel.network import floods
 
-_STAGES = "maps context packet tries lists bans rules memory policy"
-_FLOOD_STAGES = "maps handshakes challenge sources lanes floods spreading"
-_HEADERS = (
-    "firewall/firewall.h",
-    "floods/floods.h",
-    "signatures/module.h",
-    "signatures/signatures.h",
-)
-HEADERS = ("compiler.c", *_HEADERS)
-SOURCES = (
-    *HEADERS,
-    *(f"firewall/{name}.c" for name in _STAGES.split()),
-    *(f"floods/{name}.c" for name in _FLOOD_STAGES.split()),
-    *("signatures/handover.c", "signatures/selector.c", "firewall/filter.c"),
-)
 _SPREAD_QUEUE = 2048  # packets
 _HANDED_ON = ("outcomes", "hash_key", "flows", "fragments", "chain_slot")
-_LAYOUTS = (*_HEADERS, "firewall/maps.c", "floods/maps.c", "signatures/handover.c")
-_SHELF_BITS = 32
+_LAYOUTS = (
+    *("firewall/firewall.h", "floods/floods.h", "signatures/module.h", "signatures/signatures.h"),
+    *("firewall/maps.c", "floods/maps.c", "signatures/handover.c"),
+)
+_KIND_BITS = 32
 
 
 def _name_outcomes() -> list[tuple[str, str]]:
@@ -47,7 +36,7 @@ OUTCOMES = _name_outcomes()  # the verdict and the reason, by number
 
 
 def compile_filter(cache: Path, may_write: bool = True) -> CompiledObject:
-    return compiled("filter", SOURCES, cache, may_write=may_write, for_any_kernel=True)
+    return compiled("filter", "firewall/filter.c", cache, may_write=may_write, for_any_kernel=True)
 
 
 @dataclass
@@ -72,18 +61,19 @@ class FilterMaps:
         self.floods: floods.FloodMaps | None = None
         self.descriptors |= {name: self._hand_on(name, folder) for name in _HANDED_ON}
         self.state = Map(self.descriptors["state"], c_uint32, struct.filter_state)
-        self.shelves = 0
-        self._shelf_sizes = [0] * 2 * const.SHELF_BLOCK
+        self.kinds = 0
+        self._kind_sizes = [0] * 2 * const.KIND_BLOCK
         keys = Map(self.descriptors["hash_key"], c_uint32, struct.hash_key)
         if not keys[0].words[0]:
             keys[0] = struct.hash_key(tuple(secrets.randbits(64) | 1 for _ in range(3)))
 
     def _hand_on(self, name: str, folder: Path | None, entries: int = 0) -> int:
-        if folder and (folder / name).exists():
-            return libbpf.open_pinned(folder / name)
+        pin = folder / floods.RELEASED_PINS.get(name, name) if folder else None
+        if pin and pin.exists():
+            return libbpf.open_pinned(pin)
         descriptor = self.code.create_map(name, entries=entries)
-        if folder:
-            libbpf.pin(descriptor, folder / name)
+        if pin:
+            libbpf.pin(descriptor, pin)
         return descriptor
 
     def open_flood_maps(self) -> None:
@@ -110,10 +100,12 @@ class FilterMaps:
         per_cpu = c_uint64 * libbpf.possible_cpus()
         return sum(Map(self.descriptors["outcomes"], c_uint32, per_cpu)[which])
 
-    def _locate(self, blocks: bool, address: bytes, length: int) -> tuple[Map, ctypes.Structure]:
+    def _locate(
+        self, blocks: bool, address: bytes, length: int
+    ) -> tuple[Map[struct.listed], struct.listed_key]:
         is_prefix = length < 8 * len(address)
-        shelf = const.SHELF_BLOCK * blocks + const.SHELF_PREFIXES * is_prefix
-        key = struct.listed_key(_SHELF_BITS + length, shelf + const.SHELF_IPV6 * (len(address) > 4))
+        kind = const.KIND_BLOCK * blocks + const.KIND_PREFIXES * is_prefix
+        key = struct.listed_key(_KIND_BITS + length, kind + const.KIND_IPV6 * (len(address) > 4))
         set_bytes(key.address, address)
         descriptor = self.descriptors["prefixes" if is_prefix else "hosts"]
         return Map(descriptor, struct.listed_key, struct.listed), key
@@ -123,26 +115,26 @@ class FilterMaps:
         entries, key = self._locate(outcome != const.PASS_ALLOW_LIST, address, length)
         is_new = not _holds(entries, key)
         entries[key] = struct.listed(until, key.bits, outcome)
-        self._resize_shelf(key.shelf, is_new)
+        self._resize_kind(key.kind, is_new)
 
     def remove(self, address: bytes, length: int, blocks: bool) -> None:
         entries, key = self._locate(blocks, address, length)
         if _holds(entries, key):
             entries.discard(key)
-            self._resize_shelf(key.shelf, -1)
+            self._resize_kind(key.kind, -1)
 
-    def _resize_shelf(self, shelf: int, change: int) -> None:
-        self._shelf_sizes[shelf] += change
-        if self._shelf_sizes[shelf] <= 1:
-            self.shelves = sum(1 << each for each, size in enumerate(self._shelf_sizes) if size)
-            self.state[0] = struct.filter_state(shelves=self.shelves)
+    def _resize_kind(self, kind: int, change: int) -> None:
+        self._kind_sizes[kind] += change
+        if self._kind_sizes[kind] <= 1:
+            self.kinds = sum(1 << each for each, size in enumerate(self._kind_sizes) if size)
+            self.state[0] = struct.filter_state(kinds=self.kinds)
 
     def close(self) -> None:
         for descriptor in self.descriptors.values():
             os.close(descriptor)
 
 
-def _holds(entries: Map, key: ctypes.Structure) -> bool:
+def _holds(entries: Map[struct.listed], key: struct.listed_key) -> bool:
     """A trie answers with any prefix that covers the key."""
     entry = entries.get(key)
     return entry is not None and entry.bits == key.bits

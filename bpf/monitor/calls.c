@@ -1,0 +1,214 @@
+/* The system-call hook: a short path for a known call, and the full model for any other. */
+
+#include "common/arch.c"
+#include "common/call_ids.h"
+#include "common/compiler.c"
+#include "common/kernel.c"
+#include "monitor/bursts.c"
+#include "monitor/calibration.c"
+#include "monitor/delay.c"
+#include "monitor/events.c"
+#include "monitor/frame.c"
+#include "monitor/maps.c"
+#include "monitor/monitor.h"
+#include "monitor/pairs.c"
+#include "monitor/policy.c"
+#include "monitor/signals.c"
+#include "monitor/states.c"
+#include "monitor/threads.c"
+
+#define PROT_EXEC 4
+
+INLINE bool is_known(struct thread *thread, struct pairs *matrix, u64 row)
+{
+    u64 known = 0, columns = 0;
+    /* sigreturn and restart_syscall never get an index, so they leave here too. */
+    if (unlikely(!row))
+        return false;
+    opaque(row);
+    if (unlikely(row >= TILE_ROWS))
+        return false;
+    u8 *cells = matrix->first.cells + (thread->set & 1) * TILE_CELLS + row * TILE_COLUMNS;
+#pragma unroll
+    for (int slot = 0; slot < WINDOW; slot++) {
+        u64 column = index_of(matrix, thread->window.calls[slot]);
+        columns |= column;
+        opaque(column);
+        known |= cells[column % TILE_COLUMNS] & 1 << slot;
+        /* One slot at a time, or the compiler runs out of registers. */
+        asm volatile("" : "+r"(known), "+r"(columns) : : "memory");
+    }
+    return columns < TILE_COLUMNS && !(thread->window.filled & ~known);
+}
+
+/* Reads no clock, and writes only to the thread's own state. */
+INLINE bool take_known_call(struct thread *thread, u64 call)
+{
+    u32 id = thread->watched;
+    struct pairs *matrix = pairs.lookup(&id);
+    if (unlikely(!matrix || thread->pending >= thread->batch ||
+                 thread->epoch != (u32)matrix->epoch))
+        return false;
+    u64 row = index_of(matrix, call);
+    if (unlikely(!is_known(thread, matrix, row)))
+        return row == IGNORED_INDEX;
+    push_call(&thread->window, call);
+    thread->pending++;
+    return true;
+}
+
+INLINE void note_accept(struct thread *thread)
+{
+    thread->accepts++;
+    thread->has_accepted = 1;
+    thread->turned_at = bpf_jiffies64();
+}
+
+int on_call(struct bpf_raw_tracepoint_args *ctx)
+{
+    char *task = (char *)bpf_get_current_task_btf();
+    struct thread *thread = find_thread(*(u32 *)(task + AT_TASK_TID));
+    if (!thread || !thread->watched)
+        return 0;
+    u64 call = call_id(task, ctx->args[1]);
+    thread->call = call;
+    if (unlikely(MAY_BE_SPECIAL >> call % 64 & 1)) {
+        opaque(call);
+        if (IS_SIGRETURN(call) && thread->signal_depth == 1) {
+            resume_window(thread);
+            return 0;
+        }
+        if (call == CALL_MMAP && read64(ctx->args[0] + AT_ARGUMENT_3) & PROT_EXEC)
+            stages.call(ctx, STAGE_LIBRARY);
+        if (IS_ACCEPT(call))
+            note_accept(thread);
+    }
+    if (unlikely(!take_known_call(thread, call)))
+        stages.call(ctx, STAGE_JUDGE);
+    return 0;
+}
+
+int on_uring_operation(struct bpf_raw_tracepoint_args *ctx)
+{
+    struct thread *thread = find_thread(current_tid());
+    if (!thread || !thread->watched)
+        return 0;
+    u64 call = CALLS_URING + (u8)read32(ctx->args[0] + AT_URING_OPCODE);
+    thread->call = call < CALL_IDS ? call : CALL_IDS - 1;
+    if (IS_ACCEPT(call))
+        note_accept(thread);
+    if (!take_known_call(thread, thread->call))
+        stages.call(ctx, STAGE_JUDGE);
+    return 0;
+}
+
+INLINE u32 count_bits(u32 byte)
+{
+    byte -= byte >> 1 & 0x55;
+    byte = (byte & 0x33) + (byte >> 2 & 0x33);
+    return (byte + (byte >> 4)) & 0xf;
+}
+
+INLINE u32 score_of(u32 distances, u64 call, struct settings *settings)
+{
+    u64 byte = call / 8;
+    opaque(byte);
+    u64 is_weighty = settings->weighty[byte % sizeof settings->weighty] >> call % 8 & 1;
+    return count_bits(distances) << is_weighty;
+}
+
+INLINE void judge_call(struct thread *thread, struct profile *profile, struct pairs *matrix,
+                       struct settings *settings, u64 now)
+{
+    u32 id = thread->profile;
+    u64 missing = ~known_pairs(id, matrix, &thread->window, thread->call);
+    u32 untrained = missing & thread->window.filled;
+    u32 anomalous = thread->set == SET_TEST ? missing >> 8 & thread->window.filled : 0;
+
+    thread->serial++;
+    thread->episode.calls++;
+    if (anomalous || thread->frame.lfc)
+        count_scattered(thread, profile, settings,
+                        advance_frame(thread, score_of(anomalous, thread->call, settings), now));
+    if (anomalous) {
+        __sync_fetch_and_add(&profile->anomalies, 1);
+        join_burst(thread, anomalous, now);
+        if (report_call(EVENT_ANOMALY, thread, profile, anomalous, now))
+            thread->just_reported = score_of(anomalous, thread->call, settings);
+        check_tolerize_limit(thread, profile, settings);
+    }
+    if (!untrained) {
+        __sync_fetch_and_add(&profile->last_mod_count, 1);
+        assign_index(matrix, thread->call);
+    } else if (!anomalous || !thread->frame.dense) {
+        learn_pairs(id, matrix, &thread->window, thread->call, untrained);
+        note_modification(id, profile);
+        note_lesson(profile, thread->call, now);
+        note_new_pairs(&thread->episode, score_of(untrained, thread->call, settings));
+        if (!anomalous && settings->log_new_sequences)
+            report_call(EVENT_NEW_SEQUENCE, thread, profile, untrained, now);
+    }
+    __sync_fetch_and_add(&profile->train_count, 1);
+    count(COUNT_CALLS, 1);
+    push_call(&thread->window, thread->call);
+    freeze_if_stable(profile, settings);
+    delay_call(thread, settings, now);
+}
+
+/* Catches up with what changed since the thread last came this way. False if it is now ignored. */
+INLINE bool catch_up(struct thread *thread, struct profile *profile, struct settings *settings)
+{
+    flush_calls(thread, profile);
+    apply_pardon(thread);
+    if (thread->generation != (u32)settings->generation) {
+        thread->generation = settings->generation;
+        forget_history(thread);
+    }
+    thread->mode = mode_for(profile, thread->unit_rules, settings);
+    if (thread->mode != MODE_IGNORE)
+        return true;
+    thread->watched = 0;
+    return false;
+}
+
+/* The slow path, reached by a tail call. */
+int judge(struct bpf_raw_tracepoint_args *ctx)
+{
+    struct settings *settings = get_settings();
+    struct thread *thread = find_thread(current_tid());
+    if (!thread || !settings)
+        return 0;
+    if (IS_SIGRETURN(thread->call)) {
+        return_from_handler(thread);
+        return 0;
+    }
+    u32 id = thread->profile;
+    struct profile *profile = profiles.lookup(&id);
+    if (!profile) { /* evicted just as this program started */
+        thread->watched = thread->profile = 0;
+        report(EVENT_ADOPT, 0, NULL, .changed_pid = thread->pid);
+        return 0;
+    }
+    make_normal_if_due(id, profile, settings);
+    /* Read first, so that a command which this call misses is later than all that it decides. */
+    u64 now = bpf_ktime_get_ns();
+    if (!catch_up(thread, profile, settings) || is_restart(thread))
+        return 0;
+    struct pairs *matrix = pairs_of(id);
+    if (!matrix) {
+        count(COUNT_LOST_PAIRS, 1);
+        push_call(&thread->window, thread->call);
+        return 0;
+    }
+    thread->epoch = fresh(matrix->epoch);
+    thread->set = is_detecting(fresh(profile->state)) ? SET_TEST : SET_TRAIN;
+    if (thread->episode.calls >= EPISODE_CALLS)
+        end_episode(&thread->episode, profile);
+    thread->just_reported = 0;
+    if (index_of(matrix, thread->call) != IGNORED_INDEX)
+        judge_call(thread, profile, matrix, settings, now);
+    thread->batch = thread->frame.lfc ? 0 : next_batch(profile, settings);
+    if (thread->just_reported || thread->unread_path)
+        stages.call(ctx, STAGE_ANOMALY);
+    return 0;
+}

@@ -1,0 +1,159 @@
+/* Who made an anomalous call, and what it touched. Read at once, since the process may soon be
+ * gone. */
+
+#include "common/arch.c"
+#include "common/call_ids.h"
+#include "common/compiler.c"
+#include "common/kernel.c"
+#include "monitor/events.c"
+#include "monitor/maps.c"
+#include "monitor/monitor.h"
+#include "monitor/peers.c"
+#include "monitor/threads.c"
+
+#define CONTEXT_INTERVAL (SECOND / 10)
+#define LONGEST_ADDRESS 128
+
+INLINE void read_parents(struct context_event *record, u64 task, struct host *host)
+{
+#pragma nounroll
+    for (int i = 0; i < PARENTS; i++) {
+        struct parent *parent = &record->parents[i];
+        task = leader_of(read64(task + AT_TASK_PARENT));
+        struct thread *known = find_thread(read32(task + AT_TASK_TID));
+        parent->profile = known ? known->profile : 0;
+        parent->pid = visible_id(task, host);
+        copy(&parent->comm, (void *)(task + AT_TASK_COMM));
+    }
+}
+
+/* Returns the whole line's length, or 0 if it is not in memory. */
+INLINE u64 read_command_line(struct context_event *record, u64 task)
+{
+    u64 memory = read64(task + AT_TASK_MEMORY), start = read64(memory + AT_MEMORY_ARGUMENTS);
+    u64 length = read64(memory + AT_MEMORY_ARGUMENTS_END) - start, kept = length;
+    opaque(kept);
+    if (kept > COMMAND_LINE_BYTES)
+        kept = COMMAND_LINE_BYTES;
+    return bpf_probe_read_user(record->command_line, kept, (void *)start) ? 0 : length;
+}
+
+INLINE void report_context(struct thread *thread, struct settings *settings)
+{
+    struct host *host = get_host();
+    if (!host)
+        return;
+    struct context_event *record = events.ringbuf_reserve(sizeof(struct context_event));
+    if (!record) {
+        count(COUNT_LOST_EVENTS, 1);
+        return;
+    }
+    describe_event(&record->event, EVENT_CONTEXT, thread->profile, thread);
+    thread->described_at = record->event.time;
+    read_parents(record, current_task(), host);
+    if (settings->log_command_lines)
+        record->event.command_line_length = read_command_line(record, current_task());
+    events.ringbuf_submit(record, 0);
+}
+
+INLINE void report_subject(struct inquiry *work, struct thread *thread, u32 call, u32 kind,
+                           u64 size)
+{
+    describe_event(&work->subject.event, EVENT_SUBJECT, thread->profile, thread);
+    work->subject.event.call = call;
+    work->subject.event.subject_kind = kind;
+    opaque(size);
+    if (size <= SUBJECT_BYTES)
+        send_record(&work->subject, sizeof(struct event) + size);
+}
+
+INLINE bool report_path(struct inquiry *work, struct thread *thread, u32 call, u64 path)
+{
+    s64 size = bpf_probe_read_user_str(work->subject.bytes, SUBJECT_BYTES, (void *)path);
+    if (size > 1)
+        report_subject(work, thread, call, SUBJECT_PATH, size);
+    return size > 0;
+}
+
+INLINE void report_address(struct inquiry *work, struct thread *thread, u64 address, u64 length)
+{
+    opaque(length);
+    if (length > LONGEST_ADDRESS)
+        length = LONGEST_ADDRESS;
+    if (address && !bpf_probe_read_user(work->subject.bytes, length, (void *)address))
+        report_subject(work, thread, thread->call, SUBJECT_ADDRESS, length);
+}
+
+INLINE void report_subjects(struct inquiry *work, struct thread *thread, struct settings *settings)
+{
+    u64 call = thread->call;
+    opaque(call);
+    u32 subjects = settings->subjects[call % CALL_IDS];
+    if (!subjects)
+        return;
+    read_arguments(work->arguments, call);
+    if (subjects & SUBJECT_MESSAGE) {
+        u64 message[2];
+        bpf_probe_read_user(message, sizeof message, (void *)work->arguments[1]);
+        report_address(work, thread, message[0], (u32)message[1]);
+        return;
+    }
+#pragma unroll
+    for (int i = 0; i < ARGUMENTS - 1; i++) {
+        u64 pointer = work->arguments[i];
+        if (!(subjects >> i & 1) || !pointer)
+            continue;
+        if (subjects & SUBJECT_ADDRESS) {
+            report_address(work, thread, pointer, (u32)work->arguments[i + 1]);
+        } else if (!report_path(work, thread, call, pointer)) {
+            thread->unread_path = pointer;
+            thread->unread_call = call;
+        }
+    }
+}
+
+/* We cannot bring a page into memory, but the call that was given the path has done so by now. */
+INLINE void report_unread_path(struct inquiry *work, struct thread *thread)
+{
+    if (thread->unread_path)
+        report_path(work, thread, thread->unread_call, thread->unread_path);
+    thread->unread_path = 0;
+}
+
+/* After an exec that page is gone, but the kernel has a copy. */
+INLINE void report_unread_program(struct thread *thread, u64 program)
+{
+    struct inquiry *work = get_inquiry();
+    if (!work || !thread->unread_path)
+        return;
+    thread->unread_path = 0;
+    u64 name = read64(program + AT_BINPRM_NAME);
+    s64 size = bpf_probe_read_kernel_str(work->subject.bytes, SUBJECT_BYTES, (void *)name);
+    report_subject(work, thread, thread->unread_call, SUBJECT_PATH, size);
+}
+
+/* For an event other than an anomaly, which is to follow. */
+INLINE void report_context_and_peer(struct thread *thread, struct settings *settings)
+{
+    report_context(thread, settings);
+    report_peer(thread, settings);
+}
+
+/* Reached by a tail call, after an anomaly's own record. */
+int on_anomaly(struct bpf_raw_tracepoint_args *ctx)
+{
+    struct settings *settings = get_settings();
+    struct inquiry *work = get_inquiry();
+    struct thread *thread = find_thread(current_tid());
+    if (!settings || !work || !thread)
+        return 0;
+    report_unread_path(work, thread);
+    if (!thread->just_reported)
+        return 0;
+    if (bpf_ktime_get_ns() - thread->described_at >= CONTEXT_INTERVAL)
+        report_context(thread, settings);
+    report_subjects(work, thread, settings);
+    begin_search(&work->search, current_task());
+    stages.call(ctx, STAGE_PEER);
+    return 0;
+}

@@ -1,0 +1,180 @@
+/* fork, exec and exit. */
+
+#include "common/compiler.c"
+#include "common/kernel.c"
+#include "monitor/context.c"
+#include "monitor/events.c"
+#include "monitor/frame.c"
+#include "monitor/identity.c"
+#include "monitor/libraries.c"
+#include "monitor/maps.c"
+#include "monitor/monitor.h"
+#include "monitor/paths.c"
+#include "monitor/policy.c"
+#include "monitor/refusal.c"
+#include "monitor/threads.c"
+
+#define LOGIN_GRACE (30 * SECOND)
+#define SLASH_ENV 0x766e652f
+
+INLINE void set_ids(struct thread *thread, u64 task, struct host *host)
+{
+    u64 leader = leader_of(task);
+    thread->pid = visible_id(leader, host);
+    thread->tid = task == leader ? thread->pid : visible_id(task, host);
+}
+
+/* task_newtask, unlike sched_process_fork, also sees io_uring's threads. */
+int on_fork(struct bpf_raw_tracepoint_args *ctx)
+{
+    u64 task = ctx->args[0];
+    u32 tid = read32(task + AT_TASK_TID);
+    struct settings *settings = get_settings();
+    struct host *host = get_host();
+    remove_thread(tid); /* left behind if a thread died in the middle of exec */
+    struct thread *parent = find_thread(current_tid());
+    if (!parent || !settings || !host ||
+        (parent->role != ROLE_DAEMON && left_scope(task, settings)))
+        return 0;
+    struct thread *child = add_thread(tid, parent);
+    if (!child)
+        return 0;
+    set_ids(child, task, host);
+    child->pending = child->skipped = child->reported = child->frame.uncounted = 0;
+    child->skipped_lfc = child->skipped_score = child->skipped_pairs = 0;
+    child->described_at = child->unread_path = child->has_accepted = 0;
+    if (child->pid == child->tid) {
+        child->forked_by = current_tid();
+        child->parent_accepts = parent->accepts;
+        child->frame.peer_is_inherited = 1;
+    }
+    child->episode = (struct episode){};
+    if (child->frame.lfc && is_exempt(parent))
+        clear(&child->frame);
+    return 0;
+}
+
+int on_exit(struct bpf_raw_tracepoint_args *ctx)
+{
+    u32 tid = current_tid();
+    struct settings *settings = get_settings();
+    struct thread *thread = find_thread(tid);
+    if (!thread || !settings)
+        return 0;
+    leave_profile(thread, settings);
+    remove_thread(tid);
+    return 0;
+}
+
+int on_cgroup_move(struct bpf_raw_tracepoint_args *ctx)
+{
+    struct settings *settings = get_settings();
+    struct host *host = get_host();
+    u64 task = ctx->args[2];
+    if (!settings || !host || (settings->scope != SCOPE_CGROUP && !settings->has_units))
+        return 0;
+    if (find_thread(read32(task + AT_TASK_TID)) ||
+        (settings->scope == SCOPE_CGROUP && in_cgroup(task, settings->scope_id)))
+        report(EVENT_ADOPT, 0, NULL, .changed_pid = visible_id(leader_of(task), host));
+    return 0;
+}
+
+/* The state that a process brings to exec, under its leader's tid. NULL if it is out of scope. */
+INLINE struct thread *thread_at_exec(struct scratch *work, u32 old_tid, struct settings *settings)
+{
+    u32 tid = current_tid();
+    struct thread *thread = find_thread(old_tid);
+    bool is_ours = thread && thread->role == ROLE_DAEMON;
+    bool in_scope =
+        settings->scope == SCOPE_FOLLOW ? !!thread : !left_scope(current_task(), settings);
+    if (thread)
+        leave_profile(thread, settings);
+    if (thread && old_tid == tid && (in_scope || is_ours))
+        return thread;
+    copy(&work->thread, thread ? (void *)thread : get_zeroes());
+    remove_thread(old_tid);
+    return in_scope || is_ours ? add_thread(tid, &work->thread) : NULL;
+}
+
+INLINE bool interpreter_is_env(struct scratch *work, u64 program)
+{
+    u64 name = read64(program + AT_BINPRM_INTERPRETER);
+    s64 size = bpf_probe_read_kernel_str(work->script, sizeof work->script, (void *)name);
+    return size > 4 && read32(name + size - 5) == SLASH_ENV;
+}
+
+INLINE void name_program(struct scratch *work, u64 program, struct host *host)
+{
+    u64 file = read64(program + AT_BINPRM_FILE), name = read64(program + AT_BINPRM_NAME);
+    if (!is_interpreted(program)) {
+        name_file(work, file, current_task(), host);
+        return;
+    }
+    s64 size = bpf_probe_read_kernel_str(work->script, sizeof work->script, (void *)name);
+    name_script(work, size > 0 ? size - 1 : 0, file, current_task(), host);
+}
+
+/* The normal profile that answers for this exec: the caller's own, or the one behind its frame. */
+INLINE u32 normal_starter(struct thread *thread)
+{
+    u32 id = thread->frame.lfc ? thread->frame.source : thread->profile;
+    struct profile *profile = profiles.lookup(&id);
+    bool starts_anything = thread->role != ROLE_NONE || thread->pid == 1;
+    return profile && profile->state == STATE_NORMAL && !starts_anything ? id : 0;
+}
+
+INLINE void switch_program(struct scratch *work, struct thread *thread, u32 listed,
+                           struct settings *settings)
+{
+    u32 starter = normal_starter(thread);
+    if (thread->frame.lfc && is_exempt(thread))
+        clear(&thread->frame);
+    /* Message-of-the-day and profile scripts can stall a login as surely as sshd can. */
+    if (thread->role == ROLE_LOGIN)
+        thread->grace_until = bpf_ktime_get_ns() + LOGIN_GRACE;
+    /* Run by anyone else, such a program earns neither that grace nor a blind eye. */
+    if (listed >= ROLE_LOGIN && !runs_as_root(current_task()))
+        listed = ROLE_SYSTEM;
+    thread->role = role_after(listed, thread->role);
+    enter_profile(work, thread, settings);
+    if (thread->frame.lfc)
+        thread->frame.touched = bpf_ktime_get_ns();
+    if (starter && work->finding == CREATED)
+        report_context_and_peer(thread, settings);
+    report_finding(work, thread, starter);
+}
+
+int on_exec(struct bpf_raw_tracepoint_args *ctx)
+{
+    u64 program = ctx->args[2];
+    struct settings *settings = get_settings();
+    struct scratch *work = get_scratch(SCRATCH_EXEC);
+    struct host *host = get_host();
+    if (!settings || !work || !host || !visible_id(current_task(), host))
+        return 0;
+    if (!thread_at_exec(work, ctx->args[1], settings))
+        return 0;
+    /* No pointer to the thread is held across these loops: the verifier would walk them twice. */
+    name_program(work, program, host);
+    find_unit(work, current_task(), settings);
+
+    struct thread *thread = find_thread(current_tid());
+    if (!thread || thread->role == ROLE_DAEMON)
+        return 0;
+    set_ids(thread, current_task(), host);
+    forget_history(thread);
+    report_unread_program(thread, program);
+    thread->described_at = 0;
+    u32 listed = listed_role(work);
+    if (must_refuse(thread, settings) &&
+        !is_way_back_in(listed, read64(program + AT_BINPRM_FILE)) &&
+        kill_at_exec(thread, work, settings))
+        return 0;
+    thread->unit_rules = work->thread.unit_rules;
+    if (thread->through_env)
+        note_interpreter(work, thread);
+    else
+        switch_program(work, thread, listed, settings);
+    thread->through_env = is_interpreted(program) && interpreter_is_env(work, program);
+    return 0;
+}

@@ -1,0 +1,429 @@
+# Written by `python -m tests.support.layout_stub` from the headers in bpf/. Do not edit it.
+import ctypes
+
+class _NoSuchField: ...
+
+class _Struct(ctypes.Structure):
+    def __getattr__(self, name: str) -> _NoSuchField: ...
+
+class _Constants:
+    def __getattr__(self, name: str) -> int: ...
+
+const: _Constants
+
+class struct:
+    class alias(_Struct):
+        profile: int
+        seen: int
+        stamp: struct.stamp
+
+    class ban_key(_Struct):
+        bits: int
+        jail: int
+        address: ctypes.Array[ctypes.c_uint8]
+
+    class bucket(_Struct):
+        ways: ctypes.Array[struct.sighting]
+
+    class budget(_Struct):
+        start: int
+        used: int
+
+    class burst(_Struct):
+        began: int
+        quiet_at: int
+        ends_at: int
+        position: int
+
+    class call_total(_Struct):
+        count: int
+        returned: int
+        nanoseconds: int
+
+    class context_event(_Struct):
+        event: struct.event
+        parents: ctypes.Array[struct.parent]
+        command_line: ctypes.Array[ctypes.c_uint8]
+
+    class ebph_packet(_Struct):
+        src: ctypes.Array[ctypes.c_uint8]
+        dst: ctypes.Array[ctypes.c_uint8]
+        size: int
+        captured: int
+        sport: int
+        dport: int
+        version: int
+        proto: int
+        ttl: int
+        flags: int
+        icmp_type: int
+        is_later_fragment: int
+        reserved: ctypes.Array[ctypes.c_uint8]
+        payload: ctypes.Array[ctypes.c_uint8]
+
+    class episode(_Struct):
+        recent: int
+        calls: int
+        step: int
+        peak: int
+
+    class event(_Struct):
+        type: int
+        profile: int
+        pid: int
+        tid: int
+        uid: int
+        started_by: int
+        after_upgrade: int
+        dry_run: int
+        subject_kind: int
+        may_respond: int
+        lfc: int
+        score: int
+        serial: int
+        call: int
+        missing: int
+        filled: int
+        window: ctypes.Array[ctypes.c_uint16]
+        comm: ctypes.Array[ctypes.c_uint8]
+        time: int
+        cgroup: int
+        skipped: int
+        recent_anomalies: int
+        delay: int
+        refusal: int
+        command_line_length: int
+        changed_pid: int
+        burst: int
+        skipped_pairs: int
+
+    class expectation(_Struct):
+        usual: int
+        low: int
+        high: int
+
+    class filter_state(_Struct):
+        zero: int
+        kinds: int
+        clock: int
+        outcome: int
+        rule: int
+
+    class first_syns(_Struct):
+        ways: ctypes.Array[ctypes.c_uint64]
+
+    class flood_address(_Struct):
+        high: int
+        low: int
+
+    class flood_state(_Struct):
+        alarms: int
+        strict_until: ctypes.Array[ctypes.c_uint64]
+
+    class frame(_Struct):
+        missing: ctypes.Array[ctypes.c_uint8]
+        touched: int
+        held: int
+        source: int
+        position: int
+        lfc: int
+        score: int
+        uncounted: int
+        dense: int
+        burst: struct.burst
+        peer: struct.peer
+        charged_at: int
+        peer_counts_after: int
+        peer_is_inherited: int
+
+    class hash_key(_Struct):
+        words: ctypes.Array[ctypes.c_uint64]
+
+    class hold(_Struct):
+        state: int
+        since: int
+        decided: int
+        until: int
+        profile: int
+        source: int
+        foreign: int
+        ancestors: ctypes.Array[ctypes.c_uint32]
+
+    class host(_Struct):
+        daemon: int
+        root: int
+        user_namespace: int
+        pid_namespace: int
+        pid_level: int
+        commands_done: int
+
+    class library_key(_Struct):
+        profile: int
+        stamp: struct.stamp
+
+    class listed(_Struct):
+        until: int
+        bits: int
+        outcome: int
+
+    class listed_key(_Struct):
+        bits: int
+        kind: int
+        address: ctypes.Array[ctypes.c_uint8]
+
+    class match(_Struct):
+        signature: int
+        verdict: int
+        headers: ctypes.Array[ctypes.c_uint8]
+
+    class meter(_Struct):
+        brief: struct.tally_window
+        second: struct.tally_window
+        dropping_until: int
+        over_limit_until: int
+        reported_until: int
+        priority: int
+        onset_rate: int
+        retries: struct.budget
+        copies: struct.budget
+        sampled: int
+        samples: ctypes.Array[struct.sample]
+
+    class meter_count(_Struct):
+        packets: int
+        bytes: int
+        dropped: int
+        admitted: int
+        refused: int
+
+    class name(_Struct):
+        root: int
+        domain: int
+        flags: int
+        stamp: struct.stamp
+        path: ctypes.Array[ctypes.c_uint8]
+
+    class named_event(_Struct):
+        event: struct.event
+        name: struct.name
+
+    class offender(_Struct):
+        since: int
+        until: int
+        victim: int
+        priority: int
+        length: int
+
+    class pairs(_Struct):
+        epoch: int
+        indexes_used: int
+        index: ctypes.Array[ctypes.c_uint16]
+        first: struct.tile
+
+    class parent(_Struct):
+        pid: int
+        profile: int
+        comm: ctypes.Array[ctypes.c_uint8]
+
+    class peer(_Struct):
+        address: ctypes.Array[ctypes.c_uint64]
+        port: int
+        local_port: int
+        kind: int
+        silent: int
+        overtaken: int
+        score: int
+
+    class peer_event(_Struct):
+        event: struct.event
+        peer: struct.peer
+
+    class process_key(_Struct):
+        pid: int
+        started: int
+
+    class profile(_Struct):
+        state: int
+        switching: int
+        train_count: int
+        last_mod_count: int
+        anomalies: int
+        runs: int
+        modifications: int
+        restarts: int
+        normal_time: int
+        last_run: int
+        pardoned_at: int
+        rules: int
+        classified: int
+        was_normal: int
+        upgraded: int
+        newest_bucket: int
+        scattered: ctypes.Array[struct.scatter_bucket]
+        episodes: int
+        surprise_count: int
+        surprises: ctypes.Array[ctypes.c_uint64]
+        learned_at: int
+        learned_from: ctypes.Array[ctypes.c_uint16]
+
+    class rule_count(_Struct):
+        matched: int
+        dropped: int
+
+    class sample(_Struct):
+        source: struct.flood_address
+        destination: struct.flood_address
+        time: int
+        source_port: int
+        destination_port: int
+
+    class scatter_bucket(_Struct):
+        start: int
+        count: int
+
+    class settings(_Struct):
+        scope: int
+        scope_id: int
+        monitoring: int
+        saving: int
+        generation: int
+        paused: int
+        paused_at: int
+        normal_wait: int
+        upgrade_wait: int
+        min_stable_calls: int
+        anomaly_limit: int
+        tolerize_limit: int
+        log_new_sequences: int
+        log_command_lines: int
+        delay_unit: int
+        max_delay: int
+        max_hold: int
+        deny_exec_lfc: int
+        dry_run: int
+        lease_until: int
+        probing_refusal: int
+        any_exe_rules: int
+        any_unit_rules: int
+        report_rules: int
+        ignore_rules: int
+        has_units: int
+        weighty: ctypes.Array[ctypes.c_uint8]
+        subjects: ctypes.Array[ctypes.c_uint8]
+
+    class sighting(_Struct):
+        hash: int
+        time: int
+
+    class source_count(_Struct):
+        hash: int
+        start: int
+        packets: int
+
+    class spared_key(_Struct):
+        bits: int
+        address: ctypes.Array[ctypes.c_uint8]
+
+    class stamp(_Struct):
+        inode: int
+        size: int
+        mtime: int
+        generation: int
+        filesystem: int
+
+    class stop(_Struct):
+        sender: int
+        time: int
+
+    class subject_event(_Struct):
+        event: struct.event
+        bytes: ctypes.Array[ctypes.c_uint8]
+
+    class tally_window(_Struct):
+        start: int
+        admitted: int
+        refused: int
+
+    class thread(_Struct):
+        owner: int
+        watched: int
+        epoch: int
+        pending: int
+        batch: int
+        set: int
+        call: int
+        window: struct.window
+        profile: int
+        pid: int
+        tid: int
+        generation: int
+        modifications: int
+        restarts: int
+        mode: int
+        role: int
+        through_env: int
+        serial: int
+        reported: int
+        skipped: int
+        skipped_lfc: int
+        skipped_score: int
+        skipped_pairs: int
+        just_reported: int
+        accepts: int
+        parent_accepts: int
+        forked_by: int
+        has_accepted: int
+        turned_at: int
+        unread_call: int
+        unread_path: int
+        described_at: int
+        signal_depth: int
+        signal_top: int
+        reporting_since: int
+        grace_until: int
+        unit_rules: int
+        root: int
+        episode: struct.episode
+        frame: struct.frame
+        suspended: ctypes.Array[struct.window]
+
+    class tile(_Struct):
+        cells: ctypes.Array[ctypes.c_uint8]
+
+    class tile_key(_Struct):
+        profile: int
+        row: int
+        column: int
+
+    class unit(_Struct):
+        rules: int
+        domain: int
+
+    class unit_name(_Struct):
+        text: ctypes.Array[ctypes.c_uint8]
+
+    class window(_Struct):
+        calls: ctypes.Array[ctypes.c_uint16]
+        filled: int
+        interrupted: int
+        stack_pointer: int
+
+    class work(_Struct):
+        wanted: ctypes.Array[ctypes.c_uint64]
+        packet: struct.ebph_packet
+        overrun: ctypes.Array[ctypes.c_uint8]
+        values: ctypes.Array[ctypes.c_uint64]
+        payload_offset: int
+        outcome: int
+        action: int
+        vectors: ctypes.Array[ctypes.c_uint64]
+        serial: int
+        done: int
+        last_signature: int
+        modules: int
+        bits: int
+        place: int
+        triggered_words: ctypes.Array[ctypes.c_uint64]
+        triggered: ctypes.Array[ctypes.c_uint64]
+        trail: ctypes.Array[ctypes.c_uint32]
+        next_places: ctypes.Array[ctypes.c_uint16]
