@@ -11,6 +11,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 
+from ebph import _procfs
 from ebph._paths import Paths
 from ebph.client import Client
 
@@ -27,8 +28,9 @@ def compile_c(name: str, output: Path, *flags: str) -> Path:
 
 
 def cpu_seconds(pid: int) -> float:
-    fields = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
-    return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
+    process = _procfs.stat(pid)
+    assert process, f"there is no process {pid}"
+    return process.cpu_seconds
 
 
 def require_programs(packages: Mapping[str, str]) -> None:

@@ -214,7 +214,7 @@ def _download(floods: Floods) -> None:
 
 
 def live(floods: Floods) -> None:
-    floods.testbed.peer.ip("route add local 10.78.0.0/16 dev lo", "link set lo up")
+    floods.testbed.peer.ip("route add local 10.78.0.0/16 dev lo")
     for name, settings, cookies in (
         ("ebpH", ON, 1),
         ("no protection", {}, 1),

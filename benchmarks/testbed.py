@@ -1,6 +1,5 @@
 """Two network namespaces on a veth pair, with no other link, and the loads between them."""
 
-import contextlib
 import ctypes
 import json
 import os
@@ -9,18 +8,16 @@ import statistics
 import struct
 import subprocess
 import time
-from collections.abc import Iterator
 from pathlib import Path
 
 from benchmarks.bench import compile_c
 from ebph.kernel.loader import libbpf
+from tests.support.namespace import Namespace
 
 HOST, PEER = "10.77.0.1", "10.77.0.2"
 FLOOD_PORT = 60_000
 HOST_MAC = "02:00:00:00:00:01"
-_NETWORK = 0x40000000
 _SO_MEMINFO, _SOL_PACKET, _PACKET_QDISC_BYPASS = 55, 263, 20
-_libc = ctypes.CDLL(None, use_errno=True)
 
 
 def scatter(number: int) -> str:
@@ -28,39 +25,6 @@ def scatter(number: int) -> str:
     number = number * 0x9E3779B & 0xFFFFFFF
     number ^= number >> 13
     return socket.inet_ntoa((0xF0000000 | number * 0x5BD1E99 & 0xFFFFFFF).to_bytes(4))
-
-
-class Namespace:
-    def __init__(self) -> None:
-        with self._returning():
-            libbpf.checked(_libc.unshare(_NETWORK), "make a network namespace")
-            self._descriptor = os.open("/proc/thread-self/ns/net", os.O_RDONLY)
-        self.path = f"/proc/{os.getpid()}/fd/{self._descriptor}"
-
-    @contextlib.contextmanager
-    def _returning(self) -> Iterator[None]:
-        with open("/proc/thread-self/ns/net") as original:
-            try:
-                yield
-            finally:
-                libbpf.checked(_libc.setns(original.fileno(), _NETWORK), "leave a namespace")
-
-    @contextlib.contextmanager
-    def entered(self) -> Iterator[None]:
-        """What this thread opens or starts meanwhile belongs to the namespace."""
-        with self._returning():
-            libbpf.checked(_libc.setns(self._descriptor, _NETWORK), "enter a namespace")
-            yield
-
-    def run(self, *command: str, input: str | None = None) -> str:
-        with self.entered():
-            return subprocess.check_output(command, text=True, input=input)
-
-    def ip(self, *commands: str) -> None:
-        self.run("ip", "-batch", "-", input="\n".join(commands))
-
-    def close(self) -> None:
-        os.close(self._descriptor)
 
 
 def build_generator(folder: Path) -> ctypes.CDLL:
@@ -118,7 +82,7 @@ class Testbed:
 
     def open_program(self) -> int:
         """The XDP program on the host's interface."""
-        link = json.loads(self.host.run("ip", "-json", "link", "show", self.name))[0]
+        link = self.host.link(self.name)
         return int(libbpf.library().bpf_prog_get_fd_by_id(link["xdp"]["prog"]["id"]))
 
     def gigabits(self, megabytes: int) -> float:

@@ -3,13 +3,14 @@
 import argparse
 import sys
 from pathlib import Path
-from typing import Any
+
+from msgspec import to_builtins
 
 from ebph._errors import BadInput, Failure, explain_os_error
 from ebph._times import SECOND, read_duration
 from ebph.client import Client, Error, NotRunning
 from ebph.timing import runs
-from ebph.timing.session import Session
+from ebph.timing.measurement import Measurement
 
 from . import common
 from .common import Arguments
@@ -26,9 +27,9 @@ def _microseconds(nanoseconds: float | None, sign: str = "") -> str | None:
 
 
 def _warn_of_gaps(run: runs.Run, name: str = "this run") -> None:
-    if run.get("lost"):
-        common.warn([f"{name} had too many threads to count them all ({run['lost']} misses)"])
-    if not run.get("complete"):
+    if run.lost:
+        common.warn([f"{name} had too many threads to count them all ({run.lost} misses)"])
+    if not run.complete:
         common.warn([f"{name} is a checkpoint of a run that had not ended"])
 
 
@@ -40,14 +41,14 @@ def _compare(arguments: Arguments) -> None:
     for run, name in zip(both, arguments.compare, strict=True):
         _warn_of_gaps(run, name)
     if arguments.json:
-        common.print_json(rows)
+        common.print_json(to_builtins(rows))
         return
 
-    def cells(row: dict[str, Any]) -> list[object]:
-        means = map(_microseconds, (row["base_ns"], row["ebph_ns"]))
-        percent = None if row["percent"] is None else f"{row['percent']:+.1f}"
-        count = min(row["base_count"], row["ebph_count"])
-        return [row["call"], count, *means, _microseconds(row["difference_ns"], "+"), percent]
+    def cells(row: runs.Comparison) -> list[object]:
+        means = map(_microseconds, (row.base_ns, row.ebph_ns))
+        percent = None if row.percent is None else f"{row.percent:+.1f}"
+        count = min(row.base_count, row.ebph_count)
+        return [row.call, count, *means, _microseconds(row.difference_ns, "+"), percent]
 
     headers = ["CALL", "COUNT", "BASE US", "WITH EBPH US", "DIFFERENCE", "PERCENT"]
     print_table(headers, list(map(cells, rows)), numeric=headers[1:])
@@ -56,16 +57,16 @@ def _compare(arguments: Arguments) -> None:
 def _show(run: runs.Run) -> None:
     rows = [
         [
-            row["call"],
-            row["count"],
-            _microseconds(row["mean_ns"]),
-            f"{row['total_ns'] / SECOND:.3f}",
+            row.call,
+            row.count,
+            _microseconds(row.mean_ns),
+            f"{row.total_ns / SECOND:.3f}",
         ]
-        for row in run["calls"]
+        for row in run.calls
     ]
     headers = ["CALL", "COUNT", "MEAN US", "TOTAL S"]
     print_table(headers, rows, numeric=headers[1:])
-    print(f"{sum(row['count'] for row in run['calls'])} calls in {run['seconds']:.1f} s")
+    print(f"{sum(row.count for row in run.calls)} calls in {run.seconds:.1f} s")
 
 
 def _reattach_ebphd(arguments: Arguments) -> bool:
@@ -89,7 +90,7 @@ def _measure(arguments: Arguments) -> None:
     if arguments.checkpoint and not arguments.save:
         raise BadInput("--checkpoint needs --save, to say where")
     require_root()
-    session = Session(
+    measurement = Measurement(
         common.paths_of(arguments).cache,
         arguments.pid,
         arguments.command,
@@ -106,22 +107,25 @@ def _measure(arguments: Arguments) -> None:
         return True
 
     def checkpoint() -> None:
-        save(session.snapshot())
+        save(measurement.snapshot())
 
     if arguments.save:  # better to find out now than in a week
         runs.check_writable(Path(arguments.save))
     if sys.stderr.isatty() and not arguments.command:
         print("Counting; Ctrl-C ends it", file=sys.stderr)
-    run = session.run(
+    run = measurement.run(
         seconds, interval, checkpoint, sys.stderr.fileno() if arguments.json else None
     )
     saved = save(run)
-    (common.print_json if arguments.json else _show)(run)
+    if arguments.json:
+        common.print_json(to_builtins(run))
+    else:
+        _show(run)
     _warn_of_gaps(run)
     if not saved:
         raise Failure("the run is not saved")
-    if run["exit_status"]:
-        raise Failure(f"the command ended with status {run['exit_status']}")
+    if run.exit_status:
+        raise Failure(f"the command ended with status {run.exit_status}")
 
 
 def _act(arguments: Arguments) -> None:

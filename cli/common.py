@@ -6,9 +6,9 @@ import os
 import shutil
 import signal
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import NoReturn, TypeVar
 
 from ebph import __version__
 from ebph._errors import BadInput, Failure, explain_os_error
@@ -16,9 +16,16 @@ from ebph._paths import Paths
 from ebph._text import printable
 from ebph.client import Client, Error, RequestError
 
+_T = TypeVar("_T")
 _BAD_PARAMS = -32602
 _INTERRUPTED = 130
 Arguments = argparse.Namespace
+
+
+# The whole of `status`, from which each feature's module reads its own part.
+Status = Mapping[str, object]
+Handler = Callable[[Arguments], int | None]
+AddCommand = Callable[[str, Handler, str], argparse.ArgumentParser]
 
 
 def add_standard_flags(parser: argparse.ArgumentParser) -> None:
@@ -42,8 +49,11 @@ def new_parser(program: str, description: str) -> argparse.ArgumentParser:
 
 
 def add_command(
-    commands: Any, name: str, handler: Callable[[Arguments], int | None], does: str
-) -> Any:
+    commands: "argparse._SubParsersAction[argparse.ArgumentParser]",
+    name: str,
+    handler: Handler,
+    does: str,
+) -> argparse.ArgumentParser:
     command = commands.add_parser(name, help=does, description=f"{does[0].upper()}{does[1:]}.")
     add_standard_flags(command)
     command.set_defaults(handler=handler)
@@ -65,14 +75,25 @@ def client_for(arguments: Arguments) -> Client:
     return Client(paths_of(arguments).root)
 
 
-def call(arguments: Arguments, *names: str, **params: Any) -> Any:
+def call(arguments: Arguments, *names: str, **params: object) -> object:
     """Calls the method of the subcommand's name, with those of `names` that were given."""
     given = {name: value for name in names if (value := getattr(arguments, name)) is not None}
     with client_for(arguments) as client:
         return client.call(arguments.command, **given, **params)
 
 
-def aligned(rows: dict[str, Any]) -> list[str]:
+def typed(answer: object, type: type[_T]) -> _T:
+    """Returns the daemon's answer as the type that it was made from. JSON output needs the
+    answer itself, which a later daemon may have given more fields."""
+    import msgspec  # `ebphd start` need not wait for it.
+
+    try:
+        return msgspec.convert(answer, type)
+    except msgspec.ValidationError as error:
+        raise Error(f"ebphd is of another version ({error}); run ebph-admin restart") from error
+
+
+def aligned(rows: Mapping[str, object]) -> list[str]:
     width = max(map(len, rows)) + 1
     return [
         f"{label + ':':{width}} {'-' if value is None else value}" for label, value in rows.items()
@@ -84,11 +105,11 @@ def warn(messages: Iterable[str]) -> None:
         print(f"warning: {printable(message)}", file=sys.stderr)
 
 
-def print_json(value: Any) -> None:
+def print_json(value: object) -> None:
     print(json.dumps(value), flush=True)
 
 
-def answer(arguments: Arguments, value: Any, *lines: str) -> None:
+def answer(arguments: Arguments, value: object, *lines: str) -> None:
     if arguments.json:
         print_json(value)
     else:
@@ -112,7 +133,7 @@ def describe_failure(error: Exception) -> tuple[str, int]:
     return str(error), 2 if isinstance(error, RequestError) and error.code == _BAD_PARAMS else 1
 
 
-def run(parser: argparse.ArgumentParser, command: Callable[[Arguments], int | None]) -> NoReturn:
+def run(parser: argparse.ArgumentParser, command: Handler) -> NoReturn:
     for stream in (sys.stdout, sys.stderr):
         if hasattr(stream, "reconfigure"):
             stream.reconfigure(errors="backslashreplace")

@@ -2,14 +2,14 @@
 
 import re
 from collections.abc import Iterable
-from typing import Any
 
-from ebph.events.reader import Event
+from msgspec import Struct
+
+from ebph.events.types import LoggedEvent
 
 from . import wording
 from .tables import print_table
 
-Row = dict[str, Any]
 _MOST_CALLS = 6
 _MOST_GROUPS = 100_000
 _MOST_ADDRESSES = 10
@@ -26,8 +26,8 @@ _TELLING_FIELDS = {
 }
 
 
-def behaviour(event: Event) -> str:
-    """Without what differs between repeats, such as process ids and the calls that came before."""
+def behaviour(event: LoggedEvent) -> str:
+    """Returns what happened, without what differs between repeats, such as process ids."""
     if event["type"] in ("anomaly", "new_sequence"):
         sequence = event.get("sequence", [])
         places = event.get("unexpected") or range(len(sequence))[-1:]
@@ -44,39 +44,56 @@ def behaviour(event: Event) -> str:
     return str(event.get(_TELLING_FIELDS.get(event["type"], ""), ""))
 
 
-def _rank(row: Event) -> int:
-    return _RANKS.get(row.get("severity") or "", 0)
+class Group(Struct):
+    """Events of one program and behaviour. `id` is of the latest one that was as severe."""
+
+    key: str | None
+    exe: str | None
+    type: str
+    behaviour: str
+    count: int = 0
+    first: str = ""
+    severity: str | None = None
+    addresses: list[str] = []
+    last: str = ""
+    id: str | None = None
+
+    def add(self, event: LoggedEvent) -> None:
+        self.count += 1
+        self.last = event["time"]
+        if _rank(event.get("severity")) >= _rank(self.severity):
+            self.severity, self.id = event.get("severity"), event.get("id")
+        peer = event.get("peer")
+        is_certain = peer and peer.get("certain")
+        address = peer["address"] if peer and is_certain else event.get("address", event.get("src"))
+        if address and address not in self.addresses and len(self.addresses) < _MOST_ADDRESSES:
+            self.addresses.append(address)
 
 
-def digest(events: Iterable[Event]) -> list[Row]:
-    """The most severe first, then the most frequent. `id` is of the latest that was as severe."""
-    groups: dict[tuple[Any, ...], Row] = {}
+def _rank(severity: str | None) -> int:
+    return _RANKS.get(severity or "", 0)
+
+
+def digest(events: Iterable[LoggedEvent]) -> list[Group]:
+    """Returns the most severe groups first, and then the most frequent."""
+    groups: dict[tuple[str | None, str | None, str, str], Group] = {}
     for event in events:
         # Most programs are new once, so a line for each would bury the rest.
         is_routine = event["type"] in ("new_profile", "normal")
-        program = {name: None if is_routine else event.get(name) for name in ("key", "exe")}
-        identity = program | {"type": event["type"], "behaviour": behaviour(event)}
-        if len(groups) >= _MOST_GROUPS and tuple(identity.values()) not in groups:
-            identity |= {"key": None, "exe": None, "behaviour": "(others)"}
-        start = {"count": 0, "first": event["time"], "severity": None, "addresses": []}
-        group = groups.setdefault(tuple(identity.values()), identity | start)
-        group["count"] += 1
-        group["last"] = event["time"]
-        if _rank(event) >= _rank(group):
-            group |= {"severity": event.get("severity"), "id": event.get("id")}
-        peer = event.get("peer") or {}
-        address = peer["address"] if peer.get("certain") else event.get("address", event.get("src"))
-        if address and address not in group["addresses"][:_MOST_ADDRESSES]:
-            group["addresses"] = [*group["addresses"], address][:_MOST_ADDRESSES]
-    return sorted(groups.values(), key=lambda group: (-_rank(group), -group["count"]))
+        key, exe = (None, None) if is_routine else (event.get("key"), event.get("exe"))
+        identity = (key, exe, event["type"], behaviour(event))
+        if len(groups) >= _MOST_GROUPS and identity not in groups:
+            identity = (None, None, event["type"], "(others)")
+        groups.setdefault(identity, Group(*identity, first=event["time"])).add(event)
+    return sorted(groups.values(), key=lambda group: (-_rank(group.severity), -group.count))
 
 
-def print_digest(groups: list[Row]) -> None:
-    def cells(group: Row) -> list[object]:
-        what = f"{group['type']}: {group['behaviour']}".removesuffix(": ")
-        sources = f" (from {', '.join(group['addresses'][:3])})" if group["addresses"] else ""
-        last = wording.local_time(group["last"], "%m-%d %H:%M")
-        return [group["count"], group["severity"], last, group["id"], group["exe"], what + sources]
+def print_digest(groups: list[Group]) -> None:
+    def cells(group: Group) -> list[object]:
+        what = f"{group.type}: {group.behaviour}".removesuffix(": ")
+        sources = f" (from {', '.join(group.addresses[:3])})" if group.addresses else ""
+        last = wording.local_time(group.last, "%m-%d %H:%M")
+        return [group.count, group.severity, last, group.id, group.exe, what + sources]
 
     headers = ["COUNT", "SEVERITY", "LAST", "ID", "PROGRAM", "BEHAVIOUR"]
     print_table(headers, list(map(cells, groups)), numeric=["COUNT"])

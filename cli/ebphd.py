@@ -1,4 +1,4 @@
-"""ebphd."""
+"""ebphd: starts and stops the daemon, or is the daemon."""
 
 import argparse
 import os
@@ -19,12 +19,10 @@ def _run_here(arguments: common.Arguments) -> None:
     try:
         lifecycle.require_root()
         from ebph.daemon import service
-        from ebph.daemon.options import Options
 
         Path("/proc/self/comm").write_text("ebphd")
-        options = Options.from_flags(common.paths_of(arguments), vars(arguments))
         service.run(
-            options,
+            lifecycle.options_of(arguments),
             lifecycle.flags_of(arguments),
             echo=not in_background,
             on_ready=lambda: launcher.report_to_starter(None),
@@ -35,12 +33,12 @@ def _run_here(arguments: common.Arguments) -> None:
 
 
 def _release(arguments: common.Arguments) -> None:
-    from ebph.profiles import recovery
+    from ebph.response.holds import release_everyone
 
     lifecycle.require_root()
     paths = common.paths_of(arguments)
     with instance.locked(paths):
-        recovery.release_everyone(Pins(paths).folder)
+        release_everyone(Pins(paths).folder)
     common.answer(arguments, {"released": True}, "No process is held")
 
 

@@ -3,19 +3,29 @@
 import shlex
 from collections.abc import Iterator
 from itertools import groupby
-from typing import Any
+
+from ebph.events.types import LoggedEvent
+from ebph.profiles.results import (
+    Accepted,
+    EventExplanation,
+    PairDistances,
+    Profile,
+    ProfileExplanation,
+    Training,
+)
 
 from . import wording
-from .common import aligned
+from .common import aligned, typed
 from .wording import counted, length_of_time, local_time
 
-Row = dict[str, Any]
 _MOST_LISTED = 12
 _MOST_EVENTS = 5
 
 
-def lines(explanation: Row) -> list[str]:
-    return list(_event(explanation) if "event" in explanation else _profile(explanation))
+def lines(answer: object) -> list[str]:
+    if isinstance(answer, dict) and "event" in answer:
+        return list(_event(typed(answer, EventExplanation)))
+    return list(_profile(typed(answer, ProfileExplanation)))
 
 
 def _some(words: list[str], limit: int = _MOST_LISTED) -> str:
@@ -29,8 +39,8 @@ def _section(title: str, body: list[str], limit: int = 1000) -> Iterator[str]:
         yield f"  and {len(body[limit:])} more; --json lists them all"
 
 
-def _event(explanation: Row) -> Iterator[str]:
-    event, anomalies = explanation["event"], explanation["anomalies"]
+def _event(explanation: EventExplanation) -> Iterator[str]:
+    event, anomalies = explanation.event, explanation.anomalies
     severity = f" ({event['severity']})" if "severity" in event else ""
     yield f"{event['type']}{severity} {event['id']}, at {local_time(event['time'])}"
     if event not in anomalies:
@@ -44,25 +54,25 @@ def _event(explanation: Row) -> Iterator[str]:
         yield from _section(
             "What it did, with the unexpected calls in brackets", _calls(explanation)
         )
-        yield from _pairs(explanation["pairs"])
-    if explanation["profile"]:
-        yield from _section("Training", list(_training(explanation)))
-    responses = [each["message"] for each in explanation["responses"]]
+        yield from _pairs(explanation.pairs)
+    if (profile := explanation.profile) and explanation.training:
+        yield from _section("Training", list(_training(profile, explanation.training)))
+    responses = [each["message"] for each in explanation.responses]
     if anomalies or responses:
         yield from _section("Response", responses or ["None: it was only reported."], _MOST_LISTED)
-    related = [f"{e['id']} {e['message']}" for e in explanation["related"] if e != event]
+    related = [f"{e['id']} {e['message']}" for e in explanation.related if e != event]
     yield from _section("Also part of this burst", related, _MOST_EVENTS)
-    commands = explanation["commands"]
-    if explanation["accepted"]:
+    commands = explanation.commands
+    if explanation.accepted:
         yield from ("", "This behaviour has been accepted.")
     yield from _section("To accept this behaviour", commands["accept"])
     yield from _section("To reject it", commands["reject"])
 
 
-def _context(event: Row, anomalies: list[Row]) -> Row:
+def _context(event: LoggedEvent, anomalies: list[LoggedEvent]) -> dict[str, object]:
     if "tid" not in event:
         return {}
-    peers = [each["peer"] for each in (event, *anomalies) if each.get("peer")]
+    peers = filter(None, (each.get("peer") for each in (event, *anomalies)))
     peer = max(peers, key=lambda each: each["certain"], default=None)
     touched = (
         f"{each['call']} {each.get('path') or each.get('address')}"
@@ -79,91 +89,96 @@ def _context(event: Row, anomalies: list[Row]) -> Row:
         "Container": event["container"],
         "Peer": peer and wording.peer(peer),
         "Touched": _some(list(dict.fromkeys(touched)), 2 * _MOST_LISTED),
-        "Score": anomalies and max(each["score"] for each in anomalies),
+        "Score": max((each["score"] for each in anomalies), default=0),
     }
     return {label: value for label, value in rows.items() if value}
 
 
-def marked_sequence(anomaly: Row) -> str:
+def marked_sequence(anomaly: LoggedEvent) -> str:
     unexpected = anomaly.get("unexpected", ())
     calls = (f"[{call}]" if n in unexpected else call for n, call in enumerate(anomaly["sequence"]))
     return " ".join(calls)
 
 
-def _calls(explanation: Row) -> list[str]:
-    anomalies = sorted(explanation["anomalies"], key=lambda each: each["began"])
+def _calls(explanation: EventExplanation) -> list[str]:
+    anomalies = sorted(explanation.anomalies, key=lambda each: each["began"])
     sequences = (f"PID {each['pid']}: {marked_sequence(each)}" for each in anomalies)
     body = list(dict.fromkeys(sequences))
     body[_MOST_EVENTS:] = [f"and {len(body[_MOST_EVENTS:])} more"] * (len(body) > _MOST_EVENTS)
-    if (usual := explanation["usual"]) and usual["calls"]:
-        after = " ".join(usual["after"][-3:])
-        body.append(f"After {after}, it usually calls: {_some(usual['calls'])}.")
-    if explanation["never_seen"]:
-        body.append(f"Its normal behaviour has no call of: {_some(explanation['never_seen'])}.")
+    if (usual := explanation.usual) and usual.calls:
+        after = " ".join(usual.after[-3:])
+        body.append(f"After {after}, it usually calls: {_some(usual.calls)}.")
+    if explanation.never_seen:
+        body.append(f"Its normal behaviour has no call of: {_some(explanation.never_seen)}.")
     return body
 
 
-def _pairs(cells: list[Row]) -> Iterator[str]:
-    def partner(cell: Row) -> str:
-        return f"{cell['earlier']} ({','.join(map(str, cell['distances']))})"
+def _pairs(cells: list[PairDistances]) -> Iterator[str]:
+    def partner(cell: PairDistances) -> str:
+        return f"{cell.earlier} ({','.join(map(str, cell.distances))})"
 
-    by_call = groupby(cells, key=lambda cell: cell["call"])
+    by_call = groupby(cells, key=lambda cell: cell.call)
     body = [f"{call} after {_some(list(map(partner, row)), 8)}" for call, row in by_call]
-    total = sum(len(cell["distances"]) for cell in cells)
+    total = sum(len(cell.distances) for cell in cells)
     title = f"{counted(total, 'new pair')}, each with how many calls apart"
     return _section(title, body, 2 * _MOST_LISTED)
 
 
-def _training(explanation: Row) -> Iterator[str]:
-    profile, training = explanation["profile"], explanation["training"]
-    is_normal = profile["status"] == "normal"
-    if training["since"]:
-        length, since = length_of_time(training["seconds"]), local_time(training["since"])
+def _training(profile: Profile, training: Training) -> Iterator[str]:
+    is_normal = profile.status == "normal"
+    if training.since:
+        length, since = length_of_time(training.seconds or 0), local_time(training.since)
         yield f"It {'trained' if is_normal else 'has been learning'} for {length}, from {since}."
-    if is_normal and profile["normal_time"]:
-        yield f"It has been normal since {local_time(profile['normal_time'])}."
-    last = f", last at {local_time(training['last_run'])}" if training["last_run"] else ""
-    runs = f"has been started {counted(training['runs'], 'time')}{last}"
-    yield f"It {runs if training['runs'] else 'has not been seen to start'}."
-    if profile["status"] == "probation":
-        cause = "an upgrade" if training["upgraded"] else "too many scattered anomalies"
+    if is_normal and profile.normal_time:
+        yield f"It has been normal since {local_time(profile.normal_time)}."
+    last = f", last at {local_time(training.last_run)}" if training.last_run else ""
+    runs = f"has been started {counted(training.runs, 'time')}{last}"
+    yield f"It {runs if training.runs else 'has not been seen to start'}."
+    if profile.status == "probation":
+        cause = "an upgrade" if training.upgraded else "too many scattered anomalies"
         yield f"It is on probation after {cause}: it reports, but nothing responds."
 
 
-def _obstacles(profile: Row, training: Row) -> Iterator[str]:
-    if training["waits_for"] == "monitoring":
+def _obstacles(profile: Profile, training: Training) -> Iterator[str]:
+    if training.waits_for == "monitoring":
         yield "Monitoring is off, and that time does not count. Run ebph-admin on."
-    if needed := training["quiet_calls_needed"]:
-        quiet, least = profile["last_mod_count"], training["min_stable_calls"]
+    if needed := training.quiet_calls_needed:
+        quiet, least = profile.last_mod_count, training.min_stable_calls
         rule = "profiles.min_stable_calls" if needed == least else "3/4 of all its calls"
         yield f"To freeze, it needs {needed:,} calls in a row with no new pair ({rule})."
         yield f"It has made {quiet:,}, so {max(0, needed - quiet):,} are to go. Then it must wait."
-    elif training["seconds_left"] is not None:
-        left = length_of_time(training["seconds_left"])
+    elif training.seconds_left is not None:
+        left = length_of_time(training.seconds_left)
         yield f"It is frozen, and turns normal in {left} unless it makes a new pair."
-    elif training["waits_for"]:
+    elif training.waits_for:
         yield "It is frozen, and stays so, since its wait is forever."
-    if training["waits_for"] and training["last_learned"]:
-        calls = _some(list(dict.fromkeys(training["learned_from"])))
-        yield f"Its last new pair came at {local_time(training['last_learned'])}."
+    if training.waits_for and training.last_learned:
+        calls = _some(list(dict.fromkeys(training.learned_from)))
+        yield f"Its last new pair came at {local_time(training.last_learned)}."
         yield f"Its latest came with: {calls}."
 
 
-def _profile(explanation: Row) -> Iterator[str]:
-    profile, commands = explanation["profile"], explanation["commands"]
-    yield f"{profile['exe']} (profile {profile['key']}): {profile['status']}"
-    yield from _section("Training", list(_training(explanation)))
-    obstacles = list(_obstacles(profile, explanation["training"]))
+def _profile(explanation: ProfileExplanation) -> Iterator[str]:
+    profile, commands = explanation.profile, explanation.commands
+    yield f"{profile.exe} (profile {profile.key}): {profile.status}"
+    yield from _section("Training", list(_training(profile, explanation.training)))
+    obstacles = list(_obstacles(profile, explanation.training))
     yield from _section("What keeps it from being normal", obstacles)
     alerts = [
         f"{e['id']} {local_time(e['time'])} {e['severity']} {e['type']}"
-        for e in reversed(explanation["alerts"])
+        for e in reversed(explanation.alerts)
     ]
     yield from _section("Latest alerts; explain takes these ids", alerts, _MOST_EVENTS)
     accepted = [
-        f"{each['event']} {local_time(each['time'])}, {counted(each['pairs'], 'pair')}"
-        for each in reversed(explanation["accepted"])
+        f"{each.event} {local_time(each.time)}, {counted(each.pairs, 'pair')}"
+        for each in reversed(explanation.accepted)
     ]
     yield from _section("Accepted; accept --undo takes these ids", accepted)
     yield from _section("To make it normal now", commands.get("normalize", []))
     yield from _section("To train it again, with no alerts meanwhile", commands.get("tolerize", []))
+
+
+def describe_acceptance(result: Accepted, undo: bool) -> str:
+    pairs, profile = counted(result.pairs, "pair"), result.profile
+    change = f"Took {pairs} back from" if undo else f"Added {pairs} to"
+    return f"{change} {profile.exe}, whose status is {profile.status}"

@@ -6,11 +6,12 @@ import subprocess
 from pathlib import Path
 
 from ebph._errors import Failure
+from ebph._options import Options
 from ebph._paths import Paths
 from ebph.client import Client, Error
 from ebph.daemon import instance, launcher
 
-from . import common, firewall
+from . import common
 
 _VALUES = ("config", "follow", "cgroup")
 _SWITCHES = {
@@ -57,16 +58,31 @@ def flags_of(arguments: common.Arguments) -> list[str]:
     return values + [f"--{name}" for name in _SWITCHES if given[name]]
 
 
+def options_of(arguments: common.Arguments) -> Options:
+    return Options(
+        common.paths_of(arguments),
+        Path(arguments.config) if arguments.config else None,
+        arguments.follow,
+        arguments.cgroup,
+        log=not arguments.nolog,
+        save=not arguments.nosave,
+        load=not arguments.noload,
+        debug=arguments.debug,
+    )
+
+
 def require_root() -> None:
     if os.geteuid():
         raise Failure("only root can do this; use sudo")
 
 
 def start(arguments: common.Arguments) -> None:
+    from . import trouble  # The daemon itself imports this module, and needs none of it.
+
     require_root()
     pid = launcher.start(common.paths_of(arguments), flags_of(arguments))
     common.answer(arguments, {"running": True, "pid": pid}, f"ebphd is running as PID {pid}")
-    firewall.warn_of_trouble(arguments)
+    trouble.warn(arguments)
 
 
 def stop(arguments: common.Arguments) -> None:
@@ -77,7 +93,7 @@ def stop(arguments: common.Arguments) -> None:
 
 
 def inherit_flags(arguments: common.Arguments, earlier: list[str]) -> None:
-    """So that a restart never widens the scope unasked. --noload is not handed on."""
+    """Hands the flags on, but for --noload, so that a restart never widens the scope unasked."""
     parser = argparse.ArgumentParser()
     add_daemon_flags(parser)
     inherited = vars(parser.parse_args(earlier)) | {"noload": False}
@@ -98,17 +114,16 @@ def _systemd_unit(paths: Paths) -> str | None:
 
 def prepare_restart(arguments: common.Arguments) -> None:
     """Ends the old daemon and leaves its pins, once the new one's input is known to be good."""
-    from ebph.daemon.options import Options
-    from ebph.jails.settings import load_jails
+    from ebph.daemon.features import check_config, read_config
+    from ebph.profiles.scope import Scope
 
     require_root()
     paths = common.paths_of(arguments)
     given_scope = arguments.follow or arguments.cgroup
     inherit_flags(arguments, instance.last_arguments(paths))
-    options = Options.from_flags(paths, vars(arguments))
-    load_jails(options.read_config())
+    check_config(read_config(options_of(arguments)))
     if given_scope or arguments.cgroup or arguments.noload:
-        options.scope.identify()
+        Scope(arguments.follow, arguments.cgroup).identify()
     launcher.end_process(paths, restarting=True)
 
 

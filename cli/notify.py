@@ -16,7 +16,8 @@ from ratelimit import RateLimitException, limits
 from ebph._errors import BadInput, Failure
 from ebph._text import printable
 from ebph._times import SECOND, parse_duration
-from ebph.events.reader import SEVERITIES, Event, EventReader, is_severe_enough
+from ebph.events.reader import EventReader
+from ebph.events.types import SEVERITIES, LoggedEvent, is_severe_enough
 
 from . import common
 from .webhook import Webhook
@@ -24,7 +25,7 @@ from .webhook import Webhook
 _COMMAND_SECONDS = 30
 _LONGEST_MESSAGE = 500
 _MOST_RETRIES = 10
-Channel = Callable[[Event, str, str], None]  # takes the event, a title and a message
+Channel = Callable[[LoggedEvent, str, str], None]  # takes the event, a title and a message
 
 
 class Notifier:
@@ -32,10 +33,10 @@ class Notifier:
         self._channels = channels
         self._echo = echo
         self._held_back = 0
-        self._latest: Event | None = None
+        self._latest: LoggedEvent | None = None
         self._send = limits(calls=calls, period=period)(self._deliver)
 
-    def offer(self, event: Event | None) -> None:
+    def offer(self, event: LoggedEvent | None) -> None:
         """None only gives the latest event that was held back another chance."""
         if event:
             self._held_back += self._latest is not None
@@ -47,7 +48,7 @@ class Notifier:
                 return
             self._latest, self._held_back = None, 0
 
-    def _deliver(self, event: Event, held_back: int) -> None:
+    def _deliver(self, event: LoggedEvent, held_back: int) -> None:
         title = printable(f"ebpH: {event['type'].replace('_', ' ')} ({event.get('severity')})")[
             :100
         ]
@@ -66,12 +67,12 @@ class Notifier:
                 print(printable(f"ebph-notify: {error}"), file=sys.stderr)
 
 
-def _run(command: list[str], event: Event, title: str, body: str) -> None:
+def _run(command: list[str], event: LoggedEvent, title: str, body: str) -> None:
     content = json.dumps(event).encode() + b"\n"
     subprocess.run([*command, title, body], input=content, timeout=_COMMAND_SECONDS, check=True)
 
 
-def _on_desktop(event: Event, title: str, body: str) -> None:
+def _on_desktop(event: LoggedEvent, title: str, body: str) -> None:
     urgency = "critical" if event.get("severity") == "high" else "normal"
     # notify-send expands backslash escapes, and the desktop reads the body as markup.
     text = html.escape(body, quote=False).replace("\\", "\\\\")

@@ -1,8 +1,10 @@
-"""ebph-ps."""
+"""ebph-ps: lists processes or profiles."""
 
 import argparse
+from collections.abc import Sequence
 from datetime import datetime
-from typing import Any
+
+from ebph.profiles.results import Process, Profile
 
 from . import common
 from .tables import print_table
@@ -20,19 +22,19 @@ _TIME_FORMATS = {"normal_time": "%Y-%m-%d %H:%M", "held_until": "%H:%M:%S"}
 _SHORT_CONTAINER_ID = 12
 
 
-def _cell(row: dict[str, Any], field: str) -> object:
-    value = row[field]
+def _cell(row: Profile, field: str) -> object:
+    value = getattr(row, field)
     if value and field in _TIME_FORMATS:
         return datetime.fromisoformat(value).astimezone().strftime(_TIME_FORMATS[field])
     return value[:_SHORT_CONTAINER_ID] if value and field == "container" else value
 
 
-def _columns(arguments: common.Arguments, rows: list[dict[str, Any]]) -> dict[str, str]:
+def _columns(arguments: common.Arguments, rows: Sequence[Profile]) -> dict[str, str]:
     if arguments.profiles:
         extra = {"ROOT": "root", "UNIT": "own_unit", "EXE": "exe"}
         return {"KEY": "key"} | _PROFILE_COLUMNS | (extra if arguments.wide else {})
     columns = {"PID": "pid"} | ({"TID": "tid"} if arguments.threads else {}) | _PROFILE_COLUMNS
-    if any(row["held_until"] for row in rows):
+    if any(isinstance(row, Process) and row.held_until for row in rows):
         columns["HELD UNTIL"] = "held_until"
     if arguments.wide:
         columns |= {name.upper(): name for name in ("lfc", "mode", "unit", "container", "cgroup")}
@@ -41,10 +43,13 @@ def _columns(arguments: common.Arguments, rows: list[dict[str, Any]]) -> dict[st
 
 def _list(arguments: common.Arguments) -> None:
     with common.client_for(arguments) as ebph:
-        rows = ebph.profiles() if arguments.profiles else ebph.processes(threads=arguments.threads)
+        raw = ebph.profiles() if arguments.profiles else ebph.processes(threads=arguments.threads)
     if arguments.json:
-        common.print_json(rows)
+        common.print_json(raw)
         return
+    rows = (
+        common.typed(raw, list[Profile]) if arguments.profiles else common.typed(raw, list[Process])
+    )
     columns = _columns(arguments, rows)
     cells = [[_cell(row, field) for field in columns.values()] for row in rows]
     print_table(list(columns), cells, _NUMERIC)

@@ -13,7 +13,7 @@ from typing import Any
 
 from ebph import __version__
 from ebph._errors import BadInput, Failure
-from ebph.events.reader import Event
+from ebph.events.types import LoggedEvent
 
 _FIRST_PAUSE = 0.5
 _LONGEST_PAUSE = 10
@@ -53,7 +53,7 @@ class Webhook:
         self._retries = retries
         self._opener = urllib.request.build_opener(_NoRedirects)
 
-    def post(self, event: Event, title: str, message: str) -> None:
+    def post(self, event: LoggedEvent, title: str, message: str) -> None:
         # Chat services show `text`, and would act on mentions and links outside code.
         quoted = html.escape(message, quote=False).replace("`", "'")
         body = json.dumps(event | {"text": f"{title}: `{quoted}`"}).encode()

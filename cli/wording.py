@@ -1,7 +1,8 @@
 """Times, amounts and peers, as the commands word them."""
 
 from datetime import datetime
-from typing import Any
+
+from ebph.events.types import Peer
 
 _DOUBTS = {
     "several_connections": "the process had several clients",
@@ -44,9 +45,9 @@ def counted(amount: int, noun: str) -> str:
     return f"{amount:,} {noun}{'' if amount == 1 else 's'}"
 
 
-def peer(fields: dict[str, Any]) -> str:
+def peer(fields: Peer) -> str:
     where = f"{fields['address']} port {fields['port']}, connected to port {fields['local_port']}"
     if fields["certain"]:
         return where
-    doubt = _DOUBTS.get(fields["doubt"], fields["doubt"])
+    doubt = _DOUBTS.get(fields["doubt"] or "", fields["doubt"])
     return f"uncertain, since {doubt}" + (f"; perhaps {where}" if fields["address"] else "")

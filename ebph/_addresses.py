@@ -135,3 +135,6 @@ def parse_address(text: str) -> Span:
     if span.first != span.last:
         raise ValueError(f"{_quoted(text)} is not a single address")
     return span
+
+
+LOOPBACK = (parse_span("127.0.0.0/8"), parse_span("::1"))

@@ -5,6 +5,7 @@ import re
 import time
 from functools import cache
 from pathlib import Path
+from typing import NamedTuple
 
 from ebph import _procfs
 from ebph._text import decode
@@ -27,18 +28,23 @@ def of_process(pid: int) -> str | None:
     return decode(found[1]) if found else None
 
 
-def describe(cgroup: str | None) -> dict[str, str | None]:
+class Placement(NamedTuple):
+    """A cgroup's path, and the systemd unit and the container that it stands for."""
+
+    cgroup: str | None
+    unit: str | None
+    container: str | None
+
+
+def describe(cgroup: str | None) -> Placement:
     units = [part for part in (cgroup or "").split("/") if part.endswith((".service", ".scope"))]
     container = _CONTAINER.search(cgroup or "")
-    return {
-        "cgroup": cgroup,
-        "unit": units[-1] if units else None,
-        "container": (container[1] or container[2]) if container else None,
-    }
+    name = (container[1] or container[2]) if container else None
+    return Placement(cgroup, units[-1] if units else None, name)
 
 
 class CgroupNames:
-    """By id, since an event's process has often exited by the time the event is read."""
+    """The paths of cgroups by id, since an event's process has often exited when it is read."""
 
     def __init__(self) -> None:
         self._paths: dict[int, str] = {}

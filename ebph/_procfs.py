@@ -10,14 +10,20 @@ from typing import NamedTuple
 
 _OPENAT2 = 437  # on every architecture
 _RESOLVE_IN_ROOT = 0x10
+_NO_LOGIN = 2**32 - 1
 _libc = ctypes.CDLL(None)
 _NANOSECONDS_A_TICK = 10**9 // os.sysconf("SC_CLK_TCK")
 
 
-class Status(NamedTuple):
+class ProcessStat(NamedTuple):
+    """The fields of /proc/PID/stat that ebpH uses."""
+
+    name: bytes
+    state: str
     parent: int
     group: int
     session: int
+    cpu_seconds: float
     started: int  # clock ticks after boot
 
     def started_at(self, nanoseconds: int) -> bool:
@@ -31,9 +37,24 @@ def read(pid: int, name: str) -> bytes:
         return b""
 
 
-def status(pid: int) -> Status | None:
-    fields = read(pid, "stat").rpartition(b")")[2].split()
-    return Status(*(int(fields[index]) for index in (1, 2, 3, 19))) if fields else None
+def stat(pid: int) -> ProcessStat | None:
+    start, _, rest = read(pid, "stat").rpartition(b")")  # The name may hold any character.
+    if not (fields := rest.split()):
+        return None
+    parent, group, session, user, system, started = (int(fields[n]) for n in (1, 2, 3, 11, 12, 19))
+    cpu_seconds = (user + system) * _NANOSECONDS_A_TICK / 10**9
+    name, state = start.partition(b"(")[2], fields[0].decode()
+    return ProcessStat(name, state, parent, group, session, cpu_seconds, started)
+
+
+def all_stats() -> dict[int, ProcessStat]:
+    return {pid: found for pid in all_pids() if (found := stat(pid))}
+
+
+def login_uid(pid: int) -> int | None:
+    """Returns the user who logged in, whom sudo does not change, or None outside any login."""
+    text = read(pid, "loginuid")
+    return int(text) if text and int(text) != _NO_LOGIN else None
 
 
 def _numbered(folder: str) -> list[int]:
@@ -62,10 +83,10 @@ def default_signals(pid: int) -> int:
 
 def has_job_control(pid: int) -> bool:
     """False in an orphaned process group, where only SIGSTOP stops a process."""
-    own = status(pid)
-    members = (each for each in map(status, all_pids()) if own and each and each.group == own.group)
+    own = stat(pid)
+    members = (each for each in all_stats().values() if own and each.group == own.group)
     return any(
-        (parent := status(member.parent))
+        (parent := stat(member.parent))
         and parent.group != member.group
         and parent.session == member.session
         for member in members

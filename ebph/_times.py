@@ -7,8 +7,10 @@ from fractions import Fraction
 from ebph._errors import BadInput
 
 SECOND = 10**9
+MINUTE = 60 * SECOND
+DAY = 86400 * SECOND
 FOREVER = 2**62 - 1
-_UNITS = {"d": 86400 * SECOND, "h": 3600 * SECOND, "m": 60 * SECOND, "s": SECOND, "ms": 10**6}
+_UNITS = {"d": DAY, "h": 60 * MINUTE, "m": MINUTE, "s": SECOND, "ms": 10**6}
 _LONGEST = 36500 * _UNITS["d"]
 _PART = r"([0-9]{1,15}(?:\.[0-9]{1,9})?) ?(ms|[smhd]) ?"
 
@@ -28,7 +30,7 @@ def parse_duration(text: str) -> int:
 
 
 def read_duration(text: str) -> int:
-    """For a request, where a bad one is bad input."""
+    """Parses a duration from a request, where a bad one is bad input."""
     try:
         return parse_duration(text)
     except ValueError as error:

@@ -14,6 +14,7 @@ cd "$repository" || exit
 ruff format --check --quiet .
 ruff check --quiet .
 mypy
+lint-imports --no-cache --no-logo
 shellcheck scripts/*.sh .ci/run
 log=$(mktemp)
 trap 'rm -f "$log"' EXIT

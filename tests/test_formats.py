@@ -12,13 +12,12 @@ from hypothesis import strategies as st
 from ebph._errors import BadInput, Failure
 from ebph._text import decode, printable
 from ebph._times import format_duration, parse_duration
-from ebph.config import schema
+from ebph.daemon.features import SCHEMA
 from ebph.events.reader import EventReader
 from ebph.profiles import acceptance, record
 from ebph.profiles.context import socket_address
 from ebph.profiles.names import Name, Stamp
 from ebph.profiles.pairs import Pairs
-from ebph.profiles.settings import SETTINGS
 from tests.support.harness import REPOSITORY
 
 pytestmark = [pytest.mark.host_only, pytest.mark.beside]
@@ -148,13 +147,13 @@ def test_any_bytes_become_one_harmless_line(raw):
 )
 def test_configuration_errors_give_file_line_and_remedy(text, message):
     with pytest.raises(BadInput, match=message):
-        schema.parse(text.encode(), "f")
+        SCHEMA.parse(text.encode(), "f")
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 def test_configuration_as_editors_save_it(encoding):
     text = "# note\r\nprofiles:\r\n  anomaly_limit: 010\r\nresponse:\r\nprograms:\r\n"
-    assert schema.parse(text.encode(encoding), "f") == schema.defaults() | {
+    assert SCHEMA.parse(text.encode(encoding), "f") == SCHEMA.defaults() | {
         "profiles.anomaly_limit": 10
     }
 
@@ -164,27 +163,30 @@ def test_configuration_as_editors_save_it(encoding):
 )
 def test_any_configuration_is_read_or_refused_cleanly(content):
     try:
-        assert schema.parse(content, "f").keys() == SETTINGS.keys()
+        assert SCHEMA.parse(content, "f").keys() == SCHEMA.settings.keys()
     except BadInput as error:
         assert str(error).startswith("f:")
 
 
-@given(st.sampled_from(sorted(SETTINGS)), JSON | st.sampled_from(["never", "1.5", "3h", "on"]))
+@given(
+    st.sampled_from(sorted(SCHEMA.settings)), JSON | st.sampled_from(["never", "1.5", "3h", "on"])
+)
 def test_what_set_accepts_get_gives_back_as_valid_yaml(key, value):
     try:
-        changed = schema.with_value(schema.defaults(), key, value)
+        changed = SCHEMA.with_value(SCHEMA.defaults(), key, value)
     except BadInput:
         return
-    assert schema.parse(yaml.safe_dump(schema.show(changed)).encode(), "f") == changed
+    assert SCHEMA.parse(yaml.safe_dump(SCHEMA.show(changed)).encode(), "f") == changed
 
 
 def test_the_manual_lists_every_setting_and_its_examples_are_valid():
     page = (REPOSITORY / "docs/configuration.md").read_text()
-    for key, setting in SETTINGS.items():
-        assert f"| `{key}` | `{setting.default}` | {setting.help} |" in page
+    for key, setting in SCHEMA.settings.items():
+        default = re.sub("[\"']", "", json.dumps(setting.kind.show(setting.default)))
+        assert f"| `{key}` | `{default}` | {setting.help} |" in page
     for page in (REPOSITORY / "README.md", *REPOSITORY.glob("docs/*.md")):
         for example in re.findall(r"```yaml\n(.*?)```", page.read_text(), re.DOTALL):
-            assert schema.parse(example.encode(), page.name)
+            assert SCHEMA.parse(example.encode(), page.name)
 
 
 @given(st.lists(st.sampled_from(["write", "half", "junk", "rotate", "read"]), max_size=30))

@@ -1,18 +1,27 @@
 """What is on the screen, and what each key does."""
 
 from collections.abc import Callable
-from typing import Any
+from functools import partial
+from typing import Any, TypeAlias
 
 from ebph.client import Client
+from ebph.events.types import LoggedEvent
+from ebph.firewall.results import Entry, RemovedEntries
+from ebph.profiles.results import (
+    Accepted,
+    Inspection,
+    Profile,
+)
 
 from .. import explain
-from ..triage import describe_acceptance
+from ..common import typed
 from .feed import Feed
 from .pages import PairsPage, TextPage
 from .panes import Pane, all_panes, summary
 from .text import Line, clip
 
-Row = dict[str, Any]
+_Row: TypeAlias = "Profile | Entry | LoggedEvent"
+
 _LEAST_SIZE = (40, 14)
 _FAR = 10**6
 _MOVES = {
@@ -41,7 +50,7 @@ class App:
         self._note = ""
         self._question: tuple[str, Callable[[Client], str]] | None = None
         self._page: TextPage | PairsPage | None = None
-        self._subject: Row | None = None  # the row that the page is about
+        self._subject: _Row | None = None  # the row that the page is about
 
     def lines(self, width: int, height: int) -> list[Line]:
         if width < _LEAST_SIZE[0] or height < _LEAST_SIZE[1]:
@@ -63,7 +72,7 @@ class App:
                 lines += pane.lines(width, heights[pane.name], pane is self._focus)
         return lines
 
-    def _height(self, pane: Pane, room: int) -> int:
+    def _height(self, pane: Pane[Any], room: int) -> int:
         if pane.name == "held" and not pane.rows and pane is not self._focus:
             return 0
         return min(1 + len(pane.rows), max(2, round(room * _SHARES[pane.name])))
@@ -120,22 +129,26 @@ class App:
         if not row or f" {key}:" not in f" {_KEYS[self._focus.name]}":
             self._note = "That key is for another list; Tab moves on" * (key in set("epantu"))
             return
-        if key in "pnt" and "key" not in row:
+        if key in "pnt" and not _key_of(row):
             self._note = "This alert belongs to no profile"
         elif key in "ep":
             self._open(row, self._explanation if key == "e" else self._pairs)
         else:
             self._question = _change(key, row)
 
-    def _explanation(self, client: Client, row: Row) -> TextPage:
-        explained = client.explain(row["id"]) if "id" in row else client.explain(key=row["key"])
+    def _explanation(self, client: Client, row: _Row) -> TextPage:
+        explained = (
+            client.explain(row["id"]) if isinstance(row, dict) else client.explain(key=_key_of(row))
+        )
         return TextPage(explain.lines(explained))
 
-    def _pairs(self, client: Client, row: Row) -> PairsPage:
-        of_profile = [each for each in self._feed.snapshot.alerts if each.get("key") == row["key"]]
-        return PairsPage(client.inspect(key=row["key"]), [row] if "pairs" in row else of_profile)
+    def _pairs(self, client: Client, row: _Row) -> PairsPage:
+        key = _key_of(row)
+        of_profile = [each for each in self._feed.snapshot.alerts if each.get("key") == key]
+        alerts = [row] if isinstance(row, dict) and "pairs" in row else of_profile
+        return PairsPage(typed(client.inspect(key=key), Inspection), alerts)
 
-    def _open(self, row: Row, make: Callable[[Client, Row], TextPage | PairsPage]) -> None:
+    def _open(self, row: _Row, make: Callable[[Client, _Row], TextPage | PairsPage]) -> None:
         focus = self._focus
 
         def request(client: Client) -> None:
@@ -158,26 +171,38 @@ class App:
         self._note = note
 
 
-def _change(key: str, row: Row) -> tuple[str, Callable[[Client], str]]:
-    """The question to ask first, and the change. The row is fixed now, since lists move."""
+def _key_of(row: _Row) -> str:
+    """Returns the key of the row's profile, which is empty if it has none."""
+    if isinstance(row, dict):
+        return row.get("key", "")
+    return row.key if isinstance(row, Profile) else ""
 
-    def accept(client: Client) -> str:
-        result = client.accept(row["id"])
-        return "; ".join([*result["warnings"], describe_acceptance(result, undo=False)])
 
-    def unblock(client: Client) -> str:
-        return "; ".join(
-            [f"Unblocked {row['address']}", *client.unblock(row["address"])["warnings"]]
-        )
+def _change(key: str, row: _Row) -> tuple[str, Callable[[Client], str]]:
+    """Returns the question to ask first, and the change. The row is fixed now, since lists move."""
+    if isinstance(row, Entry):
+        return f"Unblock {row.address}", partial(_unblock, str(row.address))
+    if isinstance(row, dict) and key == "a":
+        question = f"Accept {row['severity']} alert {row['id']} as normal for {row.get('comm')}"
+        return question, partial(_accept, row["id"])
+    if isinstance(row, Profile) and key == "n":
+        question = f"Normalize {row.comm} now, after {row.train_count:,} calls"
+        return question, partial(_switch, "normalize", row.key)
+    comm = row["comm"] if isinstance(row, dict) else row.comm
+    question = f"Tolerize {comm}: no alerts until it is normal again"
+    return question, partial(_switch, "tolerize", _key_of(row))
 
-    def switch(client: Client) -> str:
-        (profile,) = client.call("normalize" if key == "n" else "tolerize", key=row["key"])
-        return f"The status of {profile['comm']} is now {profile['status']}"
 
-    if key == "u":
-        return f"Unblock {row['address']}", unblock
-    if key == "a":
-        return f"Accept {row['severity']} alert {row['id']} as normal for {row.get('comm')}", accept
-    if key == "n":
-        return f"Normalize {row['comm']} now, after {row['train_count']:,} calls", switch
-    return f"Tolerize {row['comm']}: no alerts until it is normal again", switch
+def _accept(id: str, client: Client) -> str:
+    result = typed(client.accept(id), Accepted)
+    return "; ".join([*result.warnings, explain.describe_acceptance(result, undo=False)])
+
+
+def _unblock(address: str, client: Client) -> str:
+    warnings = typed(client.unblock(address), RemovedEntries).warnings
+    return "; ".join([f"Unblocked {address}", *warnings])
+
+
+def _switch(method: str, key: str, client: Client) -> str:
+    (profile,) = typed(client.call(method, key=key), list[Profile])
+    return f"The status of {profile.comm} is now {profile.status}"

@@ -5,11 +5,21 @@ import threading
 import time
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import cast
+
+from msgspec import to_builtins
 
 from ebph.client import Client, Error, RequestError
+from ebph.events.types import LoggedEvent
+from ebph.firewall.results import Entry, FirewallStatus
+from ebph.profiles.results import (
+    Process,
+    Profile,
+    ProfilesStatus,
+)
 
-Row = dict[str, Any]
+from ..common import Status, typed
+
 _MOST_BANS = 1000
 _MOST_BUSY = 0.1  # the share of its time that the daemon may spend on our long lists
 _STATUS_ORDER = {"probation": 0, "normal": 1, "frozen": 2}
@@ -17,26 +27,29 @@ _STATUS_ORDER = {"probation": 0, "normal": 1, "frozen": 2}
 
 @dataclasses.dataclass(frozen=True)
 class Readings:
-    status: Row = dataclasses.field(default_factory=dict)
-    profiles: list[Row] = dataclasses.field(default_factory=list)
-    held: list[Row] = dataclasses.field(default_factory=list)
-    alerts: list[Row] = dataclasses.field(default_factory=list)
-    bans: list[Row] = dataclasses.field(default_factory=list)
+    """What the daemon last said, and the rates since the time before."""
+
+    status: Status = dataclasses.field(default_factory=dict)
+    profiles: list[Profile] = dataclasses.field(default_factory=list)
+    held: list[Process] = dataclasses.field(default_factory=list)
+    alerts: list[LoggedEvent] = dataclasses.field(default_factory=list)
+    bans: list[Entry] = dataclasses.field(default_factory=list)
     rates: dict[str, float] = dataclasses.field(default_factory=dict)
     problem: str | None = None
 
-    def as_json(self) -> Row:
+    def as_json(self) -> object:
         names = ("status", "profiles", "held", "alerts", "bans")
-        return {name: getattr(self, name) for name in names}
+        return to_builtins({name: getattr(self, name) for name in names})
 
 
-def _totals(status: Row) -> dict[str, int]:
-    passed, dropped = (sum(status["firewall"][name].values()) for name in ("passed", "dropped"))
-    return {"calls": status["calls"], "packets": passed + dropped, "drops": dropped}
+def _totals(status: Status) -> dict[str, int]:
+    firewall, calls = typed(status, FirewallStatus).firewall, typed(status, ProfilesStatus).calls
+    passed, dropped = sum(firewall.passed.values()), sum(firewall.dropped.values())
+    return {"calls": calls, "packets": passed + dropped, "drops": dropped}
 
 
-def _by_attention(profile: Row) -> tuple[Any, ...]:
-    return _STATUS_ORDER.get(profile["status"], 3), -profile["anomalies"], -profile["progress"]
+def _by_attention(profile: Profile) -> tuple[int, int, float]:
+    return _STATUS_ORDER.get(profile.status, 3), -profile.anomalies, -profile.progress
 
 
 class Feed:
@@ -69,20 +82,21 @@ class Feed:
         status, now = client.status(), time.monotonic()
         before = _totals(earlier.status) if earlier.status and not earlier.problem else {}
         totals, seconds, self._counted_at = _totals(status), now - self._counted_at, now
-        processes = client.processes() if status["held"] else []
+        processes = typed(client.processes() if status["held"] else [], list[Process])
+        entries = typed(client.lists(newest=_MOST_BANS), list[Entry])
         self.snapshot = Readings(
             status=status,
-            held=[each for each in processes if each["held_until"]],
-            alerts=client.alerts()[::-1],
-            bans=[each for each in client.lists(newest=_MOST_BANS) if each["list"] != "allow"],
+            held=[each for each in processes if each.held_until],
+            alerts=cast(list[LoggedEvent], client.alerts()[::-1]),
+            bans=[each for each in entries if each.list != "allow"],
             profiles=self._profiles() if now >= self._profiles_due else earlier.profiles,
             rates={name: max(0, totals[name] - old) / seconds for name, old in before.items()},
         )
 
-    def _profiles(self) -> list[Row]:
+    def _profiles(self) -> list[Profile]:
         began = time.monotonic()
         try:
-            profiles = sorted(self._client.profiles(), key=_by_attention)
+            profiles = sorted(typed(self._client.profiles(), list[Profile]), key=_by_attention)
         except RequestError:  # profiling is switched off
             profiles = []
         self._profiles_due = began + (time.monotonic() - began) / _MOST_BUSY

@@ -2,13 +2,16 @@
 
 import textwrap
 from collections import Counter
-from typing import Any
 
 from ebph._text import printable
+from ebph.events.types import LoggedEvent
+from ebph.profiles.results import (
+    Inspection,
+    PairDistances,
+)
 
 from .text import Line, fit
 
-Row = dict[str, Any]
 _Cells = dict[tuple[str, str], set[int]]
 _LABEL_WIDTH = 16
 _LABEL_HEIGHT = 4
@@ -36,8 +39,8 @@ class TextPage:
         return shown
 
 
-def _cells(listed: list[Row]) -> _Cells:
-    return {(cell["call"], cell["earlier"]): set(cell["distances"]) for cell in listed}
+def _cells(listed: list[PairDistances]) -> _Cells:
+    return {(cell.call, cell.earlier): set(cell.distances) for cell in listed}
 
 
 def _without(cells: _Cells, others: _Cells) -> _Cells:
@@ -47,19 +50,19 @@ def _without(cells: _Cells, others: _Cells) -> _Cells:
 class PairsPage:
     """A row for each call, and a column for each earlier one. Calls with new pairs come first."""
 
-    def __init__(self, profile: Row, alerts: list[Row]) -> None:
+    def __init__(self, profile: Inspection, alerts: list[LoggedEvent]) -> None:
         reported = _Cells()
         for alert in alerts:
             for call, row in alert.get("pairs", {}).items():
                 for earlier, distances in row.items():
                     reported.setdefault((call, earlier), set()).update(distances)
-        normal = _cells(profile["test"])
-        learned = _without(_without(_cells(profile["train"]), normal), reported)
+        normal = _cells(profile.test)
+        learned = _without(_without(_cells(profile.train), normal), reported)
         self._sets = {"new": _without(reported, normal), "learned": learned, "normal": normal}
         novelty = Counter(call for cell in self._sets["new"] for call in cell)
         every = {call for cells in self._sets.values() for cell in cells for call in cell}
         self._calls = sorted(every, key=lambda call: (-novelty[call], call))
-        self._title = f"Pairs of {profile['exe']} ({profile['status']})"
+        self._title = f"Pairs of {profile.exe} ({profile.status})"
         self._row = self._column = self._top = self._left = 0
 
     def move(self, down: int, right: int) -> None:

@@ -1,32 +1,49 @@
 """The summary and the four lists."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Generic, TypeVar
+
+from ebph.events.types import LoggedEvent
+from ebph.firewall.results import Entry, FirewallStatus
+from ebph.floods.results import DetectorStatus, FloodsStatus
+from ebph.jails.results import JailsStatus, JailStatus
+from ebph.profiles.results import (
+    Process,
+    Profile,
+    ProfilesStatus,
+)
+from ebph.response.results import ResponseStatus
+from ebph.signatures.results import InspectorStatus, SignaturesStatus
 
 from .. import digest
+from ..common import typed
 from ..wording import local_time, time_until
 from .feed import Readings
 from .text import Line, amount, fit
 
-Row = dict[str, Any]
 _BAR = 10
 
 
+_Item = TypeVar("_Item")
+
+
 @dataclass
-class Pane:
-    name: str  # of the list in a snapshot
-    identity: str  # the field by which the selection follows a row that moves
-    searched: tuple[str, ...]
+class Pane(Generic[_Item]):
+    """One list on the screen, with its selection."""
+
+    name: str  # of the list in the readings
+    identity: Callable[[_Item], object]  # by which the selection follows a row that moves
+    searched: Callable[[_Item], Iterable[object]]
     heading: str
-    show: Callable[[Row], Line]
-    rows: list[Row] = field(default_factory=list)
+    show: Callable[[_Item], Line]
+    rows: list[_Item] = field(default_factory=list)
     cursor: int = 0
     top: int = 0
-    _source: tuple[list[Row], str] | None = None
+    _source: tuple[list[_Item], str] | None = None
 
     @property
-    def selected(self) -> Row | None:
+    def selected(self) -> _Item | None:
         return self.rows[self.cursor] if self.rows else None
 
     def update(self, snapshot: Readings, words: str) -> None:
@@ -34,15 +51,15 @@ class Pane:
         if self._source and self._source[0] is every and self._source[1] == words:
             return
         # At the top it stays at the top, where the news is.
-        chosen = self.rows[self.cursor][self.identity] if self.cursor else None
+        chosen = self.identity(self.rows[self.cursor]) if self.cursor else None
         self._source, self.rows = (every, words), every
         for word in words.lower().split():
             self.rows = [row for row in self.rows if word in self._searched_text(row)]
-        places = (n for n, row in enumerate(self.rows) if row[self.identity] == chosen)
+        places = (n for n, row in enumerate(self.rows) if self.identity(row) == chosen)
         self.cursor = next(places, 0) if chosen else 0
 
-    def _searched_text(self, row: Row) -> str:
-        return " ".join([str(row.get(name) or "") for name in self.searched]).lower()
+    def _searched_text(self, row: _Item) -> str:
+        return " ".join([str(each or "") for each in self.searched(row)]).lower()
 
     def move(self, steps: int) -> None:
         self.cursor = max(0, min(self.cursor + steps, len(self.rows) - 1))
@@ -62,112 +79,126 @@ class Pane:
         return lines + [[]] * (height - len(lines))
 
 
-def _profile(row: Row) -> Line:
-    status, done = row["status"], int(row["progress"] * _BAR)
+def _profile(row: Profile) -> Line:
+    status, done = row.status, int(row.progress * _BAR)
     return [
-        (fit(row["comm"], 16), ""),
+        (fit(row.comm, 16), ""),
         (fit(status, 10), status),
         ("━" * done, status),
         ("·" * (_BAR - done), "dim"),
-        (f" {int(row['progress'] * 100):3}% {amount(row['train_count']):>6}", ""),
-        (f" {amount(row['anomalies']):>5}  ", "high" if row["anomalies"] else "dim"),
-        (row["exe"], "dim"),
+        (f" {int(row.progress * 100):3}% {amount(row.train_count):>6}", ""),
+        (f" {amount(row.anomalies):>5}  ", "high" if row.anomalies else "dim"),
+        (row.exe, "dim"),
     ]
 
 
-def _held(row: Row) -> Line:
-    resumes = time_until(row["held_until"])
-    return [(f"{fit(row['comm'], 16)}{row['pid']:<10}{row['lfc']:<5}{resumes}", "probation")]
+def _held(row: Process) -> Line:
+    resumes = time_until(row.held_until or "")
+    return [(f"{fit(row.comm, 16)}{row.pid:<10}{row.lfc:<5}{resumes}", "probation")]
 
 
-def _alert(row: Row) -> Line:
-    peer = row.get("peer") or {}
+def _alert(row: LoggedEvent) -> Line:
+    peer = row.get("peer")
     what = digest.behaviour(row)
     return [
         (fit(row.get("comm", "-"), 16), ""),
         (local_time(row["time"], "%H:%M:%S  "), "dim"),
         (fit(row["severity"], 5), row["severity"]),
-        (f"{peer['address']}: " if peer.get("certain") else "", "bold"),
+        (f"{peer['address']}: " if peer and peer["certain"] else "", "bold"),
         (what if row["type"] == "anomaly" else f"{row['type']} {what}", ""),
     ]
 
 
-def _ban(row: Row) -> Line:
-    ends = time_until(row["expires"]) if row["expires"] else "never"
-    return [(f"{row['address']:<15} {ends:<10}", ""), (row["reason"] or "", "dim")]
+def _ban(row: Entry) -> Line:
+    ends = time_until(row.expires) if row.expires else "never"
+    return [(f"{row.address:<15} {ends:<10}", ""), (row.reason or "", "dim")]
 
 
-def all_panes() -> list[Pane]:
+def all_panes() -> list[Pane[Any]]:
+    of_alerts = ("comm", "exe", "severity", "type", "message", "peer", "id")
     return [
-        Pane(
+        Pane[Profile](
             "profiles",
-            "key",
-            ("comm", "exe", "status", "key"),
+            lambda profile: profile.key,
+            lambda profile: (profile.comm, profile.exe, profile.status, profile.key),
             f"{'PROFILES':16}{'STATUS':10}{'TOWARD NORMAL':15} {'CALLS':>6} {'ANOM':>5}  PATH",
             _profile,
         ),
-        Pane("held", "pid", ("comm", "exe", "pid"), f"{'HELD':16}{'PID':10}LFC  RESUMES", _held),
-        Pane(
+        Pane[Process](
+            "held",
+            lambda process: process.pid,
+            lambda process: (process.comm, process.exe, process.pid),
+            f"{'HELD':16}{'PID':10}LFC  RESUMES",
+            _held,
+        ),
+        Pane[LoggedEvent](
             "alerts",
-            "id",
-            ("comm", "exe", "severity", "type", "message", "peer", "id"),
+            lambda alert: alert["id"],
+            lambda alert: map(alert.get, of_alerts),
             f"{'ALERTS':16}{'TIME':10}SEV  WHAT",
             _alert,
         ),
-        Pane("bans", "address", ("address", "reason"), f"{'BANS':16}{'ENDS':10}REASON", _ban),
+        Pane[Entry](
+            "bans",
+            lambda entry: entry.address,
+            lambda entry: (entry.address, entry.reason),
+            f"{'BANS':16}{'ENDS':10}REASON",
+            _ban,
+        ),
     ]
 
 
 def summary(snapshot: Readings) -> list[Line]:
-    status, firewall = snapshot.status, snapshot.status["firewall"]
+    status = snapshot.status
+    profiles, response = typed(status, ProfilesStatus), typed(status, ResponseStatus)
+    firewall, flood = typed(status, FirewallStatus).firewall, typed(status, FloodsStatus).flood
+    chains, jails = typed(status, SignaturesStatus).signatures, typed(status, JailsStatus).jails
 
     def rate(name: str) -> str:
         return f"{amount(snapshot.rates[name]) if snapshot.rates else '-'} {name}/s"
 
-    watching = f"{status['processes']} processes, {status['held']} held, {rate('calls')}"
-    by_status = status["profiles_by_status"].items()
+    watching = f"{profiles.processes} processes, {response.held} held, {rate('calls')}"
+    by_status = profiles.profiles_by_status.items()
     packets: Line = [
         (f"{rate('packets')}, ", ""),
         (rate("drops"), "high" if snapshot.rates.get("drops") else ""),
-        (f", {firewall['entries']['block']:,} blocked", ""),
+        (f", {firewall.entries['block']:,} blocked", ""),
     ]
     return [
         [
             ("ebpH      ", "bold"),
-            (watching, "") if status["monitoring"] else ("monitoring is off", "high"),
-            (f"; response {status['response'].replace('_', ' ')}", ""),
+            (watching, "") if profiles.monitoring else ("monitoring is off", "high"),
+            (f"; response {response.response.replace('_', ' ')}", ""),
         ],
         [("Profiles  ", "bold"), *((f"{count:,} {name}  ", name) for name, count in by_status)],
-        [("Firewall  ", "bold"), *(packets if firewall["interfaces"] else [("off", "dim")])],
-        *([_floods(status["flood"])] if status["flood"] else []),
-        *([_signatures(status["signatures"])] if status.get("signatures") else []),
-        *([_jails(status["jails"])] if status["jails"] else []),
+        [("Firewall  ", "bold"), *(packets if firewall.interfaces else [("off", "dim")])],
+        *([_floods(flood)] if flood else []),
+        *([_signatures(chains)] if chains else []),
+        *([_jails(jails)] if jails else []),
     ]
 
 
-def _floods(flood: Row) -> Line:
-    attacks = sorted(flood["attacks"], key=lambda attack: -attack["packets_per_second"])
-    pieces = [
-        (f"{a['vector']} on {a['victim']} {amount(a['packets_per_second'])}/s  ", a["priority"])
+def _floods(flood: DetectorStatus) -> Line:
+    attacks = sorted(flood.attacks, key=lambda attack: -attack.packets_per_second)
+    pieces: Line = [
+        (f"{a.vector} on {a.victim} {amount(a.packets_per_second)}/s  ", a.priority)
         for a in attacks
     ]
-    return [("Floods    ", "bold"), *(pieces or [("none  ", "dim")]), (f"{flood['gray']} gray", "")]
+    return [("Floods    ", "bold"), *(pieces or [("none  ", "dim")]), (f"{flood.gray} gray", "")]
 
 
-def _signatures(chains: Row) -> Line:
-    state = f"{chains['signatures']:,} signatures, {amount(chains['selected'])} packets selected"
-    lost = [(f", {amount(chains['lost_copies'])} copies lost", "high")] * bool(
-        chains["lost_copies"]
-    )
+def _signatures(chains: InspectorStatus) -> Line:
+    state = f"{chains.signatures:,} signatures, {amount(chains.selected)} packets selected"
+    lost = [(f", {amount(chains.lost_copies)} copies lost", "high")] * bool(chains.lost_copies)
     return [("Chains    ", "bold"), (state, ""), *lost]
 
 
-def _jails(jails: list[Row]) -> Line:
-    def piece(jail: Row) -> tuple[str, str]:
-        if jail["state"] != "running":
-            return f"{jail['name']} {jail['state']}  ", "probation"
-        verb = "would ban" if jail["dry_run"] else "bans"
-        return f"{jail['name']} {verb} {amount(jail['banned'])}  ", ""
+def _jails(jails: list[JailStatus]) -> Line:
+    def piece(jail: JailStatus) -> tuple[str, str]:
+        if jail.state != "running":
+            return f"{jail.name} {jail.state}  ", "probation"
+        verb = "would ban" if jail.dry_run else "bans"
+        return f"{jail.name} {verb} {amount(jail.banned)}  ", ""
 
-    by_attention = sorted(jails, key=lambda jail: (jail["state"] == "running", -jail["banned"]))
+    by_attention = sorted(jails, key=lambda jail: (jail.state == "running", -jail.banned))
     return [("Jails     ", "bold"), *map(piece, by_attention)]

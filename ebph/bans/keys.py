@@ -1,9 +1,12 @@
 """What is counted and banned: 16 bytes of prefix, with IPv4 mapped, and a byte for its length."""
 
 import socket
+from collections.abc import Iterable
 
-from ebph.jails.definitions import Range
+from ebph._addresses import Span
 
+Range = tuple[int, int]  # first and last; of addresses, IPv4 is mapped
+MAPPED = 0xFFFF << 32
 MAPPED_PREFIX = bytes(10) + b"\xff\xff"
 SIZE = 17
 
@@ -24,8 +27,23 @@ def as_range(key: bytes) -> Range:
     return first, first | host_bits
 
 
+def range_of(span: Span) -> Range:
+    offset = MAPPED if span.version == 4 else 0
+    return span.first + offset, span.last + offset
+
+
+def merged(ranges: Iterable[Range]) -> list[Range]:
+    result: list[Range] = []
+    for first, last in sorted(ranges):
+        if result and first <= result[-1][1]:
+            result[-1] = result[-1][0], max(last, result[-1][1])
+        else:
+            result.append((first, last))
+    return result
+
+
 def covering(span: Range) -> list[bytes]:
-    """Every key that could cover these addresses."""
+    """Returns every key that could cover these addresses."""
     first, last = span
     host_bits = range((first ^ last).bit_length(), 129)
     return [(first >> bits << bits).to_bytes(16) + bytes([128 - bits]) for bits in host_bits]

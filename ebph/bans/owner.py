@@ -1,45 +1,165 @@
-"""What the bans of a peer and of a signature share: who is spared, and the events."""
+"""The one owner of automatic bans, which every source of them asks."""
 
+import asyncio
 import time
-from collections.abc import Mapping
+from collections import Counter, defaultdict
+from collections.abc import Callable, Hashable, Mapping
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+from typing import NamedTuple
 
 from ebph._addresses import Span, parse_address
-from ebph._times import FOREVER, SECOND, format_duration, rfc3339
+from ebph._errors import Failure
+from ebph._times import FOREVER, SECOND
+from ebph.bans import keys
+from ebph.bans.enforcer import Enforcer
+from ebph.bans.events import BanDecision, Banned
+from ebph.bans.exemptions import Exemptions
+from ebph.bans.reports import BanReports, MadeBan
 from ebph.events.log import EventLog
-from ebph.events.reader import Event
-from ebph.firewall.entries import ListEntry
-from ebph.firewall.feature import Filtering
+
+# Each source has this share of the queue and of every round, so that none can hold up another.
+MOST_WAITING = 1000
+_A_ROUND = 20
+_BETWEEN_ROUNDS = 0.1
 
 
-def ban_entry(address: str, duration: int, reason: str) -> ListEntry:
-    now = time.time()
-    expires = None if duration == FOREVER else now + duration / SECOND
-    return ListEntry("block", parse_address(address), reason, True, now, expires)
+class Terms(NamedTuple):
+    """What a source's settings say of a ban."""
+
+    duration: int
+    dry_run: bool
 
 
-async def reason_to_spare(filtering: Filtering, spared: Mapping[Span, str], address: Span) -> str:
-    """Empty if there is none."""
-    kind = next((kind for span, kind in spared.items() if span.covers(address)), None)
-    if kind or await filtering.is_allowed(address):
-        return f"it is {kind or 'on the allow list'}"
-    return ""
+class Quota(NamedTuple):
+    """The most addresses that may be banned at a time for one owner, such as one program."""
+
+    owner: Hashable
+    most: int
+    refusal: str
 
 
-def report_ban(
-    journal: EventLog, cause: Event, entry: ListEntry, duration: int, dry_run: bool, reason: str
-) -> None:
-    length = "for ever" if duration == FOREVER else f"for {format_duration(duration)}"
-    verb = "Would ban" if dry_run else "Banned"
-    journal.event(
-        "ban",
-        f"{verb} {cause['address']} {length}: {reason}",
-        level="WARNING",
-        **cause,
-        expires=entry.expires and rfc3339(entry.expires),
-        dry_run=dry_run,
-    )
+@dataclass(frozen=True)
+class BanRequest:
+    """A source's wish to ban one address."""
+
+    decision: BanDecision
+    reason: str
+    # It is asked when the request's turn comes, and gives None if the ban is no longer wanted.
+    terms: Callable[[], Terms | None]
+    # A request for the same case is ignored for so many seconds after a decision.
+    case: Hashable
+    quiet_after_ban: float
+    quiet_otherwise: float
+    quota: Quota | None = None
 
 
-def report_withheld(journal: EventLog, cause: Event, reason: str, spared: bool = False) -> None:
-    message = f"Not banning {cause['address']}: {reason}"
-    journal.event("ban_withheld", message, level="WARNING", **cause, reason=reason, spared=spared)
+class Bans:
+    """Decides who is spared, queues and limits bans, and writes their events.
+
+    Most sources call `request`. A jail must ban within a millisecond, and by the thousand, so it
+    asks `admits` in place of waiting, keeps its bans in a table of its own, and uses `reports`.
+    """
+
+    def __init__(self, root: Path, events: EventLog) -> None:
+        self.reports = BanReports(events)
+        self.lost: Counter[str] = Counter()  # by source, for lack of room in the queue
+        self._root = root
+        self._waiting: defaultdict[str, dict[Hashable, BanRequest]] = defaultdict(dict)
+        self._quiet_until: dict[tuple[str, Hashable], float] = {}
+        self._banned: dict[Hashable, set[Span]] = {}  # by a quota's owner
+        self._worker: asyncio.Task[None] | None = None
+        self._is_closed = False
+        events.count_from_zero(Banned)
+
+    def enforce_with(self, enforcer: Enforcer) -> None:
+        """The firewall calls this when it is made, before any feature can ask for a ban."""
+        self._enforcer = enforcer
+        self.exemptions = Exemptions(self._root, enforcer)
+
+    def admits(self, key: bytes, jail: str) -> bool:
+        """Returns whether the jail may ban this prefix now, and reports it if not."""
+        if kind := self.exemptions.latest.reason(key):
+            decision = BanDecision(address=keys.as_text(key), source="jail", jail=jail)
+            self.reports.withheld(decision, f"it is {kind}", spared=True)
+        return not kind
+
+    def request(self, request: BanRequest) -> bool:
+        """Queues the ban, unless it is a repeat. Returns False if the source's share is full."""
+        source = request.decision.source
+        waiting = self._waiting[source]
+        is_quiet = self._quiet_until.get((source, request.case), 0) > time.monotonic()
+        if self._is_closed or is_quiet or request.case in waiting:
+            return True
+        if len(waiting) >= MOST_WAITING:
+            self.lost[source] += 1
+            return False
+        waiting[request.case] = request
+        if not self._worker or self._worker.done():
+            self._worker = asyncio.create_task(self._work())
+        return True
+
+    async def _work(self) -> None:
+        while batch := self._next_round():
+            try:
+                surveyed = await self.exemptions.survey()
+            except (Failure, OSError) as error:
+                for request in batch:
+                    self.reports.withheld(request.decision, str(error))
+            else:
+                for request in batch:
+                    await self._decide(request, surveyed)
+            if any(self._waiting.values()):
+                await asyncio.sleep(_BETWEEN_ROUNDS)
+
+    def _next_round(self) -> list[BanRequest]:
+        now = time.monotonic()
+        self._quiet_until = {case: end for case, end in self._quiet_until.items() if end > now}
+        batch = []
+        for waiting in self._waiting.values():
+            for case in [case for case, request in waiting.items() if not request.terms()]:
+                del waiting[case]
+            batch += [waiting.pop(case) for case in list(islice(waiting, _A_ROUND))]
+        for request in batch:
+            self._quiet_until[request.decision.source, request.case] = now + request.quiet_otherwise
+        return batch
+
+    async def _decide(self, request: BanRequest, surveyed: Mapping[Span, str]) -> None:
+        decision, address = request.decision, parse_address(request.decision.address)
+        try:
+            if kind := await self.exemptions.reason(address, surveyed):
+                self.reports.withheld(decision, f"it is {kind}", spared=True)
+            elif terms := request.terms():
+                expires = await self._ban(request, address, terms)
+                made = MadeBan(decision, request.reason, terms.duration, expires, terms.dry_run)
+                self.reports.banned(made)
+        except (Failure, OSError) as error:
+            self.reports.withheld(decision, str(error))
+
+    async def _ban(self, request: BanRequest, address: Span, terms: Terms) -> float | None:
+        """Returns when the ban ends. Raises Failure with the reason if it cannot be made."""
+        if not terms.dry_run and not self._enforcer.is_filtering():
+            raise Failure("no interface is filtered; set firewall.interfaces")
+        if quota := request.quota:
+            # A ban that was lifted, or has ended, no longer counts.
+            banned = await self._enforcer.still_blocked(self._banned.get(quota.owner, ()))
+            self._banned[quota.owner] = banned
+            if len(banned - {address}) >= quota.most:
+                raise Failure(quota.refusal)
+        if terms.dry_run:
+            return None if terms.duration == FOREVER else time.time() + terms.duration / SECOND
+        expires = await self._enforcer.ban(address, request.reason, terms.duration)
+        if quota:
+            self._banned[quota.owner].add(address)
+        quiet_until = time.monotonic() + request.quiet_after_ban
+        self._quiet_until[request.decision.source, request.case] = quiet_until
+        return expires
+
+    async def close(self) -> None:
+        """Decides one more round. A longer backlog is a flood of requests, and is given up."""
+        self._is_closed = True
+        for source, waiting in self._waiting.items():
+            self._waiting[source] = dict(islice(waiting.items(), _A_ROUND))
+        if self._worker:
+            await self._worker

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
+from ebph import _procfs
 from ebph._addresses import Span, parse_address
 
 _ESTABLISHED = "01"
@@ -17,12 +18,6 @@ class Login(NamedTuple):
     client_port: int
     server: Span | None
     server_port: int
-
-
-def _stat(pid: int) -> tuple[bytes, int]:
-    """The process's name and its parent."""
-    start, _, rest = Path(f"/proc/{pid}/stat").read_bytes().rpartition(b") ")
-    return start.partition(b"(")[2], int(rest.split()[1])
 
 
 def _login_in_environment(pid: int) -> Login | None:
@@ -40,28 +35,26 @@ def _login_in_environment(pid: int) -> Login | None:
 def logins_behind(pid: int) -> set[Login]:
     """Looks at the ancestors too, since sudo clears the environment."""
     found = set()
-    with contextlib.suppress(OSError, IndexError):
-        for _ in range(_MOST_ANCESTORS):
-            found.add(_login_in_environment(pid))
-            pid = _stat(pid)[1]
+    for _ in range(_MOST_ANCESTORS):
+        if not (process := _procfs.stat(pid)):
+            break
+        found.add(_login_in_environment(pid))
+        pid = process.parent
     return set(filter(None, found))
 
 
 def open_logins(login_uid: int | None = None) -> set[Login]:
     """Those of everyone, or of one user. A user can write anything in an environment, so each must
     match a connection."""
-    processes = {}
-    for folder in Path("/proc").glob("[0-9]*"):
-        with contextlib.suppress(OSError, IndexError):
-            processes[int(folder.name)] = _stat(int(folder.name))
-    named = {pid: parent for pid, (name, parent) in processes.items() if name.startswith(b"sshd")}
+    processes = _procfs.all_stats()
+    named = {pid: each.parent for pid, each in processes.items() if each.name.startswith(b"sshd")}
     of_root = set(filter(_runs_as_root, named))
     # A user's session is served by a child of root's sshd.
     servers = {pid for pid, parent in named.items() if pid in of_root or parent in of_root}
     claimed = {
         login
-        for pid, (_, parent) in processes.items()
-        if parent in servers and _belongs_to(pid, login_uid)
+        for pid, process in processes.items()
+        if process.parent in servers and (login_uid is None or _procfs.login_uid(pid) == login_uid)
         if (login := _login_in_environment(pid))
     }
     connections = set(_established()) if claimed else set()
@@ -69,17 +62,7 @@ def open_logins(login_uid: int | None = None) -> set[Login]:
 
 
 def _runs_as_root(pid: int) -> bool:
-    try:
-        return b"\nUid:\t0\t0\t" in Path(f"/proc/{pid}/status").read_bytes()
-    except OSError:
-        return False
-
-
-def _belongs_to(pid: int, login_uid: int | None) -> bool:
-    try:
-        return login_uid is None or int(Path(f"/proc/{pid}/loginuid").read_text()) == login_uid
-    except OSError:
-        return False
+    return b"\nUid:\t0\t0\t" in _procfs.read(pid, "status")
 
 
 def _as_in_proc(login: Login) -> tuple[str, str]:

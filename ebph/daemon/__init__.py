@@ -1,1 +1,1 @@
-"""Private: configuration, the API server, the logs and the wiring between them."""
+"""The daemon: its start and stop, its socket, and the one list of features."""

@@ -9,14 +9,14 @@ import shutil
 from collections.abc import Callable
 from pathlib import Path
 
+from msgspec import Struct
+
 from ebph import _cgroups
 from ebph._errors import Failure, explain_os_error
 from ebph._paths import Paths
 from ebph.client import Client, Error
-from ebph.config import schema
 from ebph.daemon import instance
-from ebph.firewall.ruleset import Settings
-from ebph.jails.settings import load_jails
+from ebph.daemon.features import SCHEMA, check_config
 from ebph.kernel.loader import libbpf
 from ebph.kernel.loader.bcc_package import find_bcc
 from ebph.kernel.loader.btf import VMLINUX
@@ -27,7 +27,8 @@ from ebph.kernel.monitor.programs import try_loading
 from ebph.kernel.monitor.uprobes import LIBEBPH, UPROBE_SOURCE
 from ebph.kernel.network.packet_filter import FilterMaps, Image, Programs, compile_filter
 from ebph.signatures import pcre
-from ebph.signatures.model import Pcre
+from ebph.signatures.pcre import Pcre
+from ebph.signatures.settings import SignatureSettings
 from ebph.signatures.signature_set import SignatureSet
 from ebph.signatures.sources import Sources
 
@@ -134,9 +135,10 @@ class _Examination:
         return "it compiles, and the kernel accepts it"
 
     def _configuration(self) -> str:
-        settings = schema.load(self._paths.config)
-        load_jails(settings)
-        if signatures := Settings.from_config(settings).signatures:
+        config = SCHEMA.load(self._paths.config)
+        check_config(config)
+        # A daemon would start without them, which is nothing to call healthy.
+        if (signatures := SCHEMA.build(config, SignatureSettings)).is_on:
             SignatureSet(signatures, Sources(signatures, {}))
         return (
             str(self._paths.config) if self._paths.config.exists() else "none; using the defaults"
@@ -163,8 +165,16 @@ class _Examination:
         return _require(not Pins(self._paths).exist(), "not running", remedy, _Shortfall)
 
 
-def examine(paths: Paths) -> list[dict[str, str]]:
-    findings = []
+class CheckResult(Struct):
+    """What one check found. Its status is ok, warning or failed."""
+
+    check: str
+    status: str
+    detail: str
+
+
+def examine(paths: Paths) -> list[CheckResult]:
+    results = []
     for name, check in _Examination(paths).checks().items():
         try:
             status, detail = "ok", check()
@@ -172,5 +182,5 @@ def examine(paths: Paths) -> list[dict[str, str]]:
             status, detail = "warning" if isinstance(error, _Shortfall) else "failed", str(error)
         except OSError as error:
             status, detail = "failed", explain_os_error(error)
-        findings.append({"check": name, "status": status, "detail": detail})
-    return findings
+        results.append(CheckResult(name, status, detail))
+    return results

@@ -10,7 +10,7 @@ import sys
 import sysconfig
 from pathlib import Path
 
-from ebph._errors import BadInput, Failure, explain_os_error
+from ebph._errors import BadInput, Failure
 from ebph._paths import Paths
 from ebph.client import Client, Error
 from ebph.daemon import instance
@@ -77,24 +77,14 @@ def end_process(paths: Paths, restarting: bool) -> int | None:
 
 def stop(paths: Paths, save: bool = True) -> bool:
     """Also saves and removes what a dead daemon left. False if there was nothing to stop."""
-    # Not needed to start, and slow to import.
-    from ebph.kernel.network.hooks import remove_filter
-    from ebph.profiles import recovery
-
     was_running, pins = end_process(paths, restarting=False) is not None, Pins(paths)
     if not pins.exist():
         return was_running
+    from ebph.daemon.features import FEATURES  # They are slow to import, and seldom needed here.
+
     with instance.locked(paths):
-        remove_filter(pins.folder)
-        recovery.release_everyone(pins.folder)
-        try:
-            if save:
-                recovery.save_leftovers(pins.folder, paths.state)
-        except OSError as error:
-            raise Failure(
-                f"cannot save profiles ({explain_os_error(error)}). They stay in the kernel, which"
-                " goes on learning; make room and stop again, or drop them with ebphd stop --nosave"
-            ) from error
+        for feature in reversed(FEATURES):
+            feature.clean_up(paths, pins.folder, save)
         pins.remove()
         paths.socket.unlink(missing_ok=True)
     return True

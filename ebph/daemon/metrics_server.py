@@ -5,10 +5,11 @@ import contextlib
 import os
 import socket
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
-from typing import Any, NamedTuple
+from collections.abc import AsyncIterator, Awaitable, Callable
+from typing import NamedTuple
 
 from ebph._errors import Failure
+from ebph.metrics import CONTENT_TYPE
 
 _IP_FREEBIND = 15
 _MOST_CLIENTS = 32
@@ -31,11 +32,8 @@ def _reply(status: str, body: bytes = b"", content_type: str = "text/plain") -> 
 
 
 class MetricsServer:
-    def __init__(
-        self, status: Callable[[], Awaitable[dict[str, Any]]], events: Mapping[tuple[str, str], int]
-    ) -> None:
-        self._status = status
-        self._events = events
+    def __init__(self, page: Callable[[], Awaitable[bytes]]) -> None:
+        self._render = page
         self._endpoint: Endpoint | None = None
         self._server: asyncio.Server | None = None
         self._clients: dict[asyncio.StreamWriter, None] = {}
@@ -94,16 +92,13 @@ class MetricsServer:
             self._clients.pop(writer, None)
 
     async def _answer(self, method: bytes, target: bytes = b"") -> tuple[bytes, bytes]:
-        from ebph.daemon import metrics
-
         if method not in (b"GET", b"HEAD"):
             return _reply("405 Method Not Allowed")
         if target.partition(b"?")[0] not in (b"/metrics", b"/"):
             return _reply("404 Not Found", b"See /metrics\n")
         async with self._rendering:
             if time.monotonic() >= self._stale_at:
-                body = metrics.render(await self._status(), dict(self._events))
-                self._page = _reply("200 OK", body, metrics.CONTENT_TYPE)
+                self._page = _reply("200 OK", await self._render(), CONTENT_TYPE)
                 self._stale_at = time.monotonic() + _FRESH_SECONDS
         return self._page
 

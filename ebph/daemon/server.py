@@ -9,17 +9,23 @@ import select
 import socket
 import struct
 import traceback
+import types
 import typing
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Callable, Iterable
 from contextvars import ContextVar
+from functools import cache
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Annotated, Any
 
+import msgspec
+
+from ebph import _procfs
 from ebph._errors import BadInput, Failure, explain_os_error
 from ebph._paths import socket_address
 from ebph._text import printable
 from ebph.events.log import EventLog
 from ebph.events.subscriptions import Subscriptions
+from ebph.feature import CALLER, Caller, Method, Strings
 
 LARGEST_REQUEST = 8 << 20
 MOST_CLIENTS = 256
@@ -28,31 +34,12 @@ PARSE_ERROR, INVALID_REQUEST, NO_SUCH_METHOD, BAD_PARAMS, INTERNAL_ERROR = (
     -32700, -32600, -32601, -32602, -32603,
 )  # fmt: skip
 FAILED = -32000
-_NO_LOGIN = 2**32 - 1
 
-Method = Callable[..., Awaitable[Any]]
-
-
-class Caller(NamedTuple):
-    pid: int
-    uid: int
-    login_uid: int | None
-
-
-def identify(pid: int, uid: int) -> Caller:
-    try:
-        login_uid = int(Path(f"/proc/{pid}/loginuid").read_text())
-    except (OSError, ValueError):
-        login_uid = _NO_LOGIN
-    return Caller(pid, uid, None if login_uid == _NO_LOGIN else login_uid)
-
-
-CALLER: ContextVar[Caller] = ContextVar("caller")  # of the request being served
 _CLIENT: ContextVar[asyncio.StreamWriter] = ContextVar("client")
-Audit = Callable[[Caller, str, dict[str, Any], str | None], None]
+Audit = Callable[[Caller, str, dict[str, object], str | None], None]
 
 
-def _error(id: Any, code: int, message: str) -> dict[str, Any]:
+def _error(id: Any, code: int, message: str) -> dict[str, object]:
     return {"jsonrpc": "2.0", "id": id, "error": {"code": code, "message": printable(message)}}
 
 
@@ -60,16 +47,41 @@ def _refuse_constant(name: str) -> None:
     raise ValueError(f"{name} is not JSON")
 
 
-def _check_params(method: Method, params: dict[str, Any]) -> None:
+@cache
+def _parameters(handler: Callable[..., object]) -> inspect.Signature:
+    """Returns the handler's signature, with each key of a `**target: Unpack[...]` spelled out."""
+    parameters = []
+    for each in inspect.signature(handler).parameters.values():
+        if each.kind is not each.VAR_KEYWORD:
+            parameters.append(each)
+            continue
+        for name, type in typing.get_type_hints(typing.get_args(each.annotation)[0]).items():
+            parameters.append(
+                inspect.Parameter(name, each.KEYWORD_ONLY, default=None, annotation=type)
+            )
+    return inspect.Signature(parameters)
+
+
+def _expected(annotation: Any) -> str:
+    if typing.get_origin(annotation) is Annotated:
+        return str(annotation.__metadata__[0].description)
+    if typing.get_origin(annotation) in (typing.Union, types.UnionType):
+        return _expected(typing.get_args(annotation)[0])
+    return f"of type {annotation.__name__}"
+
+
+def _check_params(method: Method, params: dict[str, object]) -> None:
+    signature = _parameters(method.handler)
     try:
-        inspect.signature(method).bind(**params)
+        signature.bind(**params)
     except TypeError as error:
         raise BadInput(str(error)) from error
-    hints = typing.get_type_hints(method)
     for name, value in params.items():
-        allowed = typing.get_args(hints[name]) or (hints[name],)
-        if hints[name] is not Any and type(value) not in allowed:
-            raise BadInput(f"{name} must be of type {allowed[0].__name__}")
+        annotation = signature.parameters[name].annotation
+        try:
+            msgspec.convert(value, annotation)
+        except (msgspec.ValidationError, UnicodeError):
+            raise BadInput(f"{name} must be {_expected(annotation)}") from None
 
 
 async def _hung_up(writer: asyncio.StreamWriter) -> None:
@@ -82,15 +94,17 @@ async def _hung_up(writer: asyncio.StreamWriter) -> None:
 class Server:
     def __init__(
         self,
-        methods: Mapping[str, Method],
+        methods: Iterable[Method],
         audit: Audit,
-        journal: EventLog,
+        events: EventLog,
         subscriptions: Subscriptions,
     ) -> None:
-        self._methods = {**methods, "subscribe": self._subscribe}
+        self._methods = {
+            each.name: each for each in (*methods, Method("subscribe", self._subscribe))
+        }
         self._subscriptions = subscriptions
         self._audit = audit
-        self._journal = journal
+        self._events = events
         self._clients: dict[asyncio.StreamWriter, None] = {}  # least recently heard first
         self._server: asyncio.Server | None = None
 
@@ -112,7 +126,7 @@ class Server:
 
     async def _subscribe(
         self,
-        types: list | None = None,  # type: ignore[type-arg]
+        types: Strings | None = None,
         severity: str | None = None,
     ) -> dict[str, bool]:
         self._subscriptions.add(_CLIENT.get(), types, severity)
@@ -132,7 +146,7 @@ class Server:
             )
             pid, uid, _ = struct.unpack("iII", peer)
             if uid == 0:
-                await self._converse(reader, writer, identify(pid, uid))
+                await self._converse(reader, writer, Caller(pid, uid, _procfs.login_uid(pid)))
         except (OSError, asyncio.CancelledError):
             pass
         finally:
@@ -175,7 +189,7 @@ class Server:
             return _error(None, INVALID_REQUEST, f"a batch holds 1 to {LONGEST_BATCH} requests")
         return [reply for each in message if (reply := await self._answer_one(each, caller))]
 
-    async def _answer_one(self, request: Any, caller: Caller) -> dict[str, Any] | None:
+    async def _answer_one(self, request: Any, caller: Caller) -> dict[str, object] | None:
         if not isinstance(request, dict):
             return _error(None, INVALID_REQUEST, "a request is a JSON object")
         id, name, params = request.get("id"), request.get("method"), request.get("params") or {}
@@ -191,18 +205,22 @@ class Server:
             reply = await self._call(id, name, params, caller)
         return reply if "id" in request else None
 
-    async def _call(self, id: Any, name: str, params: dict[str, Any], caller: Caller) -> Any:
+    async def _call(self, id: Any, name: str, params: dict[str, object], caller: Caller) -> Any:
         CALLER.set(caller)
+        method = self._methods[name]
+        reply: Any
         try:
-            _check_params(self._methods[name], params)
-            reply = {"jsonrpc": "2.0", "id": id, "result": await self._methods[name](**params)}
+            _check_params(method, params)
+            result = msgspec.to_builtins(await method.handler(**params))
+            reply = {"jsonrpc": "2.0", "id": id, "result": result}
         except Failure as error:
             reply = _error(id, BAD_PARAMS if isinstance(error, BadInput) else FAILED, str(error))
         except OSError as error:
             reply = _error(id, FAILED, explain_os_error(error))
         except Exception as error:
-            self._journal.note("ERROR", traceback.format_exc())
+            self._events.note("ERROR", traceback.format_exc())
             reply = _error(id, INTERNAL_ERROR, f"internal error: {error!r}; see ebph.log")
         with contextlib.suppress(RecursionError):
-            self._audit(caller, name, params, reply.get("error", {}).get("message"))
+            if method.changes:
+                self._audit(caller, name, params, reply.get("error", {}).get("message"))
         return reply

@@ -15,7 +15,7 @@ class Systemd:
         self.watchdog_interval = int(microseconds) / 4e6 if microseconds.isdigit() else None
         started_by_it = self._address and os.environ.get("SYSTEMD_EXEC_PID") == str(os.getpid())
         self.unit = (
-            _cgroups.describe(_cgroups.of_process(os.getpid()))["unit"] if started_by_it else None
+            _cgroups.describe(_cgroups.of_process(os.getpid())).unit if started_by_it else None
         )
 
     def notify(self, state: str) -> None:

@@ -11,26 +11,35 @@ import os
 import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any
+
+import msgspec
 
 from ebph._errors import BadInput, Failure
 from ebph._times import rfc3339
-from ebph.config import schema
 from ebph.config.schema import Config
-from ebph.firewall.feature import Files
+from ebph.daemon.features import SCHEMA
 
 ROLLED_BACK = (
     "The reloaded settings were not confirmed, so the earlier ones are back. The file still holds"
     " the new ones; mend it before the next reload"
 )
 _VERSION = 1
-Earlier = tuple[Config, Files]
 
 
-def _changes(settings: Config) -> Any:
-    """Only what differs from the defaults, so that a release with more settings agrees."""
-    defaults = schema.defaults()
-    return schema.show({key: value for key, value in settings.items() if value != defaults[key]})
+class _Note(msgspec.Struct):
+    """unconfirmed.json: a digest of the settings on trial, and the settings to go back to."""
+
+    version: int
+    unconfirmed: str
+    earlier: dict[str, object]
+
+
+def _changes(config: Config) -> dict[str, object]:
+    """Leaves out the defaults, so that a release with more settings agrees."""
+    defaults = SCHEMA.defaults()
+    return {
+        key: SCHEMA.show(config, key) for key, value in config.items() if value != defaults[key]
+    }
 
 
 def _digest(settings: Config) -> str:
@@ -38,11 +47,11 @@ def _digest(settings: Config) -> str:
 
 
 class Trial:
-    def __init__(self, state: Path, when_overdue: Callable[[], None]) -> None:
+    def __init__(self, state: Path, when_overdue: Callable[[], object]) -> None:
         self.rolled_back = False
         self._note = state / "unconfirmed.json"
         self._when_overdue = when_overdue
-        self._earlier: Earlier | None = None
+        self._earlier: Config | None = None
         self._timer: asyncio.TimerHandle | None = None
 
     def _remaining(self) -> float | None:
@@ -53,12 +62,15 @@ class Trial:
         return None if remaining is None else rfc3339(time.time() + remaining)
 
     @contextlib.contextmanager
-    def covering(self, new: Config, current: Earlier, seconds: float | None) -> Iterator[None]:
-        """Goes around a reload. One with no `seconds`, from cron perhaps, confirms nothing."""
+    def covering(self, new: Config, current: Config, seconds: float | None) -> Iterator[bool]:
+        """Goes around a reload, and gives whether it is on trial.
+
+        A reload with no `seconds`, from cron perhaps, confirms nothing.
+        """
         earlier = self._earlier or (current if seconds else None)
         if earlier:
-            self._write_note(new, earlier[0])
-        yield
+            self._write_note(new, earlier)
+        yield bool(earlier)
         self._earlier, self.rolled_back = earlier, False
         if seconds:
             self.cancel()
@@ -74,8 +86,8 @@ class Trial:
         self.cancel()
         self._earlier = None
 
-    def overdue(self) -> Earlier | None:
-        """What to go back to, unless it was confirmed or prolonged in the meantime."""
+    def overdue(self) -> Config | None:
+        """Returns what to go back to, unless it was confirmed or prolonged in the meantime."""
         remaining = self._remaining()
         return None if remaining is None or remaining > 0.001 else self._earlier
 
@@ -88,18 +100,18 @@ class Trial:
         self._timer = None
 
     def settings_instead_of(self, from_file: Config) -> Config | None:
-        """The earlier settings, if those in the file are ones that were never confirmed."""
-        with contextlib.suppress(OSError, ValueError, LookupError, TypeError, BadInput):
-            note = json.loads(self._note.read_bytes())
-            if note["version"] == _VERSION and note["unconfirmed"] == _digest(from_file):
-                text = json.dumps(note["earlier"], ensure_ascii=False)
-                earlier = schema.parse(text.encode(), str(self._note))
+        """Returns the earlier settings, if those in the file are ones that were never confirmed."""
+        with contextlib.suppress(OSError, ValueError, msgspec.ValidationError, BadInput):
+            note = msgspec.convert(json.loads(self._note.read_bytes()), _Note)
+            if note.version == _VERSION and note.unconfirmed == _digest(from_file):
+                text = json.dumps(note.earlier, ensure_ascii=False)
+                earlier = SCHEMA.parse(text.encode(), str(self._note))
                 self.rolled_back = True
                 return earlier
         return None
 
     def _write_note(self, new: Config, earlier: Config) -> None:
-        note = {"version": _VERSION, "unconfirmed": _digest(new), "earlier": _changes(earlier)}
+        note = msgspec.to_builtins(_Note(_VERSION, _digest(new), _changes(earlier)))
         self._note.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         draft = self._note.with_suffix(".new")
         with draft.open("w", encoding="utf-8") as file:

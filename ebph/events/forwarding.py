@@ -12,7 +12,7 @@ from pathlib import Path
 
 from ebph._paths import socket_address
 from ebph._text import printable
-from ebph.events.reader import Event
+from ebph.events.types import LoggedEvent
 
 SOCKETS = {"journald": "run/systemd/journal/socket", "syslog": "dev/log"}
 _MOST_WAITING = 1024
@@ -21,22 +21,22 @@ _LONGEST_SYSLOG_LINE = 8000  # rsyslog cuts at 8 KiB, which would break the JSON
 _BULKY = ("pairs", "touched", "command_line", "sequence", "parents", "lines", "params")
 
 
-def _priority(event: Event, level: str) -> int:
+def _priority(event: LoggedEvent, level: str) -> int:
     if event.get("severity") == "high":
         return syslog.LOG_ERR
     return syslog.LOG_WARNING if level == "WARNING" else syslog.LOG_INFO
 
 
-def _flattened(event: Event) -> dict[str, str]:
+def _flattened(event: LoggedEvent) -> dict[str, str]:
     peer = {f"peer_{name}": value for name, value in (event.get("peer") or {}).items()}
     return {
         f"EBPH_{name.upper()}": printable(value) if isinstance(value, str) else json.dumps(value)
-        for name, value in (event | peer).items()
+        for name, value in {**event, **peer}.items()
         if value is not None and name not in ("message", "peer", "pairs")
     }
 
 
-def for_journald(event: Event, level: str) -> bytes:
+def for_journald(event: LoggedEvent, level: str) -> bytes:
     """No value holds a newline, so the plain form of its protocol will do."""
     fields = {
         "MESSAGE": printable(event["message"]),
@@ -47,7 +47,7 @@ def for_journald(event: Event, level: str) -> bytes:
     return "".join(f"{name}={value}\n" for name, value in fields.items()).encode()
 
 
-def for_syslog(event: Event, level: str) -> bytes:
+def for_syslog(event: LoggedEvent, level: str) -> bytes:
     """JSON behind the CEE cookie, since the local socket's readers do not take RFC 5424."""
     fields = {name: value for name, value in event.items() if name != _BULKY[0]}
     for bulky in _BULKY:
@@ -65,7 +65,7 @@ class Forwarder:
         self.lost = 0
         self._root = root
         self._warn = warn
-        self._queue: queue.Queue[tuple[str, Event, str]] = queue.Queue(_MOST_WAITING)
+        self._queue: queue.Queue[tuple[str, LoggedEvent, str]] = queue.Queue(_MOST_WAITING)
         self._sender: threading.Thread | None = None
 
     def switch_to(self, target: str) -> None:
@@ -74,7 +74,7 @@ class Forwarder:
             self._sender = threading.Thread(target=self._send_all, daemon=True)
             self._sender.start()
 
-    def note(self, event: Event, level: str) -> None:
+    def note(self, event: LoggedEvent, level: str) -> None:
         try:
             if self.target in SOCKETS:
                 self._queue.put_nowait((self.target, event, level))

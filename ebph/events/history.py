@@ -8,7 +8,7 @@ from pathlib import Path
 
 from ebph._errors import BadInput, Failure
 from ebph.events import reader
-from ebph.events.reader import Event
+from ebph.events.types import LoggedEvent
 
 MOST_ALERTS = 200
 _MOST_SIGNATURES = 50
@@ -16,47 +16,47 @@ _MOST_FOUND = 2000
 _READ_AT_START = 1 << 20
 
 
-def _is_worth_keeping(event: Event) -> bool:
+def _is_worth_keeping(event: LoggedEvent) -> bool:
     return "severity" in event or "burst" in event
 
 
 class History:
     def __init__(self, file: Path) -> None:
         self._file = file
-        self._latest: deque[Event] = deque(maxlen=MOST_ALERTS)
+        self._latest: deque[LoggedEvent] = deque(maxlen=MOST_ALERTS)
         # Apart, or a scanner's steady trickle would push every other alert out.
-        self._signatures: deque[Event] = deque(maxlen=_MOST_SIGNATURES)
+        self._signatures: deque[LoggedEvent] = deque(maxlen=_MOST_SIGNATURES)
         with contextlib.suppress(OSError):
             for event in reader.tail(file, _READ_AT_START):
                 self.note(event, "")
 
-    def note(self, event: Event, _level: str) -> None:
+    def note(self, event: LoggedEvent, _level: str) -> None:
         if _is_worth_keeping(event):
             (self._signatures if event.get("type") == "signature" else self._latest).append(event)
 
-    def _in_memory(self) -> list[Event]:
+    def _in_memory(self) -> list[LoggedEvent]:
         both = list(self._latest), list(self._signatures)
         return list(heapq.merge(*both, key=lambda event: event.get("time", "")))
 
-    def alerts(self) -> list[Event]:
+    def alerts(self) -> list[LoggedEvent]:
         return [event for event in self._in_memory() if "severity" in event]
 
-    def with_field(self, name: str, value: str | int) -> list[Event]:
+    def with_field(self, name: str, value: str | int) -> list[LoggedEvent]:
         """The newest such events, oldest first."""
         stored = reader.search(self._file, name, value, _MOST_FOUND)
         found = {event["id"]: event for event in (*stored, *self._in_memory())}
         return sorted((e for e in found.values() if e.get(name) == value), key=lambda e: e["time"])
 
-    def event(self, id: str) -> Event:
+    def event(self, id: str) -> LoggedEvent:
         if not re.fullmatch(r"\w{1,64}", id, re.ASCII):
             raise BadInput(f"{id[:100]!r} is not an event's id; see ebph-admin logs")
         if not (found := self.with_field("id", id)):
             raise Failure(f"no event in the logs has the id {id}; see ebph-admin logs")
         return found[0]
 
-    def burst_of(self, event: Event) -> list[Event]:
+    def burst_of(self, event: LoggedEvent) -> list[LoggedEvent]:
         """It, and every event that reports the same burst or the response to it."""
-        events = self.with_field("burst", event["burst"]) if event.get("burst") else [event]
+        events = self.with_field("burst", burst) if (burst := event.get("burst")) else [event]
         if "began" in event:  # it may have joined several short bursts
             of_thread = self.with_field("tid", event["tid"])
             meanwhile = (e for e in of_thread if event["began"] <= e["time"] <= event["time"])

@@ -12,14 +12,18 @@ from collections import Counter
 from collections.abc import Callable
 from itertools import pairwise
 from pathlib import Path
-from typing import Any
+from typing import Literal, cast
 
+import msgspec
 from ratelimit import limits
 
 from ebph._paths import Paths
 from ebph._text import printable
 from ebph._times import rfc3339
-from ebph.events.reader import Event
+from ebph.events.schema import name_of
+from ebph.events.types import Event, LoggedEvent, Severity, Warned
+
+Level = Literal["DEBUG", "INFO", "WARNING", "ERROR"]
 
 
 def _share_with_group(target: int | Path) -> None:
@@ -28,7 +32,7 @@ def _share_with_group(target: int | Path) -> None:
 
 
 class _RotatingFile:
-    """Unlike logging's handler, it never leaves half a line behind on a full disk."""
+    """A log that, unlike logging's handler, never leaves half a line behind on a full disk."""
 
     def __init__(self, path: Path) -> None:
         self._path = path
@@ -79,48 +83,56 @@ class _RotatingFile:
 
 
 class EventLog:
+    """Both logs, and the listeners that get each event. Any thread may write to it."""
+
     def __init__(self, paths: Paths | None, echo: bool, debug: bool = False) -> None:
         """Writes no files without `paths`. `echo` copies the log to stderr."""
         self._files = (_RotatingFile(paths.log), _RotatingFile(paths.events)) if paths else None
         self.echo = echo
         self._debug = debug
         self._lock = threading.Lock()
-        self._throttled: dict[str, Any] = {}
+        self._throttled: dict[str, Callable[[str], None]] = {}
         self.max_bytes = 16 << 20
         self.keep = 5
         self.lost_lines = 0
         self.echo_events = True
         self.counts: Counter[tuple[str, str]] = Counter()  # by type and severity
-        self.listeners: list[Callable[[Event, str], None]] = []  # called from any thread
+        self.listeners: list[Callable[[LoggedEvent, str], None]] = []  # called from any thread
         if echo:
             _never_block_on_stderr()
 
-    def event(self, type: str, message: str, *, level: str = "INFO", **fields: Any) -> Event:
-        now = time.time()
-        event = {"id": secrets.token_hex(6), "time": rfc3339(now), "type": type, **fields}
-        event["message"] = message
-        self._write(now, level, message, json.dumps(event))
+    def write(self, event: Event, message: str, level: Level = "INFO") -> LoggedEvent:
+        """Writes the event to both logs, hands it to the listeners, and returns it as logged."""
+        now, fields = time.time(), msgspec.to_builtins(event)
+        start = {"id": secrets.token_hex(6), "time": rfc3339(now)}
+        logged = cast(LoggedEvent, start | fields | {"message": message})
+        self._write(now, level, message, json.dumps(logged))
         with self._lock:
-            self.counts[type, fields.get("severity", "")] += 1
+            self.counts[logged["type"], logged.get("severity", "")] += 1
         for listener in self.listeners:
-            listener(event, level)
-        return event
+            listener(logged, level)
+        return logged
+
+    def count_from_zero(self, type: type[Event], *severities: Severity) -> None:
+        """Shows these in the metrics before there is one, so that a monitor sees the first."""
+        for severity in severities or ("",):
+            self.counts[name_of(type), severity] += 0
 
     def warning(self, message: str) -> None:
-        self.event("warning", message, level="WARNING")
+        self.write(Warned(), message, "WARNING")
 
     def repeated_warning(self, topic: str, message: str) -> None:
-        """At most one a minute on each topic."""
+        """Writes at most one a minute on each topic."""
         if topic not in self._throttled:
             self._throttled[topic] = limits(calls=1, period=60, raise_on_limit=False)(self.warning)
         self._throttled[topic](message)
 
-    def note(self, level: str, message: str) -> None:
-        """For ebph.log alone."""
+    def note(self, level: Level, message: str) -> None:
+        """Writes a line to ebph.log that is no event."""
         if level != "DEBUG" or self._debug:
             self._write(time.time(), level, message, None)
 
-    def _write(self, now: float, level: str, message: str, event: str | None) -> None:
+    def _write(self, now: float, level: Level, message: str, event: str | None) -> None:
         text = f"{level}: {printable(message)}"
         lines = (f"{time.strftime('%Y-%m-%d %H:%M:%S', time.localtime(now))} {text}", event)
         with self._lock:

@@ -5,18 +5,17 @@ import os
 import time
 from collections import deque
 from collections.abc import Iterable, Iterator
-from importlib.resources import files
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import BinaryIO
 
-Event = dict[str, Any]
-SEVERITIES = ("low", "high")
+from ebph.events.types import LoggedEvent
+
 _POLL_SECONDS = 0.1
 _MOST_ROTATED = 1000
 _LONGEST_LINE = 1 << 20
 
 
-def _parse(line: bytes) -> Event | None:
+def _parse(line: bytes) -> LoggedEvent | None:
     try:
         event = json.loads(line)
     except (ValueError, RecursionError):
@@ -25,23 +24,19 @@ def _parse(line: bytes) -> Event | None:
     return event if whole else None
 
 
-def is_severe_enough(event: Event, least: str) -> bool:
-    return event.get("severity") in ("high", least)
-
-
-def _identified(lines: Iterable[bytes]) -> Iterator[Event]:
+def _identified(lines: Iterable[bytes]) -> Iterator[LoggedEvent]:
     return (event for event in map(_parse, lines) if event and isinstance(event.get("id"), str))
 
 
-def tail(path: Path, size: int) -> Iterator[Event]:
+def tail(path: Path, size: int) -> Iterator[LoggedEvent]:
     with path.open("rb") as file:
         file.seek(max(0, os.fstat(file.fileno()).st_size - size))
         return _identified(file.read(size).split(b"\n"))
 
 
-def search(path: Path, name: str, value: str | int, limit: int) -> list[Event]:
+def search(path: Path, name: str, value: str | int, limit: int) -> list[LoggedEvent]:
     """The newest events with this field, as the daemon writes it. It parses only those."""
-    needle, found = json.dumps({name: value})[1:-1].encode(), list[Event]()
+    needle, found = json.dumps({name: value})[1:-1].encode(), list[LoggedEvent]()
     for age in range(_MOST_ROTATED + 1):
         try:
             with Path(f"{path}.{age}" if age else path).open("rb") as file:
@@ -54,14 +49,6 @@ def search(path: Path, name: str, value: str | int, limit: int) -> list[Event]:
         if len(found) >= limit or (found and name == "id"):
             break
     return found
-
-
-def schema() -> dict[str, Any]:
-    return dict(json.loads(files("ebph").joinpath("events.schema.json").read_text()))
-
-
-def event_types() -> list[str]:
-    return [case["if"]["properties"]["type"]["const"] for case in schema()["allOf"]]
 
 
 class EventReader:
@@ -100,7 +87,7 @@ class EventReader:
             return [file for file in opened if os.fstat(file.fileno()).st_mtime_ns >= last_write]
         return opened
 
-    def read(self) -> Iterator[Event]:
+    def read(self) -> Iterator[LoggedEvent]:
         """Whatever has been written since the last time."""
         self._files += self._open_newer_than(self._files[-1] if self._files else None)
         while self._files:
@@ -110,7 +97,7 @@ class EventReader:
             self._files.pop(0).close()
             self._partial = b""
 
-    def _read_to_end(self, file: BinaryIO) -> Iterator[Event]:
+    def _read_to_end(self, file: BinaryIO) -> Iterator[LoggedEvent]:
         if os.fstat(file.fileno()).st_size < file.tell():  # truncated in place
             file.seek(0)
             self._partial = b""
@@ -121,7 +108,7 @@ class EventReader:
                 if event := _parse(line):
                     yield event
 
-    def follow(self) -> Iterator[Event | None]:
+    def follow(self) -> Iterator[LoggedEvent | None]:
         """Never ends. Gives None whenever there is nothing more for now."""
         while True:
             yield from self.read()

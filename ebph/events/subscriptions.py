@@ -3,10 +3,9 @@
 import asyncio
 import json
 from dataclasses import dataclass
-from typing import Any
 
 from ebph._errors import BadInput, Failure
-from ebph.events.reader import SEVERITIES, Event, is_severe_enough
+from ebph.events.types import SEVERITIES, LoggedEvent, is_severe_enough
 
 MOST_SUBSCRIBERS = 32
 _LARGEST_BACKLOG = 1 << 20
@@ -18,13 +17,13 @@ class _Subscriber:
     severity: str | None
     lost: int = 0
 
-    def wants(self, event: Event) -> bool:
+    def wants(self, event: LoggedEvent) -> bool:
         return (self.types is None or event["type"] in self.types) and (
             self.severity is None or is_severe_enough(event, self.severity)
         )
 
 
-def _notification(method: str, params: Any) -> bytes:
+def _notification(method: str, params: object) -> bytes:
     return json.dumps({"jsonrpc": "2.0", "method": method, "params": params}).encode() + b"\n"
 
 
@@ -38,12 +37,10 @@ class Subscriptions:
         return client in self._subscribers
 
     def add(
-        self, client: asyncio.StreamWriter, types: list[Any] | None, severity: str | None
+        self, client: asyncio.StreamWriter, types: list[str] | None, severity: str | None
     ) -> None:
         if severity not in (None, *SEVERITIES):
             raise BadInput(f"severity must be {' or '.join(SEVERITIES)}")
-        if types is not None and not (types and all(isinstance(each, str) for each in types)):
-            raise BadInput("types must be a list of one or more strings")
         if client not in self and len(self._subscribers) >= MOST_SUBSCRIBERS:
             raise Failure(f"there are already {MOST_SUBSCRIBERS} subscribers")
         self._subscribers[client] = _Subscriber(frozenset(types) if types else None, severity)
@@ -51,12 +48,12 @@ class Subscriptions:
     def remove(self, client: asyncio.StreamWriter) -> None:
         self._subscribers.pop(client, None)
 
-    def note(self, event: Event, _level: str) -> None:
+    def note(self, event: LoggedEvent, _level: str) -> None:
         """From any thread."""
         if self._subscribers and not self._loop.is_closed():
             self._loop.call_soon_threadsafe(self._publish, event)
 
-    def _publish(self, event: Event) -> None:
+    def _publish(self, event: LoggedEvent) -> None:
         line = _notification("event", event)
         for client, subscriber in self._subscribers.items():
             if client.is_closing() or not subscriber.wants(event):

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from ebph._addresses import BITS, Span
 from ebph._database import Database
+from ebph._times import FOREVER, SECOND
 
 VERSION = 1
 LISTS = ("allow", "block")
@@ -39,6 +40,10 @@ class ListEntry(NamedTuple):
 
     def is_in_force(self, now: float) -> bool:
         return self.expires is None or self.expires > now
+
+
+def expiry_after(now: float, duration: int) -> float | None:
+    return None if duration == FOREVER else now + duration / SECOND
 
 
 def _from_row(row: tuple[Any, ...]) -> ListEntry:

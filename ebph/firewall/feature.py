@@ -1,284 +1,148 @@
-"""The firewall as a part of the daemon: applying its settings, and following the network."""
+"""The firewall as a feature of the daemon, and what it offers the features that build on it."""
 
 import asyncio
 import contextlib
 import time
-from collections.abc import AsyncIterator, Callable, Mapping, Set
-from concurrent.futures import ThreadPoolExecutor
+from collections import Counter
+from collections.abc import AsyncIterator, Iterable, Iterator
 from pathlib import Path
-from typing import Any, TypeVar
 
-from ebph._addresses import Span
-from ebph._errors import Failure
 from ebph._paths import Paths
 from ebph.bans import ssh
-from ebph.bans.host_network import HostNetwork
-from ebph.events.log import EventLog
-from ebph.firewall.engine import Engine, Loaded
-from ebph.firewall.entries import EntryStore
-from ebph.firewall.kept_files import KeptFiles
-from ebph.firewall.listfiles import Snapshot
-from ebph.firewall.lockout import LOOPBACK
-from ebph.firewall.ruleset import Ruleset, Settings, compile_ruleset
-from ebph.firewall.runtime_lists import RuntimeLists
-from ebph.kernel.network import netlink
-from ebph.kernel.network.hooks import filter_pins, remove_filter
-from ebph.kernel.network.packet_filter import Image
-from ebph.signatures.stage import CatalogChoice
-
-T = TypeVar("T")
-Files = Mapping[Path, Snapshot]
-# Resolvers change, and other XDP programs leave, without a word from netlink.
-_LOOK_EVERY = 10
-_SETTLE = 0.05
+from ebph.feature import Cause, Context, Feature, Method
+from ebph.firewall import engine, views
+from ebph.firewall.api import FirewallApi
+from ebph.firewall.enforcer import ListEnforcer
+from ebph.firewall.events import InterfaceChanged
+from ebph.firewall.filtering import Files, Filtering
+from ebph.firewall.following import follow_network
+from ebph.firewall.results import FilterStatus, FirewallStatus
+from ebph.firewall.ruleset import Recipe
+from ebph.firewall.settings import FirewallSettings
+from ebph.firewall.stages import EntrySource, Stage
+from ebph.kernel.network.hooks import remove_filter
+from ebph.metrics import Metric, counter, gauge, losses
 
 
-class Filtering:
-    """One worker thread makes every change. Compiling, which is slow, happens beside it."""
+class Firewall(Feature[FirewallSettings, FirewallStatus]):
+    """Filters incoming packets by lists, rules and the stages of other features."""
 
-    def __init__(self, paths: Paths, journal: EventLog, pins: Path) -> None:
-        self.ruleset = Ruleset(Settings())
-        self.engine: Engine | None = None
-        self.ban_maps: dict[str, int] = {}
-        self._paths = paths
-        self._journal = journal
-        self._pins = pins
-        self._worker = ThreadPoolExecutor(1, "firewall")
-        self._kept_files = KeptFiles(paths.cache / "lists")
-        self._changing = asyncio.Lock()
-        self._follower: asyncio.Task[None] | None = None
-        self._reported: set[object] = set()
-        self._lists: RuntimeLists | None = None
-        self._is_starting = True
+    settings = FirewallSettings
+    events = (InterfaceChanged,)
 
-    async def in_worker(self, work: Callable[..., T], *arguments: Any) -> T:
-        return await asyncio.get_running_loop().run_in_executor(self._worker, work, *arguments)
+    def __init__(self, context: Context) -> None:
+        self.filtering = Filtering(context)
+        self.entry_sources: list[EntrySource] = []
+        self._context = context
+        self._enforcer = ListEnforcer(self.filtering)
+        self._proposed: dict[type[Stage], Stage | None] = {}
+        self._files_before_trial: Files | None = None
+        self._follower: asyncio.Future[object] | None = None
+        context.bans.enforce_with(self._enforcer)
 
-    @property
-    def lists(self) -> RuntimeLists:
-        """For the worker only."""
-        if not self._lists:
-            store = EntryStore(self._paths.state / "lists.sqlite", self._journal.warning)
-            self._lists = RuntimeLists(store)
-        return self._lists
+    def propose(self, type: type[Stage], stage: Stage | None) -> None:
+        """A feature calls this on entry to each `change`, with None while it is off."""
+        self._proposed[type] = stage
 
-    def warnings(self) -> list[str]:
-        attachments = self.engine.attachments if self.engine else []
-        problems = [each.describe() for each in attachments if each.problem]
-        settings = self.ruleset.settings
-        if not settings.interfaces and settings != Settings():
-            problems.append("nothing is filtered, since firewall.interfaces is empty")
-        signature_set = self.ruleset.signature_set
-        return (
-            problems + self.ruleset.warnings + (signature_set.warnings() if signature_set else [])
-        )
-
-    def kept_files(self, settings: Settings) -> Files:
-        """The last good content of its files."""
-        paths = settings.paths - self.ruleset.files.keys()
-        return self._kept_files.load(paths) | self.ruleset.files
-
-    async def keep_files(self) -> None:
-        """For the next start. Not while they are on trial."""
-        await self.in_worker(self._kept_files.keep_only, self.ruleset.files)
-
-    async def survey(self) -> HostNetwork:
-        return await asyncio.to_thread(HostNetwork.survey, self._paths.root)
-
-    def is_filtering(self) -> bool:
-        return bool(self.engine and any(each.mode for each in self.engine.attachments))
-
-    async def spared_from_bans(self) -> dict[Span, str]:
-        """What the daemon never bans by itself, each with the reason."""
-        vital = (await self.survey()).vital(self.ruleset.settings.never_ban)
-        clients = (login.client for login in await asyncio.to_thread(ssh.open_logins))
-        return (
-            vital
-            | dict.fromkeys(clients, "an SSH client that is logged in")
-            | dict.fromkeys(LOOPBACK, "an address of this host")
-        )
-
-    async def is_allowed(self, prefix: Span) -> bool:
-        def is_on_a_list() -> bool:
-            added = self.lists.store.covering(prefix, time.time())
-            return self.ruleset.allowed.covers(prefix) or any(e.list == "allow" for e in added)
-
-        return await self.in_worker(is_on_a_list)
+    def methods(self) -> Iterable[Method]:
+        exemptions = self._context.bans.exemptions
+        return FirewallApi(self.filtering, self.entry_sources, self._enforcer, exemptions).methods()
 
     @contextlib.asynccontextmanager
-    async def changing_to(
-        self, settings: Settings, caller: int | None, files: Files | None = None
-    ) -> AsyncIterator[None]:
-        """Compiles and verifies on entry, and swaps on a clean exit. List files are read afresh,
-        unless `files` says what they held. `caller` is the process that asked."""
-        logins = await asyncio.to_thread(ssh.logins_behind, caller) if caller else set()
-        async with self._changing, self._change(settings, logins, files):
+    async def change(self, new: FirewallSettings, cause: Cause) -> AsyncIterator[None]:
+        recipe = Recipe(new, tuple(filter(None, self._proposed.values())))
+        earlier = self.filtering.ruleset
+        if cause.is_start:
+            # There is nothing to keep yet, and loading profiles would leave seconds unfiltered.
+            async with self._changing_to(recipe, cause):
+                pass
             yield
-        await self._follow_if_on()
+        elif cause.is_reload or cause.rolls_back or recipe != earlier.recipe:
+            async with self._changing_to(recipe, cause):
+                yield
+        else:
+            yield
+        if cause.rolls_back:
+            self._files_before_trial = None
+        elif cause.on_trial and self._files_before_trial is None:
+            self._files_before_trial = earlier.files
 
     @contextlib.asynccontextmanager
-    async def _change(
-        self, settings: Settings, logins: Set[ssh.Login], files: Files | None
-    ) -> AsyncIterator[None]:
-        was_on = bool(self.engine)
-        loaded = None
-        try:
-            ruleset, loaded = await self._prepare(settings, logins, files)
-            yield
-            await self.in_worker(self._switch_to, ruleset, loaded)
-        except BaseException:
-            if loaded and self.engine:
-                self.engine.discard_unless_in_force(loaded)
-            if not was_on:
-                await self.in_worker(self._close_engine)
-            raise
-        self._is_starting = False
-        self._report(anew=files is None)
+    async def _changing_to(self, recipe: Recipe, cause: Cause) -> AsyncIterator[None]:
+        filtering, files = self.filtering, None
+        if cause.rolls_back:
+            files = (
+                filtering.last_good_files(recipe) if cause.is_start else self._files_before_trial
+            )
+        logins = await asyncio.to_thread(ssh.logins_behind, cause.caller) if cause.caller else set()
+        is_lenient = cause.is_start or cause.rolls_back
+        async with filtering.changing:
+            async with filtering.changing_to(recipe, logins, files, is_lenient):
+                yield
+            if not filtering.engine:
+                self._stop_following()
+            elif not self._follower or self._follower.done():
+                following = follow_network(filtering, self._context.events)
+                self._follower = filtering.background.spawn(following)
 
-    async def _prepare(
-        self, settings: Settings, logins: Set[ssh.Login], files: Files | None
-    ) -> tuple[Ruleset, Loaded | None]:
-        if settings == Settings():
-            return Ruleset(settings), None
-        current = self.ruleset.signature_set if self.engine else None
-        is_lenient = self._is_starting or files is not None
-        choice = CatalogChoice(settings.signatures, current, files is None, is_lenient)
-        while True:
-            try:
-                return await self._compile_and_load(settings, logins, files, choice)
-            except Failure as error:
-                if not choice.settle_for_less(error):
-                    raise
+    def _stop_following(self) -> None:
+        if self._follower:
+            self._follower.cancel()
+        self._follower = None
 
-    async def _compile_and_load(
-        self, settings: Settings, logins: Set[ssh.Login], files: Files | None, choice: CatalogChoice
-    ) -> tuple[Ruleset, Loaded | None]:
-        network = await self.survey()
+    async def confirmed(self) -> None:
+        self._files_before_trial = None
+        await self.filtering.keep_files()
 
-        def compile_all() -> tuple[Ruleset, Image]:
-            earlier = self.kept_files(settings) if files is None else files
-            everyone, signature_set = logins | ssh.open_logins(), choice.signature_set(earlier)
-            return compile_ruleset(
-                settings, network, everyone, earlier, files is None, signature_set
+    def warnings(self) -> Iterable[str]:
+        return self.filtering.warnings()
+
+    async def status(self) -> FirewallStatus:
+        filtering = self.filtering
+
+        def read() -> FilterStatus:
+            ruleset, sizes = filtering.ruleset, filtering.lists.store.sizes(time.time())
+            for name, size in views.configured_sizes(ruleset).items():
+                sizes[name] += size
+            passed, dropped = engine.packet_counts(filtering.maps)
+            return FilterStatus(
+                filtering.attachments,
+                ruleset.settings.policy,
+                len(ruleset.settings.rules),
+                sizes,
+                passed,
+                dropped,
+                filtering.warnings(),
+                **engine.loss_counts(filtering.maps),
             )
 
-        compiling = asyncio.create_task(asyncio.to_thread(compile_all))
-        engine = await self.in_worker(self._open_engine, settings)
-        ruleset, image = await compiling
-        ruleset.warnings += choice.warnings
-        image.ban_maps = self.ban_maps
-        if not engine:
-            return ruleset, None
-        return ruleset, await asyncio.to_thread(engine.load, image, ruleset.signature_set)
+        status = await filtering.background.run(read)
+        status.entries["block"] += sum([await each.count_blocked() for each in self.entry_sources])
+        return FirewallStatus(status)
 
-    def _open_engine(self, settings: Settings) -> Engine | None:
-        if not settings.interfaces:
-            return None
-        if not self.engine:
-            self.engine = Engine(self._paths.cache, filter_pins(self._pins))
-            self.lists.serve(self.engine.maps)
-        return self.engine
+    @staticmethod
+    def metrics(status: FirewallStatus) -> Iterator[Metric]:
+        firewall = status.firewall
+        packets = {
+            (verdict, reason): count
+            for verdict, counts in (("pass", firewall.passed), ("drop", firewall.dropped))
+            for reason, count in counts.items()
+        }
+        yield counter("packets", "Packets by verdict and reason.", packets, "verdict", "reason")
+        yield gauge("list_entries", "Entries of the address lists.", firewall.entries, "list")
+        yield gauge("rules", "Packet rules.", firewall.rules)
+        modes = Counter(each.mode or "none" for each in firewall.interfaces)
+        by_mode = {mode: modes[mode] for mode in ("native", "generic", "none")}
+        yield gauge("interfaces", "Interfaces by the mode of their filter.", by_mode, "mode")
+        yield losses(firewall)
 
-    def _close_engine(self) -> None:
-        if self.engine:
-            self.lists.serve(None)
-            self.engine.close()
-        self.engine = None
+    async def close(self, restarting: bool) -> None:
+        async with self.filtering.changing:
+            self._stop_following()
+        await self.filtering.close()
+        if not restarting:
+            remove_filter(self._context.pins)
 
-    def _switch_to(self, ruleset: Ruleset, loaded: Loaded | None) -> None:
-        if self.engine and loaded:
-            self.engine.switch_to(ruleset.settings, loaded)
-        else:
-            self._close_engine()
-            remove_filter(self._pins)
-        self.ruleset = ruleset
-        self._lift_bans(ruleset.network)
-
-    def _lift_bans(self, network: HostNetwork) -> None:
-        """An address may become vital after it was banned."""
-        vital = network.vital(self.ruleset.settings.never_ban)
-        try:
-            for entry, span in self.lists.lift_bans_on(vital) if self.engine else ():
-                self._journal.warning(
-                    f"The ban on {entry.prefix} is lifted: {span} is {vital[span]}"
-                )
-        except Failure as error:
-            self._journal.repeated_warning("lifting", f"Cannot lift bans: {error}")
-
-    def _report(self, anew: bool = False) -> None:
-        """Logs what has not been logged yet. With `anew`, that is every warning."""
-        attachments = self.engine.attachments if self.engine else []
-        for each in attachments:
-            if each not in self._reported or (anew and each.problem):
-                level = "WARNING" if each.problem else "INFO"
-                fields = {"interface": each.name, "mode": each.mode, "problem": each.problem}
-                self._journal.event("interface", each.describe(), level=level, **fields)
-        warnings = self.warnings()[sum(bool(each.problem) for each in attachments) :]
-        for warning in warnings:
-            if anew or warning not in self._reported:
-                self._journal.warning(warning)
-        self._reported = {*attachments, *warnings}
-
-    async def _follow_if_on(self) -> None:
-        if self.engine and (not self._follower or self._follower.done()):
-            self._follower = asyncio.create_task(self._follow())
-        elif not self.engine:
-            await self._stop_following()
-
-    async def _stop_following(self) -> None:
-        async with self._changing:
-            if self._follower:
-                self._follower.cancel()
-            self._follower = None
-
-    async def _follow(self) -> None:
-        loop, changed = asyncio.get_running_loop(), asyncio.Event()
-
-        def on_change() -> None:
-            signal.clear()
-            changed.set()
-
-        with contextlib.closing(netlink.ChangeSignal()) as signal:
-            loop.add_reader(signal, on_change)
-            try:
-                while True:
-                    changed.clear()
-                    began = time.monotonic()
-                    await self._catch_up()
-                    # A router's stream of changes must not take more than a fifth of a core.
-                    await asyncio.sleep(min(4 * (time.monotonic() - began), _LOOK_EVERY))
-                    with contextlib.suppress(TimeoutError):
-                        await asyncio.wait_for(changed.wait(), _LOOK_EVERY)
-                    await asyncio.sleep(_SETTLE)
-            finally:
-                loop.remove_reader(signal)
-
-    async def _catch_up(self) -> None:
-        async with self._changing:
-            try:
-                if self.engine:
-                    await self.in_worker(self.engine.follow_interfaces)
-                    self._report()
-                    await self._spare_anew()
-                    await self.in_worker(lambda: self.lists.sweep())
-            except Exception as error:  # whatever it is, the next interface must still be filtered
-                reason = error if isinstance(error, Failure | OSError) else repr(error)
-                self._journal.repeated_warning("network", f"Cannot follow the network: {reason}")
-
-    async def _spare_anew(self) -> None:
-        ruleset, network = self.ruleset, await self.survey()
-        if ruleset.spares_the_same_in(network):
-            if network != ruleset.network:
-                await self.in_worker(self._lift_bans, network)
-            ruleset.network = network
-        else:
-            async with self._change(ruleset.settings, ruleset.logins, ruleset.files):
-                pass
-
-    async def close(self) -> None:
-        """What is attached stays."""
-        await self._stop_following()
-        await self.in_worker(self._close_engine)
-        if self._lists:
-            await self.in_worker(self._lists.store.close)
-        self._worker.shutdown()
+    @staticmethod
+    def clean_up(paths: Paths, pins: Path, save: bool) -> None:
+        remove_filter(pins)

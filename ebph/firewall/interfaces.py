@@ -3,35 +3,15 @@
 import fnmatch
 from collections.abc import Sequence
 from pathlib import Path
-from typing import NamedTuple
 
 from ebph._errors import Failure, explain_os_error
+from ebph.firewall.results import Attachment
 from ebph.kernel.network import netlink
 from ebph.kernel.network.hooks import Hooks
 from ebph.kernel.network.netlink import Link
 from ebph.kernel.network.packet_filter import Programs
 
-MODES = ("auto", "native", "generic")
 _LARGEST_MTU_IN_A_PAGE = 3498
-
-
-class Attachment(NamedTuple):
-    name: str
-    mode: str | None = None
-    multi_buffer: bool = False
-    problem: str | None = None
-
-    def describe(self) -> str:
-        mode = f"{self.mode} mode" + (", multi-buffer" if self.multi_buffer else "")
-        if not self.mode:
-            return f"{self.name} is not filtered: {self.problem}"
-        return f"{self.name} is filtered in {mode}" + (
-            f", but {self.problem}" if self.problem else ""
-        )
-
-
-def is_pattern(name: str) -> bool:
-    return any(mark in name for mark in "*?[")
 
 
 def _is_named(link: Link, pattern: str) -> bool:

@@ -1,6 +1,5 @@
 """Address lists as they are published: reading one, and the entries in it."""
 
-import codecs
 import gzip
 import io
 import json
@@ -8,27 +7,27 @@ import os
 import re
 import stat
 import sys
-import zlib
 from array import array
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from itertools import repeat
 from pathlib import Path
 from socket import AF_INET, AF_INET6, inet_pton
 
 from ebph._addresses import BITS, Span, parse_span
 from ebph._errors import explain_os_error
+from ebph._files import Damaged, Unpacked, blocks_of_lines
 
 LARGEST_LIST = 256 << 20
 LONGEST_LINE = 4096
-_GZIP_MAGIC = b"\x1f\x8b"
 _COMMENT = re.compile(r"[#;]|//")
 _COLUMN = re.compile(r"""[^\s,|"']+(?:\s*[-\u2013]\s*[0-9a-fA-F]*[.:][0-9a-fA-F.:]*[.:]\w*)?""")
 _STRAY_PART = re.compile(r"/.*|- ?[0-9]+")
 _HOSTS_FILE_ADDRESSES = ("0.0.0.0", "127.0.0.1")
 _JSON_ADDRESSES = ("cidr", "ip", "address", "network", "prefix")
 _LONGEST_NOTE = 200
-_BLOCK_CHARACTERS = 8192
+_BLOCK_BYTES = 8192
 _PLAIN_IPV4 = re.compile(r"^([0-9.]+)(?:[ \t,][0-9]+)?$", re.MULTILINE)
 _IPV4, _IPV6 = (
     (version, family, {str(n): (1 << BITS[version] - n) - 1 for n in range(BITS[version] + 1)})
@@ -41,7 +40,7 @@ Complain = Callable[[int, str], None]
 
 
 class UnreadableList(Exception):
-    pass
+    """A file cannot be read, or holds nothing of use."""
 
 
 @dataclass(frozen=True)
@@ -54,23 +53,20 @@ class Snapshot:
     def take(cls, path: Path) -> "Snapshot":
         try:
             content = _read_bounded(path)
-        except (gzip.BadGzipFile, EOFError, zlib.error) as error:
-            raise UnreadableList(f"{path} is a damaged gzip file: {error}") from error
+        except Damaged as error:
+            raise UnreadableList(f"{path} is damaged: {error}") from error
         except OSError as error:
             raise UnreadableList(f"cannot read {explain_os_error(error)}") from error
         if len(content) > LARGEST_LIST:
             raise UnreadableList(f"{path} holds over {LARGEST_LIST >> 20} MiB")
         return cls(gzip.compress(content, compresslevel=1, mtime=0))
 
-    def _text(self) -> io.TextIOWrapper:
-        content = gzip.decompress(self.compressed)
-        is_utf16 = content[:2] in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
-        encoding = "utf-16" if is_utf16 else "utf-8-sig"
-        return io.TextIOWrapper(io.BytesIO(content), encoding, errors="replace")
+    def content(self) -> bytes:
+        return gzip.decompress(self.compressed)
 
     def entries(self, complain: Complain = lambda line, problem: None) -> Iterator[FileEntry]:
-        text, start = self._text(), 1
-        while lines := text.readlines(_BLOCK_CHARACTERS):
+        start, pieces = 1, iter(partial(io.BytesIO(self.content()).read, _BLOCK_BYTES), b"")
+        for lines in blocks_of_lines(pieces, LARGEST_LIST):
             numbers = range(start, start := start + len(lines))
             if addresses := _plain_ipv4(lines):
                 yield from zip(repeat(4), addresses, addresses, numbers, repeat(""))
@@ -85,7 +81,7 @@ class Snapshot:
 
 def _plain_ipv4(lines: list[str]) -> "array[int] | None":
     """Most blocks of a long list are addresses alone or with a count, and need no loop here."""
-    written = _PLAIN_IPV4.findall("".join(lines))
+    written = _PLAIN_IPV4.findall("\n".join(lines))
     if len(written) != len(lines):
         return None
     try:
@@ -114,12 +110,11 @@ def _read_bounded(path: Path) -> bytes:
     with open(path, "rb", opener=lambda name, flags: os.open(name, flags | os.O_NONBLOCK)) as file:
         if not stat.S_ISREG(os.fstat(file.fileno()).st_mode):
             raise UnreadableList(f"{path} is not a regular file")
-        stream = gzip.GzipFile(fileobj=file) if file.peek(2)[:2] == _GZIP_MAGIC else file
-        return stream.read(LARGEST_LIST + 1)
+        return Unpacked(file).read(LARGEST_LIST + 1)
 
 
 def _parse_line(line: str, number: int, complain: Complain) -> FileEntry | None:
-    if len(line) > LONGEST_LINE:
+    if len(line) >= LONGEST_LINE:
         raise ValueError(f"the line is over {LONGEST_LINE} characters")
     line = line.replace("\ufeff", "").strip()  # files that were joined keep their BOMs
     if line.startswith("{"):

@@ -2,14 +2,13 @@
 
 from collections.abc import Iterable, Iterator, Sequence, Set
 
-from ebph._addresses import Span, parse_span
+from ebph._addresses import LOOPBACK, Span, parse_span
 from ebph.bans.host_network import HostNetwork
 from ebph.bans.ssh import Login
 from ebph.firewall.spans import SpanSet
 
 # A neighbour that has no address yet sends from these.
 _UNSPECIFIED = (parse_span("0.0.0.0"), parse_span("::"))
-LOOPBACK = (parse_span("127.0.0.0/8"), parse_span("::1"))
 
 
 def _is_loopback(span: Span) -> bool:

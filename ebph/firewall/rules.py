@@ -2,13 +2,14 @@
 
 import re
 import socket
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Annotated, Literal, NamedTuple
 
-from ebph._addresses import Span
+from msgspec import Meta, Struct
+
+from ebph._addresses import Span, parse_span
 from ebph._times import SECOND
+from ebph.config.kinds import one_or_more, scalar, short_text
 
-ACTIONS = ("pass", "drop", "limit")
 ICMP, TCP, UDP, ICMPV6, SCTP = 1, 6, 17, 58, 132
 PROTOCOLS = {
     "icmp": ICMP, "igmp": 2, "ipip": 4, "tcp": TCP, "udp": UDP, "ipv6": 41, "gre": 47, "esp": 50,
@@ -20,6 +21,7 @@ PROTOCOL_NAMES = {number: name for name, number in PROTOCOLS.items()}
 _OTHER_SPELLINGS = {"icmp6": "icmpv6", "ipv6-icmp": "icmpv6"}
 _PERIODS = {"s": 1, "m": 60, "h": 3600, "d": 86400}
 _MOST_PACKETS = 10_000_000
+_LONGEST_NAME = 200
 
 
 class Ports(NamedTuple):
@@ -40,70 +42,6 @@ class Rate(NamedTuple):
 
     def __str__(self) -> str:
         return f"{self.packets}/{self.period}"
-
-
-@dataclass(frozen=True, slots=True)
-class Rule:
-    """An empty field accepts everything."""
-
-    action: str
-    name: str = ""
-    interface: tuple[str, ...] = ()
-    src: tuple[Span, ...] = ()
-    dst: tuple[Span, ...] = ()
-    proto: tuple[int, ...] = ()
-    sport: tuple[Ports, ...] = ()
-    dport: tuple[Ports, ...] = ()
-    flags: tuple[str, ...] = ()
-    no_flags: tuple[str, ...] = ()
-    icmp_type: tuple[int | str, ...] = ()
-    rate: Rate | None = None
-    burst: int = 0
-
-    def __post_init__(self) -> None:
-        if (self.action == "limit") != bool(self.rate) or (self.burst and not self.rate):
-            raise ValueError("`action: limit` and a `rate` such as 100/s go together")
-        if (self.sport or self.dport) and not {TCP, UDP, SCTP}.issuperset(self.proto):
-            raise ValueError(
-                "only tcp, udp and sctp have ports; give the others a rule of their own"
-            )
-        if (self.flags or self.no_flags) and not {TCP}.issuperset(self.proto):
-            raise ValueError("only tcp has flags; give the others a rule of their own")
-        if self.icmp_type and not (self.proto and {ICMP, ICMPV6}.issuperset(self.proto)):
-            raise ValueError("`icmp_type` needs `proto`: icmp, icmpv6 or both")
-        if both := set(self.flags) & set(self.no_flags):
-            raise ValueError(f"{min(both)} is in both `flags` and `no_flags`, so nothing matches")
-        sources, destinations = ({span.version for span in side} for side in (self.src, self.dst))
-        if sources and destinations and not sources & destinations:
-            raise ValueError("`src` and `dst` are of different families, so nothing matches")
-
-    def accepts_flags(self, flags: int) -> bool:
-        return all(flags & FLAGS[name] for name in self.flags) and not any(
-            flags & FLAGS[name] for name in self.no_flags
-        )
-
-    def icmp_numbers(self, protocol: int) -> list[int]:
-        return [n if isinstance(n, int) else _ICMP_TYPES[n][protocol] for n in self.icmp_type]
-
-    def show(self) -> dict[str, Any]:
-        """As it would be written in the configuration."""
-        lists: dict[str, list[Any]] = {
-            "interface": list(self.interface),
-            "src": list(map(str, self.src)),
-            "dst": list(map(str, self.dst)),
-            "proto": [PROTOCOL_NAMES.get(number, number) for number in self.proto],
-            "sport": [ports.show() for ports in self.sport],
-            "dport": [ports.show() for ports in self.dport],
-            "flags": list(self.flags),
-            "no_flags": list(self.no_flags),
-            "icmp_type": list(self.icmp_type),
-        }
-        others = {"rate": self.rate and str(self.rate), "burst": self.burst, "name": self.name}
-        return (
-            {"action": self.action}
-            | {key: items[0] if len(items) == 1 else items for key, items in lists.items() if items}
-            | {key: value for key, value in others.items() if value}
-        )
 
 
 def _is_number(text: str, most: int) -> bool:
@@ -145,3 +83,77 @@ def parse_rate(text: str) -> Rate:
             f"{text!r} is not a rate of 1 to {_MOST_PACKETS} packets, as in 100/s or 5/m"
         )
     return Rate(int(match[1]), (match[2] or "s")[0])
+
+
+def is_pattern(interface: str) -> bool:
+    return any(mark in interface for mark in "*?[")
+
+
+def parse_interface(text: str) -> str:
+    longest = 64 if is_pattern(text) else 15
+    if not text.isprintable() or len(text.encode()) > longest or re.search(r"[\s/:,]", text):
+        raise ValueError(f"{text!r} is not an interface's name; write several as [eth0, eth1]")
+    return text
+
+
+def _parse_exact_interface(text: str) -> str:
+    if is_pattern(text):
+        raise ValueError(f"{text!r} is a pattern; a rule takes exact names")
+    return parse_interface(text)
+
+
+def _parse_flag(text: str) -> str:
+    if text.lower() not in FLAGS:
+        raise ValueError(f"{text!r} is none of {', '.join(FLAGS)}; write several as a list")
+    return text.lower()
+
+
+Addresses = Annotated[tuple[Span, ...], one_or_more(parse_span, str)]
+Protocols = Annotated[
+    tuple[int, ...], one_or_more(parse_protocol, lambda number: PROTOCOL_NAMES.get(number, number))
+]
+PortRanges = Annotated[tuple[Ports, ...], one_or_more(parse_ports, Ports.show)]
+_Flags = Annotated[tuple[str, ...], one_or_more(_parse_flag)]
+
+
+class Rule(Struct, frozen=True, omit_defaults=True):
+    """A rule on packets. An empty field accepts everything."""
+
+    action: Literal["pass", "drop", "limit"]
+    interface: Annotated[tuple[str, ...], one_or_more(_parse_exact_interface)] = ()
+    src: Addresses = ()
+    dst: Addresses = ()
+    proto: Protocols = ()
+    sport: PortRanges = ()
+    dport: PortRanges = ()
+    flags: _Flags = ()
+    no_flags: _Flags = ()
+    icmp_type: Annotated[tuple[int | str, ...], one_or_more(parse_icmp_type)] = ()
+    rate: Annotated[Rate | None, scalar(parse_rate, str)] = None
+    burst: Annotated[int, Meta(ge=1, le=_MOST_PACKETS)] = 0
+    name: Annotated[str, short_text(_LONGEST_NAME)] = ""
+
+    def __post_init__(self) -> None:
+        if (self.action == "limit") != bool(self.rate) or (self.burst and not self.rate):
+            raise ValueError("`action: limit` and a `rate` such as 100/s go together")
+        if (self.sport or self.dport) and not {TCP, UDP, SCTP}.issuperset(self.proto):
+            raise ValueError(
+                "only tcp, udp and sctp have ports; give the others a rule of their own"
+            )
+        if (self.flags or self.no_flags) and not {TCP}.issuperset(self.proto):
+            raise ValueError("only tcp has flags; give the others a rule of their own")
+        if self.icmp_type and not (self.proto and {ICMP, ICMPV6}.issuperset(self.proto)):
+            raise ValueError("`icmp_type` needs `proto`: icmp, icmpv6 or both")
+        if both := set(self.flags) & set(self.no_flags):
+            raise ValueError(f"{min(both)} is in both `flags` and `no_flags`, so nothing matches")
+        sources, destinations = ({span.version for span in side} for side in (self.src, self.dst))
+        if sources and destinations and not sources & destinations:
+            raise ValueError("`src` and `dst` are of different families, so nothing matches")
+
+    def accepts_flags(self, flags: int) -> bool:
+        return all(flags & FLAGS[name] for name in self.flags) and not any(
+            flags & FLAGS[name] for name in self.no_flags
+        )
+
+    def icmp_numbers(self, protocol: int) -> list[int]:
+        return [n if isinstance(n, int) else _ICMP_TYPES[n][protocol] for n in self.icmp_type]

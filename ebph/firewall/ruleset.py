@@ -1,9 +1,9 @@
-"""The firewall's settings, and compiling them with their list files into what the kernel runs."""
+"""Compiling the firewall's settings, list files and stages into what the kernel runs."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Self
+from typing import NamedTuple, TypeVar
 
 from ebph._addresses import Span
 from ebph._errors import BadInput
@@ -14,74 +14,39 @@ from ebph.firewall.hashed import append_buckets
 from ebph.firewall.listfiles import Snapshot, UnreadableList
 from ebph.firewall.lockout import Sparing
 from ebph.firewall.rule_checks import check_rules
-from ebph.firewall.rules import Rule
+from ebph.firewall.settings import FirewallSettings
 from ebph.firewall.spans import SpanSet
+from ebph.firewall.stages import Build, CompiledStage, Stage
 from ebph.firewall.trie import append_trie
 from ebph.kernel.loader.layout import const
-from ebph.kernel.network.bans import JailScope, jail_table
-from ebph.kernel.network.floods import SPREADINGS, VECTORS, FloodLimits
 from ebph.kernel.network.packet_filter import Image
-from ebph.signatures.lockout import check_signatures
-from ebph.signatures.model import SignatureSettings
-from ebph.signatures.signature_set import SignatureSet
-from ebph.signatures.tables import append_selector
 
+_T = TypeVar("_T")
 MOST_FILE_ENTRIES = 5_000_000
 _BAD_LINES_SHOWN = 20
 _MOST_BAD_LINES = 100_000
 
 
-@dataclass(frozen=True)
-class Settings:
-    interfaces: tuple[str, ...] = ()
-    mode: str = "auto"
-    policy: str = "pass"
-    allow: tuple[Span, ...] = ()
-    allow_files: tuple[Path, ...] = ()
-    block: tuple[Span, ...] = ()
-    block_files: tuple[Path, ...] = ()
-    never_ban: tuple[Span, ...] = ()
-    rules: tuple[Rule, ...] = ()
-    jails: tuple[JailScope, ...] = ()
-    flood: FloodLimits | None = None
-    spread: tuple[int, tuple[int, ...]] | None = None  # how, and over which CPUs
-    signatures: SignatureSettings | None = None
+class Recipe(NamedTuple):
+    """All that the filter is compiled from, but for files and the state of the network."""
 
-    @classmethod
-    def from_config(cls, config: Mapping[str, Any], jails: tuple[JailScope, ...] = ()) -> Self:
-        names = {each.name for each in fields(cls)} - {"jails", "flood", "spread", "signatures"}
-        cpus = config["flood.spread_over"]
-        keys = (each.name for each in fields(SignatureSettings))
-        signatures = SignatureSettings(**{name: config[f"signatures.{name}"] for name in keys})
-        return cls(
-            **{name: config[f"firewall.{name}"] for name in names},
-            jails=jails,
-            flood=_flood_limits(config) if config["flood.enabled"] else None,
-            spread=(SPREADINGS.index(config["flood.spread_by"]), cpus) if cpus else None,
-            signatures=signatures if signatures.is_on else None,
-        )
+    settings: FirewallSettings = FirewallSettings()
+    stages: tuple[Stage, ...] = ()
 
     @property
+    def is_empty(self) -> bool:
+        return self == Recipe()
+
     def paths(self) -> set[Path]:
-        """Of every file that they name."""
-        return {
-            *self.allow_files,
-            *self.block_files,
-            *(self.signatures.paths if self.signatures else ()),
-        }
-
-
-def _flood_limits(config: Mapping[str, Any]) -> FloodLimits:
-    others = ("source_limit", "gray_time_low", "gray_time_high", "block_time", "dry_run")
-    by_vector = tuple(config[f"flood.{vector}_limit"] for vector in VECTORS)
-    return FloodLimits(by_vector, *(config[f"flood.{name}"] for name in others))
+        of_stages = (path for stage in self.stages for path in stage.paths())
+        return {*self.settings.allow_files, *self.settings.block_files, *of_stages}
 
 
 @dataclass
 class Ruleset:
     """What was compiled, and from what."""
 
-    settings: Settings
+    recipe: Recipe = field(default_factory=Recipe)
     network: HostNetwork = field(default_factory=HostNetwork)
     logins: Set[Login] = frozenset()
     files: dict[Path, Snapshot] = field(default_factory=dict)
@@ -90,10 +55,22 @@ class Ruleset:
     warnings: list[str] = field(default_factory=list)
     allowed: SpanSet = field(default_factory=lambda: SpanSet([]))
     blocked: Sequence[SpanSet] = ()
-    signature_set: SignatureSet | None = None
+    compiled: Sequence[CompiledStage] = ()
+
+    @property
+    def settings(self) -> FirewallSettings:
+        return self.recipe.settings
+
+    def stage(self, type: type[_T]) -> _T | None:
+        """Returns its stage of this type, or what one was compiled to."""
+        every = (*self.recipe.stages, *self.compiled)
+        return next((each for each in every if isinstance(each, type)), None)
+
+    def stages_may_drop(self) -> bool:
+        return any(stage.may_drop for stage in self.compiled)
 
     def blocks(self, span: Span) -> bool:
-        """Any of it."""
+        """Returns whether the configured lists block any of these addresses."""
         return any(spans.overlaps(span) for spans in self.blocked)
 
     def spares_the_same_in(self, other: HostNetwork) -> bool:
@@ -102,18 +79,18 @@ class Ruleset:
 
 
 def compile_ruleset(
-    settings: Settings,
+    recipe: Recipe,
     network: HostNetwork,
     logins: Set[Login],
     earlier_files: Mapping[Path, Snapshot],
     reread: bool = True,
-    signature_set: SignatureSet | None = None,
+    is_lenient: bool = False,
 ) -> tuple[Ruleset, Image]:
     """A file that is unreadable or yields nothing is taken from `earlier_files`.
 
     Without `reread`, they all are.
     """
-    ruleset, image = Ruleset(settings, network, logins), Image()
+    settings, ruleset, image = recipe.settings, Ruleset(recipe, network, logins), Image()
     reader = _FileReader(ruleset, earlier_files, reread)
     allowed = SpanSet([*settings.allow, *reader.spans(settings.allow_files)])
     sparing = Sparing(network, logins, settings.never_ban)
@@ -130,38 +107,17 @@ def compile_ruleset(
     image.parameters[const.LISTS_DROP] = bool(blocked or blocked_by_files)
     image.parameters[const.POLICY_DROPS] = settings.policy == "drop"
     append_rules(image, settings.rules)
-    _append_later_stages(image, settings)
 
     ruleset.allowed, ruleset.blocked = allowed, (blocked, blocked_by_files)
     ruleset.spared = sparing.spared
     ruleset.warnings += sparing.warnings
     exposed = [login for login in logins if not allowed.overlaps(login.client)]
     ruleset.warnings += check_rules(settings.rules, settings.policy, settings.interfaces, exposed)
-    if signature_set:
-        ruleset.signature_set, ruleset.files = (
-            signature_set,
-            ruleset.files | signature_set.sources.files,
-        )
-        ruleset.warnings += check_signatures(signature_set, exposed)
-        if signature_set.signatures:
-            append_selector(image, signature_set)
+    build = Build(
+        image, earlier_files, reread, is_lenient, exposed, ruleset.files, ruleset.warnings
+    )
+    ruleset.compiled = list(filter(None, (stage.compile(build) for stage in recipe.stages)))
     return ruleset, image
-
-
-def _append_later_stages(image: Image, settings: Settings) -> None:
-    words, parameters = image.words, image.parameters
-    if settings.jails:
-        parameters[const.JAIL_TABLE], parameters[const.JAIL_COUNT] = len(words), len(settings.jails)
-        words += jail_table(settings.jails)
-    if settings.flood:
-        parameters[const.FLOOD_TABLE] = len(words)
-        parameters[const.FLOOD_DROPS] = not settings.flood.dry_run
-        words.extend(settings.flood.words())
-    if settings.spread:
-        parameters[const.SPREAD_BY], image.spread_cpus = settings.spread
-        parameters[const.SPREAD_TABLE] = len(words)
-        parameters[const.SPREAD_COUNT] = len(image.spread_cpus)
-        words.extend(image.spread_cpus)
 
 
 def _append_list(image: Image, roots: int, spans: SpanSet) -> None:

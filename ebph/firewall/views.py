@@ -3,35 +3,24 @@
 from collections.abc import Iterable, Iterator
 from itertools import islice
 from pathlib import Path
-from typing import Any
 
 from ebph._addresses import Span
 from ebph._text import decode
 from ebph._times import rfc3339
+from ebph.config.kinds import show_record
 from ebph.firewall.entries import ListEntry
+from ebph.firewall.results import AddressExplanation, Entry, NumberedRule
 from ebph.firewall.ruleset import Ruleset
 
-Row = dict[str, Any]
 _MOST_LINES_OF_A_FILE = 20
 _MOST_RULES = 20
 
 
-def new_row(name: str, source: str, address: Span | None, **more: Any) -> Row:
-    unset = dict.fromkeys(("reason", "file", "line", "added", "expires", "jail", "ports"))
-    shown = address and str(address)
-    return (
-        {"list": name, "address": shown, "source": source, "entries": 1}
-        | unset
-        | {"lines": []}
-        | more
-    )
-
-
-def entry_row(entry: ListEntry) -> Row:
-    return new_row(
+def describe(entry: ListEntry) -> Entry:
+    return Entry(
         entry.list,
+        str(entry.prefix),
         "automatic" if entry.automatic else "command",
-        entry.prefix,
         reason=entry.reason,
         added=rfc3339(entry.added),
         expires=None if entry.expires is None else rfc3339(entry.expires),
@@ -44,16 +33,16 @@ def _configured(ruleset: Ruleset) -> Iterator[tuple[str, tuple[Span, ...], tuple
     yield "block", settings.block, settings.block_files
 
 
-def configured_rows(ruleset: Ruleset) -> Iterator[Row]:
-    """A file is one row."""
+def configured_entries(ruleset: Ruleset) -> Iterator[Entry]:
+    """Yields an entry for each address in the settings, and one for each file."""
     for name, spans, paths in _configured(ruleset):
         yield from (
-            new_row(name, "configuration", span, reason=f"firewall.{name}") for span in spans
+            Entry(name, str(span), "configuration", reason=f"firewall.{name}") for span in spans
         )
         for path in paths:
             size = ruleset.file_sizes.get(path, 0)
             reason = f"firewall.{name}_files"
-            yield new_row(name, "file", None, reason=reason, file=decode(bytes(path)), entries=size)
+            yield Entry(name, None, "file", reason=reason, file=decode(bytes(path)), entries=size)
 
 
 def configured_sizes(ruleset: Ruleset) -> dict[str, int]:
@@ -63,49 +52,45 @@ def configured_sizes(ruleset: Ruleset) -> dict[str, int]:
     }
 
 
-def origin(row: Row) -> str:
-    if row["source"] == "file":
-        return f"{row['address']} is on line {row['line']} of {row['file']}"
-    if row["source"] == "configuration":
-        return f"{row['address']} is in {row['reason']}, in the configuration"
-    return f"{row['address']} is an entry of its own"
+def origin(row: Entry) -> str:
+    if row.source == "file":
+        return f"{row.address} is on line {row.line} of {row.file}"
+    if row.source == "configuration":
+        return f"{row.address} is in {row.reason}, in the configuration"
+    return f"{row.address} is an entry of its own"
 
 
-def covering_rows(ruleset: Ruleset, target: Span) -> Iterator[Row]:
+def covering_entries(ruleset: Ruleset, target: Span) -> Iterator[Entry]:
     for name, spans, paths in _configured(ruleset):
         for span in spans:
             if span.covers(target):
-                yield new_row(name, "configuration", span, reason=f"firewall.{name}")
+                yield Entry(name, str(span), "configuration", reason=f"firewall.{name}")
         for path in paths:
             entries = ruleset.files[path].entries() if path in ruleset.files else ()
             lines = (e for e in entries if e[1] <= target.first <= e[2] and e[0] == target.version)
             for version, first, last, line, note in islice(lines, _MOST_LINES_OF_A_FILE):
-                place = {"file": decode(bytes(path)), "line": line}
-                yield new_row(
-                    name, "file", Span(version, first, last), reason=note or None, **place
-                )
+                where, file = str(Span(version, first, last)), decode(bytes(path))
+                yield Entry(name, where, "file", reason=note or None, file=file, line=line)
 
 
-def explain(ruleset: Ruleset, address: Span, added: Iterable[Row]) -> Row:
-    rows = [*added, *covering_rows(ruleset, address)]
-    lists = {row["list"] for row in rows}
-    blocked = ruleset.blocks(address) or any(
-        row["list"] == "block" and row["added"] for row in rows
-    )
+def explain(ruleset: Ruleset, address: Span, added: Iterable[Entry]) -> AddressExplanation:
+    rows = [*added, *covering_entries(ruleset, address)]
+    lists = {row.list for row in rows}
+    blocked = ruleset.blocks(address) or any(row.list == "block" and row.added for row in rows)
     verdict = "allow" if "allow" in lists else "block" if blocked else "none"
     verdict = "gray" if verdict == "none" and "gray" in lists else verdict
     spared = (kind for span, kind in ruleset.spared.items() if span.covers(address))
     rules = [
-        {"number": number, "rule": rule.show()}
+        NumberedRule(number=number, rule=show_record(rule))
         for number, rule in enumerate(ruleset.settings.rules, 1)
         if not rule.src or any(span.covers(address) for span in rule.src)
     ]
-    return {
-        "address": str(address),
-        "verdict": verdict,
-        "entries": rows,
-        "spared": next(spared, None) if verdict == "none" and rows else None,
-        "rules": rules[:_MOST_RULES],
-        "more_rules": len(rules[_MOST_RULES:]),
-        "policy": ruleset.settings.policy,
-    }
+    return AddressExplanation(
+        address=str(address),
+        verdict=verdict,
+        entries=rows,
+        spared=next(spared, None) if verdict == "none" and rows else None,
+        rules=rules[:_MOST_RULES],
+        more_rules=len(rules[_MOST_RULES:]),
+        policy=ruleset.settings.policy,
+    )

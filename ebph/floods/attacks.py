@@ -3,14 +3,13 @@
 import time
 from collections import Counter
 from collections.abc import Iterator
-from typing import Any
 
 from ebph._addresses import Span
 from ebph._times import SECOND, rfc3339
+from ebph.floods.results import Flood
 from ebph.kernel.loader.layout import const, struct
-from ebph.kernel.network.floods import PRIORITIES, VECTORS, FloodMaps, number_of
+from ebph.kernel.network.floods import VECTORS, FloodMaps, number_of
 
-Row = dict[str, Any]
 _TOP_SOURCES = 5
 _MOST_SOURCES_COUNTED = 1000
 _LEAST_AMPLIFIED_BYTES = 300
@@ -89,30 +88,30 @@ class Attack:
         )
         return "amplification" if vector == "udp" and is_reflected and is_large else str(vector)
 
-    def describe(self) -> Row:
+    def describe(self) -> Flood:
         sources = [(s, n) for s, n in self._sources.most_common(_TOP_SOURCES + 1) if s >= 0]
         victim = next((each for each, _ in self._victims.most_common(2) if each >= 0), None)
-        return {
-            "vector": self._vector(),
-            "victim": None if victim is None else str(Span.of_mapped(victim)),
-            "port": self._port(self._ports),
-            "source_port": self._port(self._source_ports),
-            "priority": PRIORITIES[self._priority],
-            "began": rfc3339(self._began),
-            "seconds": round(self._seconds, 1),
-            "packets_per_second": self._rate,
-            "bits_per_second": self._bits,
-            "peak_packets_per_second": self._peak,
-            "peak_bits_per_second": self._peak_bits,
-            "top_sources": [
+        return Flood(
+            vector=self._vector(),
+            victim=None if victim is None else str(Span.of_mapped(victim)),
+            port=self._port(self._ports),
+            source_port=self._port(self._source_ports),
+            priority="high" if self._priority == const.PRIORITY_HIGH else "low",
+            began=rfc3339(self._began),
+            seconds=round(self._seconds, 1),
+            packets_per_second=self._rate,
+            bits_per_second=self._bits,
+            peak_packets_per_second=self._peak,
+            peak_bits_per_second=self._peak_bits,
+            top_sources=[
                 {
                     "address": str(Span.of_mapped(source)),
                     "share": round(n / self._sources.total(), 3),
                 }
                 for source, n in sources[:_TOP_SOURCES]
             ],
-            "dropped": self.dropped_in_all - self._dropped_before,
-        }
+            dropped=self.dropped_in_all - self._dropped_before,
+        )
 
 
 class Attacks:
@@ -134,7 +133,7 @@ class Attacks:
     def meters(self) -> set[int]:
         return {*self.under_way, *(attack.meter for attack in self._new)}
 
-    def look(self) -> Iterator[tuple[str, Row]]:
+    def look(self) -> Iterator[tuple[str, Flood]]:
         """Yields `start` and `end`. A start waits for the next look, by when it has a rate."""
         starting, self._new = self._new, []
         self.under_way |= {attack.meter: attack for attack in starting}

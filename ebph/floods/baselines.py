@@ -1,12 +1,14 @@
 """How much of each vector a victim usually gets unasked. docs/floods.md gives the rules."""
 
 import json
-import math
 import os
 import time
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Annotated, NamedTuple
+
+import msgspec
+from msgspec import Meta, Struct
 
 from ebph._errors import explain_os_error
 from ebph._times import SECOND
@@ -45,22 +47,34 @@ class Baseline(NamedTuple):
         return struct.expectation(int(_LOW * rate), int(low), int(high))
 
 
-def to_text(baselines: dict[str, Baseline]) -> str:
-    victims = {
-        victim: {"seconds": each.seconds, "rates": dict(zip(VECTORS, each.rates, strict=True))}
-        for victim, each in list(baselines.items())[-_MOST_VICTIMS:]
-    }
-    return json.dumps({"format": FORMAT, "version": VERSION, "victims": victims}) + "\n"
+_Amount = Annotated[float, Meta(ge=0, lt=1e12)]
+
+
+class _SavedVictim(Struct):
+    """One baseline in the file. A vector that it does not name has the rate 0."""
+
+    seconds: _Amount
+    rates: dict[str, _Amount]
+
+
+class _SavedBaselines(Struct):
+    """The whole file."""
+
+    format: str
+    version: int
+    victims: dict[str, _SavedVictim]
 
 
 class NewerFormat(ValueError):
-    pass
+    """A later release wrote the file."""
 
 
-def _amount(value: Any) -> float:
-    if type(value) not in (int, float) or not 0 <= value < 1e12 or math.isnan(value):
-        raise ValueError("a number is out of range")
-    return float(value)
+def to_text(baselines: dict[str, Baseline]) -> str:
+    victims = {
+        victim: _SavedVictim(each.seconds, dict(zip(VECTORS, each.rates, strict=True)))
+        for victim, each in list(baselines.items())[-_MOST_VICTIMS:]
+    }
+    return json.dumps(msgspec.to_builtins(_SavedBaselines(FORMAT, VERSION, victims))) + "\n"
 
 
 def from_text(text: bytes) -> dict[str, Baseline]:
@@ -68,15 +82,13 @@ def from_text(text: bytes) -> dict[str, Baseline]:
         document = json.loads(text)
         if document["format"] == FORMAT and document["version"] > VERSION:
             raise NewerFormat(f"it has format version {document['version']}")
-        return {
-            victim: Baseline(
-                tuple(_amount(each["rates"].get(vector, 0)) for vector in VECTORS),
-                _amount(each["seconds"]),
-            )
-            for victim, each in document["victims"].items()
-        }
-    except (AttributeError, KeyError, TypeError, RecursionError) as error:
-        raise ValueError("it is not a file of baselines") from error
+        victims = msgspec.convert(document, _SavedBaselines).victims
+    except (KeyError, TypeError, RecursionError, msgspec.ValidationError) as error:
+        raise ValueError(f"it is not a file of baselines ({error})") from error
+    return {
+        victim: Baseline(tuple(each.rates.get(vector, 0) for vector in VECTORS), each.seconds)
+        for victim, each in victims.items()
+    }
 
 
 class BaselineFile:

@@ -2,19 +2,18 @@
 
 import time
 from collections.abc import Iterable, Iterator
-from typing import Any
 
 from ebph._addresses import Span
 from ebph._times import SECOND, rfc3339
+from ebph.firewall.results import Entry
 from ebph.firewall.ruleset import Ruleset
-from ebph.firewall.views import new_row
 from ebph.floods.attacks import Attacks
 from ebph.floods.baselines import Baseline, BaselineFile
+from ebph.floods.results import Flood, VictimRates
 from ebph.kernel.loader.layout import const, struct
-from ebph.kernel.network.floods import PRIORITIES, VECTORS, FloodMaps
+from ebph.kernel.network.floods import PRIORITIES, VECTORS, FloodLimits, FloodMaps
 
-Row = dict[str, Any]
-_LESSON_SECONDS = 10
+_SAMPLE_SECONDS = 10
 _SAVE_SECONDS = 600
 _SWEEP_SECONDS = 10
 _MOST_SPARED = 60_000
@@ -30,7 +29,7 @@ def prepare_maps(maps: FloodMaps, ruleset: Ruleset) -> dict[int, int]:
 
 
 class FloodDetector:
-    """For the firewall's worker."""
+    """Learns baselines, and reads the kernel's attacks. Only the firewall's thread may use it."""
 
     def __init__(self, maps: FloodMaps, file: BaselineFile) -> None:
         self.maps = maps
@@ -38,25 +37,27 @@ class FloodDetector:
         self._file = file
         self._baselines = file.load()
         self._names: dict[int, str] = {}
-        self._followed: Any = None
+        self._followed: object = None
         self._was_dry_run = False
         self._packets: dict[int, int] = {}
         self._disturbed: set[int] = set()
-        self._lesson_began = self._saved_at = self._swept_at = time.monotonic()
+        self._sample_began = self._saved_at = self._swept_at = time.monotonic()
 
-    def look(self, ruleset: Ruleset, learning_time: int) -> list[tuple[str, Row]]:
+    def look(
+        self, ruleset: Ruleset, limits: FloodLimits, learning_time: int
+    ) -> list[tuple[str, Flood]]:
         """Returns the attacks that have started or ended."""
-        now, followed = time.monotonic(), (ruleset.settings, ruleset.network, learning_time)
+        now, followed = time.monotonic(), (ruleset.settings, ruleset.network, limits, learning_time)
         if followed != self._followed:
             self._followed = followed
-            self._follow(ruleset)
-            self._set_expectations(ruleset, learning_time)
+            self._follow(ruleset, limits.dry_run)
+            self._set_expectations(limits.by_vector, learning_time)
         news = list(self.attacks.look())
         self._disturbed |= {meter // const.VECTORS for meter in self.attacks.meters()}
-        if now - self._lesson_began >= min(_LESSON_SECONDS, learning_time / SECOND / 2):
-            self._learn(now - self._lesson_began, learning_time)
-            self._lesson_began = now
-            self._set_expectations(ruleset, learning_time)
+        if now - self._sample_began >= min(_SAMPLE_SECONDS, learning_time / SECOND / 2):
+            self._learn(now - self._sample_began, learning_time)
+            self._sample_began = now
+            self._set_expectations(limits.by_vector, learning_time)
         if now - self._swept_at >= _SWEEP_SECONDS:
             self._swept_at = now
             self._sweep()
@@ -64,8 +65,7 @@ class FloodDetector:
             self.save()
         return news
 
-    def _follow(self, ruleset: Ruleset) -> None:
-        is_dry_run = bool(ruleset.settings.flood and ruleset.settings.flood.dry_run)
+    def _follow(self, ruleset: Ruleset, is_dry_run: bool) -> None:
         if self._was_dry_run and not is_dry_run:
             self.maps.forget_offenders([address for address, _ in self.maps.offenders()])
         self._was_dry_run = is_dry_run
@@ -91,8 +91,7 @@ class FloodDetector:
                     self._baselines[name] = baseline.after(rates, seconds, learning_time)
         self._disturbed = set()
 
-    def _set_expectations(self, ruleset: Ruleset, learning_time: int) -> None:
-        limits = ruleset.settings.flood.by_vector if ruleset.settings.flood else ()
+    def _set_expectations(self, limits: tuple[int, ...], learning_time: int) -> None:
         keys, values = [], []
         for place, name in self._names.items():
             baseline = self._baselines.get(name, Baseline())
@@ -115,22 +114,22 @@ class FloodDetector:
         self._saved_at = time.monotonic()
         self._file.save(self._baselines)
 
-    def baselines(self, learning_time: int) -> Iterator[Row]:
+    def baselines(self, learning_time: int) -> Iterator[VictimRates]:
         for name in self._names.values():
             if (baseline := self._baselines.get(name)) and any(baseline.rates):
                 rates = {v: round(rate, 1) for v, rate in zip(VECTORS, baseline.rates, strict=True)}
                 is_learned = baseline.seconds * SECOND >= learning_time
-                yield {"victim": name, "learned": is_learned, "rates": rates}
+                yield VictimRates(victim=name, learned=is_learned, rates=rates)
 
-    def _rows(self, offenders: Iterable[tuple[int, struct.offender]]) -> Iterator[Row]:
+    def _entries(self, offenders: Iterable[tuple[int, struct.offender]]) -> Iterator[Entry]:
         offset = time.time() - time.monotonic()
         for address, each in offenders:
             is_blocked = each.victim == const.EVERY_VICTIM
             what = "again" if is_blocked else f"{self._names.get(each.victim, 'a victim')}"
-            yield new_row(
+            yield Entry(
                 "block" if is_blocked else "gray",
+                str(Span.of_mapped(address, each.length)),
                 "flood",
-                Span.of_mapped(address, each.length),
                 reason=f"flooded {what}, with {PRIORITIES[each.priority]} priority",
                 added=rfc3339(offset + each.since / SECOND),
                 expires=rfc3339(offset + each.until / SECOND),
@@ -140,18 +139,21 @@ class FloodDetector:
         now = time.monotonic_ns()
         return [(address, each) for address, each in self.maps.offenders() if each.until > now]
 
-    def listed(self, newest: int | None = None) -> list[Row]:
-        return list(self._rows(sorted(self._in_force(), key=lambda each: -each[1].since)[:newest]))
+    def listed(self, newest: int | None = None) -> list[Entry]:
+        return list(
+            self._entries(sorted(self._in_force(), key=lambda each: -each[1].since)[:newest])
+        )
 
-    def sizes(self) -> dict[str, int]:
+    def sizes(self) -> tuple[int, int]:
+        """Returns how many sources are gray, and how many are blocked."""
         victims = [each.victim for _, each in self._in_force()]
         blocked = victims.count(const.EVERY_VICTIM)
-        return {"gray": len(victims) - blocked, "blocked": blocked}
+        return len(victims) - blocked, blocked
 
-    def covering(self, span: Span) -> list[Row]:
-        return list(self._rows(filter(None, [self.maps.offender(span.mapped_prefix()[0])])))
+    def covering(self, span: Span) -> list[Entry]:
+        return list(self._entries(filter(None, [self.maps.offender(span.mapped_prefix()[0])])))
 
-    def pardon(self, span: Span) -> list[Row]:
+    def pardon(self, span: Span) -> list[Entry]:
         found = list(filter(None, [self.maps.offender(span.mapped_prefix()[0])]))
         self.maps.forget_offenders([address for address, _ in found])
-        return list(self._rows(found))
+        return list(self._entries(found))

@@ -1,25 +1,19 @@
 """The settings of flood detection."""
 
 import os
+from typing import Annotated, ClassVar, Literal
 
-from ebph._times import SECOND
-from ebph.config.kinds import SWITCH, Setting, count, duration, list_of, one_of
+from ebph._times import DAY, MINUTE, SECOND
+from ebph.config.kinds import about, count, duration, list_of
+from ebph.config.schema import Section
 from ebph.kernel.loader.layout import const
-from ebph.kernel.network.floods import SPREADINGS
 
-_RATE = count(const.WINDOWS_A_SECOND, const.HIGHEST_FLOOD_LIMIT, may_be_never=True)
-_TIME = duration(least=SECOND // 10, may_be_forever=False)
-_LIMITS = {
-    "syn": (5000, "SYNs"),
-    "syn_ack": (2000, "SYN-ACKs"),
-    "ack": (5000, "other TCP segments"),
-    "udp": (10000, "UDP datagrams"),
-    "amplification": (2000, "datagrams from the ports of services"),
-    "ping": (2000, "echo requests"),
-    "icmp": (2000, "other ICMP messages"),
-    "fragment": (5000, "later fragments"),
-    "other": (10000, "other packets"),
-}
+_Rate = Annotated[int, count(const.WINDOWS_A_SECOND, const.HIGHEST_FLOOD_LIMIT, may_be_never=True)]
+_Time = Annotated[int, duration(least=SECOND // 10, may_be_forever=False)]
+
+
+def _unasked(packets: str) -> object:
+    return about(f"Unasked {packets} a second, for each victim.")
 
 
 def _parse_cpu(text: str) -> int:
@@ -29,30 +23,40 @@ def _parse_cpu(text: str) -> int:
     return int(text)
 
 
-FLOOD_SETTINGS = {
-    "flood.enabled": Setting(SWITCH, "false", "Detect and drop floods."),
-    "flood.dry_run": Setting(SWITCH, "false", "Report floods, but drop nothing."),
-    **{
-        f"flood.{vector}_limit": Setting(
-            _RATE, str(limit), f"Unasked {what} a second, for each victim."
-        )
-        for vector, (limit, what) in _LIMITS.items()
-    },
-    "flood.source_limit": Setting(
-        _RATE, "1000", "Unasked packets a second from one source to one victim."
-    ),
-    "flood.gray_time_low": Setting(_TIME, "10s", "On the gray list, after a low-priority offence."),
-    "flood.gray_time_high": Setting(_TIME, "1m", "After a high-priority one."),
-    "flood.block_time": Setting(_TIME, "10m", "Blocked, after a second offence."),
-    "flood.learning_time": Setting(
-        duration(least=SECOND), "1d", "Until a victim's baseline applies. `forever` for never."
-    ),
-    "flood.spread_over": Setting(
+class FloodSettings(Section, frozen=True):
+    """The `flood` section."""
+
+    prefix: ClassVar[str] = "flood."
+    enabled: Annotated[bool, about("Detect and drop floods.")] = False
+    dry_run: Annotated[bool, about("Report floods, but drop nothing.")] = False
+    syn_limit: Annotated[_Rate, _unasked("SYNs")] = 5000
+    syn_ack_limit: Annotated[_Rate, _unasked("SYN-ACKs")] = 2000
+    ack_limit: Annotated[_Rate, _unasked("other TCP segments")] = 5000
+    udp_limit: Annotated[_Rate, _unasked("UDP datagrams")] = 10000
+    amplification_limit: Annotated[_Rate, _unasked("datagrams from the ports of services")] = 2000
+    ping_limit: Annotated[_Rate, _unasked("echo requests")] = 2000
+    icmp_limit: Annotated[_Rate, _unasked("other ICMP messages")] = 2000
+    fragment_limit: Annotated[_Rate, _unasked("later fragments")] = 5000
+    other_limit: Annotated[_Rate, _unasked("other packets")] = 10000
+    source_limit: Annotated[
+        _Rate, about("Unasked packets a second from one source to one victim.")
+    ] = 1000
+    gray_time_low: Annotated[_Time, about("On the gray list, after a low-priority offence.")] = (
+        10 * SECOND
+    )
+    gray_time_high: Annotated[_Time, about("After a high-priority one.")] = MINUTE
+    block_time: Annotated[_Time, about("Blocked, after a second offence.")] = 10 * MINUTE
+    learning_time: Annotated[
+        int,
+        duration(least=SECOND),
+        about("Until a victim's baseline applies. `forever` for never."),
+    ] = DAY
+    spread_over: Annotated[
+        tuple[int, ...],
         list_of(_parse_cpu, int),
-        "[]",
-        "CPUs to hand passing packets to, for a device with one queue.",
-    ),
-    "flood.spread_by": Setting(
-        one_of(*SPREADINGS), "5_tuple", "`round_robin`, `2_tuple`, `4_tuple` or `5_tuple`."
-    ),
-}
+        about("CPUs to hand passing packets to, for a device with one queue."),
+    ] = ()
+    spread_by: Annotated[
+        Literal["round_robin", "2_tuple", "4_tuple", "5_tuple"],
+        about("`round_robin`, `2_tuple`, `4_tuple` or `5_tuple`."),
+    ] = "5_tuple"

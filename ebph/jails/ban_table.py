@@ -1,16 +1,15 @@
 """The bans that are in force, in memory and in the kernel alike."""
 
-import bisect
 import heapq
 import time
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from struct import Struct
 from typing import NamedTuple
 
 from ebph.bans import keys
-from ebph.jails import native
-from ebph.jails.definitions import Jail, Range
+from ebph.bans.keys import Range
+from ebph.jails.definitions import Jail
 from ebph.kernel.loader.layout import const
 from ebph.kernel.network.bans import BanMaps, jail_id
 
@@ -35,25 +34,6 @@ def read_decisions(content: bytes) -> Iterator[Decision]:
         if key[16] > 128:
             raise ValueError("a prefix is over 128 bits long")
         yield make(Decision, (key, is_past, failures, moment, content[at - size : at]))
-
-
-class Spared:
-    """Whom no jail may ban."""
-
-    def __init__(self, reasons: Mapping[Range, str]) -> None:
-        self.reasons = reasons
-        self.ranges = native.merged(reasons)
-        self._firsts, self._lasts = ([r[end].to_bytes(16) for r in self.ranges] for end in (0, 1))
-
-    def reason(self, key: bytes) -> str | None:
-        first = last = key[:16]
-        if key[16] < 128:
-            first, last = (end.to_bytes(16) for end in keys.as_range(key))
-        at = bisect.bisect_left(self._lasts, first)
-        if at == len(self._lasts) or self._firsts[at] > last:
-            return None
-        low, high = keys.as_range(key)
-        return next(why for (a, b), why in self.reasons.items() if a <= high and low <= b)
 
 
 class BanTable:

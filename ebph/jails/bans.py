@@ -5,27 +5,27 @@ import math
 import time
 from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
-from typing import Any, TypeVar
+from typing import TypeVar
 
+from ebph._background import Background
 from ebph._errors import Failure
 from ebph._text import decode
-from ebph._times import FOREVER, SECOND, format_duration, rfc3339
+from ebph._times import FOREVER, SECOND, rfc3339
 from ebph.bans import keys
-from ebph.events.log import EventLog
-from ebph.jails.ban_table import BanTable, Decision, Spared, read_decisions
-from ebph.jails.definitions import Jail, Range
+from ebph.bans.events import BanDecision
+from ebph.bans.keys import Range
+from ebph.bans.reports import MadeBan
+from ebph.feature import Context
+from ebph.jails.ban_table import BanTable, Decision, read_decisions
+from ebph.jails.definitions import Jail
 from ebph.jails.messages import Checkpoint
 from ebph.jails.store import Ban, JailStore, Past
 from ebph.kernel.network.bans import BanMaps
 
 _T = TypeVar("_T")
-Row = dict[str, Any]
 _LULL, _MORE_LULL_A_BAN, _LONGEST_LULL = 0.02, 0.0002, 1.0
 _LONGEST_WAIT = 5.0
 _MOST_UNSAVED_BYTES = 64 << 20
-_EVENTS_AT_ONCE, _EVENTS_A_SECOND = 1000, 50
 
 
 def expiry_of(ban: Ban) -> str | None:
@@ -37,34 +37,33 @@ def lines_of(ban: Ban) -> list[str]:
 
 
 class JailBans:
-    def __init__(
-        self, file: Path, journal: EventLog, on_saved: Callable[[list[Ban]], None]
-    ) -> None:
+    """The jails' table of bans, and its file, which is written behind it with their checkpoints."""
+
+    def __init__(self, context: Context, on_saved: Callable[[list[Ban]], None]) -> None:
         self.table = BanTable((), None)
-        self.spared = Spared({})
         self.counts: Counter[tuple[str, str]] = Counter()  # by jail: bans, repeats and lost
-        self._file = file
-        self._journal = journal
+        self._file = context.paths.state / "jails.sqlite"
+        self._events = context.events
+        self._owner = context.bans
         self._on_saved = on_saved
         self._jails: dict[str, Jail] = {}
-        self._thread = ThreadPoolExecutor(1, "jails")
+        self._background = Background("jails")
         self._opened: JailStore | None = None
         self._unsaved: list[Ban] = []
         self._unsaved_bytes = 0
         self._checkpoints: dict[str, Checkpoint] = {}
         self._timer: asyncio.TimerHandle | None = None
         self._save_by = math.inf
-        self._event_allowance, self._allowance_at = float(_EVENTS_AT_ONCE), 0.0
 
     def with_store(self, work: Callable[[JailStore], _T]) -> asyncio.Future[_T]:
         def run() -> _T:
-            self._opened = self._opened or JailStore(self._file, self._journal.warning)
+            self._opened = self._opened or JailStore(self._file, self._events.warning)
             return work(self._opened)
 
-        return asyncio.get_running_loop().run_in_executor(self._thread, run)
+        return self._background.run(run)
 
     async def serve(self, jails: Sequence[Jail], maps: BanMaps | None) -> None:
-        """While no worker runs."""
+        """Loads the saved bans of these jails into the kernel. No worker may run meanwhile."""
 
         def load(store: JailStore) -> BanTable:
             table = BanTable(jails, maps)
@@ -86,9 +85,7 @@ class JailBans:
         for decision in read_decisions(content):
             if expiries.get(decision.key, 0) > now:
                 self.counts[jail.name, "repeats"] += not decision.is_from_the_past
-            elif reason := self.spared.reason(decision.key):
-                self._withhold(jail, decision.key, reason)
-            else:
+            elif self._owner.admits(decision.key, jail.name):
                 fresh[decision.key] = decision
         by_length: Mapping[int, list[Decision]] = {jail.bantime: list(fresh.values())}
         if fresh and (jail.growth or by_length[jail.bantime][0].is_from_the_past):
@@ -124,7 +121,7 @@ class JailBans:
             decisions = []
         if len(decisions) < wanted:
             self.counts[name, "lost"] += wanted - len(decisions)
-            self._journal.repeated_warning("bans", f"The jail {name} has no room for more bans")
+            self._events.repeated_warning("bans", f"The jail {name} has no room for more bans")
         self.counts[name, "bans"] += len(decisions)
         make = tuple.__new__
         self._unsaved += [make(Ban, (d[0], name, d[2], d[4], now, expires)) for d in decisions]
@@ -139,7 +136,7 @@ class JailBans:
         self._save_soon(_LONGEST_WAIT)
 
     def _save_soon(self, at_the_latest: float) -> None:
-        """At the first lull, since in a flood the next bans are more urgent."""
+        """Saves at the first lull, since in a flood the next bans are more urgent."""
         loop = asyncio.get_running_loop()
         is_full = self._unsaved_bytes > _MOST_UNSAVED_BYTES
         self._save_by = min(self._save_by, loop.time() + (0 if is_full else at_the_latest))
@@ -160,54 +157,34 @@ class JailBans:
                     store.save(enforced, checkpoints)
             except (Failure, OSError) as error:
                 message = f"Bans are in force, but will not outlast a restart: {error}"
-                self._journal.repeated_warning("saving bans", message)
+                self._events.repeated_warning("saving bans", message)
 
         if not self._jails:
             return asyncio.ensure_future(asyncio.sleep(0))
         saving = self.with_store(write)
-        self._announce(bans)
+        self._report(bans)
         self._on_saved(enforced)
         return saving
 
-    def _may_announce(self, wanted: int) -> int:
-        earned = (time.monotonic() - self._allowance_at) * _EVENTS_A_SECOND
-        allowance = min(_EVENTS_AT_ONCE, self._event_allowance + earned)
-        granted = min(wanted, int(allowance))
-        self._event_allowance, self._allowance_at = allowance - granted, time.monotonic()
-        return granted
+    def _report(self, bans: list[Ban]) -> None:
+        totals = Counter(ban.jail for ban in bans)
+        by_kind = Counter({(name, self._jails[name].dry_run): n for name, n in totals.items()})
+        self._owner.reports.banned_by_jails(map(self._as_made, bans), by_kind)
 
-    def _announce(self, bans: list[Ban]) -> None:
-        granted = self._may_announce(len(bans))
-        for ban in bans[:granted]:
-            jail, address, expires = self._jails[ban.jail], keys.as_text(ban.key), expiry_of(ban)
-            seconds = expires and round(ban.expires - ban.added, 1)
-            length = (
-                f"for {format_duration(int(float(seconds) * SECOND))}" if seconds else "for ever"
-            )
-            self._journal.event(
-                "ban",
-                f"{'Would ban' if jail.dry_run else 'Banned'} {address} {length}: {reason_of(ban)}",
-                level="WARNING",
-                **{"address": address, "source": "jail", "jail": ban.jail, "expires": expires},
-                **{
-                    "ports": jail.describe_ports(),
-                    "failures": ban.failures,
-                    "lines": lines_of(ban),
-                },
-                dry_run=jail.dry_run,
-            )
-        for name, count in Counter(ban.jail for ban in bans[granted:]).items():
-            dry_run = self._jails[name].dry_run
-            message = f"The jail {name} {'would ban' if dry_run else 'banned'} {count} more"
-            fields = {"jail": name, "count": count, "dry_run": dry_run}
-            self._journal.event("ban_summary", message, level="WARNING", **fields)
-
-    def _withhold(self, jail: Jail, key: bytes, kind: str) -> None:
-        if self._may_announce(1):
-            address, reason = keys.as_text(key), f"it is {kind}"
-            fields = {"address": address, "source": "jail", "jail": jail.name, "reason": reason}
-            message = f"Not banning {address} in the jail {jail.name}: {reason}"
-            self._journal.event("ban_withheld", message, level="WARNING", **fields, spared=True)
+    def _as_made(self, ban: Ban) -> MadeBan:
+        jail = self._jails[ban.jail]
+        decision = BanDecision(
+            address=keys.as_text(ban.key),
+            source="jail",
+            jail=ban.jail,
+            ports=jail.describe_ports(),
+            failures=ban.failures,
+            lines=lines_of(ban),
+        )
+        if math.isinf(ban.expires):
+            return MadeBan(decision, reason_of(ban), FOREVER, None, jail.dry_run)
+        length = int(round(ban.expires - ban.added, 1) * SECOND)
+        return MadeBan(decision, reason_of(ban), length, ban.expires, jail.dry_run)
 
     def _enforced(self, span: Range) -> list[tuple[bytes, str]]:
         return [each for each in self.table.covering(span) if not self._jails[each[1]].dry_run]
@@ -232,7 +209,7 @@ class JailBans:
         return await self.with_store(lambda store: store.in_force(names, time.time(), newest))
 
     async def lift(self, bans: Sequence[Ban]) -> None:
-        """Their history goes too."""
+        """Ends these bans, and forgets their history too."""
         for ban in bans:
             if ban.jail in self.table.expiries:
                 self.table.remove(ban.jail, [ban.key])
@@ -245,7 +222,7 @@ class JailBans:
         await self.save()
         if self._opened:
             await self.with_store(lambda store: store.close())
-        self._thread.shutdown()
+        self._background.close()
 
 
 def reason_of(ban: Ban) -> str:

@@ -5,11 +5,10 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from ebph._times import FOREVER, SECOND
+from ebph.bans.keys import Range
 
 MOST_JAILS = 64
 MOST_RETRIES = 60_000
-MAPPED = 0xFFFF << 32
-Range = tuple[int, int]  # first and last; of addresses, IPv4 is mapped
 
 
 @dataclass(frozen=True)

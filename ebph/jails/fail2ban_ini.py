@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 
 from ebph._errors import BadInput, explain_os_error
+from ebph._files import as_text
 
 DEFAULT = "DEFAULT"
 _LARGEST_FILE = 8 << 20
@@ -98,8 +99,7 @@ def _parse(path: Path) -> configparser.RawConfigParser:
             content = file.read(_LARGEST_FILE + 1)
         if len(content) > _LARGEST_FILE:
             raise BadInput(f"{path} is over {_LARGEST_FILE >> 20} MiB")
-        encoding = "utf-16" if content[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig"
-        parser.read_file(re.split(r"\r\n?|\n", content.decode(encoding, "replace")), str(path))
+        parser.read_file(re.split(r"\r\n?|\n", as_text(content)), str(path))
     except OSError as error:
         raise BadInput(f"cannot read {explain_os_error(error)}") from error
     except configparser.Error as error:

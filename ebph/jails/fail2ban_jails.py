@@ -8,9 +8,10 @@ from typing import Any, TypeVar
 
 from ebph._errors import BadInput
 from ebph._times import FOREVER
+from ebph.bans.keys import Range
 from ebph.jails import dates, filters
 from ebph.jails import fail2ban_values as values
-from ebph.jails.definitions import MOST_RETRIES, Filter, Growth, Jail, LogFile, Range
+from ebph.jails.definitions import MOST_RETRIES, Filter, Growth, Jail, LogFile
 from ebph.jails.fail2ban_ini import DEFAULT, Layers, lines_of, split_list, split_options
 
 _T = TypeVar("_T")

@@ -6,7 +6,7 @@ import re
 import socket
 
 from ebph._times import FOREVER, SECOND
-from ebph.jails.definitions import MAPPED, Range
+from ebph.bans.keys import MAPPED, Range
 
 _DAY = 86400
 _UNITS = {"seconds": 1, "minutes": 60, "hours": 3600, "days": _DAY, "weeks": 7 * _DAY}

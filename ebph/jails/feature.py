@@ -1,237 +1,80 @@
-"""The jails as a part of the daemon."""
+"""Jails as a feature of the daemon."""
 
 import asyncio
 import contextlib
-import socket
-import time
-from collections.abc import Callable, Coroutine, Iterable
-from pathlib import Path
+from collections.abc import AsyncIterator, Iterable, Iterator
 
-from ebph._addresses import Span
-from ebph._errors import Failure
-from ebph._paths import Paths
-from ebph.bans import keys
-from ebph.events.log import EventLog
-from ebph.firewall.feature import Filtering
-from ebph.jails import messages
-from ebph.jails.ban_table import Spared
-from ebph.jails.bans import JailBans
-from ebph.jails.late_names import LateNames
-from ebph.jails.run import JailRun
-from ebph.jails.settings import JailPlan, as_range
-from ebph.jails.sockets import ReportSocket
-from ebph.jails.store import Ban
-from ebph.kernel.network import bans as kernel_bans
-from ebph.kernel.network.bans import BanMaps, JailScope
+from msgspec.structs import asdict
 
-_TICK = 1
-_SWEPT_A_TICK = 20_000
-_SURVEY_SECONDS = 30
-_FORGET_SECONDS = 600
-_MOST_ALLOWED = 10_000
+from ebph.feature import Cause, Context, Feature
+from ebph.firewall.feature import Firewall
+from ebph.jails.loading import load_jails
+from ebph.jails.results import JailsStatus
+from ebph.jails.settings import JailsConfig
+from ebph.jails.stage import JailStage
+from ebph.jails.supervisor import Supervisor
+from ebph.jails.views import JailEntries, JailViews
+from ebph.metrics import Metric, counter, gauge
+
+_COUNTERS = {
+    "lines": "Log lines read.",
+    "failures": "Failures counted.",
+    "bans": "Bans made.",
+    "dropped": "Packets that its bans dropped.",
+}
+_LOSSES = ("long_lines", "slow_lines", "evicted", "lost_bans")
 
 
-def scopes_of(plan: JailPlan) -> tuple[JailScope, ...]:
-    enforced = (jail for jail in plan.jails if not jail.dry_run)
-    return tuple(JailScope(j.name, j.ipv6_prefix, j.protocols, j.ports) for j in enforced)
+class Jails(Feature[JailsConfig, JailsStatus]):
+    """Bans the addresses that fail too often, by logs and by servers' own reports."""
 
+    settings = JailsConfig
 
-class Jailing:
-    def __init__(self, paths: Paths, journal: EventLog, filtering: Filtering, pins: Path) -> None:
-        self.plan = JailPlan()
-        self.run: JailRun | None = None
-        self.maps: BanMaps | None = None
-        self.bans = JailBans(paths.state / "jails.sqlite", journal, self._on_saved)
-        self.on_tick: Callable[[], None] = lambda: None
-        self._journal = journal
-        self._filtering = filtering
-        self._pins = pins
-        self._syslog = ReportSocket(paths.syslog_socket, socket.SOCK_DGRAM)
-        self._reports = ReportSocket(paths.report_socket, socket.SOCK_SEQPACKET)
-        self._late_names = LateNames(self.survey_soon)
-        self._changing = asyncio.Lock()
-        self._keeper: asyncio.Task[None] | None = None
-        self._sends: set[asyncio.Task[None]] = set()
-        self._survey_at = self._forget_at = 0.0
+    def __init__(self, context: Context) -> None:
+        self._config = JailsConfig()
+        self._supervisor = Supervisor(context)
+        self._views = JailViews(self._supervisor, context.events)
+        self._firewall = context.feature(Firewall)
+        self._firewall.entry_sources.append(JailEntries(self._supervisor))
 
-    def prepare(self, plan: JailPlan) -> None:
-        """Before the filter is loaded, which needs the maps."""
-        if plan.jails and not self.maps:
-            self.maps = BanMaps(self._pins)
-            self._filtering.ban_maps = self.maps.descriptors
+    @contextlib.asynccontextmanager
+    async def change(self, new: JailsConfig, cause: Cause) -> AsyncIterator[None]:
+        supervisor, plan = self._supervisor, self._supervisor.plan
+        if cause.is_reload or new != self._config:
+            plan = await asyncio.to_thread(load_jails, new, None if cause.is_start else plan)
+        supervisor.prepare(plan)
+        self._firewall.propose(JailStage, JailStage.of(plan, supervisor.maps))
+        yield
+        self._config = new
+        await supervisor.switch_to(plan, anew=cause.is_reload)
 
-    async def switch_to(self, plan: JailPlan, anew: bool) -> None:
-        """With `anew`, it says again what is not supported."""
-        async with self._changing:
-            earlier, self.plan = self.plan, plan
-            if anew or plan != earlier:
-                self._late_names.await_names(plan.unresolved)
-                for name, reason in plan.failed.items():
-                    self._journal.warning(f"The jail {name} does not run: {reason}")
-                for note in plan.unsupported:
-                    self._journal.warning(f"fail2ban_dir: {note}")
-            if plan.jails:
-                await self._survey()
-            if (plan.jails, plan.group) != (earlier.jails, earlier.group):
-                await self._end_run()
-                await self.bans.serve(plan.jails, self.maps)
-                await self._lift_bans_on(self.bans.spared.reasons)
-                await self._lift_ignored()
-                await self._begin_run()
-            if not plan.jails:
-                self._close_maps()
-                kernel_bans.remove_pins(self._pins)
-            elif not self._keeper or self._keeper.done():
-                self._keeper = asyncio.create_task(self._keep())
+    def warnings(self) -> Iterable[str]:
+        return [*self._views.warnings(), *self._supervisor.plan.unsupported]
 
-    async def _begin_run(self) -> None:
-        jails, descriptors = self.plan.jails, list[int | None]()
-        for end, is_used in (
-            (self._syslog, any(jail.syslog for jail in jails)),
-            (self._reports, any(jail.channel for jail in jails)),
-        ):
-            if not is_used:
-                end.close()
-            descriptors.append(end.open_to(self.plan.group) if is_used else None)
-        if jails:
-            self.bans.save()
-            saved = await self.bans.with_store(lambda store: store.checkpoints())
-            self.run = JailRun(jails, saved, self.bans, descriptors[0], descriptors[1])
-            await self.run.begin()
+    async def status(self) -> JailsStatus:
+        return await self._views.status()
 
-    async def _end_run(self) -> None:
-        if self.run:
-            await self.run.end()
-        self.run = None
+    @staticmethod
+    def metrics(status: JailsStatus) -> Iterator[Metric]:
+        def by_jail(field: str) -> dict[str, float]:
+            return {jail.name: getattr(jail, field) for jail in status.jails}
 
-    async def _keep(self) -> None:
-        while self.plan.jails:
-            await asyncio.sleep(_TICK)
-            try:
-                async with self._changing:
-                    await self._tick()
-            except (Failure, OSError) as error:
-                self._journal.repeated_warning("jails", f"The jails are in trouble: {error}")
+        running = {jail.name: jail.state == "running" for jail in status.jails}
+        yield gauge("jail_running", "Whether the jail has a source to read.", running, "jail")
+        yield gauge("jail_banned", "Bans in force.", by_jail("banned"), "jail")
+        for field, help in _COUNTERS.items():
+            yield counter(f"jail_{field}", help, by_jail(field), "jail")
+        lost = {(jail.name, what): getattr(jail, what) for jail in status.jails for what in _LOSSES}
+        yield counter("jail_lost", "What a jail skipped or had no room for.", lost, "jail", "what")
+        if status.reports:
+            outcomes = asdict(status.reports)
+            attached = {role: outcomes.pop(role) for role in ("writers", "readers")}
+            yield gauge("report_clients", "Who is attached to the reporting API.", attached, "role")
+            yield counter("reports", "Reports by what became of them.", outcomes, "outcome")
 
-    async def _tick(self) -> None:
-        if not self.plan.jails:
-            return
-        if self.run and self.run.listening.done():
-            why = self.run.listening.result()
-            self._journal.repeated_warning("worker", f"Restarting the jails' worker: {why}")
-            await self._end_run()
-        if not self.run:
-            await self._begin_run()
-        self.bans.table.sweep(_SWEPT_A_TICK)
-        if time.monotonic() >= self._survey_at:
-            await self._survey()
-        if time.monotonic() >= self._forget_at:
-            self._forget_at = time.monotonic() + _FORGET_SECONDS
-            await self.bans.with_store(lambda store: store.forget_the_old(time.time()))
-        self.on_tick()
+    async def close(self, restarting: bool) -> None:
+        await self._supervisor.close()
 
-    def survey_soon(self) -> None:
-        self._survey_at = 0
-
-    async def _survey(self) -> None:
-        """Too slow to come before each ban, so it follows them, and lifts any that were wrong."""
-        self._survey_at = time.monotonic() + _SURVEY_SECONDS
-        filtering = self._filtering
-        added = await filtering.in_worker(
-            lambda: filtering.lists.store.newest_allowed(time.time(), _MOST_ALLOWED)
-        )
-        allowed = dict.fromkeys([*filtering.ruleset.settings.allow, *added], "on the allow list")
-        spans = allowed | await self._filtering.spared_from_bans()
-        reasons = self._late_names.spared() | {as_range(span): why for span, why in spans.items()}
-        earlier = self.bans.spared
-        if reasons != earlier.reasons:
-            self.bans.spared = Spared(reasons)
-            self._send(messages.Spare(self.bans.spared.ranges))
-            await self._lift_bans_on(reasons.keys() - earlier.reasons.keys())
-
-    async def _lift_bans_on(self, ranges: Iterable[tuple[int, int]]) -> None:
-        table, spared, ranges = self.bans.table, self.bans.spared, list(ranges)
-
-        def find() -> list[tuple[bytes, str]]:
-            if all(first == last for first, last in ranges):
-                return list({found for each in ranges for found in table.covering(each)})
-            every = ((key, name) for name, bans in table.expiries.items() for key in list(bans))
-            return [(key, name) for key, name in every if spared.reason(key)]
-
-        if found := await asyncio.to_thread(find):
-            await self._lift(await self.bans.find(found))
-        for key, _ in found[:20]:
-            self._journal.warning(
-                f"The ban on {keys.as_text(key)} is lifted: it is {spared.reason(key)}"
-            )
-
-    async def _lift_ignored(self) -> None:
-        def find() -> list[tuple[bytes, str]]:
-            found = []
-            for jail in (each for each in self.plan.jails if each.ignore):
-                ignored = Spared(dict.fromkeys(jail.ignore, "ignored"))
-                banned = list(self.bans.table.expiries[jail.name])
-                found += [(key, jail.name) for key in banned if ignored.reason(key)]
-            return found
-
-        if found := await asyncio.to_thread(find):
-            await self._lift(await self.bans.find(found))
-
-    async def _lift(self, bans: list[Ban]) -> None:
-        numbers = {
-            jail.name: number for number, jail in enumerate(self.run.jails if self.run else ())
-        }
-        for ban in bans:
-            if self.run and ban.jail in numbers:
-                await self.run.worker.send(messages.Forget(numbers[ban.jail], ban.key))
-        await self.bans.lift(bans)
-
-    async def unban(self, spans: Iterable[Span]) -> dict[Span, list[Ban]]:
-        """Lifts every ban that covers one of these."""
-        lifted = {}
-        for span in spans if self.plan.jails else ():
-            lifted[span] = await self.bans.covering(as_range(span))
-            await self._lift(lifted[span])
-        return lifted
-
-    def _on_saved(self, bans: list[Ban]) -> None:
-        if bans:
-            self.survey_soon()
-        readers = {jail.name for jail in self.plan.jails if jail.reads_bans}
-        if bans and readers:
-            # As fail2ban logs them, which is what a `recidive` filter expects.
-            start = f"{time.strftime('%Y-%m-%d %H:%M:%S')} fail2ban.actions [1]: NOTICE"
-            lines = (
-                f"{start} [{ban.jail}] Ban {keys.as_text(ban.key).partition('/')[0]}\n"
-                for ban in bans
-                if ban.jail not in readers
-            )
-            self._send(messages.BanLines("".join(lines).encode()))
-
-    def _send(self, order: object) -> None:
-        if self.run and not self.run.listening.done():
-            self._in_background(self.run.worker.send(order))
-
-    def _in_background(self, work: Coroutine[None, None, None]) -> None:
-        task = asyncio.create_task(work)
-        self._sends.add(task)
-        task.add_done_callback(self._sends.discard)
-
-    def _close_maps(self) -> None:
-        self._filtering.ban_maps = {}
-        if self.maps:
-            self.maps.close()
-        self.maps = None
-
-    async def close(self) -> None:
-        """The bans stay in the kernel."""
-        async with self._changing:
-            if self._keeper:
-                self._keeper.cancel()
-            self._late_names.await_names(())
-            await self._end_run()
-            for end in (self._syslog, self._reports):
-                with contextlib.suppress(OSError):
-                    end.close()
-            await self.bans.close()
-            self._close_maps()
+    @staticmethod
+    def check(settings: JailsConfig) -> None:
+        load_jails(settings)

@@ -10,7 +10,7 @@ from typing import Any
 from ebph._times import SECOND
 from ebph.jails import entries, native
 from ebph.jails.definitions import Jail
-from ebph.jails.messages import Checkpoint, FoundFile
+from ebph.jails.messages import Checkpoint, FoundFile, Positions
 from ebph.jails.native import const, struct
 from ebph.jails.tails import Tail
 from ebph.kernel.loader.headers import c_string, set_bytes
@@ -106,7 +106,7 @@ class JailState:
                 set_bytes(resolved.host.address, address)
                 self._resolved.append(resolved)
 
-    def positions(self) -> dict[str, Any]:
+    def positions(self) -> Positions:
         files = [tail.position() for tail in self.tails.values()]
         paths = {position["path"] for position in files}
         # A file that is missing for now, on a disk not yet mounted say, keeps its place.

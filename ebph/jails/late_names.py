@@ -4,17 +4,19 @@ import asyncio
 import contextlib
 from collections.abc import Callable, Collection
 
+from ebph._background import Background
+from ebph.bans.keys import Range
 from ebph.jails import fail2ban_values
-from ebph.jails.definitions import Range
 
 _FIRST_PAUSE, _LONGEST_PAUSE = 1, 60
 
 
 class LateNames:
-    def __init__(self, on_found: Callable[[], None]) -> None:
+    def __init__(self, background: Background, on_found: Callable[[], None]) -> None:
+        self._background = background
         self._on_found = on_found
         self._found: dict[str, list[Range]] = {}
-        self._task: asyncio.Task[None] | None = None
+        self._task: asyncio.Future[object] | None = None
 
     def spared(self) -> dict[Range, str]:
         found = self._found
@@ -24,7 +26,7 @@ class LateNames:
         if self._task:
             self._task.cancel()
         self._found = {name: self._found[name] for name in names if name in self._found}
-        self._task = asyncio.create_task(self._keep_trying(set(names))) if names else None
+        self._task = self._background.spawn(self._keep_trying(set(names))) if names else None
 
     async def _keep_trying(self, names: set[str]) -> None:
         pause = _FIRST_PAUSE

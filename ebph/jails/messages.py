@@ -6,9 +6,12 @@ Orders are pickled. Answers never are, since the worker handles hostile text and
 import enum
 import struct
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Annotated, NamedTuple, NotRequired, TypedDict
 
-from ebph.jails.definitions import Jail, Range
+from msgspec import Meta
+
+from ebph.bans.keys import Range
+from ebph.jails.definitions import Jail
 
 LARGEST_INLINE_ORDER = 32 << 10  # a larger one travels in a memfd, after any other descriptor
 ANSWER_HEADER = struct.Struct("=BBI")  # the kind, the jail's number, and the size of what follows
@@ -23,10 +26,30 @@ class Answer(enum.IntEnum):
     POSITIONS = enum.auto()  # ends a checkpoint
 
 
+_WithoutNul = Annotated[str, Meta(pattern=r"\A[^\0]*\Z")]
+
+
+class FilePosition(TypedDict):
+    """How far a log file has been read. `mark` is a digest of the text just before that."""
+
+    path: _WithoutNul
+    inode: int
+    offset: Annotated[int, Meta(ge=0, lt=2**62)]
+    mark: str
+
+
+class Positions(TypedDict):
+    """How far a jail has read its files and the journal, and when that was in milliseconds."""
+
+    files: list[FilePosition]
+    cursor: _WithoutNul | None
+    time: NotRequired[int]
+
+
 class Checkpoint(NamedTuple):
     """Counts and read positions are saved together, so that no line counts twice."""
 
-    positions: dict[str, Any]
+    positions: Positions
     tallies: bytes | None  # None if they have not changed
 
 
@@ -85,4 +108,4 @@ class SendTotals(NamedTuple):
 
 
 class Stop(NamedTuple):
-    pass
+    """An order to send a last checkpoint and exit."""

@@ -10,8 +10,9 @@ from typing import Any
 
 from ebph._errors import BadInput, Failure
 from ebph._times import SECOND
+from ebph.bans.keys import Range, merged
 from ebph.jails import dates, patterns
-from ebph.jails.definitions import Filter, Jail, Range
+from ebph.jails.definitions import Filter, Jail
 from ebph.kernel.loader.headers import c_string, read_header
 
 const, struct = read_header(files("ebph.jails").joinpath("records.h").read_text())
@@ -128,16 +129,6 @@ class Scanner:
     def __del__(self) -> None:
         if hasattr(self, "_handle"):
             self._library.scanner_free(self._handle)
-
-
-def merged(ranges: Iterable[Range]) -> list[Range]:
-    result: list[Range] = []
-    for first, last in sorted(ranges):
-        if result and first <= result[-1][1]:
-            result[-1] = result[-1][0], max(last, result[-1][1])
-        else:
-            result.append((first, last))
-    return result
 
 
 class Counter:

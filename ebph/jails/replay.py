@@ -1,15 +1,13 @@
 """Running a log through a filter, with the daemon's own scanner."""
 
-from collections.abc import Iterator
-from typing import IO, NamedTuple
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
 
 from ebph._text import decode
 from ebph.bans import keys
 from ebph.jails import native
 from ebph.jails.definitions import Filter
 from ebph.kernel.loader.headers import c_string
-
-_PIECE = 1 << 20
 
 
 class Match(NamedTuple):
@@ -21,10 +19,10 @@ class Match(NamedTuple):
     time: float | None
 
 
-def _whole_lines(file: IO[bytes]) -> Iterator[bytes]:
+def _whole_lines(pieces: Iterable[bytes]) -> Iterator[bytes]:
     """Of a line that is too long, it keeps only enough to show that."""
     rest = b""
-    while piece := file.read(_PIECE):
+    for piece in pieces:
         text = rest + piece if rest else piece.lstrip(b"\0")
         end = text.rfind(b"\n") + 1
         rest = text[end:].lstrip(b"\0")[: 2 * native.const.LONGEST_LINE]
@@ -37,10 +35,12 @@ class LogReplay:
         self._scanner = native.Scanner(filter, zone)
         self.totals = self._scanner.totals
 
-    def matches(self, file: IO[bytes], has_dates: bool = True, now: int = 0) -> Iterator[Match]:
+    def matches(
+        self, pieces: Iterable[bytes], has_dates: bool = True, now: int = 0
+    ) -> Iterator[Match]:
         """`now`, in milliseconds, supplies what a date leaves out."""
         scanner, now = self._scanner, now or native.now()
-        for text in _whole_lines(file):
+        for text in _whole_lines(pieces):
             at = 0
             while at < len(text):
                 found, at = scanner.scan(text, at, len(text), now, has_dates)

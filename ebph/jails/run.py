@@ -7,15 +7,17 @@ import json
 import struct
 import time
 from collections.abc import Sequence
-from typing import Any
 
+import msgspec
+
+from ebph.bans.keys import Range
 from ebph.jails import messages
 from ebph.jails.bans import JailBans
 from ebph.jails.definitions import Jail
 from ebph.jails.finder import Finder
 from ebph.jails.journals import JournalFollower
-from ebph.jails.messages import Answer, Checkpoint
-from ebph.jails.store import is_valid_position
+from ebph.jails.messages import Answer, Checkpoint, Positions
+from ebph.jails.results import JailTotals, ReportTotals
 from ebph.jails.worker_process import WorkerProcess
 
 _LOOK_SECONDS = 0.25
@@ -25,12 +27,27 @@ _HUNG_SECONDS = 60
 _STOP_SECONDS = 10
 
 
+class WorkerTotals(JailTotals):
+    """A jail's totals, and one more that is only worth a warning."""
+
+    mistimed: int = 0
+
+
+class _TotalsAnswer(msgspec.Struct):
+    """The worker's totals, as of the request with this serial number."""
+
+    serial: int
+    jails: list[WorkerTotals]
+    reports: ReportTotals | None
+
+
 class JailRun:
     def __init__(
         self,
         jails: Sequence[Jail],
         saved: dict[str, Checkpoint],
         bans: JailBans,
+        spared: list[Range],
         syslog: int | None,
         reports: int | None,
     ) -> None:
@@ -38,16 +55,16 @@ class JailRun:
         self.finder = Finder(jails, saved)
         self.journals = {
             number: JournalFollower(
-                jail, saved[jail.name][0]["cursor"] if jail.name in saved else None
+                jail, saved[jail.name].positions["cursor"] if jail.name in saved else None
             )
             for number, jail in enumerate(jails)
             if jail.journal is not None
         }
-        self.totals: list[dict[str, int]] = [{} for _ in jails]
-        self.report_totals: dict[str, int] | None = None
+        self.totals: list[WorkerTotals] = [WorkerTotals() for _ in jails]
+        self.report_totals: ReportTotals | None = None
         self._bans = bans
         self._plan = messages.Plan(
-            tuple(jails), saved, bans.spared.ranges, self.finder.inotify, syslog, reports
+            tuple(jails), saved, spared, self.finder.inotify, syslog, reports
         )
         self.worker = WorkerProcess(self._plan)
         self._tallies: dict[int, bytes] = {}
@@ -104,7 +121,7 @@ class JailRun:
                 await self._take(kind, number, content)
                 await asyncio.sleep(0)
             return f"it ended with status {await self.worker.reap()}"
-        except (ValueError, LookupError, TypeError, AttributeError, struct.error) as error:
+        except (ValueError, LookupError, msgspec.ValidationError, struct.error) as error:
             await self.worker.reap()
             return f"its answer made no sense ({error})"
         finally:
@@ -116,17 +133,14 @@ class JailRun:
         elif kind is Answer.TALLIES:
             self._tallies[number] = content
         elif kind is Answer.POSITIONS:
-            self._take_positions(json.loads(content))
+            self._take_positions(msgspec.convert(json.loads(content), list[Positions]))
         else:
-            totals = json.loads(content)
-            self.totals = [_counts(totals["jails"][each]) for each in range(len(self.jails))]
-            self.report_totals = totals["reports"] and _counts(totals["reports"])
-            self._answered = int(totals["serial"])
+            totals = msgspec.convert(json.loads(content), _TotalsAnswer)
+            self.totals = [totals.jails[number] for number in range(len(self.jails))]
+            self.report_totals, self._answered = totals.reports, totals.serial
             self._answer_came.set()
 
-    def _take_positions(self, positions: list[Any]) -> None:
-        if not all(map(is_valid_position, positions)):
-            raise ValueError("a position is malformed")
+    def _take_positions(self, positions: list[Positions]) -> None:
         for number, journal in self.journals.items():
             journal.cursor = positions[number]["cursor"]
         self._bans.note_checkpoints(
@@ -149,7 +163,3 @@ class JailRun:
         for journal in self.journals.values():
             journal.close()
         self.finder.close()
-
-
-def _counts(totals: dict[str, Any]) -> dict[str, int]:
-    return {name: int(count) for name, count in totals.items()}

@@ -3,10 +3,12 @@
 import json
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
+
+import msgspec
 
 from ebph._database import Database
-from ebph.jails.messages import Checkpoint
+from ebph.jails.messages import Checkpoint, Positions
 
 VERSION = 1
 MOST_REMEMBERED = 1_000_000
@@ -51,24 +53,6 @@ class Past(NamedTuple):
     last_added: float
 
 
-def is_valid_position(positions: Any) -> bool:
-    kinds = {"path": str, "inode": int, "offset": int, "mark": str}
-    try:
-        is_timed = "time" not in positions or type(positions["time"]) is int
-        return (
-            is_timed
-            and isinstance(positions["cursor"], str | None)
-            and all(
-                all(type(file[name]) is kind for name, kind in kinds.items())
-                and 0 <= file["offset"] < 2**62
-                and "\0" not in file["path"] + (positions["cursor"] or "")
-                for file in positions["files"]
-            )
-        )
-    except (KeyError, TypeError):
-        return False
-
-
 class JailStore:
     """For one thread."""
 
@@ -86,9 +70,8 @@ class JailStore:
         found = {}
         for jail, text, tallies in self._database.query("SELECT * FROM checkpoints"):
             try:
-                if is_valid_position(positions := json.loads(text)):
-                    found[jail] = Checkpoint(positions, tallies)
-            except ValueError:
+                found[jail] = Checkpoint(msgspec.convert(json.loads(text), Positions), tallies)
+            except (ValueError, msgspec.ValidationError):
                 continue
         return found
 

@@ -5,17 +5,15 @@ import os
 import re
 import time
 from collections.abc import Callable, Collection
-from typing import Any
 
 from ebph._times import SECOND
-from ebph.jails.messages import FoundFile
+from ebph.jails.messages import FilePosition, FoundFile
 from ebph.jails.native import const
 
 _PIECE = 256 << 10
 _MARK = 64  # bytes before the position, by which a file is recognised
 _LONGEST_BACKLOG = 256 << 20
 _LINGER_SECONDS = 300  # a server may write to its old file until it is told to reopen
-Position = dict[str, Any]
 Taker = Callable[[bytes, int, int, int], int]  # text, start, end and age; returns how far it got
 
 
@@ -35,7 +33,7 @@ class Tail:
         self._skips_to_newline = False
 
     def begin(
-        self, saved: list[Position], saved_age: int, others: Collection["Tail"], findtime: int
+        self, saved: list[FilePosition], saved_age: int, others: Collection["Tail"], findtime: int
     ) -> None:
         found = self.found
         self._backlog_end, self._backlog_age = found.size, saved_age
@@ -124,6 +122,6 @@ class Tail:
         is_deleted = not os.fstat(self.descriptor).st_nlink
         return time.monotonic() - self.retired_at > (2 if is_deleted else _LINGER_SECONDS)
 
-    def position(self) -> Position:
-        identity = {"path": self.found.path, "inode": self.found.inode}
-        return identity | {"offset": self._offset, "mark": _digest(self._mark)}
+    def position(self) -> FilePosition:
+        path, inode = self.found.path, self.found.inode
+        return FilePosition(path=path, inode=inode, offset=self._offset, mark=_digest(self._mark))

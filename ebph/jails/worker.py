@@ -59,7 +59,7 @@ class JailWorker:
         self._watch(plan.inotify, self._note_changes)
         self._watch(plan.syslog, self._read_syslog)
         self._serial = self._unclaimed = 0
-        self._saved: Any = None
+        self._saved: list[messages.Positions] | None = None
         self._saved_failures = [0] * len(self._states)
         self._checkpoint_at = self._earliest_checkpoint = self._totals_at = 0.0
 
@@ -173,7 +173,7 @@ class JailWorker:
                 self._spare(ranges)
             case messages.Forget(jail, key):
                 self._states[jail].counter.forget(key)
-                self._saved = self._saved_failures[jail] = -1
+                self._saved, self._saved_failures[jail] = None, -1
             case messages.BanLines(text):
                 for state in self._states:
                     state.take_all(text if state.jail.reads_bans else b"")

@@ -1,10 +1,10 @@
 """Adding one burst's pairs to a profile, in a way that can be undone."""
 
 import time
-from collections.abc import Iterable, Mapping
-from typing import Any
+from collections.abc import Iterable
 
 from ebph._errors import Failure
+from ebph.events.types import LoggedEvent, NamedPairs
 from ebph.kernel.loader.calls import call_names
 from ebph.kernel.loader.layout import const
 from ebph.kernel.monitor.programs import Monitor
@@ -13,15 +13,15 @@ from ebph.profiles.pairs import Cells, distances_in, read_pairs
 from ebph.profiles.record import MOST_ACCEPTANCES, Acceptance
 
 
-def named(cells: Cells) -> dict[str, dict[str, list[int]]]:
+def named(cells: Cells) -> NamedPairs:
     """As events hold them: by call, then by the earlier call."""
-    names, result = call_names(), dict[str, dict[str, list[int]]]()
+    names, result = call_names(), NamedPairs()
     for (call, earlier), distances in cells.items():
         result.setdefault(names[call], {})[names[earlier]] = distances_in(distances)
     return result
 
 
-def cells_of(events: Iterable[Mapping[str, Any]]) -> Cells:
+def cells_of(events: Iterable[LoggedEvent]) -> Cells:
     ids, cells = {name: id for id, name in enumerate(call_names())}, Cells()
     for event in events:
         try:

@@ -5,10 +5,11 @@ from collections.abc import Container
 from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
-from typing import Any
 
+from ebph.events.types import Touched
 from ebph.kernel.loader.calls import weighty_calls
 from ebph.kernel.loader.layout import const, struct
+from ebph.profiles.events import ProcessEvent
 from ebph.profiles.pairs import Cells
 
 _QUIET = 0.2  # seconds without a record that end a burst
@@ -33,7 +34,7 @@ def burst_id(token: int) -> str | None:
 @dataclass(slots=True)
 class Burst:
     first: struct.event
-    context: dict[str, Any]
+    process: ProcessEvent
     opened: float
     extended: float
     not_before: float
@@ -41,8 +42,8 @@ class Burst:
     missing: dict[int, int] = field(default_factory=dict)  # by place in the sequence
     cells: Cells = field(default_factory=dict)  # the missing pairs
     cells_complete: bool = True
-    touched: list[dict[str, Any]] = field(default_factory=list)
-    context_record: bytes | None = None
+    touched: list[Touched] = field(default_factory=list)
+    context: struct.context_event | None = None
     peer: struct.peer_event | None = None  # the record of the client that accounts for most
     token: int = 0  # the kernel's name for it
     count: int = 0
@@ -89,7 +90,7 @@ class Burst:
         else:
             self.cells_complete = False
 
-    def add_subject(self, call: int, subject: dict[str, Any]) -> None:
+    def add_subject(self, call: int, subject: Touched) -> None:
         room = _MOST_TOUCHED * (2 if call in weighty_calls() else 1)
         if len(self.touched) < room and subject not in self.touched:
             self.touched.append(subject)
@@ -114,9 +115,9 @@ class Coalescer:
     def find(self, event: struct.event) -> Burst | None:
         return self._open.get(self._key(event))
 
-    def begin(self, event: struct.event, context: dict[str, Any], now: float) -> Burst:
+    def begin(self, event: struct.event, process: ProcessEvent, now: float) -> Burst:
         not_before = self._reported.get(self._key(event), 0)
-        burst = self._open[self._key(event)] = Burst(event, context, now, now, not_before)
+        burst = self._open[self._key(event)] = Burst(event, process, now, now, not_before)
         return burst
 
     def of_profile(self, profile: int) -> list[Burst]:

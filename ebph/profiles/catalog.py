@@ -5,7 +5,6 @@ import time
 from collections import defaultdict
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
-from typing import Any
 
 from ebph._times import SECOND, rfc3339
 from ebph.kernel.loader.layout import const, struct
@@ -14,6 +13,7 @@ from ebph.profiles import progress
 from ebph.profiles.names import Name, Stamp
 from ebph.profiles.progress import is_frozen
 from ebph.profiles.record import Acceptance, Record
+from ebph.profiles.results import Profile
 
 Aliases = dict[int, list[tuple[Name, struct.alias]]]
 STATUSES = ("training", "frozen", "probation", "probation", "normal")
@@ -40,8 +40,9 @@ class ProfileEntry:
     def label(self) -> str:
         return f"{self.origin.comm} {self.key}"
 
-    def identity(self) -> dict[str, Any]:
-        return {"key": self.key, "comm": self.origin.comm, "exe": self.origin.exe}
+    def identity(self) -> tuple[str, str, str]:
+        """Returns the key, comm and exe with which events and results begin."""
+        return self.key, self.origin.comm, self.origin.exe
 
 
 def is_detecting(profile: struct.profile | Record) -> bool:
@@ -143,21 +144,22 @@ class Catalog:
 
     def describe(
         self, entry: ProfileEntry, profile: struct.profile, settings: struct.settings | None = None
-    ) -> dict[str, Any]:
+    ) -> Profile:
         """Give the kernel's `settings` when describing many."""
         settings = settings or self.tables.settings[0]
         clock = _training_clock(settings)
         normal_time = normal_time_of(entry, profile, clock)
-        return entry.identity() | {
-            "status": STATUSES[profile.state],
-            "train_count": profile.train_count,
-            "last_mod_count": profile.last_mod_count,
-            "anomalies": profile.anomalies,
-            "normal_time": rfc3339(normal_time, "seconds") if normal_time else None,
-            "progress": round(progress.fraction(profile, settings, clock), 4),
-            "root": entry.origin.root_kind,
-            "own_unit": entry.unit,
-        }
+        return Profile(
+            *entry.identity(),
+            status=STATUSES[profile.state],
+            train_count=profile.train_count,
+            last_mod_count=profile.last_mod_count,
+            anomalies=profile.anomalies,
+            normal_time=rfc3339(normal_time, "seconds") if normal_time else None,
+            progress=round(progress.fraction(profile, settings, clock), 4),
+            root=entry.origin.root_kind,
+            own_unit=entry.unit,
+        )
 
 
 def _training_clock(settings: struct.settings) -> int:

@@ -4,41 +4,37 @@ import ipaddress
 import socket
 import sys
 from ctypes import sizeof
-from typing import Any
 
 from ebph._text import decode
+from ebph.events.types import Parent, Touched
 from ebph.kernel.loader.calls import call_names
 from ebph.kernel.loader.headers import c_string
 from ebph.kernel.loader.layout import const, struct
 from ebph.profiles.catalog import Catalog
 
-Row = dict[str, Any]
 _CUT = "..."
 
 
-def describe_context(record: bytes | None, catalog: Catalog, with_command_line: bool) -> Row:
-    if record is None:  # it was lost
-        return {"command_line": None, "parents": []}
-    context = struct.context_event.from_buffer_copy(record)
-    parents = []
+def parents_in(context: struct.context_event, catalog: Catalog) -> list[Parent]:
+    parents = list[Parent]()
     for parent in context.parents:
         if not parent.pid:
             break
         entry = catalog.entry(parent.profile) if parent.profile else None
-        comm = decode(c_string(parent.comm))
-        parents.append({"pid": parent.pid, "comm": comm, "exe": entry and entry.origin.exe})
-    length = context.event.command_line_length if with_command_line else 0
-    return {"command_line": _arguments(bytes(context.command_line), length), "parents": parents}
+        comm, exe = decode(c_string(parent.comm)), entry.origin.exe if entry else None
+        parents.append({"pid": parent.pid, "comm": comm, "exe": exe})
+    return parents
 
 
-def _arguments(kept: bytes, length: int) -> list[str] | None:
+def command_line_in(context: struct.context_event) -> list[str] | None:
+    kept, length = bytes(context.command_line), context.event.command_line_length
     # A server that sets its own title pads it with NULs.
     line = kept[:length].rstrip(b"\0")
     arguments = [decode(argument) for argument in line.split(b"\0")]
     return (arguments + [_CUT] * (length > len(kept) <= len(line) + 1)) if line else None
 
 
-def describe_subject(record: bytes) -> Row | None:
+def describe_subject(record: bytes) -> Touched | None:
     event, content = struct.event.from_buffer_copy(record), record[sizeof(struct.event) :]
     call = call_names()[event.call]
     if event.subject_kind == const.SUBJECT_PATH:

@@ -2,7 +2,6 @@
 
 import time
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 from ebph._times import SECOND, rfc3339
 from ebph.kernel.loader.calls import call_names
@@ -10,8 +9,7 @@ from ebph.kernel.loader.layout import const, struct
 from ebph.profiles import progress
 from ebph.profiles.catalog import Catalog, ProfileEntry, last_run_of, normal_time_of
 from ebph.profiles.pairs import Cells, Pairs
-
-Row = dict[str, Any]
+from ebph.profiles.results import Training, UsualCalls
 
 
 def unexpected(pairs: Pairs, sequence: Sequence[int], missing: Mapping[int, int]) -> list[int]:
@@ -31,7 +29,7 @@ def unexpected(pairs: Pairs, sequence: Sequence[int], missing: Mapping[int, int]
     return places
 
 
-def usual_after(pairs: Pairs, before: Sequence[str]) -> Row:
+def usual_after(pairs: Pairs, before: Sequence[str]) -> UsualCalls:
     """The calls that are normal after the longest end of `before` that has any."""
     names = call_names()
     known = {(names[c], names[earlier]): bits for c, earlier, bits in pairs.cells(pairs.test)}
@@ -41,7 +39,9 @@ def usual_after(pairs: Pairs, before: Sequence[str]) -> Row:
         if not fitting:
             break
         calls, depth = fitting, slot + 1
-    return {"after": list(before[len(before) - depth :]), "calls": sorted(calls) if depth else []}
+    return UsualCalls(
+        after=list(before[len(before) - depth :]), calls=sorted(calls) if depth else []
+    )
 
 
 def never_seen(pairs: Pairs, new: Cells) -> list[str]:
@@ -53,26 +53,26 @@ def _moment(seconds: float) -> str | None:
     return rfc3339(seconds, "seconds") if seconds else None
 
 
-def training(catalog: Catalog, entry: ProfileEntry, profile: struct.profile) -> Row:
+def training(catalog: Catalog, entry: ProfileEntry, profile: struct.profile) -> Training:
     settings, clock = catalog.tables.settings[0], catalog.training_clock()
     is_normal, is_frozen = profile.state == const.STATE_NORMAL, progress.is_frozen(profile)
     until = normal_time_of(entry, profile, clock) if is_normal else time.time()
     left = progress.wait_left(profile, clock) if is_frozen else None
     needed = progress.quiet_calls_needed(profile, settings)
     learned = profile.learned_at and (time.time_ns() + profile.learned_at - time.monotonic_ns())
-    return {
-        "since": _moment(entry.trained_since),
-        "seconds": max(0, int(until - entry.trained_since)) if entry.trained_since else None,
-        "runs": profile.runs,
-        "last_run": _moment(last_run_of(entry, profile)),
-        "waits_for": _obstacle(profile, settings),
-        "quiet_calls_needed": None if is_normal or is_frozen else needed,
-        "min_stable_calls": settings.min_stable_calls,
-        "seconds_left": None if left is None else left // SECOND,
-        "last_learned": _moment(learned / SECOND),
-        "learned_from": [call_names()[call - 1] for call in profile.learned_from if call],
-        "upgraded": bool(profile.upgraded),
-    }
+    return Training(
+        since=_moment(entry.trained_since),
+        seconds=max(0, int(until - entry.trained_since)) if entry.trained_since else None,
+        runs=profile.runs,
+        last_run=_moment(last_run_of(entry, profile)),
+        waits_for=_obstacle(profile, settings),
+        quiet_calls_needed=None if is_normal or is_frozen else needed,
+        min_stable_calls=settings.min_stable_calls,
+        seconds_left=None if left is None else left // SECOND,
+        last_learned=_moment(learned / SECOND),
+        learned_from=[call_names()[call - 1] for call in profile.learned_from if call],
+        upgraded=bool(profile.upgraded),
+    )
 
 
 def _obstacle(profile: struct.profile, settings: struct.settings) -> str | None:

@@ -2,8 +2,8 @@
 
 import ipaddress
 import time
-from typing import Any
 
+from ebph.events.types import Peer
 from ebph.kernel.loader.layout import const, struct
 
 _LONGEST_SILENCE = 10  # seconds
@@ -19,7 +19,7 @@ _DOUBTS = {
 }
 
 
-def describe(peer: struct.peer, needed_score: int) -> dict[str, Any]:
+def describe(peer: struct.peer, needed_score: int) -> Peer:
     """`needed_score` is what this client must account for by itself."""
     doubt = _DOUBTS.get(peer.kind)
     jiffy = time.clock_getres(_CLOCK_MONOTONIC_COARSE)
@@ -29,9 +29,9 @@ def describe(peer: struct.peer, needed_score: int) -> dict[str, Any]:
         doubt = "idle"
     if not doubt and peer.score < needed_score:
         doubt = "other_causes"
-    where = dict.fromkeys(("address", "port", "local_port"))
+    result = Peer(address=None, port=None, local_port=None, certain=not doubt, doubt=doubt)
     if peer.kind >= const.PEER_TCP and peer.score:
         address = ipaddress.IPv6Address(bytes(peer.address))
         text = str(address.ipv4_mapped or address)
-        where = {"address": text, "port": peer.port, "local_port": peer.local_port}
-    return where | {"certain": not doubt, "doubt": doubt}
+        result |= {"address": text, "port": peer.port, "local_port": peer.local_port}
+    return result

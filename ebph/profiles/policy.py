@@ -6,7 +6,6 @@ import sys
 import sysconfig
 from collections.abc import Iterator, Sequence
 from ctypes import c_uint32
-from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
@@ -17,8 +16,8 @@ from ebph.kernel.loader.maps import Map
 from ebph.kernel.monitor.programs import Monitor
 from ebph.profiles.catalog import ProfileEntry
 from ebph.profiles.names import Name, domain_of
+from ebph.profiles.program_rules import ProgramRule
 
-MODES = ("respond", "report", "ignore")
 OWN_COMMANDS = ("ebphd", "ebph-admin", "ebph-notify", "ebph-ps", "ebph-replay", "ebph-top")
 
 _BIN = "/usr/bin /usr/sbin /bin /sbin /usr/local/bin /usr/local/sbin"
@@ -40,14 +39,6 @@ _SPARED = (
     (const.ROLE_SYSTEM, "/usr/libexec/sssd", "sssd_be sssd_nss sssd_pam sssd_ssh sssd_sudo"),
     (const.ROLE_SYSTEM, "/usr/libexec/sssd", "krb5_child ldap_child"),
 )
-
-
-@dataclass(frozen=True)
-class ProgramRule:
-    mode: str = "respond"
-    exe: tuple[str, ...] = ()
-    unit: tuple[str, ...] = ()
-    own_profiles: bool = False
 
 
 def _resolved(pattern: str) -> str:

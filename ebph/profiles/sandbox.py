@@ -4,13 +4,13 @@ import re
 import textwrap
 from collections.abc import Iterable, Iterator, Mapping
 from errno import EPERM
-from typing import Any
 
 from ebph._text import printable
 from ebph.kernel.loader.calls import ARCH, call_names
 from ebph.kernel.loader.layout import const, struct
 from ebph.profiles.catalog import STATUSES, ProfileEntry
 from ebph.profiles.pairs import Pairs
+from ebph.profiles.results import ExportedFilter
 
 FORMATS = ("seccomp", "systemd")
 # A profile never holds the exec that starts it or a return from a handler, and an adopted process
@@ -58,7 +58,7 @@ def _warnings(entry: ProfileEntry, profile: struct.profile, calls: set[str]) -> 
 
 def export(
     format: str, profiles: Mapping[ProfileEntry, tuple[struct.profile, Pairs]]
-) -> dict[str, Any]:
+) -> ExportedFilter:
     """Several profiles, such as a unit's, give one filter that allows the calls of all."""
     calls, warnings = set(_ALWAYS.split()).intersection(call_names()), list[str]()
     for entry, (profile, pairs) in profiles.items():
@@ -72,13 +72,13 @@ def export(
         names |= {"sigreturn", "mmap2", "fstat64", "set_thread_area", "ugetrlimit", "statx"}
     abis = [_ABIS[prefix] for prefix in prefixes]
     if format == "seccomp":
-        content: Any = _oci_document(sorted(names), [oci for oci, _ in abis])
+        content: dict[str, object] | str = _oci_document(sorted(names), [oci for oci, _ in abis])
     else:
         content = _drop_in(sorted(names), [systemd for _, systemd in abis], profiles)
-    return {"format": format, "content": content, "warnings": warnings}
+    return ExportedFilter(format, content, warnings)
 
 
-def _oci_document(names: list[str], architectures: list[str]) -> dict[str, Any]:
+def _oci_document(names: list[str], architectures: list[str]) -> dict[str, object]:
     return {
         "defaultAction": "SCMP_ACT_ERRNO",
         "defaultErrnoRet": EPERM,

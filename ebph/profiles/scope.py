@@ -27,11 +27,6 @@ class Scope:
             return int(const.SCOPE_FOLLOW)
         return int(const.SCOPE_CGROUP if self.cgroup else const.SCOPE_HOST)
 
-    def describe(self) -> str:
-        if self.follow:
-            return f"PID {self.follow} and its descendants"
-        return f"cgroup {self.cgroup}" if self.cgroup else "the whole host"
-
     def cgroup_folder(self) -> Path:
         assert self.cgroup
         candidates = [Path(self.cgroup)]
@@ -48,7 +43,7 @@ class Scope:
             return self.cgroup_folder().stat().st_ino
         if not self.follow:
             return 0
-        if status := _procfs.status(self.follow):
+        if status := _procfs.stat(self.follow):
             return status.started << _PID_BITS | self.follow
         if earlier % (1 << _PID_BITS) == self.follow:
             return earlier
@@ -104,7 +99,7 @@ class Adopter:
     def _candidates(self) -> list[int]:
         """Parents before children, since a shell's role depends on its parent's."""
         pids = self._cgroup_members() if self._scope.cgroup else _procfs.all_pids()
-        statuses = {pid: status for pid in pids if (status := _procfs.status(pid))}
+        statuses = {pid: status for pid in pids if (status := _procfs.stat(pid))}
         chosen = self._family(statuses) if self._scope.follow else statuses
         return sorted(chosen, key=lambda pid: (statuses[pid].started, pid))
 
@@ -115,7 +110,7 @@ class Adopter:
                 pids += map(int, Path(folder, "cgroup.procs").read_bytes().split())
         return pids
 
-    def _family(self, statuses: dict[int, _procfs.Status]) -> Iterable[int]:
+    def _family(self, statuses: dict[int, _procfs.ProcessStat]) -> Iterable[int]:
         children = defaultdict(list)
         for pid, status in statuses.items():
             children[status.parent].append(pid)

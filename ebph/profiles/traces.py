@@ -1,26 +1,18 @@
 """Reading recorded system calls: a trace a line, or what strace writes."""
 
-import bz2
-import gzip
 import io
-import lzma
 import re
-import zlib
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from itertools import chain
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from ebph._errors import BadInput
+from ebph._files import Damaged, LineTooLong, Unpacked, blocks_of_lines
 
 # Steps that are not calls. No call's name has such a character.
 SIGNAL, EXEC = "<signal>", "<exec>"
 LONGEST_LINE = 256 << 20
-_UNPACKERS: dict[bytes, Callable[[io.BufferedReader], Any]] = {
-    b"\x1f\x8b": gzip.open,
-    b"\xfd7zXZ": lzma.open,
-    b"BZh9": bz2.open,
-}
 _CALLS = re.compile(r"[\w:\s]*", re.ASCII)
 _STRACE = re.compile(
     r"""(?:\[pid\ +(?P<bracketed>\d+)(?:<.*?>)?\]|(?P<pid>\d+)(?:<.*?>)?(?=\s))?\s*
@@ -48,21 +40,18 @@ def read_traces(file: io.BufferedReader, name: str) -> Iterator[Trace]:
         if first:
             is_plain = _split(first[1]) and not _STRACE.match(first[1])
             yield from (_read_plain if is_plain else _read_strace)(chain([first], lines), name)
-    except (gzip.BadGzipFile, lzma.LZMAError, zlib.error, EOFError, UnicodeError) as error:
+    except Damaged as error:
         raise BadInput(f"{name} is damaged or cut short: {error}") from error
 
 
 def _lines(file: io.BufferedReader, name: str) -> Iterator[tuple[int, str]]:
-    start = file.peek(5)
-    unpack = next((how for magic, how in _UNPACKERS.items() if start.startswith(magic)), None)
-    stream = unpack(file) if unpack else file
-    encoding = "utf-16" if stream.peek(2)[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig"
-    text = io.TextIOWrapper(stream, encoding, errors="replace")
-    for number, line in enumerate(iter(lambda: text.readline(LONGEST_LINE), ""), 1):
-        if len(line) == LONGEST_LINE:
-            raise BadInput(f"{name}:{number}: the line is over {LONGEST_LINE >> 20} MiB")
-        if line.strip() and not (line.startswith("#") and "\t" not in line):
-            yield number, line.rstrip("\n")
+    number, blocks = 0, blocks_of_lines(Unpacked(file).pieces(), LONGEST_LINE)
+    try:
+        for number, line in enumerate(chain.from_iterable(blocks), 1):
+            if line.strip() and not (line.startswith("#") and "\t" not in line):
+                yield number, line
+    except LineTooLong:
+        raise BadInput(f"{name}:{number + 1}: the line is over {LONGEST_LINE >> 20} MiB") from None
 
 
 def _split(line: str) -> Trace | None:

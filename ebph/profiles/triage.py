@@ -3,26 +3,25 @@
 import asyncio
 import contextlib
 import shlex
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Unpack
 
 from ebph._addresses import parse_address
 from ebph._errors import BadInput, Failure
-from ebph.daemon.server import Method
-from ebph.events.reader import Event
+from ebph.events.types import LoggedEvent
+from ebph.feature import Context, Method
 from ebph.profiles import acceptance, explanation, views
 from ebph.profiles.catalog import ProfileEntry
 from ebph.profiles.pairs import read_pairs
+from ebph.profiles.results import Accepted, EventExplanation, ProfileExplanation
+from ebph.profiles.session import Session, required
+from ebph.profiles.targets import ProfileTarget, find_one, is_given
 
-if TYPE_CHECKING:
-    from ebph.daemon.service import Service
-
-Row = dict[str, Any]
 _RESPONSES = ("delay", "exec_refused", "ban", "ban_withheld", "tolerize_limit", "anomaly_limit")
 
 
-def _anomalies_like(event: Event, burst: list[Event]) -> list[Event]:
+def _anomalies_like(event: LoggedEvent, burst: list[LoggedEvent]) -> list[LoggedEvent]:
     """The anomaly events that `accept` takes together with this event."""
     anomalies = [each for each in burst if each["type"] == "anomaly" and "pairs" in each]
     own = [each for each in anomalies if each["key"] == event.get("key")]
@@ -30,7 +29,11 @@ def _anomalies_like(event: Event, burst: list[Event]) -> list[Event]:
     return own or [each for each in anomalies if each["key"] == anomalies[0]["key"]]
 
 
-def _caveats(id: str, anomalies: list[Event]) -> Iterator[str]:
+def _burst_name(anomalies: list[LoggedEvent]) -> str:
+    return anomalies[0]["burst"] or ""
+
+
+def _caveats(id: str, anomalies: list[LoggedEvent]) -> Iterator[str]:
     if not all(each["pairs_complete"] for each in anomalies):
         yield "the burst had more pairs than were recorded, so the rest will be reported again"
     is_mild = any(each["id"] == id and each["severity"] == "low" for each in anomalies)
@@ -39,125 +42,114 @@ def _caveats(id: str, anomalies: list[Event]) -> Iterator[str]:
 
 
 class TriageApi:
-    def __init__(
-        self, service: "Service", find_one: Callable[..., Awaitable[ProfileEntry]]
-    ) -> None:
-        self._service = service
-        self._history = service.history
-        self._find_one = find_one
+    """Explains an event even while no session is open."""
 
-    def methods(self) -> dict[str, Method]:
-        return {"alerts": self.alerts, "explain": self.explain, "accept": self.accept}
+    def __init__(self, context: Context, current: Callable[[], Session | None]) -> None:
+        self._context = context
+        self._history = context.history
+        self._current = current
 
-    async def alerts(self) -> list[Event]:
-        return self._history.alerts()
+    def methods(self) -> list[Method]:
+        return [Method("explain", self.explain), Method("accept", self.accept, changes=True)]
 
     async def explain(
-        self,
-        id: str | None = None,
-        pid: int | None = None,
-        key: str | None = None,
-        exe: str | None = None,
-        unit: str | None = None,
-    ) -> Row:
-        target = (pid, key, exe, unit)
-        if (id is None) == (target == (None,) * 4):
+        self, id: str | None = None, **target: Unpack[ProfileTarget]
+    ) -> EventExplanation | ProfileExplanation:
+        if (id is not None) == is_given(target):
             raise BadInput("name either an event's id, or one of pid, key, exe and unit")
         if id is not None:
             result, burst = await asyncio.to_thread(self._explain_event, id)
-            return result | {"commands": await self._commands(result, burst)}
-        return await asyncio.to_thread(self._explain_profile, await self._find_one(*target))
+            result.commands = await self._commands(result, burst)
+            return result
+        entry = await find_one(required(self._current()).catalog, target)
+        return await asyncio.to_thread(self._explain_profile, entry)
 
     def _command(self, *words: object) -> str:
-        root = self._service.options.paths.root
+        root = self._context.paths.root
         flags = () if root == Path("/") else ("--root", root)
         return shlex.join(map(str, ("ebph-admin", *flags, *words)))
 
-    def _standing(self, entry: ProfileEntry) -> Row:
-        catalog = self._service.require_profiling().catalog
-        profile = views.current(catalog, entry)
-        return {
-            "profile": catalog.describe(entry, profile),
-            "training": explanation.training(catalog, entry, profile),
-        }
+    def _explain_profile(self, entry: ProfileEntry) -> ProfileExplanation:
+        catalog = required(self._current()).catalog
+        current = views.current(catalog, entry)
+        profile = catalog.describe(entry, current)
+        verb = "tolerize" if profile.status == "normal" else "normalize"
+        return ProfileExplanation(
+            profile,
+            explanation.training(catalog, entry, current),
+            alerts=[each for each in self._history.alerts() if each.get("key") == entry.key],
+            accepted=views.acceptances(entry),
+            commands={verb: [self._command(verb, "--key", entry.key)]},
+        )
 
-    def _explain_profile(self, entry: ProfileEntry) -> Row:
-        standing = self._standing(entry)
-        is_normal = standing["profile"]["status"] == "normal"
-        verb = "tolerize" if is_normal else "normalize"
-        return standing | {
-            "alerts": [each for each in self._history.alerts() if each.get("key") == entry.key],
-            "accepted": views.acceptances(entry),
-            "commands": {verb: [self._command(verb, "--key", entry.key)]},
-        }
-
-    def _explain_event(self, id: str) -> tuple[Row, list[Event]]:
+    def _explain_event(self, id: str) -> tuple[EventExplanation, list[LoggedEvent]]:
         event = self._history.event(id)
         burst = self._history.burst_of(event)
         anomalies = _anomalies_like(event, burst)
-        profiling, key = self._service.profiling, (anomalies or [event])[0].get("key", "")
-        entry = profiling.catalog.by_key(key) if profiling else None
         cells = acceptance.cells_of(anomalies)
-        result: Row = {
-            "event": event,
-            "anomalies": anomalies,
-            "responses": [each for each in burst if each["type"] in _RESPONSES],
-            "related": [e for e in burst if e["type"] not in _RESPONSES and e not in anomalies],
-            "pairs": views.listed_cells(cells),
-            **(self._standing(entry) if entry else dict.fromkeys(("profile", "training"))),
-            "usual": None,
-            "never_seen": [],
-            "accepted": False,
-        }
-        if profiling and entry and anomalies:
-            pairs = read_pairs(profiling.catalog.tables, entry.id)
+        result = EventExplanation(
+            event,
+            anomalies,
+            responses=[each for each in burst if each["type"] in _RESPONSES],
+            related=[e for e in burst if e["type"] not in _RESPONSES and e not in anomalies],
+            pairs=views.listed_cells(cells),
+        )
+        session, key = self._current(), (anomalies or [event])[0].get("key", "")
+        if not session or not (entry := session.catalog.by_key(key)):
+            return result, burst
+        current = views.current(session.catalog, entry)
+        result.profile = session.catalog.describe(entry, current)
+        result.training = explanation.training(session.catalog, entry, current)
+        if anomalies:
+            pairs = read_pairs(session.catalog.tables, entry.id)
             first = min(anomalies, key=lambda each: each["began"])
             before = first["sequence"][: min(first["unexpected"], default=0)]
-            result["usual"] = explanation.usual_after(pairs, before)
-            result["never_seen"] = explanation.never_seen(pairs, cells)
-            result["accepted"] = bool(acceptance.find(entry, anomalies[0]["burst"]))
+            result.usual = explanation.usual_after(pairs, before)
+            result.never_seen = explanation.never_seen(pairs, cells)
+            result.accepted = bool(acceptance.find(entry, _burst_name(anomalies)))
         return result, burst
 
-    async def _commands(self, result: Row, burst: list[Event]) -> dict[str, list[str]]:
-        event, profile, command = result["event"], result["profile"], self._command
+    async def _commands(
+        self, result: EventExplanation, burst: list[LoggedEvent]
+    ) -> dict[str, list[str]]:
+        event, profile, command = result.event, result.profile, self._command
         banned = {e["address"] for e in burst if e["type"] == "ban" and not e["dry_run"]}
-        peers = [each["peer"] for each in burst if each.get("peer")]
-        suspects = {peer["address"] for peer in peers if peer["certain"]} - banned
+        peers = filter(None, (each.get("peer") for each in burst))
+        suspects = {str(peer["address"]) for peer in peers if peer["certain"]} - banned
         spared = {address for address in suspects if await self._is_spared(address)}
         accept, reject = [], []
-        if profile and result["accepted"]:
+        if profile and result.accepted:
             reject.append(command("accept", "--undo", event["id"]))
-        elif profile and result["anomalies"]:
+        elif profile and result.anomalies:
             accept.append(command("accept", event["id"]))
-            reject.append(command("sensitize", "--key", profile["key"]))
+            reject.append(command("sensitize", "--key", profile.key))
         elif profile and event["type"] == "replaced":
-            accept.append(command("trust", "--key", profile["key"]))
+            accept.append(command("trust", "--key", profile.key))
         accept += [command("unblock", address) for address in sorted(banned)]
         reject += [command("block", each, "--for", "1d") for each in sorted(suspects - spared)]
         return {"accept": accept, "reject": reject}
 
-    async def _is_spared(self, text: str) -> bool:
-        filtering, address = self._service.filtering, parse_address(text)
-        is_vital = any(span.covers(address) for span in await filtering.spared_from_bans())
-        return is_vital or await filtering.is_allowed(address)
+    async def _is_spared(self, address: str) -> bool:
+        exemptions = self._context.bans.exemptions
+        return bool(await exemptions.reason(parse_address(address), await exemptions.survey()))
 
-    async def accept(self, id: str, undo: bool = False) -> Row:
-        profiling = self._service.require_profiling()
+    async def accept(self, id: str, undo: bool = False) -> Accepted:
+        session = required(self._current())
         if undo:
-            entry, changed = await profiling.in_worker(self._undo, id)
+            entry, changed = await session.background.run(self._undo, id)
             warnings: list[str] = []
         else:
-            entry, changed, warnings = await profiling.in_worker(self._accept, id)
-            profiling.release_profile(entry)
+            entry, changed, warnings = await session.background.run(self._accept, id)
+            session.listener.profile_pardoned(entry)
         try:
-            if profiling.store:
-                await profiling.save_one(entry)
+            if session.store:
+                await session.save_one(entry)
         except Failure as error:
             warnings.append(f"this is in force, but not yet saved: {error}")
-        profile = profiling.catalog.describe(entry, views.current(profiling.catalog, entry))
-        return {"profile": profile, "pairs": changed, "warnings": warnings}
+        profile = session.catalog.describe(entry, views.current(session.catalog, entry))
+        return Accepted(profile, changed, warnings)
 
-    def _burst_to_accept(self, id: str) -> tuple[ProfileEntry, list[Event]]:
+    def _burst_to_accept(self, id: str) -> tuple[ProfileEntry, list[LoggedEvent]]:
         event = self._history.event(id)
         anomalies = _anomalies_like(event, self._history.burst_of(event))
         if not anomalies:
@@ -165,28 +157,28 @@ class TriageApi:
                 "from an older ebpH" if event["type"] == "anomaly" else f"of type {event['type']}"
             )
             raise BadInput(f"the event {id} is {kind}, and has no pairs to accept")
-        entry = self._service.require_profiling().catalog.by_key(anomalies[0]["key"])
+        entry = required(self._current()).catalog.by_key(anomalies[0]["key"])
         if not entry:
             raise Failure(f"the profile of {anomalies[0]['exe']} has been removed")
         return entry, anomalies
 
     def _accept(self, id: str) -> tuple[ProfileEntry, int, list[str]]:
         entry, anomalies = self._burst_to_accept(id)
-        profiling, cells = self._service.require_profiling(), acceptance.cells_of(anomalies)
-        if not views.current(profiling.catalog, entry).was_normal:
+        session, cells = required(self._current()), acceptance.cells_of(anomalies)
+        if not views.current(session.catalog, entry).was_normal:
             raise Failure(f"the profile of {entry.origin.exe} has been reset since")
-        added = acceptance.accept(profiling.monitor, entry, anomalies[0]["burst"], id, cells)
+        added = acceptance.accept(session.monitor, entry, _burst_name(anomalies), id, cells)
         return entry, added, list(_caveats(id, anomalies))
 
     def _undo(self, id: str) -> tuple[ProfileEntry, int]:
-        profiling = self._service.require_profiling()
-        entries = profiling.catalog.entries()
+        session = required(self._current())
+        entries = session.catalog.entries()
         # By the id that was given to accept, this works after the log has forgotten the event.
         found = [(e, each) for e in entries for each in e.accepted if each.event == id]
         if not found:
             with contextlib.suppress(BadInput):
                 entry, anomalies = self._burst_to_accept(id)
-                found = [(entry, e) for e in entry.accepted if e.burst == anomalies[0]["burst"]]
+                found = [(entry, e) for e in entry.accepted if e.burst == _burst_name(anomalies)]
         if not found:
             raise Failure(f"nothing of the event {id} is accepted")
-        return found[0][0], acceptance.undo(profiling.monitor, *found[0])
+        return found[0][0], acceptance.undo(session.monitor, *found[0])

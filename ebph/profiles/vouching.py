@@ -3,15 +3,15 @@
 import asyncio
 from collections import Counter
 from collections.abc import Callable, Iterable
-from typing import TYPE_CHECKING
 
+from ebph._background import Background
 from ebph._text import decode
+from ebph.events.types import Severity
 from ebph.profiles import packages, upgrades
 from ebph.profiles.catalog import ProfileEntry, is_detecting
+from ebph.profiles.events import Replaced, Upgraded
+from ebph.profiles.session import Session
 from ebph.profiles.upgrades import Replacement
-
-if TYPE_CHECKING:
-    from ebph.profiles.session import Profiling
 
 # Seconds between questions. A package manager puts files in place before it records them.
 _PAUSES_BEFORE_ALERT = (0, 1, 1)
@@ -21,10 +21,11 @@ _MOST_PENDING_A_PROFILE = 16
 
 
 class Vouching:
-    def __init__(self, profiling: "Profiling", on_trusted: Callable[[ProfileEntry], None]) -> None:
-        self._profiling = profiling
-        self._profiles = profiling.catalog.tables.profiles
+    def __init__(self, session: Session, on_trusted: Callable[[ProfileEntry], None]) -> None:
+        self._session = session
+        self._profiles = session.catalog.tables.profiles
         self._on_trusted = on_trusted
+        self._packages = Background("packages")  # A package manager may be slow to answer.
         self._pending: Counter[int] = Counter()
         # The anomalies of these profiles wait, since the verdict sets their severity.
         self.undecided: Counter[int] = Counter()
@@ -45,11 +46,11 @@ class Vouching:
             if change.kind != "library":
                 self._report(entry, change, "low", "")
         elif change.trusted or (profile.upgraded and not change.on_host):
-            self._profiling.spawn(self._upgrade(entry, change, "trust"))
+            self._session.background.spawn(self._upgrade(entry, change, "trust"))
         elif change.on_host and self._has_room_for(entry):
             self._pending[entry.id] += 1
             self.undecided[entry.id] += 1
-            self._profiling.spawn(self._verify(entry, change))
+            self._session.background.spawn(self._verify(entry, change))
         elif profile.upgraded:
             self._report(entry, change, "low", "; the profile is already on probation")
         else:
@@ -74,15 +75,14 @@ class Vouching:
     async def _ask(self, entry: ProfileEntry, change: Replacement, pauses: Iterable[int]) -> bool:
         for pause in pauses:
             await asyncio.sleep(pause)
-            ask = self._profiling.ask_packages
-            if voucher := await ask(packages.voucher, change.path, change.stamp):
+            if voucher := await self._packages.run(packages.voucher, change.path, change.stamp):
                 await self._upgrade(entry, change, voucher)
                 return True
         return False
 
     async def _upgrade(self, entry: ProfileEntry, change: Replacement, voucher: str) -> None:
         if self._profiles.get(entry.id):
-            self._profiling.command("trust", entry)
+            self._session.command("trust", entry)
             upgrades.accept(entry, change)
             self._on_trusted(entry)
             verdict = f"; {voucher} vouches for it, so the profile is on probation"
@@ -96,18 +96,17 @@ class Vouching:
         self,
         entry: ProfileEntry,
         change: Replacement,
-        severity: str,
+        severity: Severity,
         verdict: str,
         voucher: str | None = None,
     ) -> None:
         path = decode(change.path)
-        self._profiling.journal.event(
-            "upgraded" if voucher else "replaced",
+        type = Upgraded if voucher else Replaced
+        self._session.events.write(
+            type(*entry.identity(), path, change.kind, voucher, severity),
             f"The {change.kind} {path} of ({entry.label}) was replaced{verdict}",
-            level="WARNING" if severity == "high" else "INFO",
-            **entry.identity(),
-            kind=change.kind,
-            file=path,
-            voucher=voucher,
-            severity=severity,
+            "WARNING" if severity == "high" else "INFO",
         )
+
+    def close(self) -> None:
+        self._packages.close(wait=False)

@@ -4,17 +4,20 @@ All state is in the kernel's maps, which a SIGCONT from anyone updates. So this 
 any point, and another process can finish the job.
 """
 
+import contextlib
 import os
 import signal
 import time
 from collections.abc import Callable
+from pathlib import Path
 
 from ebph import _procfs
 from ebph._times import SECOND
 from ebph.kernel.loader.layout import const, struct
-from ebph.kernel.monitor.tables import HoldTables
+from ebph.kernel.monitor.tables import HoldTables, Tables
 
 Chooser = Callable[[struct.hold], bool]
+_PARENTS_REACT_WITHIN = 0.05
 _STOP_SIGNALS = (signal.SIGSTOP, signal.SIGTSTP, signal.SIGTTIN, signal.SIGTTOU)
 
 
@@ -23,7 +26,7 @@ def everyone(_hold: struct.hold) -> bool:
 
 
 def _is_alive(key: struct.process_key) -> bool:
-    status = _procfs.status(key.pid)
+    status = _procfs.stat(key.pid)
     return status is not None and status.started_at(key.started)
 
 
@@ -128,3 +131,18 @@ class Holds:
         for key, hold in self.tables.holds.items():
             if now > hold.until + 2 * const.HOLD_LINGER and not _is_alive(key):
                 self.tables.holds.discard(key)
+
+
+def release_everyone(pins: Path) -> None:
+    """Ends the kernel's lease, then resumes whoever it holds. No daemon need run."""
+    with contextlib.suppress(FileNotFoundError), contextlib.closing(Tables(pins)) as tables:
+        settings = tables.settings[0]
+        settings.lease_until = 0
+        tables.settings[0] = settings
+    with contextlib.suppress(FileNotFoundError), contextlib.closing(HoldTables(pins)) as held:
+        if any(True for _ in held.holds.keys()):  # noqa: SIM118
+            # Again for a stop that was under way, and for a su that reacts to it.
+            for _ in range(3):
+                Holds(held).resume(everyone)
+                time.sleep(_PARENTS_REACT_WITHIN)
+            Holds(held).resume(everyone)

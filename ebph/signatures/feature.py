@@ -1,177 +1,133 @@
-"""Signatures as a part of the daemon: their events, their counters and their status."""
+"""Signatures as a feature of the daemon: which inspector is in force, and what it has found."""
 
 import asyncio
-import time
-from collections import Counter
-from typing import Any
+import contextlib
+from collections.abc import AsyncIterator, Iterable, Iterator
+
+from msgspec.structs import asdict
 
 from ebph._errors import Failure
-from ebph.events.log import EventLog
-from ebph.firewall.feature import Filtering
-from ebph.firewall.rules import PROTOCOL_NAMES, SCTP, TCP, UDP
-from ebph.signatures.bans import SignatureBans
-from ebph.signatures.inspector import TOTALS, Finding, Inspector
-from ebph.signatures.model import Signature
-from ebph.signatures.tables import ALERT_BURST, ALERT_INTERVAL
+from ebph.feature import Cause, Context, Feature, Method
+from ebph.firewall.feature import Firewall
+from ebph.metrics import Metric, counter, gauge
+from ebph.signatures import bans
+from ebph.signatures.events import SignatureMatched
+from ebph.signatures.findings import Findings, name_of
+from ebph.signatures.inspector import TOTALS
+from ebph.signatures.results import CountedSignature, InspectorStatus, SignaturesStatus, Skipped
+from ebph.signatures.settings import SignatureSettings
+from ebph.signatures.stage import CompiledSignatures, Loader, SignatureStage
 
-Row = dict[str, Any]
 _LOOK_SECONDS = 0.1
-_EVENTS_A_LOOK = 50  # from the kernel, and as many from the workers
+_LOSSES = ("bytes_past_limit", "lost_copies", "failed_checks", "lost_alerts", "lost_bans")
 
 
-class Inspecting:
-    def __init__(self, journal: EventLog, filtering: Filtering) -> None:
-        self._journal = journal
-        self._filtering = filtering
-        self._bans = SignatureBans(filtering, journal)
-        self._watcher: asyncio.Task[None] | None = None
-        self._is_closing = False
-        # The rest is for the firewall's worker.
-        self._earlier_counts: dict[int, tuple[int, int]] = {}
-        self._earlier_totals: Counter[str] = Counter()
-        self._due: dict[int, int] = {}
+class Signatures(Feature[SignatureSettings, SignaturesStatus]):
+    """Matches packets against Snort and Suricata rules, and the user's own modules."""
 
-    async def follow_settings(self) -> None:
-        await self._look()
-        if self._inspector and (not self._watcher or self._watcher.done()):
-            self._watcher = asyncio.create_task(self._watch())
+    settings = SignatureSettings
+    events = (SignatureMatched,)
 
-    @property
-    def _inspector(self) -> Inspector | None:
-        engine = self._filtering.engine
-        return engine.inspector if engine else None
+    def __init__(self, context: Context) -> None:
+        self._context = context
+        self._firewall = context.feature(Firewall)
+        self._filtering = self._firewall.filtering
+        self._background = self._filtering.background
+        self._loader = Loader(context.paths.cache)
+        self._findings = Findings(context.events)
+        self._watcher: asyncio.Future[object] | None = None
+        self._filtering.on_switch.insert(0, self._switch_chain)  # The chain must not lag.
 
-    async def _watch(self) -> None:
-        while self._inspector and not self._is_closing:
-            await asyncio.sleep(_LOOK_SECONDS)
-            await self._look()
+    def methods(self) -> Iterable[Method]:
+        return [Method("signatures", self.signatures)]
+
+    @contextlib.asynccontextmanager
+    async def change(self, new: SignatureSettings, cause: Cause) -> AsyncIterator[None]:
+        stage = SignatureStage(new, self._loader) if new.is_on else None
+        self._firewall.propose(SignatureStage, stage)
+        yield
+        if not stage:
+            self._stop_watching()
+        elif not self._watcher:
+            self._watcher = self._background.repeat(lambda: _LOOK_SECONDS, self._look, self._warn)
+
+    def _stop_watching(self) -> None:
+        if self._watcher:
+            self._watcher.cancel()
+        self._watcher = None
+
+    def _warn(self, error: Exception) -> None:
+        self._context.events.repeated_warning("signatures", f"Cannot follow signatures: {error}")
+
+    def _switch_chain(self) -> None:
+        """For a moment the new selector has fed the old chain, which misses no packet that both the
+        old and the new signatures match."""
+        maps, compiled = self._filtering.maps, self._filtering.ruleset.stage(CompiledSignatures)
+        earlier, current = self._loader.current, compiled.inspector if maps and compiled else None
+        if maps:
+            maps.set_chain(current.chain.program if current else None)
+        self._loader.current = current
+        try:
+            if earlier and earlier is not current:
+                self._findings.retire(earlier, current)
+        except (Failure, OSError) as error:  # It must not fail a switch that has been made.
+            self._warn(error)
 
     async def _look(self) -> None:
-        try:
-            await self._filtering.in_worker(self._read_findings)
-            await self._bans.decide(self._inspector.signature_set if self._inspector else None)
-        except (Failure, OSError) as error:
-            self._journal.repeated_warning("signatures", f"Cannot follow signatures: {error}")
+        loader = self._loader
+        for finding in await self._background.run(lambda: self._findings.read(loader.current)):
+            bans.ban_sender(self._context.bans, finding, lambda: loader.current)
 
-    def _read_findings(self) -> None:
-        self._retire_replaced()
-        if inspector := self._inspector:
-            self._report(inspector, inspector.findings(_EVENTS_A_LOOK))
-
-    def _retire_replaced(self) -> None:
-        """A signature keeps its counts for as long as its sid stays."""
-        engine = self._filtering.engine
-        while engine and engine.replaced_inspectors:
-            inspector = engine.replaced_inspectors.pop(0)
-            try:
-                self._report(inspector, inspector.retire(10 * _EVENTS_A_LOOK))
-                counts, self._earlier_totals = self._counts(inspector), self._totals(inspector)
-            finally:
-                inspector.close()
-            staying = engine.inspector.signature_set.numbers if engine.inspector else {}
-            self._earlier_counts = {sid: each for sid, each in counts.items() if sid in staying}
-            self._due = {sid: due for sid, due in self._due.items() if sid in staying}
-        if not self._inspector:
-            self._earlier_counts, self._earlier_totals, self._due = {}, Counter(), {}
-
-    def _counts(self, inspector: Inspector) -> dict[int, tuple[int, int]]:
-        counts = inspector.counts()
-        for sid in counts.keys() & self._earlier_counts.keys():
-            (matched, dropped), earlier = counts[sid], self._earlier_counts[sid]
-            counts[sid] = (matched + earlier[0], dropped + earlier[1])
-        return counts
-
-    def _totals(self, inspector: Inspector) -> Counter[str]:
-        return self._earlier_totals + inspector.totals()
-
-    def _report(self, inspector: Inspector, findings: list[Finding]) -> None:
-        settings, room = inspector.signature_set.settings, _EVENTS_A_LOOK
-        for finding in findings:
-            if finding.verdict == "ban" and settings.ban_time:
-                self._bans.consider(finding, settings.dry_run)
-            if finding.signature.is_in_kernel:
-                self._write_event(finding, settings.dry_run)
-            elif self._is_within_limit(finding.signature.sid):
-                if (room := room - 1) >= 0:
-                    self._write_event(finding, settings.dry_run)
-                else:
-                    self._earlier_totals["lost_alerts"] += 1
-        while inspector.problems:
-            self._journal.repeated_warning(*inspector.problems.popitem())
-
-    def _is_within_limit(self, sid: int) -> bool:
-        """As the kernel throttles its own."""
-        now = time.monotonic_ns()
-        due = max(self._due.get(sid, 0), now)
-        if due > now + ALERT_INTERVAL * (ALERT_BURST - 1):
-            return False
-        self._due[sid] = due + ALERT_INTERVAL
-        return True
-
-    def _write_event(self, finding: Finding, dry_run: bool) -> None:
-        signature, verdict, packet = finding
-        has_ports = packet.proto in (TCP, UDP, SCTP) and not packet.is_later_fragment
-        proto = PROTOCOL_NAMES.get(packet.proto, str(packet.proto))
-        ends = ((packet.src, packet.sport), (packet.dst, packet.dport))
-        path = " to ".join(f"{at} port {port}" if has_ports else at for at, port in ends)
-        dropped = verdict == "drop" and not dry_run
-        outcome = "dropped" if dropped else "would drop" if verdict == "drop" else "matched"
-        name = f"Signature {signature.sid}" + f" ({signature.msg})" * bool(signature.msg)
-        self._journal.event(
-            "signature",
-            f"{name} {outcome} {proto} from {path}",
-            level="WARNING",
-            **_describe(signature),
-            severity="high" if signature.priority == 1 else "low",
-            proto=proto,
-            src=packet.src,
-            sport=packet.sport if has_ports else None,
-            dst=packet.dst,
-            dport=packet.dport if has_ports else None,
-            dropped=dropped,
-        )
-
-    async def status(self) -> Row | None:
-        def read() -> Row | None:
-            self._retire_replaced()
-            if not (inspector := self._inspector):
-                return None
-            signature_set, totals = inspector.signature_set, self._totals(inspector)
-            return {
-                "signatures": len(signature_set.signatures),
-                "skipped": len(signature_set.skipped),
-                "dry_run": signature_set.settings.dry_run,
-                "workers": [worker.pid for worker in inspector.workers],
-                **{name: totals[name] for name in TOTALS},
-                "lost_bans": totals["lost_bans"] + self._bans.lost,
-            }
-
-        return await self._filtering.in_worker(read) if self._inspector else None
-
-    async def signatures(self, skipped: bool = False) -> list[Row]:
-        """The API's method."""
-
-        def read() -> list[Row]:
-            self._retire_replaced()
-            signature_set, inspector = self._filtering.ruleset.signature_set, self._inspector
-            if not signature_set or skipped:
-                return [each._asdict() for each in signature_set.skipped] if signature_set else []
-            counts = self._counts(inspector) if inspector else {}
+    async def signatures(self, skipped: bool = False) -> list[CountedSignature] | list[Skipped]:
+        def read() -> list[CountedSignature] | list[Skipped]:
+            compiled, inspector = (
+                self._filtering.ruleset.stage(CompiledSignatures),
+                self._loader.current,
+            )
+            if not compiled or skipped:
+                return compiled.signature_set.skipped if compiled else []
+            counts = self._findings.counts(inspector) if inspector else {}
             return [
-                _describe(each)
-                | {"origin": each.origin, "in_kernel": each.is_in_kernel}
-                | dict(zip(("matched", "dropped"), counts.get(each.sid, (0, 0)), strict=True))
-                for each in signature_set.signatures
+                CountedSignature(
+                    **asdict(name_of(each)),
+                    origin=each.origin,
+                    in_kernel=each.is_in_kernel,
+                    matched=counts.get(each.sid, (0, 0))[0],
+                    dropped=counts.get(each.sid, (0, 0))[1],
+                )
+                for each in compiled.signature_set.signatures
             ]
 
-        return await self._filtering.in_worker(read)
+        return await self._background.run(read)
 
-    async def close(self) -> None:
-        self._is_closing = True
-        if self._watcher:
-            await self._watcher
+    async def status(self) -> SignaturesStatus:
+        def read() -> InspectorStatus | None:
+            if not (inspector := self._loader.current):
+                return None
+            totals = self._findings.totals(inspector)
+            totals["lost_bans"] += self._context.bans.lost[bans.SOURCE]
+            return InspectorStatus(
+                signatures=len(inspector.signature_set.signatures),
+                skipped=len(inspector.signature_set.skipped),
+                dry_run=inspector.signature_set.settings.dry_run,
+                workers=[worker.pid for worker in inspector.workers],
+                **{name: totals[name] for name in TOTALS},
+            )
 
+        return SignaturesStatus(await self._background.run(read) if self._loader.current else None)
 
-def _describe(signature: Signature) -> Row:
-    names = ("sid", "rev", "msg", "action", "classtype", "priority")
-    return {name: getattr(signature, name) for name in names}
+    @staticmethod
+    def metrics(status: SignaturesStatus) -> Iterator[Metric]:
+        if not (chains := status.signatures):
+            return
+        states = {"in_force": chains.signatures, "skipped": chains.skipped}
+        yield gauge("signatures", "Signatures by state.", states, "state")
+        yield gauge("signature_workers", "Workers that run.", sum(map(bool, chains.workers)))
+        stages = {"selected": chains.selected, "copied": chains.copied, "examined": chains.examined}
+        yield counter("signature_packets", "Packets by how far they came.", stages, "stage")
+        losses = {name: getattr(chains, name) for name in _LOSSES}
+        yield counter("signature_lost", "What was not inspected or not reported.", losses, "what")
+
+    async def close(self, restarting: bool) -> None:
+        """The firewall closes next, and the inspector ends with its maps."""
+        self._stop_watching()

@@ -12,7 +12,8 @@ from ebph._errors import Failure, explain_os_error
 from ebph.kernel.loader.layout import const
 from ebph.kernel.network.chains import TALLIES, Chain, KernelModule, compile_chain
 from ebph.kernel.network.packet_filter import FilterMaps
-from ebph.signatures.model import Module, Signature
+from ebph.signatures.model import Signature
+from ebph.signatures.modules import Module
 from ebph.signatures.packets import Packet, read_packet
 from ebph.signatures.signature_set import SignatureSet
 from ebph.signatures.sources import ModuleRefused

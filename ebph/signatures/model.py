@@ -1,10 +1,11 @@
-"""A signature, a module, and the settings that name them."""
+"""A signature, as a rule is read into one."""
 
 from dataclasses import dataclass
-from pathlib import Path
 from typing import NamedTuple
 
 from ebph._addresses import Span
+from ebph.signatures.modules import Module
+from ebph.signatures.pcre import Pcre
 
 Ranges = tuple[tuple[int, int], ...]
 ACTIONS = ("pass", "drop", "alert")
@@ -42,29 +43,6 @@ class Content(NamedTuple):
     depth: int | None = None  # from the offset
 
 
-class Pcre(NamedTuple):
-    pattern: bytes
-    flags: str
-    is_negated: bool
-
-
-@dataclass(frozen=True)
-class Module:
-    """As the configuration gives it. An empty field accepts everything."""
-
-    sid: int
-    file: Path
-    sha256: str
-    msg: str = ""
-    dst: tuple[Span, ...] = ()
-    proto: tuple[int, ...] = ()
-    dport: Ranges = ()
-
-    @property
-    def is_in_kernel(self) -> bool:
-        return self.file.suffix == ".c"
-
-
 @dataclass(frozen=True, slots=True)
 class Signature:
     sid: int
@@ -82,22 +60,3 @@ class Signature:
     @property
     def is_in_kernel(self) -> bool:
         return self.module.is_in_kernel if self.module else not self.pcres
-
-
-@dataclass(frozen=True)
-class SignatureSettings:
-    files: tuple[Path, ...] = ()
-    scans: str = "off"
-    variables: tuple[tuple[str, str], ...] = ()
-    modules: tuple[Module, ...] = ()
-    workers: int = 1
-    ban_time: int = 0
-    dry_run: bool = False
-
-    @property
-    def is_on(self) -> bool:
-        return bool(self.files or self.modules or self.scans != "off")
-
-    @property
-    def paths(self) -> tuple[Path, ...]:
-        return (*self.files, *(module.file for module in self.modules))

@@ -3,8 +3,7 @@
 import ctypes
 from ctypes import byref, c_char_p, c_int, c_size_t, c_uint32, c_void_p
 from functools import cache
-
-from ebph.signatures.model import Pcre
+from typing import NamedTuple
 
 # From PCRE2's stable ABI. B and O mean nothing where there is one buffer, and one limit.
 _OPTIONS = {"i": 0x8, "s": 0x20, "m": 0x400, "x": 0x80, "A": 1 << 31, "E": 0x10, "G": 0x40000}
@@ -12,6 +11,14 @@ _OPTIONS |= {"B": 0, "O": 0}
 _NEVER_UTF, _JIT_COMPLETE, _NO_MATCH = 0x1000, 1, -1
 _MOST_STEPS = 1_000_000  # from each place at which a match may start
 _STACK_BYTES = c_size_t(1 << 20)
+
+
+class Pcre(NamedTuple):
+    """A rule's pattern, with the letters that follow it."""
+
+    pattern: bytes
+    flags: str
+    is_negated: bool
 
 
 class GaveUp(Exception):

@@ -1,37 +1,30 @@
-"""The settings of the signatures section."""
+"""The settings of signatures."""
 
 import contextlib
 import re
-from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Annotated, ClassVar, Literal
 
 import yaml
 
-from ebph._addresses import parse_span
 from ebph.config.kinds import (
     BAN_TIME,
-    SWITCH,
-    BadNode,
     Kind,
-    Setting,
-    count,
-    entries_of,
-    fields_of,
+    about,
     list_of,
     one_of,
-    one_or_more,
-    rule_nodes,
-    scalar,
-    short_text,
-    text_of,
+    parse_path,
+    record,
+    show_records,
 )
-from ebph.firewall import rules
-from ebph.firewall.settings import parse_path
+from ebph.config.nodes import BadNode, entries_of, items_of, text_of
+from ebph.config.schema import Section
 from ebph.kernel.loader.layout import const
-from ebph.signatures.model import Module, Unusable
-from ebph.signatures.syntax import HIGHEST_SID, LONGEST_MESSAGE
+from ebph.signatures.model import Unusable
+from ebph.signatures.modules import Module
 from ebph.signatures.values import Variables
+
+_Scans = Literal["off", "alert", "drop"]
 
 
 def _as_written(node: yaml.Node) -> str:
@@ -72,81 +65,55 @@ def _parse_variables(node: yaml.Node) -> tuple[tuple[str, str], ...]:
     return tuple(texts.items())
 
 
-def _parse_module_file(text: str) -> Path:
-    if not text.endswith((".c", ".py")):
-        raise ValueError(
-            f"{text!r} ends neither in .c, for the kernel, nor in .py, for the workers"
-        )
-    return parse_path(text)
-
-
-def _parse_digest(text: str) -> str:
-    if not re.fullmatch(r"[0-9a-fA-F]{64}", text):
-        raise ValueError(f"{text[:80]!r} is not the 64 digits that sha256sum prints")
-    return text.lower()
-
-
-_MODULE_FIELDS: dict[str, Callable[[yaml.Node], Any]] = {
-    "sid": count(1, HIGHEST_SID).parse,
-    "file": scalar(_parse_module_file),
-    "sha256": scalar(_parse_digest),
-    "msg": short_text(LONGEST_MESSAGE).parse,
-    "dst": one_or_more(parse_span),
-    "proto": one_or_more(rules.parse_protocol),
-    "dport": one_or_more(rules.parse_ports),
-}
-_SELECTING = ("dst", "proto", "dport")
-
-
-def _selection(module: Module) -> rules.Rule:
-    return rules.Rule("pass", **{name: getattr(module, name) for name in _SELECTING})
-
-
 def _parse_modules(node: yaml.Node) -> tuple[Module, ...]:
     modules: dict[int, Module] = {}
-    for each in rule_nodes(node):
-        fields = fields_of(each, _MODULE_FIELDS)
-        if missing := [name for name in ("sid", "file", "sha256") if name not in fields]:
-            raise BadNode(each, f"a module needs `{missing[0]}`")
-        if fields["sid"] in modules:
-            raise BadNode(each, f"two modules have the sid {fields['sid']}")
+    for each in items_of(node):
+        module = record(Module, "a module needs `{}`").parse(each)
+        if module.sid in modules:
+            raise BadNode(each, f"two modules have the sid {module.sid}")
         if len(modules) == const.MAX_MODULES:
             raise BadNode(each, f"over {const.MAX_MODULES} modules")
-        modules[fields["sid"]] = Module(**fields)
-        try:
-            _selection(modules[fields["sid"]])
-        except ValueError as error:
-            raise BadNode(each, str(error)) from error
+        modules[module.sid] = module
     return tuple(modules.values())
 
 
-def _show_module(module: Module) -> dict[str, Any]:
-    shown = {"sid": module.sid, "file": str(module.file), "sha256": module.sha256}
-    selection = {name: v for name, v in _selection(module).show().items() if name in _SELECTING}
-    return shown | ({"msg": module.msg} if module.msg else {}) | selection
+def _parse_scans(node: yaml.Node) -> object:
+    is_off = text_of(node).lower() == "false"  # YAML libraries write one for the other.
+    return "off" if is_off else one_of(_Scans).parse(node)
 
 
-def _parse_scans(node: yaml.Node) -> Any:
-    is_off = text_of(node).lower() == "false"  # YAML libraries write one for the other
-    return "off" if is_off else one_of("off", "alert", "drop").parse(node)
+class SignatureSettings(Section, frozen=True):
+    """The `signatures` section."""
 
+    prefix: ClassVar[str] = "signatures."
+    files: Annotated[
+        tuple[Path, ...], list_of(parse_path), about("Files of Snort or Suricata rules.")
+    ] = ()
+    scans: Annotated[
+        _Scans,
+        Kind(_parse_scans),
+        about("`off`, `alert` or `drop`, for null, Xmas and SYN-FIN scans."),
+    ] = "off"
+    variables: Annotated[
+        tuple[tuple[str, str], ...],
+        Kind(_parse_variables, dict),
+        about("The rules' variables, such as `HOME_NET`."),
+    ] = ()
+    modules: Annotated[
+        tuple[Module, ...],
+        Kind(_parse_modules, show_records),
+        about("Your own functions, in C for the kernel or in Python for the workers."),
+    ] = ()
+    workers: Annotated[
+        int, about("Processes that run `pcre` and Python modules.", ge=1, le=const.MAX_WORKERS)
+    ] = 1
+    ban_time: Annotated[int, BAN_TIME, about("How long a worker's ban lasts.")] = 0
+    dry_run: Annotated[bool, about("Report drops and bans, but make none.")] = False
 
-SIGNATURE_SETTINGS = {
-    "signatures.files": Setting(list_of(parse_path), "[]", "Files of Snort or Suricata rules."),
-    "signatures.scans": Setting(
-        Kind(_parse_scans), "off", "`off`, `alert` or `drop`, for null, Xmas and SYN-FIN scans."
-    ),
-    "signatures.variables": Setting(
-        Kind(_parse_variables, dict), "{}", "The rules' variables, such as `HOME_NET`."
-    ),
-    "signatures.modules": Setting(
-        Kind(_parse_modules, lambda modules: list(map(_show_module, modules))),
-        "[]",
-        "Your own functions, in C for the kernel or in Python for the workers.",
-    ),
-    "signatures.workers": Setting(
-        count(1, const.MAX_WORKERS), "1", "Processes that run `pcre` and Python modules."
-    ),
-    "signatures.ban_time": Setting(BAN_TIME, "never", "How long a worker's ban lasts."),
-    "signatures.dry_run": Setting(SWITCH, "false", "Report drops and bans, but make none."),
-}
+    @property
+    def is_on(self) -> bool:
+        return bool(self.files or self.modules or self.scans != "off")
+
+    @property
+    def paths(self) -> tuple[Path, ...]:
+        return (*self.files, *(module.file for module in self.modules))

@@ -1,17 +1,19 @@
 """Every signature that the settings name, in the order in which they are tried."""
 
-import codecs
 import re
 from collections import Counter
 from collections.abc import Iterator
 from importlib.resources import files
 from pathlib import Path
-from typing import NamedTuple
 
 from ebph._errors import BadInput
+from ebph._files import as_text
 from ebph.kernel.loader.layout import const
 from ebph.signatures import syntax
-from ebph.signatures.model import ACTIONS, Header, Module, Signature, SignatureSettings, Unusable
+from ebph.signatures.model import ACTIONS, Header, Signature, Unusable
+from ebph.signatures.modules import Module
+from ebph.signatures.results import Skipped
+from ebph.signatures.settings import SignatureSettings
 from ebph.signatures.sources import ModuleRefused, Sources
 from ebph.signatures.values import Variables
 
@@ -21,17 +23,6 @@ _SKIPS_SHOWN = 20
 _TAR_MAGIC_AT = 257
 _DEFINITION = re.compile(r"(?:ip|port)?var\s+(\w+)\s+(.+)", re.ASCII)
 _STEPS = dict(zip(ACTIONS, (const.STEP_PASS, const.STEP_DROP, const.STEP_ALERT), strict=True))
-
-
-class Skipped(NamedTuple):
-    sid: int | None
-    origin: str
-    problem: str
-    keywords: tuple[str, ...] = ()
-
-    def describe(self) -> str:
-        subject = "the line" if self.sid is None else f"sid {self.sid}"
-        return f"{self.origin}: {subject} is skipped: {self.problem}"
 
 
 def step_of(signature: Signature) -> int:
@@ -69,7 +60,11 @@ class SignatureSet:
         content, rules, skipped = self.sources.content(path), len(self._by_sid), len(self.skipped)
         if content[_TAR_MAGIC_AT:].startswith(b"ustar"):
             raise BadInput(f"{path} is an archive; unpack it, and name its files")
-        self._read(str(path), _decode(content), variables)
+        try:  # A byte that is not UTF-8 stays the same byte in a content.
+            text = as_text(content, errors="surrogateescape")
+        except UnicodeError as error:
+            raise BadInput(f"{path} is damaged: {error}") from error
+        self._read(str(path), text, variables)
         problems = {(each.sid, each.problem) for each in self.skipped[skipped:]}
         if len(self._by_sid) == rules and problems == {(None, syntax.NOT_A_RULE)}:
             raise BadInput(f"{path} is not a rule file: {self.skipped[skipped].describe()}")
@@ -129,13 +124,6 @@ class SignatureSet:
         if not self.signatures:
             warnings.append("no signature is in force, since the files hold no usable rule")
         return warnings
-
-
-def _decode(content: bytes) -> str:
-    """A byte that is not UTF-8 stays the same byte in a content."""
-    if content[:2] in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE):
-        return content.decode("utf-16", errors="replace")
-    return content.decode(errors="surrogateescape")
 
 
 def _logical_lines(text: str) -> Iterator[tuple[int, str]]:

@@ -9,7 +9,8 @@ from pathlib import Path
 
 from ebph._errors import BadInput, explain_os_error
 from ebph.firewall.listfiles import Snapshot, UnreadableList
-from ebph.signatures.model import Module, SignatureSettings
+from ebph.signatures.modules import Module
+from ebph.signatures.settings import SignatureSettings
 
 _LARGEST_MODULE = 1 << 20
 
@@ -55,7 +56,7 @@ class Sources:
             self.files[module.file] = snapshot
 
     def content(self, path: Path) -> bytes:
-        return gzip.decompress(self.files[path].compressed)
+        return self.files[path].content()
 
 
 def _held(path: Path, earlier: Mapping[Path, Snapshot]) -> Snapshot:
@@ -84,7 +85,7 @@ def _read_module(path: Path) -> Snapshot:
 
 
 def _check_digest(module: Module, snapshot: Snapshot) -> None:
-    digest = hashlib.sha256(gzip.decompress(snapshot.compressed)).hexdigest()
+    digest = hashlib.sha256(snapshot.content()).hexdigest()
     if digest != module.sha256:
         raise UnreadableList(
             f"{module.file} has the SHA-256 {digest}; if you made that change, put it in sha256"

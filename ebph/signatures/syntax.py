@@ -7,11 +7,11 @@ from typing import Any
 from ebph.firewall.rules import ICMP, ICMPV6, SCTP, TCP, UDP
 from ebph.kernel.loader.layout import const
 from ebph.signatures import pcre, values
-from ebph.signatures.model import ACTIONS, Content, Header, Pcre, Ranges, Signature, Unusable
+from ebph.signatures.model import ACTIONS, Content, Header, Ranges, Signature, Unusable
+from ebph.signatures.modules import HIGHEST_SID, LONGEST_MESSAGE
+from ebph.signatures.pcre import Pcre
 
 NOT_A_RULE = "this is not a rule: ACTION PROTOCOL FROM PORT -> TO PORT (OPTIONS)"
-HIGHEST_SID = (1 << 32) - 1
-LONGEST_MESSAGE = 500
 _HIGHEST_SIZE = const.NO_SIZE - 1
 _PROTOCOLS = {
     "ip": (), "tcp": (TCP,), "tcp-pkt": (TCP,), "udp": (UDP,), "sctp": (SCTP,),

@@ -14,15 +14,15 @@ import socket
 import sys
 import time
 import types
+from base64 import b64encode
 from collections import Counter
 from collections.abc import Callable
 from typing import NamedTuple
 
 from ebph import _privileges
 from ebph.kernel.loader.maps import RingBuffer
-from ebph.signatures.model import Pcre
 from ebph.signatures.packets import HEADERS, read_packet
-from ebph.signatures.pcre import Matcher
+from ebph.signatures.pcre import Matcher, Pcre
 
 HANG_SECONDS = 5
 TAKEN, LOADING = range(2)  # the words of its progress; a job is counted from 1
@@ -124,7 +124,7 @@ class _SignatureWorker:
         if bans and len(self._banned) == _BANS:
             self._lost_bans += 1
         elif bans or self._counts[number] <= _SAMPLES:
-            self._samples.append((number, bans, headers.hex()))
+            self._samples.append((number, bans, b64encode(headers).decode()))
             self._banned.update([headers[:16]] * bans)
 
     def serve(self, ring: RingBuffer) -> None:

@@ -11,26 +11,33 @@ import struct
 import subprocess
 import sys
 import time
-from typing import NamedTuple
+from typing import Annotated
+
+import msgspec
+from msgspec import Meta, Struct
 
 from ebph.signatures.packets import HEADERS
 from ebph.signatures.worker import HANG_SECONDS, LOADING, TAKEN, JobList
 
 _LONGEST_REPORT = 64 << 20
 _PROGRESS = struct.Struct("2Q")
-_NONSENSE = (ValueError, TypeError, LookupError, OverflowError, RecursionError)
+_NONSENSE = (ValueError, msgspec.ValidationError, RecursionError)
 _PAUSE = 1  # seconds between two starts
 
 
-class WorkerReport(NamedTuple):
-    """A signature is numbered by its place in the plan."""
+_Amount = Annotated[int, Meta(ge=0, lt=1 << 48)]
+_Headers = Annotated[bytes, Meta(min_length=HEADERS, max_length=HEADERS)]
 
-    done: int
-    failed: int
-    lost_bans: int
-    counts: list[tuple[int, int]]
-    samples: list[tuple[int, bool, bytes]]
-    errors: list[tuple[int, str]]
+
+class WorkerReport(Struct, array_like=True):
+    """What a worker has done since its last report. A signature is numbered by its job's place."""
+
+    done: _Amount
+    failed: _Amount
+    lost_bans: _Amount
+    counts: list[tuple[_Amount, _Amount]]
+    samples: list[tuple[_Amount, bool, _Headers]]
+    errors: list[tuple[_Amount, str]]
 
 
 class WorkerHandle:
@@ -100,23 +107,12 @@ class WorkerHandle:
         return reports
 
     def _checked(self, line: bytes) -> WorkerReport:
-        def number(value: int) -> int:
-            return range(len(self._plan.jobs))[amount(value)]
-
-        def amount(value: int) -> int:
-            return range(1 << 48).index(int(value))
-
-        done, failed, lost_bans, counts, samples, errors = json.loads(line)
-        report = WorkerReport(
-            amount(done),
-            amount(failed),
-            amount(lost_bans),
-            [(number(job), amount(count)) for job, count in counts],
-            [(number(job), bool(bans), bytes.fromhex(text)) for job, bans, text in samples],
-            [(number(job), ascii(text)[1:-1][:1000]) for job, text in errors],
-        )
-        if any(len(headers) != HEADERS for _, _, headers in report.samples):
-            raise ValueError("not a packet's headers")
+        report = msgspec.convert(json.loads(line), WorkerReport)
+        jobs = [job for job, _ in (*report.counts, *report.errors)]
+        jobs += [job for job, _, _ in report.samples]
+        if max(jobs, default=-1) >= len(self._plan.jobs):
+            raise ValueError("there is no such job")
+        report.errors = [(job, ascii(text)[1:-1][:1000]) for job, text in report.errors]
         return report
 
     def finish(self) -> None:

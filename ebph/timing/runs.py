@@ -3,7 +3,10 @@
 import json
 import os
 from pathlib import Path
-from typing import Any
+from typing import Annotated
+
+import msgspec
+from msgspec import Meta, Struct
 
 from ebph._errors import BadInput, explain_os_error
 from ebph.kernel.monitor.call_timer import Total
@@ -11,21 +14,54 @@ from ebph.kernel.monitor.call_timer import Total
 FORMAT = "ebph-bpfbench"
 VERSION = 1
 _LARGEST_FILE = 4 << 20
-Run = dict[str, Any]
 
 
-def describe(totals: dict[str, Total], **about: Any) -> Run:
-    calls = [
-        {
-            "call": name,
-            "count": total.calls,
-            "returned": total.returned,
-            "total_ns": total.nanoseconds,
-            "mean_ns": round(total.nanoseconds / total.returned, 1) if total.returned else None,
-        }
+class CallTimes(Struct):
+    """How often one call was made, and how long it took."""
+
+    call: str
+    count: int
+    returned: int = 0
+    total_ns: int = 0
+    mean_ns: Annotated[float, Meta(ge=0, lt=2.0**64)] | None = None
+
+
+class Run(Struct, kw_only=True):
+    """One run, or a checkpoint of one."""
+
+    format: str = FORMAT
+    version: int = VERSION
+    started: str | None = None
+    seconds: float = 0
+    complete: bool = False
+    ebphd: bool = False
+    kernel: str | None = None
+    pid: int | None = None
+    command: list[str] | None = None
+    exit_status: int | None = None
+    lost: int = 0
+    calls: list[CallTimes]
+
+
+class Comparison(Struct):
+    """One call in two runs."""
+
+    call: str
+    base_count: int
+    ebph_count: int
+    base_ns: float | None
+    ebph_ns: float | None
+    difference_ns: float | None = None
+    percent: float | None = None
+
+
+def by_frequency(totals: dict[str, Total]) -> list[CallTimes]:
+    return [
+        CallTimes(
+            name, *total, round(total.nanoseconds / total.returned, 1) if total.returned else None
+        )
         for name, total in sorted(totals.items(), key=lambda item: (-item[1].calls, item[0]))
     ]
-    return {"format": FORMAT, "version": VERSION, **about, "calls": calls}
 
 
 def _draft_of(path: Path) -> Path:
@@ -49,7 +85,7 @@ def save(run: Run, path: Path) -> None:
     draft = _draft_of(path)
     try:
         with draft.open("x") as file:
-            print(json.dumps(run), file=file, flush=True)
+            print(json.dumps(msgspec.to_builtins(run)), file=file, flush=True)
             os.fsync(file.fileno())
         draft.replace(path)
     except OSError as error:
@@ -60,48 +96,26 @@ def save(run: Run, path: Path) -> None:
 def load(path: Path) -> Run:
     try:
         with path.open("rb") as file:
-            run: Run = json.loads(file.read(_LARGEST_FILE))
-        if run["format"] != FORMAT:
+            document = json.loads(file.read(_LARGEST_FILE))
+        if document["format"] != FORMAT:
             raise ValueError
-        if run["version"] > VERSION:
-            raise BadInput(f"{path} has format version {run['version']}; upgrade ebpH to read it")
-        if not isinstance(run["calls"], list) or not all(map(_is_row, run["calls"])):
-            raise ValueError
+        if (version := document["version"]) > VERSION:
+            raise BadInput(f"{path} has format version {version}; upgrade ebpH to read it")
+        return msgspec.convert(document, Run)
     except OSError as error:
         raise BadInput(f"cannot read {explain_os_error(error)}") from error
-    except (ValueError, LookupError, TypeError, RecursionError):
+    except (ValueError, LookupError, TypeError, RecursionError, msgspec.ValidationError):
         raise BadInput(f"{path} is not a whole run as bpfbench --save writes it") from None
-    return run
 
 
-def _is_row(row: Any) -> bool:
-    mean = row["mean_ns"]
-    return (
-        type(row["call"]) is str
-        and type(row["count"]) is int
-        and (mean is None or (type(mean) in (int, float) and 0 <= mean < 2**64))
-    )
-
-
-def compare(base: Run, other: Run) -> list[dict[str, Any]]:
-    """One row for each call of either run, the most frequent first."""
-    before, after = ({row["call"]: row for row in run["calls"]} for run in (base, other))
+def compare(base: Run, other: Run) -> list[Comparison]:
+    """Returns a row for each call of either run, the most frequent first."""
+    before, after = ({times.call: times for times in run.calls} for run in (base, other))
     rows = []
     for call in before | after:
-        old, new = (each.get(call, {"count": 0, "mean_ns": None}) for each in (before, after))
-        both = old["mean_ns"] and new["mean_ns"] is not None
-        difference = new["mean_ns"] - old["mean_ns"] if both else None
-        rows.append(
-            {
-                "call": call,
-                "base_count": old["count"],
-                "ebph_count": new["count"],
-                "base_ns": old["mean_ns"],
-                "ebph_ns": new["mean_ns"],
-                "difference_ns": None if difference is None else round(difference, 1),
-                "percent": None
-                if difference is None
-                else round(100 * difference / old["mean_ns"], 1),
-            }
-        )
-    return sorted(rows, key=lambda row: (-row["base_count"] - row["ebph_count"], row["call"]))
+        old, new = (each.get(call, CallTimes(call, 0)) for each in (before, after))
+        rows.append(row := Comparison(call, old.count, new.count, old.mean_ns, new.mean_ns))
+        if old.mean_ns and new.mean_ns is not None:
+            row.difference_ns = round(new.mean_ns - old.mean_ns, 1)
+            row.percent = round(100 * (new.mean_ns - old.mean_ns) / old.mean_ns, 1)
+    return sorted(rows, key=lambda row: (-row.base_count - row.ebph_count, row.call))

@@ -18,11 +18,11 @@ from tests.support.harness import (
     SCRIPTS,
     UNUSED_CALLS,
     command,
-    event_validator,
+    event_validators,
     wait_for,
 )
 from tests.support.journald import start_journald
-from tests.support.network import Namespace
+from tests.support.namespace import Namespace
 
 pytestmark = pytest.mark.host_only
 A, B = UNUSED_CALLS[:2]
@@ -49,7 +49,7 @@ def make_noise(ebph, count):
 
 
 def test_the_schema_is_printed_and_refuses_a_broken_event(alarm):
-    validator, event = event_validator(), alarm()
+    validator, event = event_validators()[0], alarm()
     assert json.loads(command("ebph-admin", "schema").stdout) == validator.schema
     validator.check_schema(validator.schema)
     assert validator.is_valid(event)
@@ -190,7 +190,7 @@ class Receiver(http.server.BaseHTTPRequestHandler):
 
 
 def test_the_webhook_retries_gives_up_and_goes_on(ebph, alarm, spawn):
-    with contextlib.closing(Namespace()) as network, network.entered():
+    with contextlib.closing(Namespace(PATIENCE)) as network, network.entered():
         server = http.server.ThreadingHTTPServer(("127.0.0.1", 0), Receiver)
         url = f"http://me:secret@127.0.0.1:{server.server_port}/secret"
         flags = ["--root", ebph.paths.root, "--timeout", "500ms", "--retries", "1"]

@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 from ebph._addresses import Span, parse_span
 from ebph._errors import BadInput, Failure
 from ebph.client import RequestError
-from ebph.config import schema
+from ebph.daemon.features import SCHEMA
 from ebph.firewall.entries import EntryStore, ListEntry
 from ebph.firewall.listfiles import Snapshot
 from ebph.firewall.spans import SpanSet
@@ -162,10 +162,10 @@ rule = st.fixed_dictionaries(
 @given(st.lists(rule, max_size=4), st.lists(spans.map(str), max_size=4))
 def test_settings_are_shown_as_they_can_be_set(rules, block):
     text = json.dumps({"firewall": {"rules": rules, "block": block}})
-    parsed = schema.parse(text.encode(), "test")
+    parsed = SCHEMA.parse(text.encode(), "test")
     for key in ("firewall.rules", "firewall.block"):
         assert (
-            schema.with_value(schema.defaults(), key, schema.show(parsed, key))[key] == parsed[key]
+            SCHEMA.with_value(SCHEMA.defaults(), key, SCHEMA.show(parsed, key))[key] == parsed[key]
         )
 
 

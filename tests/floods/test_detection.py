@@ -12,9 +12,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from ebph._times import SECOND
-from ebph.firewall.captures import Captured, read_capture
-from ebph.firewall.replay import _source_of
 from ebph.floods import baselines
+from ebph.replay.captures import Captured, read_capture
+from ebph.replay.packets import _source_of
 from tests.support.harness import command
 from tests.support.packets import (
     ACK,

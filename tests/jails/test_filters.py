@@ -2,7 +2,6 @@
 # ruff: noqa: E501  (log lines stay whole)
 
 import gzip
-import io
 import json
 import re
 import shutil
@@ -102,7 +101,7 @@ SAMPLES = {
 
 
 def matches(filter, text, **options):
-    return list(LogReplay(filter).matches(io.BytesIO(text), **options))
+    return list(LogReplay(filter).matches([text], **options))
 
 
 @pytest.mark.parametrize("name", SAMPLES)
@@ -190,7 +189,7 @@ def test_any_address_is_read_whole(address):
 )
 def test_dates_read_back(moment, form, age):
     seconds = int(moment.timestamp())
-    text = io.BytesIO(f"{moment.strftime(form)} from {X}".encode())
+    text = [f"{moment.strftime(form)} from {X}".encode()]
     (match,) = LogReplay(Filter(("from <ADDR>",)), zone=0).matches(text, now=(seconds + age) * 1000)
     assert match.time == seconds
 

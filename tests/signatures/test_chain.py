@@ -7,7 +7,7 @@ import re
 import pytest
 import yaml
 
-from ebph.firewall.captures import read_capture
+from ebph.replay.captures import read_capture
 from tests.support import signature_model
 from tests.support.harness import IN_GUEST, REPOSITORY, command
 from tests.support.packets import (
@@ -57,7 +57,9 @@ def test_random_rules_and_packets_agree_with_the_reference(chain, alphabet, size
     rules = [generator.rule(sid, late=size == 40) for sid in range(1, size + 1)]
     filter = chain("ipvar TEN 10.0.0.0/8", *(rule.text for rule in rules))
     # A dsize of 0 contradicts a content.
-    assert all("no packet can match" in each.problem for each in filter.inspector.signature_set.skipped)
+    assert all(
+        "no packet can match" in each.problem for each in filter.inspector.signature_set.skipped
+    )
     counts = dict.fromkeys(filter.inspector.counts(), 0)
     for _ in range(50 if IN_GUEST else 300):
         packet, frame = generator.packet(rules)

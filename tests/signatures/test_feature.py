@@ -8,9 +8,12 @@ import threading
 from pathlib import Path
 
 import pytest
+from msgspec import convert
 
 from ebph.client import Error
-from ebph.daemon import metrics
+from ebph.metrics import render
+from ebph.signatures.feature import Signatures
+from ebph.signatures.results import SignaturesStatus
 from tests.support.harness import wait_for
 from tests.support.network import FAR, HOST, OTHER, PEER, is_readable
 from tests.support.packets import ethernet, ip, udp
@@ -117,7 +120,7 @@ def test_a_live_drop_with_its_events_and_counters(bench):
 
     bench.configure("alert tcp any any -> any 1 (sid:2;)", DROP_EVIL, "alert x (sid:3;)")
     assert bench.counts(1) == (101, 101)
-    scraped = metrics.render(bench.daemon.status(), {}).decode()
+    scraped = render(Signatures.metrics(convert(bench.daemon.status(), SignaturesStatus))).decode()
     assert 'ebph_signature_packets_total{stage="selected"} 103.0' in scraped
     bench.site.configure()
     assert bench.arrives(b"evil") and bench.status() is None

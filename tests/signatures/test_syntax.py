@@ -10,9 +10,10 @@ from hypothesis import strategies as st
 from ebph._addresses import parse_span
 from ebph._errors import BadInput
 from ebph.bans.ssh import Login
-from ebph.config import schema
+from ebph.daemon.features import SCHEMA
 from ebph.signatures.lockout import check_signatures
-from ebph.signatures.model import Content, SignatureSettings, Unusable
+from ebph.signatures.model import Content, Unusable
+from ebph.signatures.settings import SignatureSettings
 from ebph.signatures.signature_set import SignatureSet
 from ebph.signatures.sources import Sources
 from ebph.signatures.syntax import parse_rule
@@ -204,13 +205,13 @@ MODULE = {"sid": 1, "file": "/a.c", "sha256": "0" * 64}
 
 
 def settings(**section):
-    return schema.parse(json.dumps({"signatures": section}).encode(), "test")
+    return SCHEMA.parse(json.dumps({"signatures": section}).encode(), "test")
 
 
 def test_what_get_shows_can_be_set_again():
     module = MODULE | {"msg": "m", "proto": "udp", "dport": [53, "60-70"], "dst": "10.0.0.0/8"}
     first = settings(modules=[module], variables={"A": ["10.0.0.0/8", "!10.1.0.0/16"], "P": 80})
-    shown = schema.show(first, "signatures")
+    shown = SCHEMA.show(first, "signatures")
     assert shown["signatures.variables"] == {"A": "[10.0.0.0/8,!10.1.0.0/16]", "P": "80"}
     assert settings(**{key.partition(".")[2]: value for key, value in shown.items()}) == first
 

@@ -14,6 +14,7 @@ from pathlib import Path
 
 import yaml
 
+from ebph import _procfs
 from ebph._paths import Paths
 from ebph.client import Client
 from ebph.daemon import instance
@@ -78,17 +79,20 @@ def wait_for(condition, what=""):
 
 
 @functools.cache
-def event_validator():
+def event_validators():
+    """Returns one for this build's schema, and then one for each release's."""
     from jsonschema import Draft202012Validator
 
-    return Draft202012Validator(json.loads((REPOSITORY / "ebph/events.schema.json").read_text()))
+    from ebph.daemon.features import EVENTS
+    from ebph.events.schema import json_schema
+
+    surfaces = sorted(REPOSITORY.glob("tests/data/releases/*/surface.json"))
+    released = (json.loads(path.read_text())["schema"] for path in surfaces)
+    return list(map(Draft202012Validator, (json_schema(EVENTS), *released)))
 
 
 def process_state(pid):
-    try:
-        return Path(f"/proc/{pid}/stat").read_bytes().rpartition(b") ")[2][:1].decode()
-    except OSError:
-        return None
+    return (process := _procfs.stat(pid)) and process.state
 
 
 def is_stopped(pid):
@@ -245,14 +249,15 @@ class Daemon(Client):
         return [e for e in map(json.loads, lines) if wanted.items() <= e.items()]
 
     def check_events(self):
-        """Each shape of event that this daemon wrote is in the schema."""
+        """Each shape of event that this daemon wrote is in the schema, and in each release's."""
         if IN_GUEST or not self.paths.events.is_file():
             return
         events = EventReader(self.paths.events, from_start=True).read()
         shapes = {(e["type"], *map(type, e.values())): e for e in events}
         for event in shapes.values():
-            assert event["type"] in event_validator().schema["$defs"]
-            event_validator().validate(event)
+            assert event["type"] in event_validators()[0].schema["$defs"]
+            for validator in event_validators():
+                validator.validate(event)
 
     def event(self, type, **fields):
         return wait_for(lambda: self.events(type, **fields), f"a {type} event with {fields}")[0]

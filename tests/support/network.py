@@ -1,17 +1,13 @@
-"""Network namespaces of the tests' own. None has a link to the outside."""
+"""A host and its peer, in namespaces of the tests' own, with a daemon on the host."""
 
-import contextlib
-import ctypes
 import json
 import os
 import select
 import socket
-import subprocess
 
 from tests.support.harness import PATIENCE, wait_for
+from tests.support.namespace import Namespace
 
-_NETWORK = 0x40000000
-_libc = ctypes.CDLL(None, use_errno=True)
 _OTHER_SECTIONS = {
     "response",
     "programs",
@@ -28,75 +24,6 @@ OTHER = {4: "10.77.0.3", 6: "fd77::3"}
 FAR = {4: "198.51.100.149", 6: "2001:db8:5::149"}
 
 
-def _enter(descriptor):
-    if _libc.setns(descriptor, _NETWORK):
-        raise OSError(ctypes.get_errno(), "cannot enter a network namespace")
-
-
-class Namespace:
-    def __init__(self):
-        with self._returning():
-            if _libc.unshare(_NETWORK):
-                raise OSError(ctypes.get_errno(), "cannot make a network namespace")
-            self._descriptor = os.open("/proc/thread-self/ns/net", os.O_RDONLY)
-        self.path = f"/proc/{os.getpid()}/fd/{self._descriptor}"
-        self.sockets = []
-        self.ip("link set lo up")
-
-    @contextlib.contextmanager
-    def _returning(self):
-        with open("/proc/thread-self/ns/net") as original:
-            try:
-                yield
-            finally:
-                _enter(original.fileno())
-
-    @contextlib.contextmanager
-    def entered(self):
-        """What this thread opens or starts meanwhile belongs to the namespace."""
-        with self._returning():
-            _enter(self._descriptor)
-            yield
-
-    def run(self, *command, **options):
-        with self.entered():
-            return subprocess.check_output(command, text=True, **options)
-
-    def ip(self, *commands):
-        return self.run("ip", "-batch", "-", input="\n".join(commands))
-
-    def link(self, name):
-        return json.loads(self.run("ip", "-json", "link", "show", name))[0]
-
-    def socket(self, address, kind=socket.SOCK_DGRAM, port=0):
-        with self.entered():
-            made = socket.socket(socket.AF_INET6 if ":" in address else socket.AF_INET, kind)
-        self.sockets.append(made)
-        made.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
-        made.settimeout(PATIENCE)
-        made.bind((address, port))
-        return made
-
-    def listen(self, address, port=0):
-        listener = self.socket(address, socket.SOCK_STREAM, port)
-        listener.listen()
-        return listener
-
-    def send_frames(self, interface, *frames):
-        with self.entered(), socket.socket(socket.AF_PACKET, socket.SOCK_RAW) as raw:
-            raw.bind((interface, 0))
-            for frame in frames:
-                raw.send(frame)
-
-    def close_sockets(self):
-        while self.sockets:
-            self.sockets.pop().close()
-
-    def close(self):
-        self.close_sockets()
-        os.close(self._descriptor)
-
-
 def is_readable(end):
     return bool(select.select([end], [], [], 0)[0])
 
@@ -105,7 +32,7 @@ class Site:
     def __init__(self, daemon, profiling=False):
         self.daemon = daemon
         self.profiling = profiling
-        self.host, self.peer = Namespace(), Namespace()
+        self.host, self.peer = Namespace(PATIENCE), Namespace(PATIENCE)
         self.plug()
 
     def add_pair(self, name, mtu=1500):

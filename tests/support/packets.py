@@ -4,10 +4,9 @@ import ipaddress
 import json
 import struct
 
-from ebph.config import schema
-from ebph.firewall.captures import Captured
-from ebph.firewall.replay import PacketReplay
-from ebph.firewall.ruleset import Settings
+from ebph.daemon.features import SCHEMA
+from ebph.replay.captures import Captured
+from ebph.replay.packets import PacketReplay, ReplayConfig
 
 TCP, UDP, ICMP, ICMP6 = 6, 17, 1, 58
 FIN, SYN, RST, ACK = 1, 2, 4, 16
@@ -105,7 +104,7 @@ def settings_of(section):
     others = {key: section.get(key) for key in ("flood", "signatures")}
     firewall = {key: value for key, value in section.items() if key not in others}
     text = json.dumps({"firewall": firewall, **others}, default=str)
-    return Settings.from_config(schema.parse(text.encode(), "test"))
+    return SCHEMA.build(SCHEMA.parse(text.encode(), "test"), ReplayConfig)
 
 
 class Replayer(PacketReplay):

@@ -4,7 +4,10 @@ import contextlib
 import json
 import shutil
 import socket
+import struct
 import subprocess
+import time
+from datetime import datetime
 
 import pytest
 
@@ -130,6 +133,14 @@ def test_settings_that_were_never_confirmed_stay_rolled_back(release, inheritor)
     assert (daemon.get("log.keep"), daemon.get("firewall.rules")) == (7, [{"action": "pass"}])
 
 
+def stamped_now(release, datagram):
+    """Each report bears its time, and the daemon drops an old one."""
+    then = int(datetime.fromisoformat(recorded(release, "bpfbench")["started"]).timestamp())
+    for second in range(then, then + 60):
+        datagram = datagram.replace(struct.pack("<I", second), struct.pack("<I", int(time.time())))
+    return datagram
+
+
 def test_reports_on_the_wire_are_understood(release, inheritor):
     daemon = inheritor.ebphd("start").daemon
     with (
@@ -140,12 +151,10 @@ def test_reports_on_the_wire_are_understood(release, inheritor):
         wait_for(lambda: reader.read(0) or daemon.status()["reports"]["readers"])
         writer.connect(address)
         for datagram in recorded(release, "wire"):
-            writer.send(bytes.fromhex(datagram))
+            writer.send(stamped_now(release, bytes.fromhex(datagram)))
         first, second = reader.read(10), reader.read(10)
     assert (str(first.address), second.line) == ("192.0.2.40", b"denied 192.0.2.41 again")
-    # They bear the time of another boot, so a jail may find them too old to count.
-    wait_for(lambda: daemon.status()["reports"]["received"] == 2)
-    assert daemon.status()["reports"]["damaged"] == 0
+    assert daemon.event("ban", address="192.0.2.40")["jail"] == "app"
 
 
 def test_a_saved_benchmark_can_be_compared(release, own_daemon):

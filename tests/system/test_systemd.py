@@ -14,7 +14,8 @@ from ebph._paths import Paths
 from ebph.client import Client, Reporter
 from tests.support.harness import PATIENCE, REPOSITORY, UNUSED_CALLS, is_stopped, wait_for
 from tests.support.jails import append, fail, stamp
-from tests.support.network import HOST, PEER, Namespace, carries
+from tests.support.namespace import Namespace
+from tests.support.network import HOST, PEER, carries
 
 pytestmark = pytest.mark.systemd
 A, B = UNUSED_CALLS[:2]
@@ -68,7 +69,7 @@ def test_reload_applies_good_settings_and_fails_on_bad_ones(client):
 
 
 def test_the_firewall_works_in_the_sandbox(client):
-    peer = Namespace()
+    peer = Namespace(PATIENCE)
     setup = f"""link add wan0 type veth peer name wan0 netns {peer.path}
         address add {HOST[4]}/24 dev wan0\nlink set wan0 up"""
     subprocess.run(["ip", "-batch", "-"], input=setup, text=True, check=True)

@@ -8,6 +8,7 @@ import subprocess
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from msgspec import to_builtins
 
 from ebph._errors import BadInput
 from ebph.kernel.monitor.call_timer import Total
@@ -93,11 +94,11 @@ def test_however_it_ends_the_saved_run_holds(in_background, program, tmp_path, e
     process = program.start(f"pause repeat 19 {{ {A} }} pause").paused()
     bench = in_background("--pid", process.pid, "--duration", "30d")
     process.go_on().paused()
-    wait_for(lambda: A in by_call(runs.load(tmp_path / "run")))
+    wait_for(lambda: A in by_call(to_builtins(runs.load(tmp_path / "run"))))
     bench.send_signal(ending)
     assert bench.wait() == (-ending if ending == signal.SIGKILL else 0)
-    wait_for(lambda: by_call(runs.load(tmp_path / "run"))[A] == 19)
-    assert runs.load(tmp_path / "run")["complete"] == (ending != signal.SIGKILL)
+    wait_for(lambda: by_call(to_builtins(runs.load(tmp_path / "run")))[A] == 19)
+    assert runs.load(tmp_path / "run").complete == (ending != signal.SIGKILL)
 
 
 def test_ebphd_is_put_behind_the_timing_hook_and_misses_nothing_after(ebph, measure, program):
@@ -132,7 +133,7 @@ def test_the_whole_host_is_counted(in_background, program):
 def test_two_runs_are_compared(tmp_path):
     base = {"read": Total(4, 4, 4000), "exit": Total(1, 0, 0), "gone": Total(1, 1, 5)}
     for name, calls in (("a", base), ("b", {"read": Total(5, 5, 6250), "exit": Total(1, 0, 0)})):
-        runs.save(runs.describe(calls, complete=True), tmp_path / name)
+        runs.save(runs.Run(calls=runs.by_frequency(calls), complete=True), tmp_path / name)
     compare = ("bpfbench", "--compare", tmp_path / "a", tmp_path / "b")
     assert [line.split() for line in command(*compare).stdout.splitlines()[1:]] == [
         ["read", "4", "1.000", "1.250", "+0.250", "+25.0"],
@@ -163,7 +164,10 @@ def test_bad_requests_are_refused_at_once(root, tmp_path):
 def test_a_saved_run_reads_back_and_a_damaged_one_is_refused_or_usable(
     tmp_path_factory, calls, data
 ):
-    path, run = tmp_path_factory.mktemp("run") / "run", runs.describe(calls, complete=True)
+    path, run = (
+        tmp_path_factory.mktemp("run") / "run",
+        runs.Run(calls=runs.by_frequency(calls), complete=True),
+    )
     runs.save(run, path)
     assert runs.load(path) == run
     content = bytearray(path.read_bytes())

@@ -162,6 +162,10 @@ class Monitor:
     def attach_call_hooks(self) -> None:
         self._attach_all(_CALL_HOOKS)
 
+    @property
+    def is_monitoring(self) -> bool:
+        return bool(self.settings.monitoring)
+
     def has_call_hooks(self) -> bool:
         return (self._links / "on_call").exists()
 

@@ -1,0 +1,38 @@
+"""ebph-admin. Each feature has a module here, with its commands and its rows of the status."""
+
+import argparse
+import functools
+
+from .. import common
+from . import (
+    daemon,
+    firewall,
+    floods,
+    host,
+    jails,
+    logs,
+    profiles,
+    settings,
+    signatures,
+    triage,
+)
+
+# In the order of the help and of the status.
+_FEATURES = (firewall, floods, signatures, jails)
+
+
+def build_parser() -> argparse.ArgumentParser:
+    parser = common.new_parser(
+        "ebph-admin", "Control the ebpH daemon, its profiles and its firewall."
+    )
+    commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
+    add = functools.partial(common.add_command, commands)
+    daemon.add_commands(add, [feature.status_rows for feature in _FEATURES])
+    profiles.add_switches(add)
+    for module in (settings, profiles, triage, *_FEATURES, logs, host):
+        module.add_commands(add)
+    return parser
+
+
+def main() -> None:
+    common.run(build_parser(), lambda arguments: arguments.handler(arguments))

@@ -1,0 +1,83 @@
+"""ebph-replay log."""
+
+import sys
+from collections import Counter
+from collections.abc import Iterable
+from itertools import chain
+from pathlib import Path
+
+from ebph import _privileges
+from ebph._errors import BadInput
+from ebph._files import Damaged, Unpacked, is_utf8, open_input
+from ebph._text import printable
+from ebph.jails.definitions import Filter
+from ebph.jails.filters import find_filter
+from ebph.jails.replay import LogReplay, Match
+
+from .. import common
+from ..common import Arguments
+from ..wording import counted
+
+_PIECE = 1 << 20
+_SKIPPED = {"long_lines": "were over 64 KiB", "slow_lines": "took the patterns too long"}
+
+
+def _filter(arguments: Arguments) -> Filter:
+
+    if arguments.regex:
+        return Filter(tuple(arguments.regex), dates=("{^LN-BEG}",))
+    folder = None if arguments.fail2ban_dir is None else Path(arguments.fail2ban_dir)
+    if folder and not (folder / "filter.d").is_dir():
+        raise BadInput(f"--fail2ban-dir: {folder} has no folder filter.d")
+    return find_filter(arguments.filter, folder)
+
+
+def replay_log(arguments: Arguments) -> None:
+
+    filter = _filter(arguments)
+    run, names = LogReplay(filter), Counter[str]()
+
+    def with_addresses(matches: Iterable[Match]) -> Iterable[Match]:
+        for match in matches:
+            if match.address:
+                yield match
+            elif len(names) < 1000:
+                names[match.name or ""] += 1
+
+    with open_input(arguments.file) as file:
+        pieces = Unpacked(file).pieces(_PIECE)
+        _privileges.drop()
+        try:
+            if not is_utf8(start := next(pieces, b"")):  # A jail could not read it either.
+                raise BadInput(f"{arguments.file} is in UTF-16; convert it with iconv")
+            matches = with_addresses(run.matches(chain([start], pieces)))
+            _print_json(matches) if arguments.json else _print_text(matches, filter)
+        except Damaged as error:
+            raise BadInput(f"{arguments.file} is damaged: {error}") from error
+    totals = run.totals()
+    if not arguments.json:
+        print(
+            f"in {counted(totals['lines'], 'line')}, of which {totals['ignored_lines']:,} ignored"
+        )
+    skipped = (f"{totals[name]} lines {why}" for name, why in _SKIPPED.items() if totals[name])
+    common.warn(f"{each}, and were skipped" for each in skipped)
+    if names:
+        common.warn([f"failures that name a host, such as {next(iter(names))}, do not count"])
+
+
+def _print_json(matches: Iterable[Match]) -> None:
+    """By hand, since json.dumps would take longer than the matching."""
+    form = '{{"line": {0}, "addr": "{1}", "count": {3}, "pattern": {4}}}\n'.format
+    sys.stdout.writelines(form(*match) for match in matches)
+
+
+def _print_text(matches: Iterable[Match], filter: Filter) -> None:
+    by_pattern = Counter[int]()
+    print(f"{'LINE':>8} {'COUNT':>5} {'PATTERN':>7} ADDRESS")
+    for match in matches:
+        by_pattern[match.pattern] += match.failures
+        print(f"{match.line:8} {match.failures:5} {match.pattern:7} {match.address}")
+    print()
+    for number, failures in sorted(by_pattern.items()):
+        print(printable(f"pattern {number}: {failures:,} by {filter.failures[number - 1]}"))
+    print(counted(by_pattern.total(), "failure"), end=" ")

@@ -1,0 +1,150 @@
+"""What an event is: as a feature makes one, and as it is read back from the logs.
+
+An event type's docstring and annotations become its part of the JSON Schema, which is public.
+"""
+
+from typing import Annotated, Literal, NotRequired, Required, TypedDict
+
+from msgspec import Meta, Struct
+
+Severity = Literal["low", "high"]
+SEVERITIES = ("low", "high")
+Count = Annotated[int, Meta(ge=0)]
+Time = Annotated[
+    str,
+    Meta(
+        extra_json_schema={
+            "format": "date-time",
+            "pattern": r"^\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d(\.\d+)?Z$",
+        }
+    ),
+]
+BurstId = Annotated[
+    str | None, Meta(description="The same in all events of one burst of anomalies.")
+]
+NamedPairs = dict[str, dict[str, list[Annotated[int, Meta(ge=1, le=8)]]]]
+
+
+class Event(Struct, tag_field="type"):
+    """The base of every event type, whose `tag` is its name. The log adds id, time and message."""
+
+
+class Started(Event, tag="start"):
+    """The daemon started."""
+
+    version: str
+    pid: Count
+    uid: Count
+    login_uid: Count | None
+
+
+class Stopped(Event, tag="stop"):
+    """The daemon stopped."""
+
+
+class CommandGiven(Event, tag="command"):
+    """An API call that changes something."""
+
+    command: str
+    params: dict[str, bool | int | str]
+    error: str | None
+    pid: Count
+    uid: Count
+    login_uid: Count | None
+
+
+class RolledBack(Event, tag="rollback"):
+    """Settings on trial were not confirmed."""
+
+
+class Warned(Event, tag="warning"):
+    """Something was lost, damaged or not saved."""
+
+
+DAEMON_EVENTS = (CommandGiven, Started, Stopped, RolledBack, Warned)
+
+
+class Parent(TypedDict):
+    """An ancestor of a process."""
+
+    pid: Count
+    comm: str
+    exe: str | None
+
+
+class Peer(TypedDict):
+    """The client that a process was serving, and whether that is certain."""
+
+    address: str | None
+    port: Count | None
+    local_port: Count | None
+    certain: bool
+    doubt: str | None
+
+
+class Touched(TypedDict):
+    """The path or the address that a call was given."""
+
+    call: str
+    path: NotRequired[str]
+    address: NotRequired[str]
+
+
+class TopSource(TypedDict):
+    """A sender in a flood, and its share of a sample."""
+
+    address: str
+    share: float
+
+
+class LoggedEvent(TypedDict, total=False):
+    """A line of events.jsonl, with the fields that readers look at.
+
+    Any release may have written it, so it may lack some of its type's fields, and may have others.
+    """
+
+    id: str
+    time: Required[str]
+    type: Required[str]
+    message: str
+    severity: Severity
+    burst: str | None
+    dry_run: bool
+    # These name a program and a process.
+    key: str
+    comm: str
+    exe: str
+    pid: int
+    tid: int
+    uid: int
+    user: str | None
+    unit: str | None
+    container: str | None
+    command_line: list[str] | None
+    parents: list[Parent]
+    parent_exe: str
+    peer: Peer | None
+    # These describe an anomaly.
+    began: str
+    sequence: list[str]
+    unexpected: list[int]
+    score: int
+    touched: list[Touched]
+    pairs: NamedPairs
+    pairs_complete: bool
+    # These come from the network's side.
+    address: str
+    jail: str
+    lines: list[str]
+    vector: str
+    victim: str | None
+    top_sources: list[TopSource]
+    sid: int
+    msg: str
+    src: str
+    # The notifier adds this, which is in no log.
+    held_back: int
+
+
+def is_severe_enough(event: LoggedEvent, least: str) -> bool:
+    return event.get("severity") in ("high", least)

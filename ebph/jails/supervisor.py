@@ -1,0 +1,210 @@
+"""Keeping the jails running, from one plan to the next."""
+
+import asyncio
+import contextlib
+import socket
+import time
+from collections.abc import Callable, Iterable
+
+from ebph._addresses import Span
+from ebph._background import Background
+from ebph.bans import keys
+from ebph.bans.exemptions import SparedRanges
+from ebph.feature import Context
+from ebph.jails import messages
+from ebph.jails.bans import JailBans
+from ebph.jails.late_names import LateNames
+from ebph.jails.loading import JailPlan
+from ebph.jails.run import JailRun
+from ebph.jails.sockets import ReportSocket
+from ebph.jails.store import Ban
+from ebph.kernel.network import bans as kernel_bans
+from ebph.kernel.network.bans import BanMaps
+
+_TICK = 1
+_SWEPT_A_TICK = 20_000
+_FORGET_SECONDS = 600
+
+
+class Supervisor:
+    """Runs the jails of a plan: restarts their worker, sweeps their bans, and lifts wrong ones."""
+
+    def __init__(self, context: Context) -> None:
+        self.plan = JailPlan()
+        self.run: JailRun | None = None
+        self.maps: BanMaps | None = None
+        self.bans = JailBans(context, self._on_saved)
+        self.on_tick: Callable[[], None] = lambda: None
+        self._events = context.events
+        self._exemptions = context.bans.exemptions
+        self._pins = context.pins
+        self._syslog = ReportSocket(context.paths.syslog_socket, socket.SOCK_DGRAM)
+        self._reports = ReportSocket(context.paths.report_socket, socket.SOCK_SEQPACKET)
+        self._background = Background("supervisor")
+        self._late_names = LateNames(self._background, self._exemptions.mark_stale)
+        self._changing = asyncio.Lock()
+        self._ticker: asyncio.Future[object] | None = None
+        self._forget_at = 0.0
+
+    def prepare(self, plan: JailPlan) -> None:
+        """Opens the maps, which the filter needs before it is loaded."""
+        if plan.jails and not self.maps:
+            self.maps = BanMaps(self._pins)
+
+    async def switch_to(self, plan: JailPlan, anew: bool) -> None:
+        """With `anew`, it says again what is not supported."""
+        async with self._changing:
+            earlier, self.plan = self.plan, plan
+            if anew or plan != earlier:
+                self._late_names.await_names(plan.unresolved)
+                for name, reason in plan.failed.items():
+                    self._events.warning(f"The jail {name} does not run: {reason}")
+                for note in plan.unsupported:
+                    self._events.warning(f"fail2ban_dir: {note}")
+            if plan.jails:
+                await self._survey()
+            if (plan.jails, plan.group) != (earlier.jails, earlier.group):
+                await self._end_run()
+                await self.bans.serve(plan.jails, self.maps)
+                await self._lift_bans_on(self._exemptions.latest.reasons)
+                await self._lift_ignored()
+                await self._begin_run()
+            if not plan.jails:
+                self._close_maps()
+                kernel_bans.remove_pins(self._pins)
+                self._stop_ticking()
+            elif not self._ticker:
+                self._ticker = self._background.repeat(lambda: _TICK, self._tick, self._warn)
+
+    async def _begin_run(self) -> None:
+        jails, descriptors = self.plan.jails, list[int | None]()
+        for end, is_used in (
+            (self._syslog, any(jail.syslog for jail in jails)),
+            (self._reports, any(jail.channel for jail in jails)),
+        ):
+            if not is_used:
+                end.close()
+            descriptors.append(end.open_to(self.plan.group) if is_used else None)
+        if jails:
+            self.bans.save()
+            saved = await self.bans.with_store(lambda store: store.checkpoints())
+            spared = self._exemptions.latest.ranges
+            self.run = JailRun(jails, saved, self.bans, spared, descriptors[0], descriptors[1])
+            await self.run.begin()
+
+    async def _end_run(self) -> None:
+        if self.run:
+            await self.run.end()
+        self.run = None
+
+    def _stop_ticking(self) -> None:
+        if self._ticker:
+            self._ticker.cancel()
+        self._ticker = None
+
+    def _warn(self, error: Exception) -> None:
+        self._events.repeated_warning("jails", f"The jails are in trouble: {error}")
+
+    async def _tick(self) -> None:
+        async with self._changing:
+            await self._tend()
+
+    async def _tend(self) -> None:
+        if self.run and self.run.listening.done():
+            why = self.run.listening.result()
+            self._events.repeated_warning("worker", f"Restarting the jails' worker: {why}")
+            await self._end_run()
+        if not self.run:
+            await self._begin_run()
+        self.bans.table.sweep(_SWEPT_A_TICK)
+        if self._exemptions.is_stale:
+            await self._survey()
+        if time.monotonic() >= self._forget_at:
+            self._forget_at = time.monotonic() + _FORGET_SECONDS
+            await self.bans.with_store(lambda store: store.forget_the_old(time.time()))
+        self.on_tick()
+
+    async def _survey(self) -> None:
+        """A survey is too slow to come before each ban, so it follows, and lifts any wrong one."""
+        if (newly_spared := await self._exemptions.refresh(self._late_names.spared())) is not None:
+            self._send(messages.Spare(self._exemptions.latest.ranges))
+            await self._lift_bans_on(newly_spared)
+
+    async def _lift_bans_on(self, ranges: Iterable[tuple[int, int]]) -> None:
+        table, spared, ranges = self.bans.table, self._exemptions.latest, list(ranges)
+
+        def find() -> list[tuple[bytes, str]]:
+            if all(first == last for first, last in ranges):
+                return list({found for each in ranges for found in table.covering(each)})
+            every = ((key, name) for name, bans in table.expiries.items() for key in list(bans))
+            return [(key, name) for key, name in every if spared.reason(key)]
+
+        if found := await asyncio.to_thread(find):
+            await self._lift(await self.bans.find(found))
+        for key, _ in found[:20]:
+            self._events.warning(
+                f"The ban on {keys.as_text(key)} is lifted: it is {spared.reason(key)}"
+            )
+
+    async def _lift_ignored(self) -> None:
+        def find() -> list[tuple[bytes, str]]:
+            found = []
+            for jail in (each for each in self.plan.jails if each.ignore):
+                ignored = SparedRanges(dict.fromkeys(jail.ignore, "ignored"))
+                banned = list(self.bans.table.expiries[jail.name])
+                found += [(key, jail.name) for key in banned if ignored.reason(key)]
+            return found
+
+        if found := await asyncio.to_thread(find):
+            await self._lift(await self.bans.find(found))
+
+    async def _lift(self, bans: list[Ban]) -> None:
+        numbers = {
+            jail.name: number for number, jail in enumerate(self.run.jails if self.run else ())
+        }
+        for ban in bans:
+            if self.run and ban.jail in numbers:
+                await self.run.worker.send(messages.Forget(numbers[ban.jail], ban.key))
+        await self.bans.lift(bans)
+
+    async def unban(self, spans: Iterable[Span]) -> dict[Span, list[Ban]]:
+        """Lifts every ban that covers one of these."""
+        lifted = {}
+        for span in spans if self.plan.jails else ():
+            lifted[span] = await self.bans.covering(keys.range_of(span))
+            await self._lift(lifted[span])
+        return lifted
+
+    def _on_saved(self, bans: list[Ban]) -> None:
+        if bans:
+            self._exemptions.mark_stale()
+        readers = {jail.name for jail in self.plan.jails if jail.reads_bans}
+        if bans and readers:
+            # As fail2ban logs them, which is what a `recidive` filter expects.
+            start = f"{time.strftime('%Y-%m-%d %H:%M:%S')} fail2ban.actions [1]: NOTICE"
+            lines = (
+                f"{start} [{ban.jail}] Ban {keys.as_text(ban.key).partition('/')[0]}\n"
+                for ban in bans
+                if ban.jail not in readers
+            )
+            self._send(messages.BanLines("".join(lines).encode()))
+
+    def _send(self, order: object) -> None:
+        if self.run and not self.run.listening.done():
+            self._background.spawn(self.run.worker.send(order))
+
+    def _close_maps(self) -> None:
+        if self.maps:
+            self.maps.close()
+        self.maps = None
+
+    async def close(self) -> None:
+        """The bans stay in the kernel."""
+        async with self._changing:
+            self._background.cancel()
+            await self._end_run()
+            for end in (self._syslog, self._reports):
+                with contextlib.suppress(OSError):
+                    end.close()
+            await self.bans.close()
+            self._close_maps()

@@ -1,0 +1,91 @@
+"""Giving an alert its context: the process, its parents, its user and its peer."""
+
+from typing import TypeVar
+
+from msgspec.structs import asdict
+
+from ebph import _cgroups
+from ebph.events.types import Severity
+from ebph.kernel.loader.layout import struct
+from ebph.profiles import peers, severity
+from ebph.profiles.bursts import burst_id
+from ebph.profiles.catalog import ProfileEntry
+from ebph.profiles.context import command_line_in, parents_in
+from ebph.profiles.events import Alert, ProcessEvent
+from ebph.profiles.session import Session
+from ebph.profiles.users import UserNames
+
+_T = TypeVar("_T")
+_MOST_THREADS_REMEMBERED = 1024
+
+
+class Alerts:
+    """Keeps each thread's latest context and peer, which come in records of their own."""
+
+    def __init__(self, session: Session) -> None:
+        self._session = session
+        self._cgroups = _cgroups.CgroupNames()
+        self._users = UserNames()
+        self._contexts: dict[int, struct.context_event] = {}
+        self._peers: dict[int, struct.peer_event] = {}
+
+    def note_context(self, record: struct.context_event) -> None:
+        _remember(self._contexts, record.event.tid, record)
+
+    def note_peer(self, record: struct.peer_event) -> None:
+        _remember(self._peers, record.event.tid, record)
+
+    def threshold(self, profile: int) -> int:
+        """Returns the score from which the profile's anomalies are high."""
+        setting = self._session.config.profiles.high_score
+        return severity.high_score(self._session.catalog.tables.profiles.get(profile), setting)
+
+    def process(self, entry: ProfileEntry, event: struct.event) -> ProcessEvent:
+        place = _cgroups.describe(self._cgroups.path(event.cgroup, event.pid))
+        return ProcessEvent(*entry.identity(), event.pid, event.tid, event.uid, *place)
+
+    def describe(
+        self,
+        process: ProcessEvent,
+        severity: Severity,
+        burst: int,
+        context: struct.context_event | None,
+        peer: struct.peer_event | None,
+        needed_score: int,
+    ) -> Alert:
+        """`needed_score` is what the peer must account for by itself, to be certain."""
+        context = context or self._contexts.get(process.tid)  # It may have been lost.
+        shows_command_line = self._session.config.log.command_lines
+        return Alert(
+            **asdict(process),
+            severity=severity,
+            burst=burst_id(burst),
+            user=self._users.name(process.uid),
+            command_line=command_line_in(context) if context and shows_command_line else None,
+            parents=parents_in(context, self._session.catalog) if context else [],
+            peer=peers.describe(peer.peer, needed_score) if peer else None,
+        )
+
+    def peer_at_exec(self, event: struct.event) -> struct.peer_event | None:
+        """The kernel sends the context and the peer just before an exec's own record."""
+        peer = self._peers.get(event.tid)
+        return peer if peer and event.burst and peer.event.burst == event.burst else None
+
+    def describe_exec(self, entry: ProfileEntry, event: struct.event) -> Alert:
+        process, peer = self.process(entry, event), self.peer_at_exec(event)
+        needed_score = min(event.score, self.threshold(event.profile))
+        return self.describe(process, "high", event.burst, None, peer, needed_score)
+
+    def write(self, alert: Alert, message: str, peer: struct.peer_event | None = None) -> None:
+        """Give the `peer` record unless the alert is nothing that a client should be banned for."""
+        logged = self._session.events.write(alert, message, "WARNING")
+        is_certain = alert.severity == "high" and alert.peer and alert.peer["certain"]
+        if is_certain and peer and peer.event.may_respond:
+            self._session.listener.peer_is_guilty(logged)
+
+
+def _remember(latest: dict[int, _T], tid: int, record: _T) -> None:
+    latest.pop(tid, None)
+    latest[tid] = record
+    if len(latest) > _MOST_THREADS_REMEMBERED:
+        del latest[next(iter(latest))]

@@ -1,0 +1,121 @@
+"""The events of profiles."""
+
+from typing import Annotated
+
+from msgspec import Meta
+
+from ebph.events.types import (
+    BurstId,
+    Count,
+    Event,
+    NamedPairs,
+    Parent,
+    Peer,
+    Severity,
+    Time,
+    Touched,
+)
+
+
+class ProfileEvent(Event):
+    """The fields that name a profile."""
+
+    key: str
+    comm: str
+    exe: str
+
+
+class ProcessEvent(ProfileEvent):
+    """The fields that name a thread, and where it runs."""
+
+    pid: Count
+    tid: Count
+    uid: Count
+    cgroup: str | None
+    unit: str | None
+    container: str | None
+
+
+class Alert(ProcessEvent):
+    """The fields of an alert about a thread: who it is, and whom it was serving."""
+
+    severity: Severity
+    burst: BurstId
+    user: str | None
+    command_line: list[str] | None
+    parents: Annotated[list[Parent], Meta(description="Nearest first.")]
+    peer: Peer | None
+
+
+class Anomaly(Alert, tag="anomaly"):
+    """A thread departed from its profile."""
+
+    sequence: Annotated[list[str], Meta(description="Call names, oldest first.")]
+    unexpected: Annotated[list[Count], Meta(description="Places in the sequence.")]
+    count: Count
+    lfc: Count
+    score: Count
+    began: Time
+    touched: list[Touched]
+    pairs: Annotated[
+        NamedPairs,
+        Meta(description="The distances of the missing pairs, by call and then by earlier call."),
+    ]
+    pairs_complete: bool
+
+
+class NewExecutable(Alert, tag="new_executable"):
+    """A normal program ran one that had no profile."""
+
+    parent_key: str
+    parent_exe: str
+
+
+class Replaced(ProfileEvent, tag="replaced"):
+    """A program's file changed, and nothing vouches for it."""
+
+    file: str
+    kind: str
+    voucher: str | None
+    severity: Severity
+
+
+class Upgraded(Replaced, tag="upgraded"):
+    """A program's file changed, and is vouched for."""
+
+
+class TolerizeLimit(ProcessEvent, tag="tolerize_limit"):
+    """A burst turned dense."""
+
+    lfc: Count
+    burst: BurstId
+
+
+class AnomalyLimit(ProcessEvent, tag="anomaly_limit"):
+    """A profile went on probation."""
+
+    count: Count
+    burst: BurstId
+
+
+class NewProfile(ProfileEvent, tag="new_profile"):
+    """A program was first run."""
+
+    pid: Count
+
+
+class TurnedNormal(ProfileEvent, tag="normal"):
+    """A profile turned normal."""
+
+
+class NewSequence(ProcessEvent, tag="new_sequence"):
+    """A training profile learned."""
+
+    sequence: list[str]
+    count: Count
+
+
+PROFILE_EVENTS = (
+    *(Anomaly, NewExecutable, Replaced, Upgraded, TolerizeLimit, AnomalyLimit),
+    *(NewProfile, TurnedNormal, NewSequence),
+)

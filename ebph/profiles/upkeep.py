@@ -1,0 +1,114 @@
+"""The jobs that a session repeats: saving, evicting, advancing idle profiles, noticing losses."""
+
+import asyncio
+import contextlib
+from collections.abc import Awaitable, Callable
+
+from ebph._errors import BadInput
+from ebph._times import SECOND
+from ebph.kernel.loader.layout import const
+from ebph.profiles import housekeeping
+from ebph.profiles.catalog import ProfileEntry
+from ebph.profiles.progress import is_frozen
+from ebph.profiles.session import Session
+from ebph.profiles.vouching import Vouching
+
+_TICK = 0.5
+_TIDY_INTERVAL = 60
+_PAUSE_WHEN_STUCK = 10
+_LOSSES = {
+    "lost_events": (const.COUNT_LOST_EVENTS, "events were lost because they came too fast"),
+    "lost_threads": (const.COUNT_LOST_THREADS, "threads went unwatched for lack of room"),
+    "lost_profiles": (const.COUNT_LOST_PROFILES, "programs went unprofiled for lack of room"),
+    "lost_pairs": (const.COUNT_LOST_PAIRS, "pairs were not learned for lack of room"),
+    "lost_responses": (const.COUNT_LOST_HOLDS, "delays or refusals could not be made"),
+}
+
+
+class Upkeep:
+    """Runs those jobs until the session's tasks are cancelled."""
+
+    def __init__(self, session: Session, vouching: Vouching) -> None:
+        self.evicted = 0
+        self._session = session
+        self._vouching = vouching
+        self._catalog = session.catalog
+        self._warned = dict.fromkeys(_LOSSES, 0)
+        self._readopted_after = 0
+
+    def start(self) -> None:
+        session = self._session
+        self._repeat(lambda: _TICK, self._tick)
+        self._repeat(lambda: _TICK, self._evict)
+        self._repeat(self._advance_interval, self._advance)
+        self._repeat(lambda: _TIDY_INTERVAL, self._tidy)
+        if session.store:
+            self._repeat(lambda: session.config.profiles.save_interval / SECOND, session.save)
+
+    def _repeat(self, interval: Callable[[], float], job: Callable[[], Awaitable[object]]) -> None:
+        warn = self._session.events.repeated_warning
+        self._session.background.repeat(interval, job, lambda error: warn(job.__name__, str(error)))
+
+    def losses(self) -> dict[str, int]:
+        return {name: self._catalog.tables.counter(which) for name, (which, _) in _LOSSES.items()}
+
+    async def _tick(self) -> None:
+        for name, count in self.losses().items():
+            if count > self._warned[name]:
+                self._session.events.repeated_warning(name, f"{count} {_LOSSES[name][1]}")
+                self._warned[name] = count
+        self._follow_recreated_cgroup()
+
+    def _follow_recreated_cgroup(self) -> None:
+        """systemd removes a unit's cgroup at every stop."""
+        session = self._session
+        with contextlib.suppress(BadInput, OSError):
+            known = session.monitor.settings.scope_id
+            if session.scope.cgroup and (id := session.scope.identify()) != known:
+                session.monitor.configure(scope_id=id)
+                session.background.spawn(session.background.run(session.adopter.adopt_all))
+
+    async def _evict(self) -> None:
+        session, limit = self._session, self._session.config.profiles.max_profiles
+
+        def evict() -> int:
+            chosen = housekeeping.choose_evictions(self._catalog, limit)
+            housekeeping.remove(self._catalog, session.store, chosen)
+            return len(chosen)
+
+        if len(self._catalog) <= limit:
+            return
+        count = await session.background.run(evict)
+        self.evicted += count
+        outcome = "evicting the least established" if count else "none can be evicted"
+        session.events.repeated_warning(outcome, f"Over profiles.max_profiles; {outcome}")
+        if not count:
+            await asyncio.sleep(_PAUSE_WHEN_STUCK)
+
+    def _advance_interval(self) -> float:
+        settings = self._session.config.profiles
+        shortest = min(settings.normal_wait, settings.upgrade_probation)
+        return min(30, max(0.2, shortest / SECOND / 10))
+
+    async def _advance(self) -> None:
+        for entry in await self._session.background.run(self._advance_idle_profiles):
+            self._vouching.check_script(entry)
+
+    def _advance_idle_profiles(self) -> list[ProfileEntry]:
+        """A running thread moves its own profile on. Returns the scripts that have run again."""
+        monitor, clock, scripts = self._session.monitor, self._catalog.training_clock(), []
+        for entry, profile in self._catalog.profiles().items() if monitor.is_monitoring else ():
+            if is_frozen(profile) and profile.normal_time <= clock:
+                monitor.control(const.CONTROL_ADVANCE, entry.id)
+            if entry.origin.is_script and entry.checked_runs != profile.runs and profile.last_run:
+                scripts.append(entry)
+        return scripts
+
+    async def _tidy(self) -> None:
+        session = self._session
+        await session.background.run(housekeeping.drop_stale_names, self._catalog)
+        losses = self.losses()
+        unwatched = losses["lost_threads"] + losses["lost_profiles"]
+        if unwatched > self._readopted_after and session.monitor.is_monitoring:
+            self._readopted_after = unwatched  # There may be room for them by now.
+            await session.background.run(session.adopter.adopt_all)
