@@ -3,6 +3,7 @@
 import argparse
 import os
 import subprocess
+from collections.abc import Callable
 from pathlib import Path
 
 from ebph._errors import Failure
@@ -76,13 +77,18 @@ def require_root() -> None:
         raise Failure("only root can do this; use sudo")
 
 
-def start(arguments: common.Arguments) -> None:
-    from . import trouble  # The daemon itself imports this module, and needs none of it.
+def _import_trouble() -> Callable[[common.Arguments], None]:
+    """It is slow to import, so that is done while the daemon starts, and not before."""
+    from . import trouble
 
+    return trouble.warn
+
+
+def start(arguments: common.Arguments) -> None:
     require_root()
-    pid = launcher.start(common.paths_of(arguments), flags_of(arguments))
+    pid = launcher.start(common.paths_of(arguments), flags_of(arguments), _import_trouble)
     common.answer(arguments, {"running": True, "pid": pid}, f"ebphd is running as PID {pid}")
-    trouble.warn(arguments)
+    _import_trouble()(arguments)
 
 
 def stop(arguments: common.Arguments) -> None:

@@ -1,13 +1,12 @@
 """The flags with which the daemon was started."""
 
-from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 from ebph._paths import Paths
 
 
-@dataclass(frozen=True)
-class Options:
+class Options(NamedTuple):
     """How the daemon was asked to run."""
 
     paths: Paths

@@ -8,6 +8,7 @@ import signal
 import subprocess
 import sys
 import sysconfig
+from collections.abc import Callable
 from pathlib import Path
 
 from ebph._errors import BadInput, Failure
@@ -20,8 +21,8 @@ READY_FD = "_EBPH_READY_FD"
 _STOP_SECONDS = 300
 
 
-def start(paths: Paths, arguments: list[str]) -> int:
-    """Returns the daemon's pid once it is ready."""
+def start(paths: Paths, arguments: list[str], meanwhile: Callable[[], object]) -> int:
+    """Returns the daemon's pid once it is ready. `meanwhile` runs while it starts."""
     script = Path(sysconfig.get_path("scripts"), "ebphd")
     command = [str(script)] if script.exists() else [sys.executable, "-P", "-m", "ebph._cli.ebphd"]
     reading, writing = os.pipe()
@@ -36,6 +37,7 @@ def start(paths: Paths, arguments: list[str]) -> int:
         start_new_session=True,
     )
     os.close(writing)
+    meanwhile()
     with os.fdopen(reading) as pipe:
         report = pipe.readline()
     if report == "null\n":

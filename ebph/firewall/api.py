@@ -76,7 +76,7 @@ class FirewallApi:
         exemptions: Exemptions,
     ) -> None:
         self._filtering = filtering
-        self._sources = sources[::-1]
+        self._sources = sources
         self._enforcer = enforcer
         self._exemptions = exemptions
 
@@ -176,7 +176,7 @@ class FirewallApi:
         return RemovedEntries(entries, list(map(str, missing)), warnings)
 
     async def _lift_bans(self, prefixes: list[Span]) -> dict[Span, list[Entry]]:
-        by_source = [await source.lift(prefixes) for source in self._sources]
+        by_source = [await source.lift(prefixes) for source in reversed(self._sources)]
         lifted = ((p, [entry for each in by_source for entry in each.get(p, ())]) for p in prefixes)
         return {prefix: entries for prefix, entries in lifted if entries}
 
@@ -193,7 +193,7 @@ class FirewallApi:
             return [*views.configured_entries(filtering.ruleset), *added]
 
         entries = await filtering.background.run(read)
-        for source in self._sources:
+        for source in reversed(self._sources):
             entries += await source.listed(newest)
         if newest:
             entries.sort(key=lambda entry: entry.added or "", reverse=True)
@@ -233,7 +233,7 @@ class FirewallApi:
         entries = await filtering.background.run(
             lambda: [*map(views.describe, filtering.lists.store.covering(target, time.time()))]
         )
-        for source in self._sources:
+        for source in reversed(self._sources):
             entries += await source.covering(target)
         return await asyncio.to_thread(views.explain, filtering.ruleset, target, entries)
 

@@ -1,20 +1,20 @@
 """Jails as a feature of the daemon."""
 
-import asyncio
 import contextlib
 from collections.abc import AsyncIterator, Iterable, Iterator
+from typing import TYPE_CHECKING
 
 from msgspec.structs import asdict
 
 from ebph.feature import Cause, Context, Feature
 from ebph.firewall.feature import Firewall
-from ebph.jails.loading import load_jails
 from ebph.jails.results import JailsStatus
 from ebph.jails.settings import JailsConfig
-from ebph.jails.stage import JailStage
-from ebph.jails.supervisor import Supervisor
-from ebph.jails.views import JailEntries, JailViews
+from ebph.kernel.network.bans import remove_pins
 from ebph.metrics import Metric, counter, gauge
+
+if TYPE_CHECKING:
+    from ebph.jails.running import RunningJails
 
 _COUNTERS = {
     "lines": "Log lines read.",
@@ -31,28 +31,28 @@ class Jails(Feature[JailsConfig, JailsStatus]):
     settings = JailsConfig
 
     def __init__(self, context: Context) -> None:
-        self._config = JailsConfig()
-        self._supervisor = Supervisor(context)
-        self._views = JailViews(self._supervisor, context.events)
+        self._context = context
         self._firewall = context.feature(Firewall)
-        self._firewall.entry_sources.append(JailEntries(self._supervisor))
+        self._running: RunningJails | None = None
 
     @contextlib.asynccontextmanager
     async def change(self, new: JailsConfig, cause: Cause) -> AsyncIterator[None]:
-        supervisor, plan = self._supervisor, self._supervisor.plan
-        if cause.is_reload or new != self._config:
-            plan = await asyncio.to_thread(load_jails, new, None if cause.is_start else plan)
-        supervisor.prepare(plan)
-        self._firewall.propose(JailStage, JailStage.of(plan, supervisor.maps))
-        yield
-        self._config = new
-        await supervisor.switch_to(plan, anew=cause.is_reload)
+        if (new.jails or new.fail2ban_dir) and not self._running:
+            from ebph.jails import running  # A daemon with no jails never loads it.
+
+            self._running = running.RunningJails(self._context, self._firewall)
+        if self._running:
+            async with self._running.change(new, cause):
+                yield
+        else:
+            yield
+            remove_pins(self._context.pins)  # An earlier daemon may have left its bans.
 
     def warnings(self) -> Iterable[str]:
-        return [*self._views.warnings(), *self._supervisor.plan.unsupported]
+        return self._running.warnings() if self._running else ()
 
     async def status(self) -> JailsStatus:
-        return await self._views.status()
+        return await self._running.views.status() if self._running else JailsStatus()
 
     @staticmethod
     def metrics(status: JailsStatus) -> Iterator[Metric]:
@@ -73,8 +73,11 @@ class Jails(Feature[JailsConfig, JailsStatus]):
             yield counter("reports", "Reports by what became of them.", outcomes, "outcome")
 
     async def close(self, restarting: bool) -> None:
-        await self._supervisor.close()
+        if self._running:
+            await self._running.supervisor.close()
 
     @staticmethod
     def check(settings: JailsConfig) -> None:
+        from ebph.jails.loading import load_jails
+
         load_jails(settings)

@@ -4,6 +4,6 @@ layout.pyi tells mypy their fields. `python -m tests.support.layout_stub` writes
 """
 
 from ebph.kernel.loader.headers import read_header
-from ebph.kernel.loader.sources import header_names, source, with_includes
+from ebph.kernel.loader.sources import header_names, with_includes
 
-const, struct = read_header("".join(map(source, with_includes(*header_names()))))
+const, struct = read_header("".join(with_includes(*header_names()).values()))

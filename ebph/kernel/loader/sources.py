@@ -1,11 +1,13 @@
 """The C files in bpf/, and the files that they include."""
 
 import hashlib
+import importlib
 import re
 from collections.abc import Iterator
 from functools import cache
-from importlib.resources import files
+from pathlib import Path
 
+_FOLDER = Path(str(importlib.import_module("ebph._bpf").__file__)).parent
 _INCLUDE = re.compile(r'^#include "([^"]+)"$', re.MULTILINE)
 # A release pinned its maps under the second of each pair. Only names have changed since, so a
 # restart takes those maps over. An edit to a layout gives a fingerprint that is not listed here.
@@ -17,35 +19,33 @@ _RELEASED_FINGERPRINTS = {
 
 
 def source(name: str) -> str:
-    return files("ebph._bpf").joinpath(name).read_text()
+    return (_FOLDER / name).read_text()
 
 
 def header_names() -> list[str]:
     """Returns every header that holds layouts."""
-    folders = (each for each in files("ebph._bpf").iterdir() if each.is_dir())
-    names = (f"{folder.name}/{file.name}" for folder in folders for file in folder.iterdir())
-    return sorted(name for name in names if name.endswith(".h") and name != "common/shim.h")
+    names = (f"{file.parent.name}/{file.name}" for file in _FOLDER.glob("*/*.h"))
+    return sorted(name for name in names if name != "common/shim.h")
 
 
-def with_includes(*names: str) -> list[str]:
-    """Returns these files and all that they include, once each and after what it includes."""
+def with_includes(*names: str) -> dict[str, str]:
+    """Returns the text of these files and of all that they include, each after what it includes."""
     seen: set[str] = set()
 
-    def visit(name: str) -> Iterator[str]:
+    def visit(name: str) -> Iterator[tuple[str, str]]:
         if name not in seen:
             seen.add(name)
-            for included in _INCLUDE.findall(source(name)):
+            for included in _INCLUDE.findall(text := source(name)):
                 yield from visit(included)
-            yield name
+            yield name, text
 
-    return [each for name in names for each in visit(name)]
+    return dict(each for name in names for each in visit(name))
 
 
 def expanded(*names: str) -> str:
     """Returns one text for the compiler, since BCC rewrites map calls only in the main file."""
-    return "".join(
-        f'#line 1 "{name}"\n{_INCLUDE.sub("", source(name))}' for name in with_includes(*names)
-    )
+    files = with_includes(*names).items()
+    return "".join(f'#line 1 "{name}"\n{_INCLUDE.sub("", text)}' for name, text in files)
 
 
 def without_comments(text: str) -> str:

@@ -1,0 +1,102 @@
+"""Which inspector is in force, and what it has found."""
+
+import asyncio
+
+from msgspec.structs import asdict
+
+from ebph._errors import Failure
+from ebph.feature import Context
+from ebph.firewall.feature import Firewall
+from ebph.signatures import bans
+from ebph.signatures.findings import Findings, name_of
+from ebph.signatures.inspector import TOTALS
+from ebph.signatures.results import CountedSignature, InspectorStatus, Skipped
+from ebph.signatures.settings import SignatureSettings
+from ebph.signatures.stage import CompiledSignatures, Loader, SignatureStage
+
+_LOOK_SECONDS = 0.1
+
+
+class Inspection:
+    """Follows the filter from one inspector to the next, on the firewall's thread."""
+
+    def __init__(self, context: Context, firewall: Firewall) -> None:
+        self._context = context
+        self._firewall = firewall
+        self._filtering = firewall.filtering
+        self._background = firewall.filtering.background
+        self._loader = Loader(context.paths.cache)
+        self._findings = Findings(context.events)
+        self._watcher: asyncio.Future[object] | None = None
+
+    def propose(self, settings: SignatureSettings) -> None:
+        stage = SignatureStage(settings, self._loader) if settings.is_on else None
+        self._firewall.propose(SignatureStage, stage)
+
+    def watch(self, is_on: bool) -> None:
+        """Starts or stops looking for findings."""
+        if is_on and not self._watcher:
+            self._watcher = self._background.repeat(lambda: _LOOK_SECONDS, self._look, self._warn)
+        elif self._watcher and not is_on:
+            self._watcher.cancel()
+            self._watcher = None
+
+    def _warn(self, error: Exception) -> None:
+        self._context.events.repeated_warning("signatures", f"Cannot follow signatures: {error}")
+
+    def switch_chain(self) -> None:
+        """For a moment the new selector has fed the old chain, which misses no packet that both the
+        old and the new signatures match."""
+        maps, compiled = self._filtering.maps, self._filtering.ruleset.stage(CompiledSignatures)
+        earlier, current = self._loader.current, compiled.inspector if maps and compiled else None
+        if maps:
+            maps.set_chain(current.chain.program if current else None)
+        self._loader.current = current
+        try:
+            if earlier and earlier is not current:
+                self._findings.retire(earlier, current)
+        except (Failure, OSError) as error:  # It must not fail a switch that has been made.
+            self._warn(error)
+
+    async def _look(self) -> None:
+        loader = self._loader
+        for finding in await self._background.run(lambda: self._findings.read(loader.current)):
+            bans.ban_sender(self._context.bans, finding, lambda: loader.current)
+
+    async def signatures(self, skipped: bool) -> list[CountedSignature] | list[Skipped]:
+        def read() -> list[CountedSignature] | list[Skipped]:
+            compiled, inspector = (
+                self._filtering.ruleset.stage(CompiledSignatures),
+                self._loader.current,
+            )
+            if not compiled or skipped:
+                return compiled.signature_set.skipped if compiled else []
+            counts = self._findings.counts(inspector) if inspector else {}
+            return [
+                CountedSignature(
+                    **asdict(name_of(each)),
+                    origin=each.origin,
+                    in_kernel=each.is_in_kernel,
+                    matched=counts.get(each.sid, (0, 0))[0],
+                    dropped=counts.get(each.sid, (0, 0))[1],
+                )
+                for each in compiled.signature_set.signatures
+            ]
+
+        return await self._background.run(read)
+
+    async def status(self) -> InspectorStatus | None:
+        def read() -> InspectorStatus | None:
+            if not (inspector := self._loader.current):
+                return None
+            totals = self._findings.totals(inspector)
+            totals["lost_bans"] += self._context.bans.lost[bans.SOURCE]
+            return InspectorStatus(
+                signatures=len(inspector.signature_set.signatures),
+                skipped=len(inspector.signature_set.skipped),
+                dry_run=inspector.signature_set.settings.dry_run,
+                workers=[worker.pid for worker in inspector.workers],
+                **{name: totals[name] for name in TOTALS},
+            )
+
+        return await self._background.run(read) if self._loader.current else None
