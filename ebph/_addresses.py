@@ -14,7 +14,7 @@ _LEADING_ZERO = re.compile(r"(?:^|[.:])0[0-9]+(?:\.|$)")
 
 
 class Span(NamedTuple):
-    """Every address from `first` to `last`."""
+    """A range of IPv4 or IPv6 addresses, from `first` to `last` inclusive."""
 
     version: int
     first: int
@@ -27,19 +27,19 @@ class Span(NamedTuple):
 
     @classmethod
     def of_mapped(cls, address: int, length: int = 128) -> Self:
-        """From the space of IPv6 addresses, in which IPv4 is mapped."""
+        """Returns the span of a prefix in the IPv6 address space, into which IPv4 is mapped."""
         if address >> 32 == _MAPPED >> 32:
             return cls.of_prefix(4, address - _MAPPED, length - 96)
         return cls.of_prefix(6, address, length)
 
     def mapped_prefix(self) -> tuple[int, int]:
-        """A prefix's address and length, in that space."""
+        """Returns this prefix's address and length in the IPv6 space, with IPv4 mapped."""
         host_bits = (self.first ^ self.last).bit_length()
         return self.first + _MAPPED * (self.version == 4), 128 - host_bits
 
     @property
     def length(self) -> int | None:
-        """Its prefix length, if it is a prefix."""
+        """Returns the prefix length, or None if the span is not a prefix."""
         host_bits = self.first ^ self.last
         if host_bits & (host_bits + 1) or self.first & host_bits:
             return None
@@ -106,7 +106,7 @@ def _prefix_length(version: int, text: str) -> int:
 
 
 def parse_span(text: str) -> Span:
-    """An address, ADDRESS/LENGTH or FIRST-LAST. An IPv4-mapped address is read as IPv4."""
+    """Parses an address, ADDRESS/LENGTH or FIRST-LAST. An IPv4-mapped address is read as IPv4."""
     text = text.strip()
     if "/" in text:
         address, _, length = text.partition("/")

@@ -44,7 +44,7 @@ def describe(cgroup: str | None) -> Placement:
 
 
 class CgroupNames:
-    """The paths of cgroups by id, since an event's process has often exited when it is read."""
+    """Remembers cgroups' paths by id, as an event's process has often exited when it is read."""
 
     def __init__(self) -> None:
         self._paths: dict[int, str] = {}

@@ -1,4 +1,4 @@
-"""An SQLite file with a format version, which is made at the first change. For one thread."""
+"""Keeping state in an SQLite file that has a format version."""
 
 import contextlib
 import os
@@ -14,6 +14,11 @@ _DAMAGE = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
 
 
 class Database:
+    """An SQLite file, which is made at the first change and set aside if it is found damaged.
+
+    Only one thread may use it.
+    """
+
     def __init__(self, path: Path, schema: str, version: int, warn: Callable[[str], None]) -> None:
         self._path = path
         self._schema = f"BEGIN; {schema} PRAGMA user_version = {version}; COMMIT;"

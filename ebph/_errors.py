@@ -2,10 +2,14 @@
 
 
 class Failure(Exception):
+    """An error whose text is shown to the user, without a traceback."""
+
     exit_code = 1
 
 
 class BadInput(Failure):
+    """A failure caused by a wrong argument, setting or input file."""
+
     exit_code = 2
 
 

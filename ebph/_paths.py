@@ -7,6 +7,8 @@ from pathlib import Path
 
 
 class Paths:
+    """The paths of one daemon's files, all under its root: `--root`, $EBPH_ROOT or /."""
+
     def __init__(self, root: str | os.PathLike[str] | None = None) -> None:
         self.root = Path(root or os.environ.get("EBPH_ROOT") or "/").resolve()
         self.config = self.root / "etc/ebpH/ebph.yaml"
@@ -24,7 +26,7 @@ class Paths:
 
 @contextmanager
 def socket_address(path: Path) -> Iterator[str]:
-    """An address for `path` that fits the 108 bytes allowed, however deep the root is."""
+    """Yields an address for `path` that fits the 108 bytes allowed, however deep the root is."""
     if len(os.fsencode(path)) < 100:
         yield str(path)
         return

@@ -20,7 +20,7 @@ def _ids() -> tuple[int, int]:
 
 
 def drop() -> None:
-    """Import everything first: the code may be unreadable afterwards."""
+    """Gives up root for good. Import everything first: the code may be unreadable afterwards."""
     if os.geteuid() == 0:
         uid, gid = _ids()
         os.setgroups([])

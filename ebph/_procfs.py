@@ -73,7 +73,7 @@ def tids(pid: int) -> list[int]:
 
 
 def default_signals(pid: int) -> int:
-    """A bit for each signal that would have its default action."""
+    """Returns a mask with a bit for each signal that would have its default action."""
     text = read(pid, "status")
     if re.search(rb"^NSpid:.*\t1$", text, re.MULTILINE):  # a container's init ignores them all
         return 0
@@ -82,7 +82,7 @@ def default_signals(pid: int) -> int:
 
 
 def has_job_control(pid: int) -> bool:
-    """False in an orphaned process group, where only SIGSTOP stops a process."""
+    """Returns False in an orphaned process group, where only SIGSTOP stops a process."""
     own = stat(pid)
     members = (each for each in all_stats().values() if own and each.group == own.group)
     return any(
@@ -94,7 +94,7 @@ def has_job_control(pid: int) -> bool:
 
 
 def shebang(path: bytes) -> list[bytes]:
-    """The words of an executable file's #! line."""
+    """Returns the words of an executable file's #! line, or none if it has no such line."""
     try:
         if not os.access(path, os.X_OK) or not Path(os.fsdecode(path)).is_file():
             return []
@@ -106,12 +106,14 @@ def shebang(path: bytes) -> list[bytes]:
 
 
 class Script(NamedTuple):
+    """A script that was started through its #! line."""
+
     path: bytes
     interpreter: bytes  # as the #! line names it, so often env
 
 
 def running_script(pid: int) -> Script | None:
-    """The #! script that the process seems to have been started as, going by its arguments."""
+    """Returns the #! script that the process seems to have been started as, by its arguments."""
     interpreter, *arguments = read(pid, "cmdline").split(b"\0")
     comm = read(pid, "comm").removesuffix(b"\n")
     for argument in arguments[:3]:
@@ -129,7 +131,7 @@ def running_script(pid: int) -> Script | None:
 
 
 def open_in_root(pid: int, path: bytes) -> int | None:
-    """A descriptor of the file that the process would reach by this path, links included."""
+    """Opens the file that the process would reach by this path, links included."""
     try:
         root = os.open(f"/proc/{pid}/root", os.O_PATH)
     except OSError:

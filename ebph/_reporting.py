@@ -18,6 +18,8 @@ _WAIT = 2
 
 
 class _RawReport(ctypes.Structure):
+    """A report as libebph's `ebph_read` fills it in."""
+
     _fields_ = (("channel", c_char_p), ("family", c_int), ("data", c_void_p), ("length", c_size_t))
 
 
@@ -50,6 +52,8 @@ def _checked(result: int | None) -> int:
 
 
 class _Handle:
+    """An open writer or reader of libebph, which a `with` block closes."""
+
     _closer: str
 
     def __init__(self, handle: int | None) -> None:
@@ -114,7 +118,7 @@ class Reporter(_Handle):
 
 
 class Report(NamedTuple):
-    """Has either an address or a line."""
+    """One report from a channel, which has either an address or a line."""
 
     channel: str
     address: _Address | None
@@ -122,7 +126,7 @@ class Report(NamedTuple):
 
 
 class ReportReader(_Handle):
-    """Gets every report from now on, beside the daemon. For one thread."""
+    """Receives every report from now on, beside the daemon. Only one thread may use it."""
 
     _closer = "ebph_reader_close"
 
@@ -130,7 +134,7 @@ class ReportReader(_Handle):
         super().__init__(_library().ebph_reader_open(_encoded(root)))
 
     def read(self, timeout: float | None = None) -> Report | None:
-        """None after `timeout` seconds with no report."""
+        """Returns the next report, or None after `timeout` seconds with no report."""
         raw = _RawReport()
         while True:
             try:
@@ -150,5 +154,5 @@ class ReportReader(_Handle):
 
     @property
     def missed(self) -> int:
-        """How many reports were overwritten before it came to them."""
+        """Returns how many reports were overwritten before this reader came to them."""
         return self._call("ebph_reader_missed")

@@ -51,7 +51,7 @@ class RequestError(Error):
 
 
 class Target(TypedDict, total=False):
-    """Names profiles, by exactly one of these."""
+    """The keywords that choose profiles. Give exactly one of them."""
 
     pid: int
     key: str
@@ -60,7 +60,7 @@ class Target(TypedDict, total=False):
 
 
 class Client:
-    """One connection, made at the first call. Not for several threads at once.
+    """A connection to the daemon, made at the first call. Only one thread may use it at a time.
 
     `root` is the daemon's `--root`; it defaults to $EBPH_ROOT, then to /. `timeout` is in seconds.
     """
@@ -142,7 +142,7 @@ class Client:
         return self._objects("processes", threads=threads)
 
     def inspect(self, **target: Unpack[Target]) -> _Object:
-        """One profile, with its pairs."""
+        """Returns one profile, with its pairs."""
         return self._object("inspect", **target)
 
     def normalize(self, **target: Unpack[Target]) -> list[_Object]:
@@ -150,27 +150,27 @@ class Client:
         return self._objects("normalize", **target)
 
     def tolerize(self, **target: Unpack[Target]) -> list[_Object]:
-        """Puts them back in training, with their pairs, and releases their processes."""
+        """Puts the profiles back in training, with their pairs, and releases their processes."""
         return self._objects("tolerize", **target)
 
     def sensitize(self, **target: Unpack[Target]) -> list[_Object]:
-        """Forgets what they learned since they became normal."""
+        """Forgets what the profiles have learned since they became normal."""
         return self._objects("sensitize", **target)
 
     def reset(self, **target: Unpack[Target]) -> list[_Object]:
-        """Empties them."""
+        """Empties the profiles."""
         return self._objects("reset", **target)
 
     def trust(self, **target: Unpack[Target]) -> list[_Object]:
-        """Vouches for their files as they now are, which starts the upgrade probation."""
+        """Vouches for the profiles' files as they now are, which starts the upgrade probation."""
         return self._objects("trust", **target)
 
     def alerts(self) -> list[_Object]:
-        """The latest events that have a severity, oldest first."""
+        """Returns the latest events that have a severity, oldest first."""
         return self._objects("alerts")
 
     def explain(self, id: str | None = None, **target: Unpack[Target]) -> _Object:
-        """What is known about an event, or about where a profile stands."""
+        """Returns what is known about an event, or about where a profile stands."""
         return self._object("explain", id=id, **target)
 
     def accept(self, id: str, *, undo: bool = False) -> _Object:
@@ -184,9 +184,9 @@ class Client:
         severity: str | None = None,
         timeout: float | None = None,
     ) -> "Subscription":
-        """The events from now on, of these types and at least this severity.
+        """Subscribes to the events from now on, of these types and at least this severity.
 
-        It has a connection of its own. `timeout` limits the wait for each event.
+        The subscription has a connection of its own. `timeout` limits the wait for each event.
         """
         own = Client(self._root, timeout=self._timeout)
         listed = [types] if isinstance(types, str) else types if types is None else list(types)
@@ -206,7 +206,7 @@ class Client:
         self.call("off")
 
     def save(self) -> int:
-        """Returns how many profiles had changed."""
+        """Saves the profiles, and returns how many had changed."""
         return int(self.call("save")["saved"])
 
     def reload(self, *, confirm_within: str | None = None) -> list[str]:
@@ -221,7 +221,7 @@ class Client:
         self.call("confirm")
 
     def get(self, key: str | None = None) -> Any:
-        """A setting by its dotted key; for a section or no key, a dict by dotted keys."""
+        """Returns a setting by its dotted key; for a section or no key, a dict by dotted keys."""
         return self.call("get", key=key)
 
     def set(self, key: str, value: Any) -> Any:
@@ -236,7 +236,7 @@ class Client:
         return self._object("export", **target)
 
     def export_filter(self, format: str, **target: Unpack[Target]) -> _Object:
-        """The normal calls as a `seccomp` document or a `systemd` drop-in, with warnings."""
+        """Returns the normal calls as a `seccomp` document or `systemd` drop-in, with warnings."""
         return self._object("export", format=format, **target)
 
     def import_profile(
@@ -270,11 +270,14 @@ class Client:
         return self._object("disallow", addresses=_texts(addresses), force=force)
 
     def lists(self, *, newest: int | None = None) -> list[_Object]:
-        """The entries of both lists, a list file being one; or the `newest` added at run time."""
+        """Returns the entries of the block and allow lists, where a list file is one entry.
+
+        With `newest`, it returns only that many of the entries that were added at run time.
+        """
         return self._objects("lists", **({} if newest is None else {"newest": newest}))
 
     def jails(self) -> list[_Object]:
-        """The jails, with their counters."""
+        """Returns the jails, with their counters."""
         return list(self.status()["jails"])
 
     def relearn(self) -> None:
@@ -282,15 +285,15 @@ class Client:
         self.call("relearn")
 
     def rules(self) -> list[_Object]:
-        """The packet rules, with their counters."""
+        """Returns the packet rules, with their counters."""
         return self._objects("rules")
 
     def signatures(self, *, skipped: bool = False) -> list[_Object]:
-        """The signatures in force, with their counters; or the rules that were skipped."""
+        """Returns the signatures in force, with their counters; or the rules that were skipped."""
         return self._objects("signatures", skipped=skipped)
 
     def why(self, address: _Address) -> _Object:
-        """What the firewall does with packets from this address, and for what reason."""
+        """Returns what the firewall does with packets from this address, and for what reason."""
         return self._object("why", address=str(address))
 
 
@@ -352,7 +355,7 @@ def _absolute(path: str) -> str:
 
 
 def _was_closed(connection: socket.socket) -> bool:
-    """The daemon never speaks first, so anything to read between calls is the end."""
+    """Returns whether the daemon hung up. It never speaks first, so anything to read means that."""
     poller = select.poll()
     poller.register(connection, select.POLLIN)
     return bool(poller.poll(0))

@@ -25,7 +25,7 @@ _F = TypeVar("_F")
 
 @dataclass(frozen=True)
 class Context:
-    """All that a feature is given."""
+    """The parts of the daemon that every feature is given when it is made."""
 
     options: Options
     paths: Paths
@@ -45,7 +45,7 @@ class Context:
 
 @dataclass(frozen=True)
 class Cause:
-    """Why the settings change. With none of these, it is `ebph-admin set`."""
+    """The reason for a change of settings. With no flag set, it is `ebph-admin set`."""
 
     is_start: bool = False
     is_reload: bool = False  # The files that the settings name are read again.

@@ -7,7 +7,7 @@ from ebph._addresses import Span
 
 
 class Enforcer(Protocol):
-    """The firewall's lists."""
+    """The firewall's block and allow lists, as automatic bans use them."""
 
     def is_filtering(self) -> bool:
         """Returns whether any interface is filtered."""
@@ -25,4 +25,4 @@ class Enforcer(Protocol):
         """Blocks the address. Returns when that ends, which an earlier entry may put later."""
 
     async def still_blocked(self, addresses: Iterable[Span]) -> set[Span]:
-        """Returns those that have an entry of their own in force."""
+        """Returns the addresses that have a block entry of their own in force."""

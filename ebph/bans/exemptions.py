@@ -37,10 +37,11 @@ class SparedRanges:
 
 
 class Exemptions:
-    """The host itself, its gateways and resolvers, SSH clients, never_ban and the allow lists.
+    """Finds the addresses that no automatic ban may block.
 
-    A survey takes milliseconds. A ban that cannot wait for one is checked against `latest`, and is
-    lifted if the next `refresh` shows that it was wrong.
+    They are the host itself, its gateways and resolvers, SSH clients, never_ban and the allow
+    lists. A survey takes milliseconds. A ban that cannot wait for one is checked against `latest`,
+    and is lifted if the next `refresh` shows that it was wrong.
     """
 
     def __init__(self, root: Path, enforcer: Enforcer) -> None:

@@ -25,6 +25,8 @@ def _spans(texts: Iterable[str]) -> frozenset[Span]:
 
 @dataclass(frozen=True)
 class HostNetwork:
+    """This host's addresses, networks, gateways and resolvers at one moment."""
+
     addresses: frozenset[Span] = frozenset()
     networks: frozenset[Span] = frozenset()
     gateways: frozenset[Span] = frozenset()
@@ -39,14 +41,14 @@ class HostNetwork:
 
     @classmethod
     def of_addresses(cls, addresses: list[str]) -> "HostNetwork":
-        """Each may have a prefix length, which gives its network."""
+        """Returns a host with these addresses. A prefix length on one gives its network."""
         return cls(_spans(text.partition("/")[0] for text in addresses), _spans(addresses))
 
     def everything(self) -> frozenset[Span]:
         return self.addresses | self.networks | self.gateways | self.resolvers
 
     def vital(self, never_ban: Iterable[Span]) -> dict[Span, str]:
-        """What nothing automatic may ban, each with the reason."""
+        """Returns the addresses that nothing automatic may ban, each with the reason."""
         kinds = {
             "in firewall.never_ban": never_ban,
             "a resolver of this host": self.resolvers,

@@ -1,4 +1,7 @@
-"""What is counted and banned: 16 bytes of prefix, with IPv4 mapped, and a byte for its length."""
+"""The keys under which addresses are counted and banned.
+
+A key is 16 bytes of prefix, with IPv4 mapped, and a byte for the prefix's length.
+"""
 
 import socket
 from collections.abc import Iterable

@@ -26,7 +26,7 @@ _BETWEEN_ROUNDS = 0.1
 
 
 class Terms(NamedTuple):
-    """What a source's settings say of a ban."""
+    """How long a ban lasts and whether it is a dry run, by its source's settings."""
 
     duration: int
     dry_run: bool
@@ -74,7 +74,7 @@ class Bans:
         events.count_from_zero(Banned)
 
     def enforce_with(self, enforcer: Enforcer) -> None:
-        """The firewall calls this when it is made, before any feature can ask for a ban."""
+        """Takes the firewall's lists, which it gives before any feature can ask for a ban."""
         self._enforcer = enforcer
         self.exemptions = Exemptions(self._root, enforcer)
 

@@ -14,6 +14,8 @@ _MOST_ANCESTORS = 64
 
 
 class Login(NamedTuple):
+    """The two ends of one SSH session's connection."""
+
     client: Span
     client_port: int
     server: Span | None
@@ -33,7 +35,10 @@ def _login_in_environment(pid: int) -> Login | None:
 
 
 def logins_behind(pid: int) -> set[Login]:
-    """Looks at the ancestors too, since sudo clears the environment."""
+    """Returns the SSH logins in the environments of the process and of its ancestors.
+
+    The ancestors count since sudo clears the environment.
+    """
     found = set()
     for _ in range(_MOST_ANCESTORS):
         if not (process := _procfs.stat(pid)):
@@ -44,8 +49,10 @@ def logins_behind(pid: int) -> set[Login]:
 
 
 def open_logins(login_uid: int | None = None) -> set[Login]:
-    """Those of everyone, or of one user. A user can write anything in an environment, so each must
-    match a connection."""
+    """Returns the open SSH logins of everyone, or of one user.
+
+    A user can write anything in an environment, so each login must match a connection.
+    """
     processes = _procfs.all_stats()
     named = {pid: each.parent for pid, each in processes.items() if each.name.startswith(b"sshd")}
     of_root = set(filter(_runs_as_root, named))

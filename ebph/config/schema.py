@@ -20,7 +20,10 @@ _LARGEST_FILE = 8 << 20
 
 
 class Section(msgspec.Struct, frozen=True):
-    """Settings whose keys start with `prefix`. A field may itself be a Section."""
+    """The base of a typed group of settings, whose keys start with `prefix`.
+
+    A field may itself be a Section.
+    """
 
     prefix: ClassVar[str] = ""
 
@@ -53,7 +56,10 @@ def _declared(section: type[Section], owner: type[Section]) -> Iterator[tuple[st
 
 
 class Schema:
-    """Every key that some sections declare. Several may read one key, and the last one owns it."""
+    """The keys that the given sections declare, by which a configuration is read and shown.
+
+    Several sections may read one key, and the last one owns it.
+    """
 
     def __init__(self, sections: Iterable[type[Section]]) -> None:
         self.settings: dict[str, Setting] = {}

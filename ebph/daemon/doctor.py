@@ -34,7 +34,7 @@ from ebph.signatures.sources import Sources
 
 
 class _Shortfall(Failure):
-    """ebpH runs without it, but does less."""
+    """The host lacks something without which ebpH still runs, but does less."""
 
 
 def _require(condition: object, found: str, remedy: str, kind: type[Failure] = Failure) -> str:
@@ -85,6 +85,8 @@ def _package_manager() -> str:
 
 
 class _Examination:
+    """The checks of one host, in the order in which they must run."""
+
     def __init__(self, paths: Paths) -> None:
         self._paths = paths
         self._lsm_loads = False

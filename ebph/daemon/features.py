@@ -42,6 +42,6 @@ def read_config(options: Options) -> Config:
 
 
 def check_config(config: Config) -> None:
-    """Raises Failure if a daemon could not start with it."""
+    """Raises Failure if a daemon could not start with this configuration."""
     for feature in FEATURES:
         feature.check(SCHEMA.build(config, feature.settings))

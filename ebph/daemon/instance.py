@@ -14,7 +14,10 @@ _FLOCK = "hhqqi4x"
 
 
 def holder(paths: Paths) -> int | None:
-    """The running daemon's pid. Not for the daemon itself: closing the file would unlock it."""
+    """Returns the running daemon's pid, if one runs.
+
+    The daemon itself must not call this: closing the file would unlock it.
+    """
     try:
         with paths.lock.open("rb") as file:
             query = struct.pack(_FLOCK, fcntl.F_WRLCK, os.SEEK_SET, 0, 0, 0)
@@ -52,7 +55,7 @@ def remember_arguments(paths: Paths, flags: list[str]) -> None:
 
 
 def last_arguments(paths: Paths) -> list[str]:
-    """The flags of the daemon that last ran since boot, whether or not it still does."""
+    """Returns the flags of the daemon that last ran since boot, whether or not it still does."""
     try:
         return list(json.loads(paths.arguments.read_text()))
     except FileNotFoundError:

@@ -54,7 +54,7 @@ def report_to_starter(problem: str | None) -> None:
 
 
 def end_process(paths: Paths, restarting: bool) -> int | None:
-    """Returns the pid of the daemon, if one ran, once it has exited."""
+    """Ends the daemon, and returns its pid once it has exited, or None if none ran."""
     pid = instance.holder(paths)
     if pid is None:
         return None
@@ -78,7 +78,10 @@ def end_process(paths: Paths, restarting: bool) -> int | None:
 
 
 def stop(paths: Paths, save: bool = True) -> bool:
-    """Also saves and removes what a dead daemon left. False if there was nothing to stop."""
+    """Stops the daemon, or saves and removes what a dead one left.
+
+    Returns False if there was nothing to stop.
+    """
     was_running, pins = end_process(paths, restarting=False) is not None, Pins(paths)
     if not pins.exist():
         return was_running

@@ -27,7 +27,7 @@ def _parse_endpoint(text: str) -> Endpoint | None:
 
 
 class MetricsSettings(Section, frozen=True):
-    """The `metrics` section."""
+    """The `metrics` section of the settings: where to serve them."""
 
     prefix: ClassVar[str] = "metrics."
     listen: Annotated[
@@ -38,7 +38,7 @@ class MetricsSettings(Section, frozen=True):
 
 
 class Metrics(Feature[MetricsSettings, Struct]):
-    """Serves what each feature makes of its own status."""
+    """Serves Prometheus the metrics that each feature makes of its own status."""
 
     settings = MetricsSettings
 
@@ -71,4 +71,4 @@ class Metrics(Feature[MetricsSettings, Struct]):
 
 
 class _NoStatus(Struct):
-    """The status has nothing to say of metrics."""
+    """An empty status, since the daemon's status says nothing of metrics."""

@@ -19,6 +19,8 @@ _FRESH_SECONDS = 1  # so that whoever can reach the port cannot keep the daemon 
 
 
 class Endpoint(NamedTuple):
+    """An address and a port to listen on."""
+
     host: str
     port: int
 
@@ -32,6 +34,8 @@ def _reply(status: str, body: bytes = b"", content_type: str = "text/plain") -> 
 
 
 class MetricsServer:
+    """A small HTTP server for the metrics page, with limits on its clients and their time."""
+
     def __init__(self, page: Callable[[], Awaitable[bytes]]) -> None:
         self._render = page
         self._endpoint: Endpoint | None = None
@@ -42,7 +46,7 @@ class MetricsServer:
 
     @contextlib.asynccontextmanager
     async def moving_to(self, endpoint: Endpoint | None) -> AsyncIterator[None]:
-        """Goes back to where it listened before, if it cannot listen there or the block fails."""
+        """Listens on a new endpoint, and goes back to the old one if that or the block fails."""
         earlier = self._endpoint
         try:
             await self._listen(endpoint)

@@ -34,7 +34,7 @@ class Reloader:
     async def reload(
         self, caller: int | None = None, confirm_within: float | None = None
     ) -> list[str]:
-        """Returns the keys that changed. A trial that is under way goes on."""
+        """Reloads the file, and returns the keys that changed. A trial under way goes on."""
         config = await asyncio.to_thread(read_config, self._context.options)
         async with self.lock:
             old = self.config
@@ -74,7 +74,10 @@ class Reloader:
             await asyncio.sleep(1)
 
     async def _apply(self, config: Config, cause: Cause) -> None:
-        """If one feature then fails to commit, those after it in the list stay as they were."""
+        """Has every feature verify its settings, and then puts them in force.
+
+        If one feature then fails to commit, those after it in the list stay as they were.
+        """
         async with contextlib.AsyncExitStack() as changes:
             for feature in reversed(self._context.features):
                 changes.enter_context(self._noting_commit(feature, config))

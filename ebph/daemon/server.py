@@ -92,6 +92,8 @@ async def _hung_up(writer: asyncio.StreamWriter) -> None:
 
 
 class Server:
+    """Answers root's requests on the daemon's socket, and logs those that change something."""
+
     def __init__(
         self,
         methods: Iterable[Method],

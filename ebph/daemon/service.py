@@ -110,7 +110,7 @@ class Service:
         self._events.write(started, f"ebphd {__version__} started, watching {scope}")
 
     async def _close(self, restarting: bool) -> None:
-        """If a feature cannot save, the pins stay, and with them what has been learned."""
+        """Closes every feature. If one cannot save, the pins stay, with what has been learned."""
         async with self._reloader.lock:
             self._reloader.trial.cancel()
             await self._context.bans.close()
@@ -120,7 +120,7 @@ class Service:
             self._pins.remove()
 
     async def _wait_for_stop(self) -> None:
-        """The watchdog is fed from the loop, so that a stuck loop starves it."""
+        """Waits for a stop, and feeds the watchdog from the loop, so a stuck loop starves it."""
         while not self._stopping.is_set():
             try:
                 await asyncio.wait_for(self._stopping.wait(), self._systemd.watchdog_interval)

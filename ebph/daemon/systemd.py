@@ -8,6 +8,8 @@ from ebph import _cgroups
 
 
 class Systemd:
+    """Sends the daemon's state to systemd, and does nothing if systemd is not listening."""
+
     def __init__(self) -> None:
         # Taken out of the environment so that no child speaks for the daemon.
         self._address = os.environ.pop("NOTIFY_SOCKET", "")

@@ -27,7 +27,7 @@ _VERSION = 1
 
 
 class _Note(msgspec.Struct):
-    """unconfirmed.json: a digest of the settings on trial, and the settings to go back to."""
+    """The content of unconfirmed.json: a digest of the settings on trial, and the earlier ones."""
 
     version: int
     unconfirmed: str
@@ -35,7 +35,7 @@ class _Note(msgspec.Struct):
 
 
 def _changes(config: Config) -> dict[str, object]:
-    """Leaves out the defaults, so that a release with more settings agrees."""
+    """Returns the settings that are not defaults, so that a release with more settings agrees."""
     defaults = SCHEMA.defaults()
     return {
         key: SCHEMA.show(config, key) for key, value in config.items() if value != defaults[key]
@@ -47,6 +47,8 @@ def _digest(settings: Config) -> str:
 
 
 class Trial:
+    """Tracks whether a reload awaits confirmation, until when, and which settings to go back to."""
+
     def __init__(self, state: Path, when_overdue: Callable[[], object]) -> None:
         self.rolled_back = False
         self._note = state / "unconfirmed.json"

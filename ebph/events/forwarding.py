@@ -37,7 +37,7 @@ def _flattened(event: LoggedEvent) -> dict[str, str]:
 
 
 def for_journald(event: LoggedEvent, level: str) -> bytes:
-    """No value holds a newline, so the plain form of its protocol will do."""
+    """Returns the event in journald's plain protocol, which will do as no value holds a newline."""
     fields = {
         "MESSAGE": printable(event["message"]),
         "PRIORITY": _priority(event, level),
@@ -48,7 +48,7 @@ def for_journald(event: LoggedEvent, level: str) -> bytes:
 
 
 def for_syslog(event: LoggedEvent, level: str) -> bytes:
-    """JSON behind the CEE cookie, since the local socket's readers do not take RFC 5424."""
+    """Returns the event as JSON behind the CEE cookie, as local readers do not take RFC 5424."""
     fields = {name: value for name, value in event.items() if name != _BULKY[0]}
     for bulky in _BULKY:
         if len(json.dumps(fields)) > _LONGEST_SYSLOG_LINE:
@@ -58,7 +58,10 @@ def for_syslog(event: LoggedEvent, level: str) -> bytes:
 
 
 class Forwarder:
-    """A thread does the sending, so a receiver that stalls costs only the events that overflow."""
+    """Passes each event on to journald or syslog.
+
+    A thread does the sending, so a receiver that stalls costs only the events that overflow.
+    """
 
     def __init__(self, root: Path, warn: Callable[[str, str], None]) -> None:
         self.target = "none"
@@ -99,7 +102,7 @@ class Forwarder:
 
 
 def _send(path: Path, datagram: bytes) -> None:
-    """Connects each time, so that a receiver may restart."""
+    """Sends one datagram over a new connection, so that a receiver may restart."""
     with (
         socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as sender,
         socket_address(path) as address,

@@ -21,10 +21,12 @@ def _is_worth_keeping(event: LoggedEvent) -> bool:
 
 
 class History:
+    """Keeps the latest alerts in memory, and finds older events in events.jsonl."""
+
     def __init__(self, file: Path) -> None:
         self._file = file
         self._latest: deque[LoggedEvent] = deque(maxlen=MOST_ALERTS)
-        # Apart, or a scanner's steady trickle would push every other alert out.
+        # These are kept apart, or a scanner's steady trickle would push every other alert out.
         self._signatures: deque[LoggedEvent] = deque(maxlen=_MOST_SIGNATURES)
         with contextlib.suppress(OSError):
             for event in reader.tail(file, _READ_AT_START):
@@ -42,7 +44,7 @@ class History:
         return [event for event in self._in_memory() if "severity" in event]
 
     def with_field(self, name: str, value: str | int) -> list[LoggedEvent]:
-        """The newest such events, oldest first."""
+        """Returns the newest events whose field has this value, oldest first."""
         stored = reader.search(self._file, name, value, _MOST_FOUND)
         found = {event["id"]: event for event in (*stored, *self._in_memory())}
         return sorted((e for e in found.values() if e.get(name) == value), key=lambda e: e["time"])
@@ -55,7 +57,7 @@ class History:
         return found[0]
 
     def burst_of(self, event: LoggedEvent) -> list[LoggedEvent]:
-        """It, and every event that reports the same burst or the response to it."""
+        """Returns the event, and every event that reports the same burst or the response to it."""
         events = self.with_field("burst", burst) if (burst := event.get("burst")) else [event]
         if "began" in event:  # it may have joined several short bursts
             of_thread = self.with_field("tid", event["tid"])

@@ -1,4 +1,4 @@
-"""ebph.log for people and events.jsonl for programs."""
+"""Writing the two logs: ebph.log for people and events.jsonl for programs."""
 
 import contextlib
 import grp
@@ -83,7 +83,7 @@ class _RotatingFile:
 
 
 class EventLog:
-    """Both logs, and the listeners that get each event. Any thread may write to it."""
+    """Writes each event to both logs, and hands it to the listeners. Any thread may use it."""
 
     def __init__(self, paths: Paths | None, echo: bool, debug: bool = False) -> None:
         """Writes no files without `paths`. `echo` copies the log to stderr."""
@@ -122,7 +122,7 @@ class EventLog:
         self.write(Warned(), message, "WARNING")
 
     def repeated_warning(self, topic: str, message: str) -> None:
-        """Writes at most one a minute on each topic."""
+        """Writes a warning, but at most one a minute on each topic."""
         if topic not in self._throttled:
             self._throttled[topic] = limits(calls=1, period=60, raise_on_limit=False)(self.warning)
         self._throttled[topic](message)
@@ -148,7 +148,7 @@ class EventLog:
 
 
 def _never_block_on_stderr() -> None:
-    """A reader that stops reading must not stop the daemon."""
+    """Makes stderr non-blocking, since a reader that stops reading must not stop the daemon."""
     if Path("/proc/self/fd/2").is_fifo() or os.isatty(2):
         # Opened afresh, since the flag would otherwise reach whoever shares the descriptor.
         with contextlib.suppress(OSError):

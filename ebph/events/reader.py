@@ -35,7 +35,10 @@ def tail(path: Path, size: int) -> Iterator[LoggedEvent]:
 
 
 def search(path: Path, name: str, value: str | int, limit: int) -> list[LoggedEvent]:
-    """The newest events with this field, as the daemon writes it. It parses only those."""
+    """Returns the newest events that have this field, spelled as the daemon writes it.
+
+    Only the lines that match are parsed.
+    """
     needle, found = json.dumps({name: value})[1:-1].encode(), list[LoggedEvent]()
     for age in range(_MOST_ROTATED + 1):
         try:
@@ -52,7 +55,10 @@ def search(path: Path, name: str, value: str | int, limit: int) -> list[LoggedEv
 
 
 class EventReader:
-    """Holds its file open, so it can finish that one wherever it has been moved."""
+    """Reads events.jsonl as it grows and is rotated.
+
+    It holds its file open, so it can finish that one wherever it has been moved.
+    """
 
     def __init__(self, path: Path, from_start: bool) -> None:
         self._path = path
@@ -66,7 +72,10 @@ class EventReader:
                 file.seek(0, os.SEEK_END)
 
     def _open_newer_than(self, current: BinaryIO | None) -> list[BinaryIO]:
-        """Oldest first. Several, if the log was rotated more than once meanwhile."""
+        """Opens the files that are newer than `current`, oldest first.
+
+        There are several if the log was rotated more than once meanwhile.
+        """
         opened: list[BinaryIO] = []
         for age in range(_MOST_ROTATED + 1):
             try:
@@ -88,7 +97,7 @@ class EventReader:
         return opened
 
     def read(self) -> Iterator[LoggedEvent]:
-        """Whatever has been written since the last time."""
+        """Yields the events that have been written since the last call."""
         self._files += self._open_newer_than(self._files[-1] if self._files else None)
         while self._files:
             yield from self._read_to_end(self._files[0])
@@ -109,7 +118,7 @@ class EventReader:
                     yield event
 
     def follow(self) -> Iterator[LoggedEvent | None]:
-        """Never ends. Gives None whenever there is nothing more for now."""
+        """Yields events for ever, and None whenever there is nothing more for now."""
         while True:
             yield from self.read()
             yield None

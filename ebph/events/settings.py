@@ -7,7 +7,7 @@ from ebph.config.schema import Section
 
 
 class LogSettings(Section, frozen=True):
-    """The `log` section."""
+    """The `log` section of the settings: rotation, command lines and forwarding."""
 
     prefix: ClassVar[str] = "log."
     max_megabytes: Annotated[

@@ -13,6 +13,8 @@ _LARGEST_BACKLOG = 1 << 20
 
 @dataclass
 class _Subscriber:
+    """Which events one client wants, and how many it has lost since it was last told."""
+
     types: frozenset[str] | None
     severity: str | None
     lost: int = 0
@@ -28,6 +30,8 @@ def _notification(method: str, params: object) -> bytes:
 
 
 class Subscriptions:
+    """Sends each event to the clients that want it, and drops it for one that is too far behind."""
+
     def __init__(self) -> None:
         self.lost = 0
         self._loop = asyncio.get_running_loop()
@@ -49,7 +53,7 @@ class Subscriptions:
         self._subscribers.pop(client, None)
 
     def note(self, event: LoggedEvent, _level: str) -> None:
-        """From any thread."""
+        """Queues the event for the subscribers. Any thread may call this."""
         if self._subscribers and not self._loop.is_closed():
             self._loop.call_soon_threadsafe(self._publish, event)
 

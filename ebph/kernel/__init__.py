@@ -1,1 +1,1 @@
-"""Private: the only code that touches BCC, libbpf, BTF or perf events."""
+"""ebpH's access to the kernel: the only code that touches BCC, libbpf, BTF or perf events."""

@@ -1,4 +1,4 @@
-"""Runs BCC. A program of its own, so that LLVM's 100 MB leave with it.
+"""Compiles with BCC, in a process of its own, so that LLVM's 100 MB leave with it.
 
 Takes `hot` or `cold`, the programs wanted joined by commas, and the source file. After that, `-`
 stands for a user's text on standard input. Prints what `objects` loads.
@@ -44,7 +44,7 @@ _MAP_BY_DESCRIPTOR = 1
 
 
 def _import_bcc() -> ModuleType:
-    """Only this one package comes from the system's directory, so a virtualenv stays isolated."""
+    """Imports only this package from the system's directory, so a virtualenv stays isolated."""
     spec = importlib.util.spec_from_file_location("bcc", find_bcc() / "__init__.py")
     assert spec and spec.loader
     module = sys.modules["bcc"] = importlib.util.module_from_spec(spec)

@@ -1,4 +1,4 @@
-"""What this host offers."""
+"""Finding the BCC package that the distribution installed."""
 
 import sys
 from pathlib import Path
@@ -9,7 +9,10 @@ _SYSTEM_PACKAGES = ("lib/python3/dist-packages", "lib*/python3*/site-packages")
 
 
 def find_bcc() -> Path:
-    """The distribution's bcc package. PyPI's package of that name has no libbcc.py."""
+    """Returns the folder of the distribution's bcc.
+
+    PyPI's package of that name has no libbcc.py.
+    """
     folders = [Path(entry) for entry in sys.path if entry]
     for pattern in _SYSTEM_PACKAGES:
         folders += sorted(Path("/usr").glob(pattern), reverse=True)

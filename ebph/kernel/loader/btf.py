@@ -13,6 +13,8 @@ _STRUCT, _UNION, _FUNCTION = 4, 5, 12
 
 
 class KernelTypes:
+    """Looks up structs and functions in the running kernel's BTF."""
+
     def __init__(self) -> None:
         self._libbpf = library()
         self._libbpf.btf__parse.restype = c_void_p
@@ -27,7 +29,7 @@ class KernelTypes:
         return max(0, int(self._libbpf.btf__find_by_name_kind(self._btf, name.encode(), kind)))
 
     def _member(self, type_id: int, name: bytes) -> tuple[int, int] | None:
-        """Byte offset and type of a member, which may be inside an anonymous one."""
+        """Returns the byte offset and type of a member, which may be inside an anonymous one."""
         words = self._libbpf.btf__type_by_id(
             self._btf, self._libbpf.btf__resolve_type(self._btf, type_id)
         )
@@ -44,7 +46,7 @@ class KernelTypes:
         return None
 
     def offset(self, field: str) -> int | None:
-        """`struct.member.member`, or the size of a bare `struct`."""
+        """Returns the offset of `struct.member.member`, or the size of a bare `struct`."""
         struct, *members = field.split(".")
         type_id, total = self._find(struct, _STRUCT), 0
         if not type_id:
@@ -59,5 +61,5 @@ class KernelTypes:
         return total
 
     def lsm_hook(self, name: str) -> int:
-        """Its id, or 0 if the kernel was built without the BPF LSM."""
+        """Returns the hook's BTF id, or 0 if the kernel was built without the BPF LSM."""
         return self._find(f"bpf_lsm_{name}", _FUNCTION)

@@ -63,7 +63,7 @@ _URING_OPERATIONS = """
 
 @cache
 def call_names(arch: str = ARCH) -> tuple[str, ...]:
-    """A distinct name for every id."""
+    """Returns a distinct name for every call id, in the order of the ids."""
     names: list[str] = []
     for _, table, first_number, prefix in _ABIS[arch]:
         numbers = system_calls.syscalls().load_arch_table(table)
@@ -83,7 +83,7 @@ def weighty_calls(arch: str = ARCH) -> list[int]:
 
 
 def subject_table(arch: str = ARCH) -> tuple[int, ...]:
-    """For `settings.subjects`."""
+    """Returns `settings.subjects`: for each call, which arguments hold a path or an address."""
     by_name = {
         name: kind | sum(1 << argument for argument in arguments)
         for (kind, *arguments), names in _SUBJECTS.items()
@@ -100,7 +100,7 @@ def subject_table(arch: str = ARCH) -> tuple[int, ...]:
 
 
 def call_macros(arch: str = ARCH) -> dict[str, str]:
-    """The calls that the kernel programs treat specially."""
+    """Returns C macros for the calls that the kernel programs treat specially."""
     names = call_names(arch)
 
     def ids_of(*wanted: str) -> list[int]:

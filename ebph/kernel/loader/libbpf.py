@@ -27,7 +27,7 @@ _LICENSE = b"Dual MIT/GPL"
 
 
 class Refused(OSError):
-    """By the verifier."""
+    """The verifier refused a program. `verdict` holds the end of its log."""
 
     def __init__(self, number: int, name: str, verdict: str) -> None:
         self.verdict = verdict or os.strerror(number)
@@ -35,13 +35,18 @@ class Refused(OSError):
 
 
 class SizedOptions(ctypes.Structure):
-    """libbpf's option structs start with their own size, so a prefix of one will do."""
+    """The base of libbpf's option structs.
+
+    They start with their own size, so a subclass need declare only the first fields.
+    """
 
     def __init__(self, **fields: Any) -> None:
         super().__init__(size=ctypes.sizeof(self), **fields)
 
 
 class _MapOptions(SizedOptions):
+    """The start of libbpf's struct bpf_map_create_opts."""
+
     _fields_ = (
         ("size", c_size_t),
         ("btf", c_uint32 * 4),
@@ -51,6 +56,8 @@ class _MapOptions(SizedOptions):
 
 
 class _LoadOptions(SizedOptions):
+    """The start of libbpf's struct bpf_prog_load_opts."""
+
     _fields_ = (
         ("size", c_size_t),
         ("attempts", c_int),
@@ -72,6 +79,8 @@ class _LoadOptions(SizedOptions):
 
 
 class _RunOptions(SizedOptions):
+    """The start of libbpf's struct bpf_test_run_opts."""
+
     _fields_ = (
         ("size", c_size_t),
         ("data", c_char_p),
@@ -134,7 +143,10 @@ def load_program(
     lsm_hook: int = 0,
     functions: "tuple[int, array[int]] | None" = None,
 ) -> int:
-    """`functions` is loaded BTF, and pairs of a function's first instruction and its type."""
+    """Loads a program, and returns its descriptor.
+
+    `functions` is loaded BTF, and pairs of a function's first instruction and its type.
+    """
 
     def attempt(options: _LoadOptions) -> int:
         if functions:
@@ -162,7 +174,7 @@ def load_program(
 
 
 def attach(program: int, tracepoint: str | None) -> int:
-    """Returns a link. An LSM program names no tracepoint."""
+    """Attaches the program, and returns its link. An LSM program names no tracepoint."""
     name = c_char_p(tracepoint.encode() if tracepoint else None)
     link = library().bpf_raw_tracepoint_open(name, program)
     return checked(link, f"attach to {tracepoint or 'the LSM hook'}")
@@ -227,7 +239,7 @@ def run(program: int, *arguments: int) -> int:
 
 
 def run_each(program: int, arguments: Iterable[int], batch: int) -> Iterator[None]:
-    """Like `run` for each argument, but quicker. Yields after each batch of them."""
+    """Runs the program on each argument, quicker than `run` would. Yields after each batch."""
     context = c_uint64()
     options = _RunOptions(context=ctypes.addressof(context), context_size=ctypes.sizeof(context))
     call, pointer, remaining = (
@@ -250,7 +262,7 @@ def run_on_packet(program: int, frame: bytes) -> int:
 
 
 def time_on_packet(program: int, frame: bytes, repeat: int) -> int:
-    """The mean nanoseconds of that many runs."""
+    """Runs the program on the frame `repeat` times, and returns the mean nanoseconds of a run."""
     options = _RunOptions(data=frame, data_size=len(frame), repeat=repeat)
     checked(library().bpf_prog_test_run_opts(program, ctypes.byref(options)), "run a BPF program")
     return int(options.duration)

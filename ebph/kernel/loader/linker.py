@@ -18,18 +18,24 @@ _SIGNED, _GLOBAL = 1, 1
 
 
 def caller_of(function: int) -> bytes:
-    """An entry point that only calls it, with 0."""
+    """Returns the code of an entry point that only calls this function, with 0."""
     steps = ((_SET, 1, 0, 0), (_CALL, 0, 0, function), (_EXIT, 0, 0, 0))
     return b"".join(_INSTRUCTION.pack(*step) for step in steps)
 
 
 def calls_a_function(code: bytes) -> bool:
-    """BCC leaves such a call with no target."""
+    """Returns whether the code calls another BPF function.
+
+    BCC leaves such a call with no target.
+    """
     return any(each[:2] == (_CALL, _OF_A_FUNCTION) for each in _INSTRUCTION.iter_unpack(code))
 
 
 def load_linked(name: str, entry: bytes, functions: Mapping[int, bytes], absent: Set[int]) -> int:
-    """A function is called as if it were the helper with its number, and takes one u64."""
+    """Loads the entry point and the functions that it calls as one XDP program.
+
+    A function is called as if it were the helper with its number, and takes one u64.
+    """
     code, starts = bytearray(entry), dict[int, int]()
     at = 0
     while at < len(code):  # which grows by each function that is called, and so by no other
@@ -51,7 +57,7 @@ def load_linked(name: str, entry: bytes, functions: Mapping[int, bytes], absent:
 
 @contextlib.contextmanager
 def _declarations(name: str) -> Iterator[tuple[int, int, int]]:
-    """Loaded BTF, and its types for the entry point and for every other function."""
+    """Yields loaded BTF, and its types for the entry point and for every other function."""
     library = libbpf.library()
     library.btf__new_empty.restype = c_void_p
     btf = c_void_p(library.btf__new_empty())

@@ -59,7 +59,7 @@ class Map(Generic[_V]):
             checked(result, "delete from a BPF map")
 
     def update_many(self, keys: bytes, values: bytes) -> None:
-        """Each holds its elements end to end."""
+        """Writes many entries at once. `keys` and `values` each hold their elements end to end."""
         key_size, value_size = sizeof(self._key), sizeof(self._value)
         while keys:
             count = c_uint32(len(keys) // key_size)
@@ -107,13 +107,13 @@ class Map(Generic[_V]):
         return value
 
     def items(self) -> Iterator[tuple[Any, _V]]:
-        """Every entry, even while others come and go. An integer key comes as an int."""
+        """Yields every entry, even while others come and go. An integer key comes as an int."""
         for keys, values, count in self._batches():
             for index in range(count):
                 yield _detached(keys[index]), self._value_at(values, index)
 
     def occupied_slots(self) -> Iterator[tuple[int, _V]]:
-        """The entries of an array whose first eight bytes are not zero."""
+        """Yields the entries of an array whose first eight bytes are not zero."""
         for keys, values, count in self._batches():
             first_words = memoryview(values).cast("B").cast("Q")[:: sizeof(self._value) // 8]
             for index, word in enumerate(first_words[:count]):
@@ -121,7 +121,10 @@ class Map(Generic[_V]):
                     yield keys[index], self._value_at(values, index)
 
     def keys(self) -> Iterator[Any]:
-        """Cheaper than `items` for large values, but starts over if the last key is deleted."""
+        """Yields every key, and starts over if the last one is deleted meanwhile.
+
+        This is cheaper than `items` for large values.
+        """
         key = None
         while True:
             following = self._key()
@@ -145,6 +148,8 @@ def _detached(element: Any) -> Any:
 
 
 class RingBuffer:
+    """The reading end of a BPF ring buffer."""
+
     _Callback = ctypes.CFUNCTYPE(c_int, c_void_p, c_void_p, c_size_t)
 
     def __init__(self, descriptor: int) -> None:

@@ -28,6 +28,8 @@ _PARAMETER_MARK = const.PARAMETER_MARK.to_bytes(4, "little")
 
 @dataclass(frozen=True)
 class CompiledObject:
+    """The maps and programs that BCC made of one source file, ready to be created and loaded."""
+
     build: str
     description: dict[str, Any]
 
@@ -38,7 +40,10 @@ class CompiledObject:
     def create_map(
         self, name: str, *, entries: int = 0, value_bytes: int = 0, inner: int = 0
     ) -> int:
-        """The sizes override those in the source. A map of maps holds ones like `inner`."""
+        """Creates one of the maps, and returns its descriptor.
+
+        The sizes override those in the source. A map of maps holds ones like `inner`.
+        """
         kind, key_size, value_size, size, flags = self.description["maps"][name]
         return libbpf.create_map(
             name, kind, key_size, value_bytes or value_size, entries or size, flags, inner
@@ -63,7 +68,10 @@ class CompiledObject:
 
 
 def _fill_in(code: bytearray, parameters: Sequence[int]) -> None:
-    """A 64-bit constant is loaded by two instructions, each with half of it at its end."""
+    """Writes the parameters' values over their placeholders in the code.
+
+    A 64-bit constant is loaded by two instructions, each with half of it at its end.
+    """
     for at in range(0, len(code), 8):
         if code[at] == _LOAD_CONSTANT and code[at + 12 : at + 16] == _PARAMETER_MARK:
             value = parameters[int.from_bytes(code[at + 4 : at + 8], "little")].to_bytes(
@@ -81,9 +89,12 @@ def compiled(
     users_text: str = "",
     for_any_kernel: bool = False,
 ) -> CompiledObject:
-    """The `cold` programs run seldom. They are compiled with less care, on a second core.
-    `users_text` is C that follows the file. Code that reads none of the kernel's structs is
-    `for_any_kernel`, and so is ready at the first boot of a new one."""
+    """Returns the file's compiled code, from the cache if that is up to date.
+
+    The `cold` programs run seldom. They are compiled with less care, on a second core. `users_text`
+    is C that follows the file. Code that reads none of the kernel's structs is `for_any_kernel`,
+    and so is ready at the first boot of a new one.
+    """
     build = _fingerprint(file, users_text, for_any_kernel)
     cached = cache / f"{name}.bpf"
     body = _read_cache(cached, build)

@@ -22,7 +22,10 @@ def _is_bpffs(path: Path) -> bool:
 
 
 class Pins:
-    """Under the system's bpffs for the system's daemon; otherwise on a mount of its own."""
+    """The folder that holds one daemon's pinned maps and links.
+
+    The system's daemon has it under the system's bpffs, and any other on a mount of its own.
+    """
 
     def __init__(self, paths: Paths) -> None:
         shared = paths.root == Path("/") and _is_bpffs(_SYSTEM_BPFFS) and not _is_bpffs(paths.bpffs)

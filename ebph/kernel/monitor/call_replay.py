@@ -1,4 +1,4 @@
-"""The monitor's model with maps of its own and no hook, fed by hand."""
+"""Running recorded system calls through the monitor's own kernel code."""
 
 import os
 from collections.abc import Collection, Iterable, Iterator
@@ -16,6 +16,8 @@ _STEPS_BETWEEN_READS = 4096  # fewer than the ring has room for
 
 
 class CallReplay:
+    """A copy of the monitor's model, with its own maps and no hook, that is fed calls by hand."""
+
     def __init__(self, cache: Path, ignored_calls: Collection[int]) -> None:
         code = compiled("replay", "monitor/replay.c", cache, may_write=False)
         maps = self._maps = {name: code.create_map(name) for name in code.map_names}
@@ -32,7 +34,7 @@ class CallReplay:
         self._events = RingBuffer(os.dup(maps["events"]))
 
     def run(self, steps: Iterable[int]) -> Iterator[struct.event]:
-        """Yields the kernel's records."""
+        """Feeds the steps to the model, and yields the kernel's records."""
         for _ in libbpf.run_each(self._step, steps, _STEPS_BETWEEN_READS):
             records = self._events.read(const.EVENT_RING_BYTES)
             yield from map(struct.event.from_buffer_copy, records)

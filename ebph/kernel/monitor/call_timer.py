@@ -22,12 +22,16 @@ _HOOKS = {
 
 
 class Total(NamedTuple):
+    """How often one system call was made, how often it returned, and how long that took in all."""
+
     calls: int
     returned: int
     nanoseconds: int
 
 
 class CallTimer:
+    """Counts and times system calls in the kernel."""
+
     def __init__(self, cache: Path) -> None:
         code = compiled("timing", "timing/timing.c", cache)
         self._maps = {name: code.create_map(name) for name in code.map_names}
@@ -38,7 +42,7 @@ class CallTimer:
         self._links: list[int] = []
 
     def start(self, *, whole_host: bool, children: bool, pids: Iterable[int]) -> None:
-        """With `children`, whatever this thread starts is counted from its exec."""
+        """Starts timing. With `children`, whatever this thread starts is counted from its exec."""
         roots = Map(self._maps["roots"], c_uint32, c_uint32)
         for pid in pids:
             roots[pid] = c_uint32(1)
@@ -51,7 +55,7 @@ class CallTimer:
             os.close(self._links.pop())
 
     def totals(self) -> tuple[dict[str, Total], int]:
-        """By name, and how often a thread found no room."""
+        """Returns each call's total by name, and how often a thread found no room."""
         per_cpu = struct.call_total * libbpf.possible_cpus()
         sums = [
             Total(

@@ -46,7 +46,10 @@ def compile_monitor(cache: Path) -> CompiledObject:
 
 
 def try_loading(cache: Path) -> bool:
-    """Puts every program through the verifier, and attaches none. True if the LSM's passed too."""
+    """Puts every program through the verifier, and attaches none.
+
+    Returns whether the LSM program passed too.
+    """
     code = compile_monitor(cache)
     with contextlib.ExitStack() as cleanup:
 
@@ -72,7 +75,10 @@ def detach_hooks(pins: Path, keep: Path | None = None) -> None:
 
 
 class Monitor:
-    """Takes over whatever an earlier daemon left under `pins`, where that is safe."""
+    """The system-call monitor's loaded programs, with their maps and hooks.
+
+    It takes over whatever an earlier daemon left under `pins`, where that is safe.
+    """
 
     def __init__(self, code: CompiledObject, pins: Path) -> None:
         self.pins = pins
@@ -156,7 +162,10 @@ class Monitor:
         self._attach_all(_PROCESS_HOOKS)
 
     def attach_stop_hooks(self) -> None:
-        """Only delays need them. They then stay, since a hold may outlast the setting."""
+        """Attaches the hooks that only delays need.
+
+        They stay, as a hold may outlast the setting.
+        """
         self._attach_all(_STOP_HOOKS)
 
     def attach_call_hooks(self) -> None:
@@ -174,7 +183,10 @@ class Monitor:
             self._detach(name)
 
     def reattach_call_hook(self) -> None:
-        """Hooks run in the order of attachment. Calls in the gap are missed, so windows restart."""
+        """Moves the system-call hook behind any others, as hooks run in the order of attachment.
+
+        Calls in the gap are missed, so windows restart.
+        """
         self._detach("on_call")
         self.configure(generation=self.settings.generation + 1)
         self.attach_call_hooks()
@@ -187,7 +199,10 @@ class Monitor:
             os.close(link)
 
     def attach_exec_check(self) -> bool:
-        """Whether the BPF LSM refuses an exec. It may well load and never be called."""
+        """Attaches the exec check, and returns whether the BPF LSM really refuses an exec.
+
+        The program may well load and never be called.
+        """
         if not self._code.description["exec_hook"]:
             return False
         try:
@@ -214,7 +229,10 @@ class Monitor:
         libbpf.run(self._program("control"), request, profile, *arguments)
 
     def adopt(self, directory: int, own: bool, script: bytes = b"", interpreter: int = 0) -> int:
-        """`directory` is the thread's in /proc; it and `interpreter` are descriptors."""
+        """Gives a running thread its state in the kernel, or refreshes that.
+
+        `directory` is the thread's in /proc; it and `interpreter` are descriptors.
+        """
         path = ctypes.create_string_buffer(script)
         address = ctypes.addressof(path) if script else 0
         return libbpf.run(self._program("adopt"), directory, own, address, interpreter)
@@ -224,7 +242,10 @@ class Monitor:
         self.tables.forget_threads()
 
     def command(self, name: str, profile: int) -> None:
-        """Only from the thread that made the monitor."""
+        """Runs one of COMMANDS on a profile.
+
+        Only the thread that made the monitor may call this.
+        """
         before = self.tables.host[0].commands_done
         for _ in range(20):  # a thread may be turning the profile normal just now
             self._probes[name].fire(profile)
@@ -234,7 +255,7 @@ class Monitor:
         raise Failure(f"the kernel did not carry out {name}; the profile may have been removed")
 
     def close(self) -> None:
-        """Leaves the pins."""
+        """Closes the descriptors and the probes, and leaves the pins."""
         # Each probe takes the kernel a few grace periods to remove, which can overlap.
         with ThreadPoolExecutor(len(self._probes)) as pool:
             pool.map(CommandProbe.close, self._probes.values())

@@ -37,6 +37,8 @@ def blank_pairs(ignored_calls: Iterable[int]) -> struct.pairs:
 
 
 class HoldTables:
+    """The maps of held and stopped processes, which keep their pins when other layouts change."""
+
     def __init__(self, pins: Path) -> None:
         self.holds = Map(libbpf.open_pinned(pins / "holds"), struct.process_key, struct.hold)
         self.stops = Map(libbpf.open_pinned(pins / "stops"), struct.process_key, struct.stop)
@@ -47,6 +49,8 @@ class HoldTables:
 
 
 class Tables:
+    """The monitor's maps of settings, threads and profiles, opened from their pins."""
+
     def __init__(self, pins: Path) -> None:
         folder = layout_folder(pins)
         self._descriptors: list[int] = []
@@ -74,7 +78,7 @@ class Tables:
         return sum(self.counters[which])
 
     def threads(self) -> Iterator[struct.thread]:
-        """Every thread in scope, the daemon's own apart."""
+        """Yields every thread in scope, except the daemon's own."""
         for entries in (self.thread_slots.occupied_slots(), self.more_threads.items()):
             yield from (thread for _, thread in entries if thread.role != const.ROLE_DAEMON)
 

@@ -18,7 +18,7 @@ _libc = ctypes.CDLL(None, use_errno=True)
 
 
 class CommandProbe:
-    """Fires only in the thread that made it."""
+    """A uprobe that runs one command's BPF program. It fires only in the thread that made it."""
 
     def __init__(self, command: str, program: int) -> None:
         try:
@@ -48,7 +48,7 @@ def _file_offset(address: int) -> int:
 
 
 def _open_uprobe(offset: int) -> int:
-    """By perf_event_open, which needs no tracefs and leaves nothing behind."""
+    """Opens a uprobe by perf_event_open, which needs no tracefs and leaves nothing behind."""
     if not UPROBE_SOURCE.exists():
         raise Failure("this kernel has no uprobes; boot one with CONFIG_UPROBE_EVENTS")
     path = ctypes.create_string_buffer(os.fsencode(LIBEBPH))

@@ -43,7 +43,7 @@ def jail_id(name: str) -> int:
 
 
 def jail_table(scopes: Sequence[JailScope]) -> "array[int]":
-    """bpf/firewall/firewall.h has the layout."""
+    """Returns the table of which jails apply to a packet. bpf/firewall/firewall.h lays it out."""
     table = array("Q", bytes(8 * const.JAIL_PORTS))
     by_port = [0] * (const.NO_PORT + 1)
     for number, scope in enumerate(scopes):
@@ -60,7 +60,7 @@ def jail_table(scopes: Sequence[JailScope]) -> "array[int]":
 
 
 def _kernel_keys(jail: int, keys: Iterable[bytes]) -> list[bytes]:
-    """Each of `keys` is 16 bytes of prefix and one of length."""
+    """Returns a struct ban_key for each of `keys`, which are 16 bytes of prefix and 1 of length."""
     return [_KEY_START.pack(_JAIL_BITS + key[16], jail) + key[:16] for key in keys]
 
 
@@ -71,7 +71,10 @@ def remove_pins(pins: Path, keep: Path | None = None) -> None:
 
 
 class BanMaps:
-    """`exact` keys are as long as their jail bans by; `wide` ones have any other length."""
+    """The pinned maps of the jails' bans, and of the packets that those dropped.
+
+    `exact` keys are as long as their jail bans by; `wide` ones have any other length.
+    """
 
     def __init__(self, pins: Path) -> None:
         folder = pins / f"bans-{fingerprint('firewall/firewall.h')}"
@@ -94,7 +97,7 @@ class BanMaps:
             table.discard_many(b"".join(_kernel_keys(jail, keys)))
 
     def keep_only(self, wanted: Sequence[tuple[int, list[bytes], list[bytes]]]) -> None:
-        """Also makes room for counting the drops of just these jails."""
+        """Removes every other ban, and makes room for counting the drops of just these jails."""
         for place, table in enumerate((self._exact, self._wide), 1):
             strays = {bytes(key) for key, _ in table.items()}
             for jail, *keys in wanted:

@@ -40,7 +40,7 @@ def _power_of_two(least: int) -> int:
 
 @dataclass
 class ChainImage(Image):
-    """bpf/signatures/signatures.h has the layout."""
+    """A compiled signature set, ready to be loaded. bpf/signatures/signatures.h has the layout."""
 
     parameters: list[int] = field(default_factory=lambda: [0] * const.CHAIN_PARAMETERS)
     automaton: "array[int]" = field(default_factory=lambda: array("I"))
@@ -49,7 +49,7 @@ class ChainImage(Image):
 
 
 class KernelModule:
-    """A user's function, and the maps that it declares."""
+    """A user's compiled C function for inspecting packets, and the maps that it declares."""
 
     def __init__(self, code: CompiledObject, maps: dict[str, int]) -> None:
         self._code = code
@@ -76,7 +76,7 @@ class KernelModule:
         return self._code.instructions("ebph_module", self._maps | {"ebph_works": works})
 
     def verify(self, works: int) -> None:
-        """Alone, so that a refusal has a culprit."""
+        """Puts the module through the verifier alone, so that a refusal has a culprit."""
         first, code = const.FIRST_MODULE_CALL, self.instructions(works)
         if calls_a_function(code):
             raise Failure(
@@ -95,7 +95,11 @@ class KernelModule:
 
 
 class Chain:
-    """Raises OSError unless the verifier accepts it. It runs once it is in the filter's slot."""
+    """One signature set's program and maps in the kernel.
+
+    Making one raises OSError unless the verifier accepts it. It runs once it is in the filter's
+    slot.
+    """
 
     def __init__(
         self,
@@ -139,7 +143,10 @@ class Chain:
         parameters[const.MARK_MASK] = marks - 1
 
     def _create_rings(self, image: ChainImage) -> None:
-        """One packet may match every signature."""
+        """Creates the rings of matches and of packet copies.
+
+        One packet may match every signature.
+        """
         room = max(image.signatures + 1, _LEAST_MATCHES) * (ctypes.sizeof(struct.match) + 8)
         self._matches = RingBuffer(os.dup(self._create("matches", entries=_power_of_two(room))))
         self._cleanup.callback(self._matches.close)
@@ -161,12 +168,12 @@ class Chain:
         return load_linked("ebph_chain", instructions("ebph_chain"), functions, set(_MODULE_CALLS))
 
     def matches(self, most: int) -> list[tuple[int, int, bytes]]:
-        """The signature's number, the verdict and the packet's headers."""
+        """Returns the waiting matches: the signature's number, the verdict and the headers."""
         read = map(struct.match.from_buffer_copy, self._matches.read(most))
         return [(match.signature, match.verdict, bytes(match.headers)) for match in read]
 
     def counts(self) -> list[tuple[int, int]]:
-        """How many packets each signature matched, and how many of those it dropped."""
+        """Returns how many packets each signature matched, and how many of those it dropped."""
         return read_counts(self._maps["rule_counts"])[: self._signatures]
 
     def tally(self, name: str) -> int:
@@ -174,5 +181,5 @@ class Chain:
         return sum(Map(self._maps["tallies"], c_uint32, per_cpu)[TALLIES[name]])
 
     def close(self) -> None:
-        """The program goes on for as long as it is in the slot."""
+        """Closes the descriptors. The program goes on for as long as it is in the slot."""
         self._cleanup.close()

@@ -24,7 +24,7 @@ _LOW_HALF = 2**64 - 1
 
 @dataclass(frozen=True)
 class FloodLimits:
-    """Rates are in packets a second, and times in nanoseconds."""
+    """The limits that the filter applies to floods, in packets a second and in nanoseconds."""
 
     by_vector: tuple[int, ...]
     by_source: int
@@ -48,7 +48,7 @@ def _address(number: int) -> struct.flood_address:
 
 
 class FloodMaps:
-    """Addresses are numbers, with IPv4 mapped."""
+    """The kernel's maps for flood detection. Its addresses are numbers, with IPv4 mapped."""
 
     def __init__(self, descriptors: Mapping[str, int]) -> None:
         self.meters = Map(descriptors["meters"], c_uint32, struct.meter)
@@ -64,13 +64,16 @@ class FloodMaps:
         return int(self._state[0].alarms)
 
     def counts(self, meter: int) -> tuple[int, int, int]:
-        """Packets, bytes and drops."""
+        """Returns a meter's packets, bytes and drops, summed over the CPUs."""
         cpus = self._counts[meter]
         packets, size = sum(cpu.packets for cpu in cpus), sum(cpu.bytes for cpu in cpus)
         return packets, size, sum(cpu.dropped for cpu in cpus)
 
     def place_victims(self, addresses: Collection[int]) -> dict[int, int]:
-        """Returns the address in each place. One that has a place keeps it."""
+        """Gives the addresses places of their own, and returns the address in each place.
+
+        An address that has a place keeps it.
+        """
         places = {place.value: number_of(key) for key, place in self._victims.items()}
         for place in [place for place, address in places.items() if address not in addresses]:
             self._victims.discard(_address(places.pop(place)))
@@ -81,7 +84,7 @@ class FloodMaps:
         return places
 
     def spare(self, prefixes: Collection[tuple[int, int]]) -> None:
-        """Each is an address and a length."""
+        """Replaces the spared prefixes with these, each of which is an address and a length."""
         wanted = {}
         for address, length in prefixes:
             key = struct.spared_key(length)
@@ -93,11 +96,11 @@ class FloodMaps:
             self._spared[wanted[content]] = c_uint8(1)
 
     def offenders(self) -> Iterator[tuple[int, struct.offender]]:
-        """With those whose time is over, but who are still remembered."""
+        """Yields every offender, with those whose time is over but who are still remembered."""
         return ((number_of(key), offender) for key, offender in self._offenders.items())
 
     def offender(self, address: int) -> tuple[int, struct.offender] | None:
-        """The entry in force that covers this address."""
+        """Returns the entry in force that covers this address, if there is one."""
         for first in (address, address & ~_LOW_HALF):
             found = self._offenders.get(_address(first))
             if (

@@ -22,14 +22,20 @@ _CLSACT_REPLACE = 1
 
 
 class _LinkOptions(SizedOptions):
+    """The start of libbpf's struct bpf_link_create_opts."""
+
     _fields_ = (("size", c_size_t), ("flags", c_uint32))
 
 
 class _ClsactHook(SizedOptions):
+    """libbpf's struct bpf_tc_hook, which names one side of an interface."""
+
     _fields_ = (("size", c_size_t), ("index", c_int), ("side", c_int), ("parent", c_uint32))
 
 
 class _ClsactFilter(SizedOptions):
+    """libbpf's struct bpf_tc_opts, which names one tc filter."""
+
     _fields_ = (
         ("size", c_size_t),
         ("program", c_int),
@@ -62,7 +68,7 @@ def _remove_link(pin: Path) -> None:
 
 
 class Hooks:
-    """Those of one interface."""
+    """The packet filter's ingress and egress hooks on one interface."""
 
     def __init__(self, pins: Path, index: int) -> None:
         self.index = index
@@ -80,7 +86,7 @@ class Hooks:
         return next((mode for mode in _XDP_FLAGS if (self._folder / mode).exists()), None)
 
     def are_on(self, link: Link) -> bool:
-        """False if the device that they were on has gone, whatever has its index now."""
+        """Returns whether the hooks are on this device, and not on a former one with its index."""
         if not self.mode:
             return False
         with libbpf.opened(self._folder / self.mode) as xdp:
@@ -89,7 +95,10 @@ class Hooks:
     def set_ingress(
         self, link: Link, program: int, modes: tuple[str, ...], may_detach: bool
     ) -> None:
-        """Tries each mode, and then the one in use. Changing it leaves a moment unfiltered."""
+        """Attaches the XDP program, trying each of `modes` and then the mode in use.
+
+        A change of mode leaves a moment unfiltered.
+        """
         earlier = self.mode
         if earlier and (earlier == modes[0] or not may_detach):
             _swap(self._folder / earlier, program)

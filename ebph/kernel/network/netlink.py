@@ -20,6 +20,8 @@ _NEXT_HOP_ATTRIBUTES = (5, 9, 18)  # RTA_GATEWAY, RTA_MULTIPATH and RTA_VIA
 
 @dataclass(frozen=True)
 class Link:
+    """A network interface, as netlink describes it."""
+
     index: int
     name: str
     hardware: int
@@ -70,7 +72,10 @@ def links() -> list[Link]:
 
 
 def own_addresses() -> list[str]:
-    """Each with its prefix length. A point-to-point link adds that of its far end."""
+    """Returns this host's addresses, each with its prefix length.
+
+    A point-to-point link adds the address of its far end.
+    """
     found = []
     with _connection() as route:
         for message in route.get_addr():
@@ -119,7 +124,7 @@ def ingress_qdisc(index: int) -> str | None:
 
 
 class ChangeSignal:
-    """Becomes readable when a link, an address or a route changes."""
+    """A socket that becomes readable when a link, an address or a route changes."""
 
     def __init__(self) -> None:
         kind = socket.SOCK_RAW | socket.SOCK_NONBLOCK

@@ -77,19 +77,19 @@ class FilterMaps:
         return descriptor
 
     def open_flood_maps(self) -> None:
-        """They are large, so they are made only when they are first needed."""
+        """Opens the flood maps. They are large, so they are made only when first needed."""
         if not self.floods:
             self.descriptors |= {n: self._hand_on(n, self._folder) for n in floods.MAP_NAMES}
             self.floods = floods.FloodMaps(self.descriptors)
 
     def open_works(self) -> int:
-        """Made only when there are signatures."""
+        """Returns the `works` map, which is made only when there are signatures."""
         if "works" not in self.descriptors:
             self.descriptors["works"] = self._hand_on("works", self._folder, libbpf.possible_cpus())
         return self.descriptors["works"]
 
     def set_chain(self, program: int | None) -> None:
-        """In one step, for every interface."""
+        """Puts a signature chain in force, or none, in one step for every interface."""
         slot = Map(self.descriptors["chain_slot"], c_uint32, c_uint32)
         if program is None:
             slot.discard(0)
@@ -111,7 +111,7 @@ class FilterMaps:
         return Map(descriptor, struct.listed_key, struct.listed), key
 
     def add(self, address: bytes, length: int, outcome: int, until: int) -> None:
-        """`until` is on the monotonic clock, or 0 for ever."""
+        """Puts a prefix on a list. `until` is on the monotonic clock, or 0 for ever."""
         entries, key = self._locate(outcome != const.PASS_ALLOW_LIST, address, length)
         is_new = not _holds(entries, key)
         entries[key] = struct.listed(until, key.bits, outcome)
@@ -135,7 +135,7 @@ class FilterMaps:
 
 
 def _holds(entries: Map[struct.listed], key: struct.listed_key) -> bool:
-    """A trie answers with any prefix that covers the key."""
+    """Returns whether this very key is there. A trie answers with any prefix that covers it."""
     entry = entries.get(key)
     return entry is not None and entry.bits == key.bits
 
@@ -160,13 +160,16 @@ def create_table(code: CompiledObject, name: str, content: "array[int]") -> tupl
 
 
 def read_counts(descriptor: int) -> list[tuple[int, int]]:
-    """Each struct rule_count, summed over the CPUs."""
+    """Returns each struct rule_count in the map, summed over the CPUs."""
     counts = Map(descriptor, c_uint32, c_uint64 * (2 * libbpf.possible_cpus()))
     return [(sum(each[::2]), sum(each[1::2])) for _, each in counts.items()]
 
 
 class Programs:
-    """One rule set in the kernel. Raises OSError unless the verifier accepts it."""
+    """One rule set's programs and maps in the kernel.
+
+    Making one raises OSError unless the verifier accepts it.
+    """
 
     def __init__(self, shared: FilterMaps, image: Image, replay: bool = False) -> None:
         self._code = shared.code
@@ -230,9 +233,9 @@ class Programs:
         return self._loaded[variant]
 
     def rule_counts(self) -> list[tuple[int, int]]:
-        """How many packets each rule matched, and how many of those it dropped."""
+        """Returns how many packets each rule matched, and how many of those it dropped."""
         return read_counts(self._maps["rule_counts"])[: self._rules]
 
     def close(self) -> None:
-        """The programs go on for as long as they are attached."""
+        """Closes the descriptors. The programs go on for as long as they are attached."""
         self._cleanup.close()
