@@ -1,1 +1,1 @@
-"""The packet filter: lists, rules, floods and signatures. Private."""
+"""The firewall: address lists and packet rules, in a filter that other features add stages to."""

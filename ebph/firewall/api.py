@@ -44,7 +44,10 @@ def _prefixes(addresses: list[str]) -> list[Span]:
 
 
 def _callers_clients() -> set[Span]:
-    """Includes the same user's other logins, since under tmux the environment may be stale."""
+    """Returns the addresses from which the caller is logged in over SSH.
+
+    The same user's other logins count too, since under tmux the environment may be stale.
+    """
     caller = CALLER.get()
     logins = ssh.logins_behind(caller.pid)
     if caller.login_uid is not None:
@@ -66,7 +69,10 @@ def _refuse_to_cut_off(clients: list[Span], verb: str) -> None:
 
 
 class FirewallApi:
-    """Reads and changes the lists on the firewall's thread, and asks the other sources too."""
+    """The API's methods for lists and rules.
+
+    They read and change the lists on the firewall's thread, and ask the other entry sources too.
+    """
 
     def __init__(
         self,

@@ -80,14 +80,17 @@ def _sweep(
 
 
 class Fields:
-    """Tables from a field's value to the rules that accept it. `tables` is the first parameter."""
+    """Builds the tables that lead from a field's value to the rules that accept it.
+
+    `tables` is the first of their parameters.
+    """
 
     def __init__(self, image: Image, tables: int) -> None:
         self._image = image
         self._tables = tables
 
     def place(self, accepting: int) -> int:
-        """The word that stands for these rules."""
+        """Returns the word that stands for this set of rules."""
         return accepting
 
     def by_value(
@@ -120,7 +123,7 @@ class Fields:
 
 
 class Vectors(Fields):
-    """For more rules than a word has bits."""
+    """Builds the field tables with bit vectors, for more rules than a word has bits."""
 
     def __init__(self, image: Image, rules: int) -> None:
         super().__init__(image, const.FIELD_TABLES)
@@ -138,7 +141,7 @@ class Vectors(Fields):
         return self._offsets[packed]
 
     def by_interface(self, names: Sequence[Sequence[str]]) -> None:
-        """Each interface gets a program with its own vector built in."""
+        """Adds a vector for each interface that rules name, to be built into its own program."""
         if not any(names):
             return
         wildcards = _wildcards(names)

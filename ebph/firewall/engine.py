@@ -20,6 +20,8 @@ _LOSSES = {
 
 
 class Engine:
+    """Holds the filter's maps and programs, and keeps the programs attached to the interfaces."""
+
     def __init__(self, cache: Path, pins: Path) -> None:
         self.maps = FilterMaps(compile_filter(cache), pins)
         self.attachments: list[Attachment] = []
@@ -29,7 +31,7 @@ class Engine:
         self._earlier_counts: dict[tuple[Rule, int], tuple[int, int]] = {}
 
     def load(self, image: Image) -> Programs:
-        """Changes nothing that is in force."""
+        """Has the kernel verify a rule set, and changes nothing that is in force."""
         try:
             return Programs(self.maps, image)
         except OSError as error:
@@ -58,20 +60,23 @@ class Engine:
         )
 
     def rule_counts(self) -> list[tuple[int, int]]:
-        """A rule that a reload left as it was keeps its counts, wherever it moved."""
+        """Returns how many packets each rule matched, and how many of those it dropped.
+
+        A rule that a reload left as it was keeps its counts, wherever it moved.
+        """
         earlier = (self._earlier_counts.get(key, (0, 0)) for key in _numbered(self._settings.rules))
         current = self._programs.rule_counts() if self._programs else []
         return [(a + c, b + d) for (a, b), (c, d) in zip(earlier, current, strict=True)]
 
     def close(self) -> None:
-        """What is attached stays."""
+        """Closes the descriptors. What is attached stays."""
         if self._programs:
             self._programs.close()
         self.maps.close()
 
 
 def _numbered(rules: Sequence[Rule]) -> Iterator[tuple[Rule, int]]:
-    """Tells apart rules that are the same."""
+    """Yields each rule with a number that tells it apart from rules that are the same."""
     seen: Counter[Rule] = Counter()
     for rule in rules:
         seen[rule] += 1

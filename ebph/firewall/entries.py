@@ -27,6 +27,8 @@ _KEY = "list = ? AND address = ? AND length = ?"
 
 
 class ListEntry(NamedTuple):
+    """A prefix that a command or an automatic ban has put on the allow or the block list."""
+
     list: str
     prefix: Span
     reason: str | None
@@ -35,7 +37,10 @@ class ListEntry(NamedTuple):
     expires: float | None
 
     def remaining(self, now: float) -> float | None:
-        """A clock that was set back does not lengthen it past what was asked for."""
+        """Returns the seconds left, or None if it never ends.
+
+        A clock that was set back does not lengthen it past what was asked for.
+        """
         return None if self.expires is None else self.expires - max(now, self.added)
 
     def is_in_force(self, now: float) -> bool:
@@ -57,7 +62,7 @@ def _key(name: str, prefix: Span) -> tuple[str, bytes, int | None]:
 
 
 class EntryStore:
-    """For one thread."""
+    """The database of the entries that were added at run time. Only one thread may use it."""
 
     def __init__(self, path: Path, warn: Callable[[str], None]) -> None:
         self._database = Database(path, _SCHEMA, VERSION, warn)
@@ -104,7 +109,7 @@ class EntryStore:
         return dict.fromkeys(LISTS, 0) | dict(self._database.query(query, now))
 
     def change(self, added: Iterable[ListEntry] = (), removed: Iterable[ListEntry] = ()) -> None:
-        """All of it, or none."""
+        """Adds and removes entries in one transaction: all of them, or none."""
         with self._database.transaction() as database:
             keys = (_key(entry.list, entry.prefix) for entry in removed)
             database.executemany(f"DELETE FROM entries WHERE {_KEY}", keys)

@@ -41,7 +41,10 @@ class Firewall(Feature[FirewallSettings, FirewallStatus]):
         context.bans.enforce_with(self._enforcer)
 
     def propose(self, type: type[Stage], stage: Stage | None) -> None:
-        """A feature calls this on entry to each `change`, with None while it is off."""
+        """Sets a feature's stage for the coming change, or None while that feature is off.
+
+        A feature calls this on entry to each `change`.
+        """
         self._proposed[type] = stage
 
     def methods(self) -> Iterable[Method]:

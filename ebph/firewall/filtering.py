@@ -27,7 +27,10 @@ Files = Mapping[Path, Snapshot]
 
 
 class Filtering:
-    """The thread of `background` makes every change. Compiling is slow, and goes on beside it."""
+    """Holds the rule set in force and the run-time lists, and swaps one rule set for the next.
+
+    The thread of `background` makes every change. Compiling is slow, and goes on beside it.
+    """
 
     def __init__(self, context: Context) -> None:
         self.ruleset = Ruleset()
@@ -43,7 +46,7 @@ class Filtering:
 
     @cached_property
     def lists(self) -> RuntimeLists:
-        """Only the background thread may use these."""
+        """Returns the run-time lists, which only the background thread may use."""
         path = self._context.paths.state / "lists.sqlite"
         return RuntimeLists(EntryStore(path, self._events.warning))
 
@@ -173,7 +176,7 @@ class Filtering:
         self.lift_bans(ruleset.network)
 
     def lift_bans(self, network: HostNetwork) -> None:
-        """An address may become vital after it was banned."""
+        """Lifts automatic bans on vital addresses, since one may become vital after its ban."""
         vital = network.vital(self.ruleset.settings.never_ban)
         try:
             for entry, span in self.lists.lift_bans_on(vital) if self.engine else ():
@@ -197,7 +200,7 @@ class Filtering:
         self._reported = {*attachments, *warnings}
 
     async def close(self) -> None:
-        """What is attached stays."""
+        """Closes the engine, the lists and the thread. What is attached stays."""
         await self.background.run(self._close_engine)
         if "lists" in vars(self):
             await self.background.run(self.lists.store.close)

@@ -15,7 +15,7 @@ _SETTLE = 0.05
 
 
 async def follow_network(filtering: Filtering, events: EventLog) -> None:
-    """Goes on until it is cancelled."""
+    """Updates the filter after each change of the network, until it is cancelled."""
     loop, changed = asyncio.get_running_loop(), asyncio.Event()
 
     def on_change() -> None:

@@ -15,7 +15,10 @@ _LARGEST_MTU_IN_A_PAGE = 3498
 
 
 def _is_named(link: Link, pattern: str) -> bool:
-    """Loopback only by its own name: policy drop there would stop the host's own services."""
+    """Returns whether the pattern names the interface.
+
+    Loopback matches only its own name: policy drop there would stop the host's own services.
+    """
     if link.is_loopback:
         return link.name == pattern
     return fnmatch.fnmatchcase(link.name, pattern)
@@ -24,7 +27,10 @@ def _is_named(link: Link, pattern: str) -> bool:
 def attach(
     pins: Path, patterns: Sequence[str], mode: str, programs: Programs, earlier_mode: str | None
 ) -> list[Attachment]:
-    """An interface changes its mode only when the setting has changed, even in a restart."""
+    """Puts the filter on the interfaces that the patterns name, and takes it off the others.
+
+    An interface changes its mode only when the setting has changed, even in a restart.
+    """
     links = {
         link.index: link
         for link in netlink.links()

@@ -11,6 +11,8 @@ from ebph.firewall.listfiles import Snapshot
 
 
 class KeptFiles:
+    """A folder of compressed copies of the list and signature files that are in force."""
+
     def __init__(self, folder: Path) -> None:
         self._folder = folder
         self._written: dict[Path, Snapshot] = {}

@@ -80,7 +80,10 @@ class Snapshot:
 
 
 def _plain_ipv4(lines: list[str]) -> "array[int] | None":
-    """Most blocks of a long list are addresses alone or with a count, and need no loop here."""
+    """Returns the addresses if each line is one IPv4 address, alone or with a count.
+
+    Most blocks of a long list are like that, and need no loop in Python.
+    """
     written = _PLAIN_IPV4.findall("\n".join(lines))
     if len(written) != len(lines):
         return None
@@ -94,7 +97,7 @@ def _plain_ipv4(lines: list[str]) -> "array[int] | None":
 
 
 def _plain_entry(line: str, number: int) -> FileEntry | None:
-    """An address or a prefix alone, in a quarter of the time that `_parse_line` takes."""
+    """Parses a lone address or prefix, in a quarter of the time that `_parse_line` takes."""
     written, slash, length = line.rstrip().partition("/")
     version, family, host_bits = _IPV6 if ":" in written else _IPV4
     try:

@@ -16,6 +16,8 @@ def _is_loopback(span: Span) -> bool:
 
 
 class Sparing:
+    """Cuts the addresses that the host needs out of the block lists, and collects the warnings."""
+
     def __init__(self, network: HostNetwork, logins: Set[Login], never_ban: Sequence[Span]) -> None:
         self._networks = sorted(net for net in network.networks if not _is_loopback(net))
         self._clients = {login.client: "an SSH client that is logged in" for login in logins}
@@ -25,7 +27,7 @@ class Sparing:
         self.warnings: list[str] = []
 
     def own_list(self, spans: Iterable[Span]) -> SpanSet:
-        """An administrator who names a gateway is taken to mean it."""
+        """Returns what firewall.block blocks. Whoever names a gateway there is taken to mean it."""
         source = "firewall.block"
         blocked = SpanSet(self._around_own_networks(source, spans))
         self._cut_out(source, blocked, self._clients)
@@ -45,7 +47,10 @@ class Sparing:
     def _around_own_networks(
         self, source: str, spans: Iterable[tuple[int, int, int]]
     ) -> Iterator[tuple[int, int, int]]:
-        """An entry that names only a part of such a network stands."""
+        """Yields the entries with the host's own networks cut out.
+
+        An entry that names only a part of such a network stands.
+        """
         networks = self._networks
         for entry in spans:
             version, first, last = entry

@@ -57,7 +57,7 @@ def _check_neighbour_discovery(rules: Numbered) -> Iterator[str]:
 
 
 def _matches_login(rule: Rule, login: Login, flag: str) -> bool:
-    """On whichever interface it arrives."""
+    """Returns whether the rule matches the login's packets with this flag, on any interface."""
     ports = ((rule.sport, login.client_port), (rule.dport, login.server_port))
     return (
         _accepts(rule.src, login.client)

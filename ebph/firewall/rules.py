@@ -25,6 +25,8 @@ _LONGEST_NAME = 200
 
 
 class Ports(NamedTuple):
+    """A range of ports, from `first` to `last` inclusive."""
+
     first: int
     last: int
 
@@ -33,6 +35,8 @@ class Ports(NamedTuple):
 
 
 class Rate(NamedTuple):
+    """A number of packets in a period, such as 100/s."""
+
     packets: int
     period: str
 

@@ -44,7 +44,7 @@ class Recipe(NamedTuple):
 
 @dataclass
 class Ruleset:
-    """What was compiled, and from what."""
+    """A compiled filter as user space knows it: what it was made from, and what came of that."""
 
     recipe: Recipe = field(default_factory=Recipe)
     network: HostNetwork = field(default_factory=HostNetwork)
@@ -86,9 +86,10 @@ def compile_ruleset(
     reread: bool = True,
     is_lenient: bool = False,
 ) -> tuple[Ruleset, Image]:
-    """A file that is unreadable or yields nothing is taken from `earlier_files`.
+    """Compiles a recipe into a rule set, and the image that the kernel is to load.
 
-    Without `reread`, they all are.
+    A file that is unreadable or yields nothing is taken from `earlier_files`. Without `reread`,
+    they all are.
     """
     settings, ruleset, image = recipe.settings, Ruleset(recipe, network, logins), Image()
     reader = _FileReader(ruleset, earlier_files, reread)
@@ -129,6 +130,8 @@ def _append_list(image: Image, roots: int, spans: SpanSet) -> None:
 
 
 class _FileReader:
+    """Reads the list files for one rule set, and notes their content and problems in it."""
+
     def __init__(self, ruleset: Ruleset, earlier: Mapping[Path, Snapshot], reread: bool) -> None:
         self._ruleset = ruleset
         self._earlier = earlier

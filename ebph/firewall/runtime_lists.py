@@ -14,6 +14,8 @@ _SWEPT_AT_ONCE = 20_000
 
 
 class RuntimeLists:
+    """The entries that were added at run time, kept the same in the database and in the kernel."""
+
     def __init__(self, store: EntryStore) -> None:
         self.store = store
         self._maps: FilterMaps | None = None
@@ -33,7 +35,10 @@ class RuntimeLists:
             self._maps.add(entry.prefix.packed, entry.prefix.length or 0, outcome, until)
 
     def add(self, entries: Sequence[ListEntry]) -> list[ListEntry]:
-        """Returns what is now in force for each. An automatic entry never shortens another."""
+        """Adds the entries, and returns what is now in force for each.
+
+        An automatic entry never shortens another.
+        """
         now = time.time()
         while self.sweep():
             pass

@@ -32,7 +32,7 @@ def _parse_rules(node: yaml.Node) -> tuple[Rule, ...]:
 
 
 class FirewallSettings(Section, frozen=True):
-    """The `firewall` section."""
+    """The `firewall` section of the settings: interfaces, lists, rules and the policy."""
 
     prefix: ClassVar[str] = "firewall."
     interfaces: Annotated[

@@ -20,6 +20,8 @@ def _in_order(version: int, values: Iterable[int]) -> MutableSequence[int]:
 
 
 class SpanSet:
+    """A set of IPv4 and IPv6 addresses, held as sorted spans that do not touch."""
+
     def __init__(self, spans: Iterable[tuple[int, int, int]]) -> None:
         self.firsts = firsts = {version: _numbers(version) for version in BITS}
         self.lasts = lasts = {version: _numbers(version) for version in BITS}
@@ -30,7 +32,10 @@ class SpanSet:
             self._merge(version)
 
     def _merge(self, version: int) -> None:
-        """With the two kinds of end sorted apart, a gap is where as many have ended as begun."""
+        """Sorts one family's spans, and joins those that touch.
+
+        With the firsts and the lasts sorted apart, a gap is where as many have ended as begun.
+        """
         firsts = _in_order(version, self.firsts[version])
         all_single = self.firsts[version] == self.lasts[version]
         lasts = firsts if all_single else _in_order(version, self.lasts[version])
@@ -55,7 +60,7 @@ class SpanSet:
         return self.overlaps(span) and firsts[at] <= span.first and span.last <= lasts[at]
 
     def cut_out(self, span: Span) -> bool:
-        """Returns whether any of it was in the set."""
+        """Removes the span's addresses, and returns whether any of them was in the set."""
         if not self.overlaps(span):
             return False
         firsts, lasts = self.firsts[span.version], self.lasts[span.version]

@@ -32,7 +32,7 @@ def append_trie(
     lasts: Sequence[int],
     values: Sequence[int] | None = None,
 ) -> int:
-    """Returns the root, which is 0 for no spans."""
+    """Appends a trie of the spans to the table, and returns its root, which is 0 for no spans."""
     if not firsts:
         return 0
     columns: list[Sequence[int]]
@@ -57,6 +57,8 @@ def append_trie(
 
 
 class _Builder:
+    """Appends the branches of one trie to the table, and notes how deep they go."""
+
     def __init__(
         self, words: "array[int]", firsts: Sequence[int], lasts: Sequence[int], stride: int
     ) -> None:
@@ -68,7 +70,10 @@ class _Builder:
         self.depth = 0
 
     def slot(self, start: int, stop: int, lowest: int, highest: int, depth: int) -> int:
-        """For the spans from `start` to `stop`, which are all that overlap those addresses."""
+        """Returns the slot for the spans from `start` to `stop`, and appends any branch it needs.
+
+        Those spans are all that overlap the addresses from `lowest` to `highest`.
+        """
         if stop - start <= const.LEAF_SPANS:
             return int(self._spans_at + start * self._stride | stop - start << const.SLOT_COUNT)
         self.depth = max(self.depth, depth + 1)

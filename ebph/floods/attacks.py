@@ -16,12 +16,14 @@ _LEAST_AMPLIFIED_BYTES = 300
 
 
 def _commonest(counts: Counter[int]) -> int | None:
-    """The value that most samples have, if any."""
+    """Returns the value that over half of the samples have, if there is one."""
     value, count = counts.most_common(1)[0] if counts else (None, 0)
     return value if 2 * count > counts.total() else None
 
 
 class Attack:
+    """One flood on one of the kernel's meters, with its rates and samples since it began."""
+
     def __init__(self, meter: int, maps: FloodMaps, dropped_before: int) -> None:
         self.meter = meter
         self.has_ended = False
@@ -115,6 +117,8 @@ class Attack:
 
 
 class Attacks:
+    """The floods under way, kept up to date from the kernel's meters."""
+
     def __init__(self, maps: FloodMaps) -> None:
         self.under_way: dict[int, Attack] = {}
         self._maps = maps
@@ -134,7 +138,10 @@ class Attacks:
         return {*self.under_way, *(attack.meter for attack in self._new)}
 
     def look(self) -> Iterator[tuple[str, Flood]]:
-        """Yields `start` and `end`. A start waits for the next look, by when it has a rate."""
+        """Yields each flood that has started or ended, after the word `start` or `end`.
+
+        A start waits for the next look, by when it has a rate.
+        """
         starting, self._new = self._new, []
         self.under_way |= {attack.meter: attack for attack in starting}
         alarms = self._maps.alarms()

@@ -25,11 +25,16 @@ _LARGEST_FILE = 16 << 20
 
 
 class Baseline(NamedTuple):
+    """One victim's usual peak rate of each vector, and for how long that has been learned."""
+
     rates: tuple[float, ...] = (0.0,) * len(VECTORS)  # in packets a second, by vector
     seconds: float = 0  # for which it has been learned
 
     def after(self, rates: list[float], seconds: float, learning_time: int) -> "Baseline":
-        """A peak that fades, and that once learned can only grow slowly."""
+        """Returns the baseline after one more sample of the rates.
+
+        A peak fades with time, and once it is learned can only grow slowly.
+        """
         fading, growth = 0.5 ** (seconds / _HALF_LIFE), 2 ** min(1, seconds / _DOUBLING_TIME)
         is_learned = self.seconds * SECOND >= learning_time
         peaks = (
@@ -58,7 +63,7 @@ class _SavedVictim(Struct):
 
 
 class _SavedBaselines(Struct):
-    """The whole file."""
+    """The content of baselines.json."""
 
     format: str
     version: int
@@ -92,6 +97,11 @@ def from_text(text: bytes) -> dict[str, Baseline]:
 
 
 class BaselineFile:
+    """Loads and saves baselines.json.
+
+    A file that cannot be read, or is from a later release, is never overwritten.
+    """
+
     def __init__(self, path: Path, warn: Callable[[str], None]) -> None:
         self._path = path
         self._warn = warn

@@ -101,7 +101,7 @@ class FloodDetector:
         self.maps.expectations.update_many(b"".join(keys), b"".join(values))
 
     def _sweep(self) -> None:
-        """A crowded table gives up its memory of first offences."""
+        """Forgets offenders whose time is long over; in a crowded table, all whose time is over."""
         offenders, now = list(self.maps.offenders()), time.monotonic_ns()
         memory = const.OFFENCE_MEMORY if len(offenders) < const.MAX_OFFENDERS // 2 else 0
         self.maps.forget_offenders([key for key, each in offenders if each.until + memory < now])

@@ -133,7 +133,7 @@ class Floods(Feature[FloodSettings, FloodsStatus]):
         return await self._ask(lambda detector: {s: detector.pardon(s) for s in spans}, {})
 
     async def count_blocked(self) -> int:
-        """Its own status counts them."""
+        """Returns 0, since flood detection's own status counts the sources that it blocks."""
         return 0
 
     async def status(self) -> FloodsStatus:

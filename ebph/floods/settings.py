@@ -24,7 +24,7 @@ def _parse_cpu(text: str) -> int:
 
 
 class FloodSettings(Section, frozen=True):
-    """The `flood` section."""
+    """The `flood` section of the settings: limits, times, and spreading over CPUs."""
 
     prefix: ClassVar[str] = "flood."
     enabled: Annotated[bool, about("Detect and drop floods.")] = False

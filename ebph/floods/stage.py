@@ -11,7 +11,10 @@ from ebph.kernel.network.floods import SPREADINGS, VECTORS, FloodLimits
 
 @dataclass(frozen=True)
 class FloodStage(Stage):
-    """Spreading works without detection, and so `limits` may be None."""
+    """The flood limits and the spreading over CPUs, as a stage of the filter.
+
+    Spreading works without detection, and so `limits` may be None.
+    """
 
     limits: FloodLimits | None
     spread_by: str

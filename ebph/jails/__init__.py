@@ -1,1 +1,1 @@
-"""Jails: log sources, filters and counting."""
+"""Jails, which count failures in logs and reports, and ban the addresses that fail too often."""

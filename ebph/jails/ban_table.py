@@ -19,6 +19,8 @@ _SWEEP_DELAY = 5
 
 
 class Decision(NamedTuple):
+    """The worker's finding that an address has failed too often, with the lines that show it."""
+
     key: bytes
     is_from_the_past: bool
     failures: int
@@ -37,7 +39,10 @@ def read_decisions(content: bytes) -> Iterator[Decision]:
 
 
 class BanTable:
-    """A jail in a dry run has its bans here, but not in the kernel."""
+    """Each jail's bans and when they end, kept the same in memory and in the kernel.
+
+    A jail in a dry run has its bans here, but not in the kernel.
+    """
 
     def __init__(self, jails: Sequence[Jail], maps: BanMaps | None) -> None:
         self.expiries: dict[str, dict[bytes, float]] = {jail.name: {} for jail in jails}
@@ -51,7 +56,7 @@ class BanTable:
     def _in_kernel(
         self, name: str, chosen: Iterable[bytes]
     ) -> tuple[int, list[bytes], list[bytes]]:
-        """The jail's id, the keys that a packet's address leads straight to, and the others."""
+        """Returns the jail's id, the keys that an address leads straight to, and the others."""
         usual, exact, others = self._jails[name].ipv6_prefix, list[bytes](), list[bytes]()
         for key in chosen:
             is_exact = key[16] == (128 if key[:12] == keys.MAPPED_PREFIX else usual)
@@ -79,13 +84,13 @@ class BanTable:
             self.expiries[name].pop(key, None)
 
     def remove_strays(self) -> None:
-        """What an earlier daemon or configuration left in the kernel."""
+        """Removes the bans that an earlier daemon or configuration left in the kernel."""
         if self._maps:
             enforced = (name for name, jail in self._jails.items() if not jail.dry_run)
             self._maps.keep_only([self._in_kernel(n, self.expiries[n]) for n in enforced])
 
     def sweep(self, most: int) -> None:
-        """The kernel ends a ban on time by itself. This only frees its room."""
+        """Frees the room of bans that have ended. The kernel ends a ban on time by itself."""
         due = time.time() - (_SWEEP_DELAY if self.room() > const.MAX_BANS // 10 else 0)
         while self._ends and self._ends[0][0] < due and most > 0:
             expires, name, banned = heapq.heappop(self._ends)

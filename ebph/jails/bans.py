@@ -37,7 +37,7 @@ def lines_of(ban: Ban) -> list[str]:
 
 
 class JailBans:
-    """The jails' table of bans, and its file, which is written behind it with their checkpoints."""
+    """Makes bans of the jails' decisions, and then saves them along with the jails' checkpoints."""
 
     def __init__(self, context: Context, on_saved: Callable[[list[Ban]], None]) -> None:
         self.table = BanTable((), None)
@@ -146,7 +146,10 @@ class JailBans:
         self._timer = loop.call_at(min(self._save_by, loop.time() + lull), self.save)
 
     def save(self) -> asyncio.Future[None]:
-        """Whatever is asked of the store after this sees all that was decided before."""
+        """Queues what is unsaved, and writes its events.
+
+        Whatever is asked of the store after this sees all that was decided before.
+        """
         bans, checkpoints = self._unsaved, self._checkpoints
         self._unsaved, self._checkpoints, self._unsaved_bytes, self._save_by = [], {}, 0, math.inf
         enforced = [ban for ban in bans if not self._jails[ban.jail].dry_run]

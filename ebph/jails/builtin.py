@@ -1,4 +1,4 @@
-"""Our own filters.
+"""The filters that come with ebpH, for sshd, web servers and mail servers.
 
 A client chooses its user name and its request, so each pattern takes the address from where that
 text cannot reach: before it, or after it with the rest of the line fixed.

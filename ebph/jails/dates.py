@@ -68,7 +68,7 @@ ZONES = dict(each.split("=") for each in f"{_STANDARD_ZONES} {_AMERICAN_ZONES}".
 
 
 def parse_zone(text: str) -> int:
-    """Seconds east of UTC, from `UTC`, `CET`, `+0200` or `UTC-05:30`."""
+    """Returns the seconds east of UTC of a zone such as `UTC`, `CET`, `+0200` or `UTC-05:30`."""
     found = re.fullmatch(r"([A-Z]*)(?:([+-])([01]?[0-9]):?([0-5][0-9])?)?", text.upper())
     if not text or not found or (found[1] and found[1] not in ZONES):
         raise ValueError(f"{text!r} is not a time zone such as UTC, CET or +0200")
@@ -95,7 +95,7 @@ def _epoch_alone(digits: str) -> Iterator[str]:
 
 
 def _spelled_out(pattern: str) -> Iterator[str]:
-    """With the group `_cut` around what is taken out of the line."""
+    """Yields a date pattern's regexes, with the group `_cut` around what is taken out of a line."""
     start = _LINE_START if pattern.upper().startswith("{^LN-BEG}") else ""
     pattern = pattern[len("{^LN-BEG}") :] if start else pattern
     keyword = pattern.upper().lstrip("^")
@@ -121,7 +121,7 @@ def _spelled_out(pattern: str) -> Iterator[str]:
 
 
 def date_regexes(patterns: Sequence[str]) -> list[str]:
-    """To be tried in order."""
+    """Returns the regexes for these date patterns, which are to be tried in order."""
     regexes: list[str] = []
     for pattern in patterns or ["{DEFAULT}"]:
         if pattern.upper() in ("{DEFAULT}", "DEFAULT"):

@@ -13,7 +13,10 @@ MOST_RETRIES = 60_000
 
 @dataclass(frozen=True)
 class Filter:
-    """Its patterns are in Python's syntax, with fail2ban's tags."""
+    """The patterns that find failures in a log.
+
+    They are in Python's syntax, with fail2ban's tags.
+    """
 
     failures: tuple[str, ...]
     ignores: tuple[str, ...] = ()
@@ -24,6 +27,8 @@ class Filter:
 
 
 class Growth(NamedTuple):
+    """How a jail's bans grow longer for an address that has been banned before."""
+
     factors: tuple[float, ...] = (1,)  # by the number of earlier bans; the last goes on
     longest: int = FOREVER
     jitter: int = 0
@@ -31,12 +36,16 @@ class Growth(NamedTuple):
 
 
 class LogFile(NamedTuple):
+    """A path or glob of log files, and whether to skip the lines that they already hold."""
+
     pattern: str
     skips_backlog: bool = False
 
 
 @dataclass(frozen=True)
 class Jail:
+    """One jail's definition: what it reads, what counts as a failure, and how it bans."""
+
     name: str
     filter: Filter | None = None  # None if it only takes addresses
     files: tuple[LogFile, ...] = ()

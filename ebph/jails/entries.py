@@ -9,18 +9,23 @@ _RFC_5424 = re.compile(rb"<\d+>1 (\S+) (\S+) (\S+) (\S+) \S+ (?:-|(?:\[(?:[^\]\\
 
 
 class JournalEntry(NamedTuple):
+    """An entry of the systemd journal as a log line, with its time and its cursor."""
+
     line: bytes
     time: int  # in milliseconds
     cursor: str
 
 
 def _one_line(text: bytes) -> bytes:
-    """Or one message could pose as several."""
+    """Returns the text as exactly one line, since otherwise one message could pose as several."""
     return text.rstrip(b"\0\r\n").replace(b"\n", b"\\n") + b"\n"
 
 
 def _bytes_of(value: Any) -> bytes:
-    """journalctl gives a list of numbers for what is not text, and of values for a repeat."""
+    """Returns a journal field's value as bytes.
+
+    journalctl gives a list of numbers for what is not text, and of values for a repeated field.
+    """
     if isinstance(value, list):
         return bytes(value) if all(isinstance(v, int) for v in value) else _bytes_of(value[0])
     return value.encode(errors="replace") if isinstance(value, str) else b""

@@ -49,7 +49,10 @@ class Layers:
         return self.sections.get(section, {}).get(option, self.sections[DEFAULT].get(option))
 
     def get(self, section: str, option: str, given: Mapping[str, str] | None = None) -> str | None:
-        """With every %(name)s replaced. What is `given` is final, and comes before the files."""
+        """Returns an option with every %(name)s replaced.
+
+        What is `given` is final, and comes before the files.
+        """
         folder = str(self._folder)
         fixed = {"__name__": section, "fail2ban_confpath": folder, "fail2ban_version": ""}
         return self._get((section,), option.lower(), fixed | dict(given or {}), option)
@@ -57,7 +60,7 @@ class Layers:
     def _get(
         self, sections: tuple[str, ...], name: str, given: Mapping[str, str], top: str
     ) -> str | None:
-        """`sections` are those that the references so far have led through."""
+        """Resolves one option. `sections` are those that the references so far have led through."""
         if name in given:
             return given[name]
         value, home = self._find(sections, name)
@@ -138,7 +141,7 @@ def replace_tags(option: str, value: str, look_up: Callable[[str], str | None]) 
 
 
 def split_options(text: str) -> tuple[str, dict[str, str]]:
-    """`name[option=value, other="a,b"]`"""
+    """Splits `name[option=value, other="a,b"]` into the name and its options."""
     found = re.fullmatch(r"\s*([^\s\[\]]+)\s*(?:\[(.*)\])?\s*", text, re.DOTALL)
     options, at, listed = {}, 0, ((found and found[2]) or "").rstrip()
     while at < len(listed) and (option := _OPTION.match(listed, at)):
@@ -150,7 +153,7 @@ def split_options(text: str) -> tuple[str, dict[str, str]]:
 
 
 def split_list(text: str) -> list[str]:
-    """Several of those, with white space between."""
+    """Splits a list of `name[option=value]` items, which have white space between them."""
     return re.findall(r"""[^\s\[]+(?:\[(?:"[^"]*"|'[^']*'|[^\]])*\])*""", text)
 
 

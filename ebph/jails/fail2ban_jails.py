@@ -26,6 +26,8 @@ _FAIL2BANS_OWN_LOG = "fail2ban.log"
 
 @dataclass
 class Imported:
+    """The jails that a fail2ban folder enables, and what could not be taken over from it."""
+
     jails: list[Jail] = field(default_factory=list)
     failed: dict[str, str] = field(default_factory=dict)  # each with the reason
     unsupported: list[str] = field(default_factory=list)
@@ -47,6 +49,8 @@ def import_jails(folder: Path, resolves_names: bool) -> Imported:
 
 
 class _Section:
+    """Reads one section of fail2ban's jail files as a jail, and notes what is not supported."""
+
     def __init__(self, folder: Path, layers: Layers, name: str, imported: Imported) -> None:
         self._folder = folder
         self._layers = layers
@@ -153,7 +157,10 @@ class _Section:
                 self._imported.unresolved.add(item)
 
     def _response(self) -> dict[str, Any]:
-        """What its firewall actions cover together. With none, it only reports."""
+        """Returns the protocols and ports that the jail's firewall actions cover together.
+
+        With no such action, the jail only reports.
+        """
         self._known.setdefault("known/chain", "")
         scopes = [s for each in split_list(self._text("action")) if (s := self._scope(each))]
         if has_exceptions := bool(self._text("ignorecommand")):
@@ -185,7 +192,7 @@ class _Section:
 
 
 def _joined(parts: list[Any]) -> tuple[Any, ...]:
-    """An empty part stands for everything."""
+    """Returns the union of the parts, where an empty one stands for everything."""
     return tuple(sorted({item for part in parts for item in part})) if all(parts) else ()
 
 

@@ -27,7 +27,7 @@ def switch(text: str) -> bool:
 
 
 def _bare(text: str) -> str:
-    """fail2ban evaluates these as Python, which allows a comment and brackets."""
+    """Strips a comment and brackets, which fail2ban allows as it evaluates values as Python."""
     text = text.partition("#")[0].strip()
     return text[1:-1].strip() if text[:1] + text[-1:] == "()" else text
 
@@ -40,7 +40,10 @@ def number(text: str) -> float:
 
 
 def duration(text: str) -> int:
-    """Sums and products such as `1d 12h` and `60*60`. A negative one is for ever."""
+    """Parses a duration, also a sum or product such as `1d 12h` and `60*60`.
+
+    A negative one is for ever.
+    """
     text = _bare(text)
     if re.fullmatch(rf"-\s*{_NUMBER}\s*[a-z]*", text):
         return FOREVER
@@ -82,7 +85,7 @@ def _port(text: str) -> int:
 
 
 def ports(text: str) -> tuple[Range, ...]:
-    """Empty for all."""
+    """Parses a list of ports, ranges and services. An empty result stands for all ports."""
     ranges = []
     for item in re.split(r"[\s,]+", text.lower().strip(" ,\"'")):
         ends = re.fullmatch("([0-9]+)[:-]([0-9]+)", item)
@@ -95,7 +98,7 @@ def ports(text: str) -> tuple[Range, ...]:
 
 
 def addresses(text: str) -> list[Range]:
-    """An address, a prefix, or a name from the configuration, which is looked up now."""
+    """Returns the ranges of an address, a prefix, or a host name, which is looked up now."""
     try:
         networks = [ipaddress.ip_network(text, strict=False)]
     except ValueError:

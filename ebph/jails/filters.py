@@ -13,6 +13,8 @@ OPTIONS = ("prefregex", "failregex", "ignoreregex", "maxlines", "datepattern", "
 
 
 class FilterFiles:
+    """The files of one filter in a fail2ban folder, read with the options that a jail gives."""
+
     def __init__(
         self, folder: Path, name: str, options: Mapping[str, str], in_journal: bool
     ) -> None:
@@ -60,7 +62,7 @@ class FilterFiles:
 
 
 def find_filter(text: str, fail2ban: Path | None, in_journal: bool = False) -> Filter:
-    """`text` is NAME or NAME[option=value]."""
+    """Returns the filter that `text` names, as NAME or NAME[option=value]."""
     name, options = split_options(text)
     if fail2ban and (files := FilterFiles(fail2ban, name, options, in_journal)).exists():
         return files.filter({})

@@ -20,7 +20,10 @@ Order = tuple[FoundFile | LostFile, int | None]  # with a descriptor for the rec
 
 
 class Finder:
-    """For one worker's life."""
+    """Finds the jails' log files as they come and go, and opens them for the worker.
+
+    It lasts for one worker's life.
+    """
 
     def __init__(self, jails: Sequence[Jail], saved: Mapping[str, Checkpoint]) -> None:
         descriptor = _libc.inotify_init1(os.O_CLOEXEC) if any(j.files for j in jails) else -1
@@ -75,7 +78,7 @@ class Finder:
         return FoundFile(number, path, *identity, status.st_size, watch, is_new, log[1]), descriptor
 
     def _rotated_meanwhile(self, number: int, jail: Jail) -> Iterator[Order]:
-        """A file that was renamed while the daemon was down may have lines left."""
+        """Opens the files that were renamed while the daemon was down. They may have lines left."""
         saved = self._saved.get(jail.name)
         for position in saved.positions.get("files", []) if saved and jail.files else ():
             path = Path(position["path"])

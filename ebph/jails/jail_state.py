@@ -22,6 +22,8 @@ _LONGEST_JOURNAL_RECORD = 1 << 20
 
 
 class JailState:
+    """Runs one jail in the worker: scans its lines, counts failures, and tracks its sources."""
+
     def __init__(
         self, jail: Jail, saved: Checkpoint | None, decide: Callable[[bytes], None]
     ) -> None:
@@ -51,7 +53,10 @@ class JailState:
             self._decide(decisions)
 
     def take(self, text: bytes, start: int, end: int, age: int, time: int = 0) -> int:
-        """Returns how far it got. With a `time`, the lines have no dates of their own."""
+        """Scans some lines, counts their failures, and returns how far it got.
+
+        With a `time`, the lines have no dates of their own.
+        """
         if not self._scanner:
             return end
         found, reached = self._scanner.scan(text, start, end, time or native.now(), not time)

@@ -15,6 +15,8 @@ _RETRY_SECONDS = 2
 
 
 class JournalFollower:
+    """Keeps a journalctl running for one jail, and starts it again from the cursor if it ends."""
+
     def __init__(self, jail: Jail, cursor: str | None) -> None:
         self.cursor = cursor
         self.problem: str | None = None

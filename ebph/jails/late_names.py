@@ -12,6 +12,8 @@ _FIRST_PAUSE, _LONGEST_PAUSE = 1, 60
 
 
 class LateNames:
+    """Retries the `ignoreip` names until they resolve, so that their addresses can be spared."""
+
     def __init__(self, background: Background, on_found: Callable[[], None]) -> None:
         self._background = background
         self._on_found = on_found

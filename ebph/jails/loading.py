@@ -18,6 +18,8 @@ _COPIED = ("maxretry", "findtime", "bantime", "ipv6_prefix", "dry_run", "syslog"
 
 @dataclass(frozen=True)
 class JailPlan:
+    """The jails that are to run, and what could not be loaded or is not supported."""
+
     jails: tuple[Jail, ...] = ()
     group: int = 0
     failed: dict[str, str] = field(default_factory=dict)
@@ -26,7 +28,10 @@ class JailPlan:
 
 
 def load_jails(config: JailsConfig, running: JailPlan | None = None) -> JailPlan:
-    """A fault in our own file is an error. One in fail2ban's never stops a start or a jail."""
+    """Returns the plan for these settings.
+
+    A fault in our own file is an error. One in fail2ban's never stops a start or a jail.
+    """
     folder, own = config.fail2ban_dir, config.jails
     if not folder and not own:
         return JailPlan()

@@ -20,6 +20,8 @@ SILENCE_SECONDS = 1  # the worker sends its totals at least this often
 
 
 class Answer(enum.IntEnum):
+    """The kinds of message that the worker sends to the daemon."""
+
     DECISIONS = enum.auto()
     TOTALS = enum.auto()
     TALLIES = enum.auto()
@@ -47,7 +49,7 @@ class Positions(TypedDict):
 
 
 class Checkpoint(NamedTuple):
-    """Counts and read positions are saved together, so that no line counts twice."""
+    """A jail's counts and read positions, which are saved together so that no line counts twice."""
 
     positions: Positions
     tallies: bytes | None  # None if they have not changed
@@ -55,7 +57,7 @@ class Checkpoint(NamedTuple):
 
 @dataclass(frozen=True)
 class Plan:
-    """The first order. The descriptors are inherited."""
+    """The first order, with all that the worker starts from. The descriptors are inherited."""
 
     jails: tuple[Jail, ...]
     checkpoints: dict[str, Checkpoint]
@@ -66,7 +68,7 @@ class Plan:
 
 
 class FoundFile(NamedTuple):
-    """Comes with a descriptor."""
+    """An order to read a log file, which comes with its descriptor."""
 
     jail: int
     path: str
@@ -79,31 +81,41 @@ class FoundFile(NamedTuple):
 
 
 class LostFile(NamedTuple):
+    """An order to finish a log file, which the jail's paths no longer lead to."""
+
     jail: int
     device: int
     inode: int
 
 
 class JournalPipe(NamedTuple):
-    """Comes with a descriptor."""
+    """An order to read a journalctl's output, which comes with the pipe's descriptor."""
 
     jail: int
 
 
 class Spare(NamedTuple):
+    """An order that replaces the ranges of addresses that no jail may ban."""
+
     ranges: list[Range]
 
 
 class Forget(NamedTuple):
+    """An order to forget what one jail has counted against an address."""
+
     jail: int
     key: bytes
 
 
 class BanLines(NamedTuple):
+    """An order with the latest bans as log lines, for the jails that read bans."""
+
     text: bytes
 
 
 class SendTotals(NamedTuple):
+    """An order to send the totals now, with this serial number."""
+
     serial: int
 
 

@@ -59,12 +59,12 @@ def library() -> ctypes.CDLL:
 
 
 def now() -> int:
-    """In milliseconds since 1970."""
+    """Returns the time in milliseconds since 1970."""
     return time.time_ns() // _MILLISECOND
 
 
 def _totals(layout: Any, handle: int) -> dict[str, int]:
-    """Each object in the library starts with them."""
+    """Returns the totals that each object in the library starts with."""
     totals = layout.from_address(handle)
     return {name: getattr(totals, name) for name, _ in layout._fields_}
 
@@ -76,7 +76,10 @@ def _allocated(handle: int | None) -> int:
 
 
 class Scanner:
-    """Raises BadInput for a filter that does not compile. Only one thread may ever scan."""
+    """A compiled filter, which finds the failures in log text.
+
+    Making one raises BadInput for a filter that does not compile. Only one thread may ever scan.
+    """
 
     def __init__(self, filter: Filter, zone: int | None = None) -> None:
         self._library = library()
@@ -132,6 +135,8 @@ class Scanner:
 
 
 class Counter:
+    """Counts one jail's failures by address, and decides who has failed too often."""
+
     def __init__(self, jail: Jail) -> None:
         self._library = library()
         times = (jail.findtime // _MILLISECOND, min(jail.bantime, _QUIET) // _MILLISECOND)
@@ -148,7 +153,7 @@ class Counter:
         self._library.counter_use_spans(self._handle, use, self._spans[use], len(spans))
 
     def add(self, failures: Any, count: int, text: bytes, age: int) -> Iterator[bytes]:
-        """Yields runs of `struct decision`."""
+        """Counts the failures, and yields any decisions as runs of `struct decision`."""
         done, output = c_size_t(0), self._decisions
         while done.value < count:
             if size := self._library.counter_add(
@@ -177,7 +182,7 @@ class Counter:
 
 
 class Hub:
-    """Lasts as long as the process."""
+    """The receiving end of the reporting API. It lasts as long as the process."""
 
     def __init__(self, listener: int) -> None:
         self._library = library()
@@ -188,7 +193,7 @@ class Hub:
         return bool(self._library.hub_wait(self._handle, other, int(seconds * 1000)))
 
     def take(self) -> tuple[bytes, bytes] | None:
-        """The channel and the lines of the next batch. Its addresses are in `batch`."""
+        """Returns the channel and the lines of the next batch. Its addresses are in `batch`."""
         batch = self.batch
         if not self._library.hub_take(self._handle, byref(batch)):
             return None

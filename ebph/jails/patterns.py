@@ -36,7 +36,7 @@ _END: Any = (None, None)
 
 
 def expand(pattern: str) -> str:
-    """Replaces the tags."""
+    """Replaces fail2ban's tags, such as <HOST>, with regular expressions."""
 
     def replace(tag: re.Match[str]) -> str:
         if tag[1] in _TAGS:
@@ -49,7 +49,7 @@ def expand(pattern: str) -> str:
 
 
 def names_a_host(*patterns: str) -> bool:
-    """Directly, or through an earlier line of the same connection."""
+    """Returns whether a pattern names a host, directly or by an earlier line of its connection."""
     return any(_NAMES_A_HOST.search(expand(pattern)) for pattern in patterns)
 
 
@@ -74,7 +74,7 @@ def _code_point(escape: re.Match[str]) -> str:
 
 
 def hints(pattern: str) -> bytes:
-    """For the prefilter: both ends of each of some texts, of which every match holds one."""
+    """Returns the prefilter's hints: both ends of some texts, of which every match holds one."""
     # Python refuses a name that is used twice, and the names do not matter here.
     seen: set[str] = set()
 
@@ -93,7 +93,7 @@ def hints(pattern: str) -> bytes:
 
 
 def _required(items: Any) -> list[bytes]:
-    """The most telling of the choices; empty if there is none."""
+    """Returns the most telling texts of which every match holds one; empty if there are none."""
     return max(_choices(items), key=lambda texts: min(map(len, texts)), default=[])
 
 

@@ -11,6 +11,8 @@ from ebph.kernel.loader.headers import c_string
 
 
 class Match(NamedTuple):
+    """A line of a log that the filter takes for a failure."""
+
     line: int
     address: str | None
     name: str | None  # if the log has that in place of an address
@@ -20,7 +22,10 @@ class Match(NamedTuple):
 
 
 def _whole_lines(pieces: Iterable[bytes]) -> Iterator[bytes]:
-    """Of a line that is too long, it keeps only enough to show that."""
+    """Yields the text cut at line ends.
+
+    Of a line that is too long, it keeps enough to show that.
+    """
     rest = b""
     for piece in pieces:
         text = rest + piece if rest else piece.lstrip(b"\0")
@@ -31,6 +36,8 @@ def _whole_lines(pieces: Iterable[bytes]) -> Iterator[bytes]:
 
 
 class LogReplay:
+    """Finds the failures in a log, and counts and bans nothing."""
+
     def __init__(self, filter: Filter, zone: int | None = None) -> None:
         self._scanner = native.Scanner(filter, zone)
         self.totals = self._scanner.totals
@@ -38,7 +45,10 @@ class LogReplay:
     def matches(
         self, pieces: Iterable[bytes], has_dates: bool = True, now: int = 0
     ) -> Iterator[Match]:
-        """`now`, in milliseconds, supplies what a date leaves out."""
+        """Yields each failure in the text.
+
+        `now`, in milliseconds, supplies what a date leaves out.
+        """
         scanner, now = self._scanner, now or native.now()
         for text in _whole_lines(pieces):
             at = 0

@@ -42,6 +42,8 @@ class _TotalsAnswer(msgspec.Struct):
 
 
 class JailRun:
+    """One worker process for a set of jails, with the files and journals that it is given."""
+
     def __init__(
         self,
         jails: Sequence[Jail],
@@ -75,7 +77,10 @@ class JailRun:
         self.listening = asyncio.create_task(self._listen())
 
     async def begin(self) -> None:
-        """On return, whatever is written to a log counts as live."""
+        """Gives the worker its plan and sources.
+
+        On return, what is written to a log counts as live.
+        """
         await self.worker.send(self._plan)
         del self._plan
         await self._look()
@@ -114,7 +119,7 @@ class JailRun:
                     await self._answer_came.wait()
 
     async def _listen(self) -> str:
-        """Returns why it ended."""
+        """Acts on the worker's answers until it ends, and returns why it ended."""
         try:
             async for kind, number, content in self.worker.answers():
                 self._heard_at = time.monotonic()

@@ -56,7 +56,7 @@ def _optional(parse: Callable[[str], _T]) -> Kind[_T | None]:
 
 
 def _patterns(node: yaml.Node) -> tuple[str, ...]:
-    """Keeps the spaces at their ends, which count."""
+    """Reads one or more patterns, and keeps the spaces at their ends, which count."""
     nodes = node.value if isinstance(node, yaml.SequenceNode) else [node]
     return tuple(each.value.strip("\n") for each in nodes if scalar(_as_typed(str)).parse(each))
 
@@ -120,7 +120,7 @@ def _show_jails(jails: Mapping[str, JailSettings]) -> object:
 
 
 class ReportSettings(Section, frozen=True):
-    """The `reports` section."""
+    """The `reports` section of the settings: who may use the reporting API."""
 
     prefix: ClassVar[str] = "reports."
     group: Annotated[

@@ -10,13 +10,18 @@ _BACKLOG = 4096
 
 
 class ReportSocket:
+    """A UNIX socket that the daemon holds open for the worker to read."""
+
     def __init__(self, path: Path, kind: socket.SocketKind) -> None:
         self._path = path
         self._kind = kind
         self._socket: socket.socket | None = None
 
     def open_to(self, group: int) -> int:
-        """Whoever can write to it can get an address banned."""
+        """Opens the socket to root and this group, and returns its descriptor.
+
+        Whoever can write to it can get an address banned.
+        """
         if not self._socket:
             self._path.unlink(missing_ok=True)
             end = socket.socket(socket.AF_UNIX, self._kind | socket.SOCK_NONBLOCK)

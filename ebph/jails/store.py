@@ -40,6 +40,8 @@ _COLUMNS = "key, jail, failures, lines, added, expires"
 
 
 class Ban(NamedTuple):
+    """One jail's ban of one prefix, with the log lines that led to it."""
+
     key: bytes
     jail: str
     failures: int
@@ -49,12 +51,14 @@ class Ban(NamedTuple):
 
 
 class Past(NamedTuple):
+    """How often a prefix has been banned before, and when this jail last banned it."""
+
     times: int
     last_added: float
 
 
 class JailStore:
-    """For one thread."""
+    """The database of the jails' bans and checkpoints. Only one thread may use it."""
 
     def __init__(self, path: Path, warn: Callable[[str], None]) -> None:
         self._database = Database(path, _SCHEMA, VERSION, warn)
@@ -80,7 +84,7 @@ class JailStore:
         return self._database.query(query, now, jail)
 
     def in_force(self, jails: Collection[str], now: float, newest: int | None = None) -> list[Ban]:
-        """Without their lines."""
+        """Returns these jails' bans in force, newest first and without their lines."""
         columns, named = _COLUMNS.replace("lines", "x''"), ",".join("?" * len(jails))
         query = f"SELECT {columns} FROM bans WHERE expires > ? AND jail IN ({named})"
         rows = self._database.query(

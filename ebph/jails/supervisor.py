@@ -52,7 +52,7 @@ class Supervisor:
             self.maps = BanMaps(self._pins)
 
     async def switch_to(self, plan: JailPlan, anew: bool) -> None:
-        """With `anew`, it says again what is not supported."""
+        """Puts a plan in force. With `anew`, it says again what is not supported."""
         async with self._changing:
             earlier, self.plan = self.plan, plan
             if anew or plan != earlier:
@@ -125,7 +125,10 @@ class Supervisor:
         self.on_tick()
 
     async def _survey(self) -> None:
-        """A survey is too slow to come before each ban, so it follows, and lifts any wrong one."""
+        """Refreshes who is spared, and lifts the bans that turn out to be wrong.
+
+        A survey is too slow to come before each ban.
+        """
         if (newly_spared := await self._exemptions.refresh(self._late_names.spared())) is not None:
             self._send(messages.Spare(self._exemptions.latest.ranges))
             await self._lift_bans_on(newly_spared)
@@ -199,7 +202,7 @@ class Supervisor:
         self.maps = None
 
     async def close(self) -> None:
-        """The bans stay in the kernel."""
+        """Ends the worker and saves. The bans stay in the kernel."""
         async with self._changing:
             self._background.cancel()
             await self._end_run()

@@ -22,6 +22,8 @@ def _digest(mark: bytes) -> str:
 
 
 class Tail:
+    """One open log file, and how far the worker has read it."""
+
     def __init__(self, descriptor: int, found: FoundFile) -> None:
         self.descriptor = descriptor
         self.found = found
@@ -55,7 +57,10 @@ class Tail:
             self._start_at(found.size if is_skipped else max(0, found.size - _LONGEST_BACKLOG))
 
     def _start_over(self) -> None:
-        """It may hold new lines, or history that an editor or a copy put there."""
+        """Reads the file anew.
+
+        It may hold new lines, or history that an editor or a copy put there.
+        """
         status = os.fstat(self.descriptor)
         is_short = min(status.st_size, status.st_blocks * 512) <= _PIECE
         self._backlog_age = const.AGE_FOUND_SHORT if is_short else const.AGE_FOUND_LONG
@@ -63,7 +68,10 @@ class Tail:
         self._start_at(0 if is_short else max(0, status.st_size - _LONGEST_BACKLOG))
 
     def _is_archive_of_any(self, others: Collection["Tail"]) -> bool:
-        """copytruncate makes a new file of lines that were read already."""
+        """Returns whether the file is named like a rotated copy of one of the others.
+
+        copytruncate makes a new file of lines that were read already.
+        """
         path = self.found.path
         return any(re.fullmatch(rf"{re.escape(t.found.path)}[._-][0-9-]+", path) for t in others)
 
@@ -76,7 +84,7 @@ class Tail:
         self._mark = os.pread(self.descriptor, min(offset, _MARK), max(0, offset - _MARK))
 
     def read(self, take: Taker) -> None:
-        """One piece, so that other sources get their turn."""
+        """Reads one piece of the file, and no more, so that other sources get their turn."""
         start = len(self._mark)
         text = os.pread(self.descriptor, start + _PIECE, self._offset - start)
         if not text.startswith(self._mark):
@@ -110,7 +118,7 @@ class Tail:
         return len(text)
 
     def _skip_hole(self) -> None:
-        """A writer without O_APPEND leaves one after a truncation."""
+        """Moves past a hole, which a writer without O_APPEND leaves after a truncation."""
         try:
             self._move_to(os.lseek(self.descriptor, self._offset, os.SEEK_DATA))
         except OSError:

@@ -35,6 +35,8 @@ _NO_EFFECT = (
 
 
 class JailViews:
+    """Describes the running jails for the status, and warns once of each of their troubles."""
+
     def __init__(self, supervisor: Supervisor, events: EventLog) -> None:
         self._supervisor = supervisor
         self._events = events

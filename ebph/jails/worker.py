@@ -43,6 +43,8 @@ def _receive(orders: socket.socket) -> tuple[Any, list[int]]:
 
 
 class JailWorker:
+    """The worker's loop, which reads every source, obeys orders, and sends decisions back."""
+
     def __init__(self, plan: Plan, orders: socket.socket, answers: socket.socket) -> None:
         self._orders, self._answers = orders, answers
         self._states = [

@@ -1,4 +1,4 @@
-"""The daemon's hold on the process that matches log text."""
+"""The daemon's handle on the process that matches log text."""
 
 import asyncio
 import contextlib
@@ -17,6 +17,8 @@ _RETRY_SECONDS = 0.002
 
 
 class WorkerProcess:
+    """The jails' worker as a child process, with the sockets for its orders and its answers."""
+
     def __init__(self, plan: Plan) -> None:
         self._orders, their_orders = socket.socketpair(type=socket.SOCK_SEQPACKET)
         self._answers, their_answers = socket.socketpair()
@@ -36,7 +38,10 @@ class WorkerProcess:
         self.pid = self._process.pid
 
     async def send(self, order: object, descriptor: int | None = None) -> None:
-        """Closes the descriptor. A worker that has died or hangs is left to `answers`."""
+        """Sends an order, and closes the descriptor that goes with it.
+
+        A worker that has died or hangs is left to `answers`.
+        """
         content, descriptors = pickle.dumps(order), [] if descriptor is None else [descriptor]
         try:
             if len(content) > messages.LARGEST_INLINE_ORDER:
@@ -58,7 +63,10 @@ class WorkerProcess:
         return False
 
     async def answers(self) -> AsyncIterator[tuple[Answer, int, bytes]]:
-        """Ends when the worker does. Raises ValueError for an answer that makes no sense."""
+        """Yields each answer's kind, jail and content, until the worker ends.
+
+        Raises ValueError for an answer that makes no sense.
+        """
         reader, writer = await asyncio.open_unix_connection(sock=self._answers, limit=1 << 20)
         with contextlib.closing(writer), contextlib.suppress(EOFError, ConnectionError):
             while True:

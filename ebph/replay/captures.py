@@ -30,17 +30,21 @@ _TYPE_BY_VERSION = {6: b"\x86\xdd"}
 
 
 class Captured(NamedTuple):
+    """One packet of a capture, and when it was captured."""
+
     time: int  # in nanoseconds
     frame: bytes  # as Ethernet
 
 
 class _Interface(NamedTuple):
+    """An interface of a capture: how its packets are framed, and how its times are counted."""
+
     link_type: int
     ticks: int  # in a second
     offset: int = 0  # in seconds
 
     def captured(self, stamp: int, data: bytes, length: int) -> Captured:
-        """What the capture's snap length cut off is filled with zeros."""
+        """Returns a record as a packet. What the snap length cut off is filled with zeros."""
         data = data[:_LARGEST_FRAME].ljust(min(length, _LARGEST_FRAME), b"\0")
         return Captured(stamp * SECOND // self.ticks + self.offset * SECOND, self._framed(data))
 
@@ -72,6 +76,8 @@ def read_capture(file: io.BufferedReader, name: str) -> Iterator[Captured]:
 
 
 class _Source:
+    """Reads exact numbers of bytes from a capture, and raises Damaged if they are not there."""
+
     def __init__(self, stream: Unpacked) -> None:
         self._stream = stream
 

@@ -41,6 +41,8 @@ class ReplayConfig(Section, frozen=True):
 
 
 class Verdict(NamedTuple):
+    """What the filter did with one packet, and for what reason."""
+
     verdict: str
     reason: str
     rule: int | None = None
@@ -125,7 +127,7 @@ class PacketReplay:
             self._maps.add(address.packed, address.length or 0, const.DROP_BAN, until)
 
     def losses(self) -> list[str]:
-        """What the signatures have missed so far."""
+        """Returns a phrase for each thing that the signatures have missed so far."""
         if not self.inspector:
             return []
         totals = self.inspector.totals()

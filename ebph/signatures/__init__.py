@@ -1,1 +1,1 @@
-"""Signatures in the syntax of Snort and Suricata, and the users' own modules. Private."""
+"""Matching packets against Snort and Suricata rules, and against the user's own modules."""

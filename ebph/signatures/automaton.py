@@ -13,6 +13,8 @@ _MOST_STATES = 1 << 20
 
 
 class Key(NamedTuple):
+    """The short piece of a content that the automaton looks for, and where in it that starts."""
+
     symbols: bytes
     start: int  # in the content
 
@@ -24,8 +26,10 @@ def _windows(text: bytes) -> list[bytes]:
 
 
 def choose_keys(texts: Collection[bytes]) -> dict[bytes, Key]:
-    """For each text, the piece that the fewest others share. Of those the most varied, since
-    payloads are full of runs."""
+    """Returns each text's key: the piece of it that the fewest other texts share.
+
+    Of several such, it takes the most varied, since payloads are full of runs.
+    """
     sharing = Counter(window for text in texts for window in set(_windows(text)))
 
     def best(text: bytes) -> Key:
@@ -36,8 +40,10 @@ def choose_keys(texts: Collection[bytes]) -> dict[bytes, Key]:
 
 
 class Automaton:
+    """The table of states that finds every key in one pass over a payload."""
+
     def __init__(self, numbers: Mapping[bytes, int], triggers: Set[bytes]) -> None:
-        """`numbers` has a number above 0 for each key."""
+        """Builds the table. `numbers` has a number above 0 for each key."""
         self.rows = array("I", [0] * const.SYMBOLS)
         self.longest_key = array("Q", [0])  # that ends in each state
         self.suffixes: dict[int, int] = {}  # the next longest key that ends where this one does
@@ -53,8 +59,11 @@ class Automaton:
     def _add_level(
         self, prefixes: Iterable[bytes], parents: Mapping[bytes, tuple[int, int]]
     ) -> dict[bytes, tuple[int, int]]:
-        """A state's row starts as a copy of its fallback's: that of its longest proper suffix. So
-        the rows of one level are made only once those above have their steps."""
+        """Adds a state for each of these prefixes, and returns each one's state and fallback.
+
+        A state's row starts as a copy of its fallback's: that of its longest proper suffix. So the
+        rows of one level are made only once those above have their steps.
+        """
         rows, states = self.rows, {}
         for prefix in prefixes:
             place = parents[prefix[:-1]][0] * const.SYMBOLS + prefix[-1]

@@ -15,7 +15,7 @@ def ban_sender(bans: Bans, finding: Finding, in_force: Callable[[], Inspector | 
     sid, address = finding.signature.sid, finding.packet.src
 
     def terms() -> Terms | None:
-        """A ban that still waits goes with its signature, and with its setting."""
+        """Returns the ban's terms, or None if its signature or its setting went while it waited."""
         if not (inspector := in_force()) or sid not in inspector.signature_set.numbers:
             return None
         settings = inspector.signature_set.settings

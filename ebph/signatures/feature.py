@@ -70,6 +70,6 @@ class Signatures(Feature[SignatureSettings, SignaturesStatus]):
         yield counter("signature_lost", "What was not inspected or not reported.", losses, "what")
 
     async def close(self, restarting: bool) -> None:
-        """The firewall closes next, and the inspector ends with its maps."""
+        """Stops looking for findings. The firewall closes next, and the inspector ends with it."""
         if self._inspection:
             self._inspection.watch(False)

@@ -21,7 +21,10 @@ def name_of(signature: Signature) -> SignatureName:
 
 
 class Findings:
-    """Only the firewall's thread may use this."""
+    """Writes the events of what inspectors find, and carries their counts across reloads.
+
+    Only the firewall's thread may use it.
+    """
 
     def __init__(self, events: EventLog) -> None:
         self._events = events
@@ -38,7 +41,7 @@ class Findings:
         return condemned
 
     def retire(self, inspector: Inspector, successor: Inspector | None) -> None:
-        """Reports its last findings and closes it. A sid that stays keeps its counts."""
+        """Reports an inspector's last findings and closes it. A sid that stays keeps its counts."""
         try:
             self._report(inspector, inspector.retire(10 * _EVENTS_A_LOOK))
             counts, totals = self.counts(inspector), self.totals(inspector)

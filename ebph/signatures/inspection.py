@@ -45,8 +45,11 @@ class Inspection:
         self._context.events.repeated_warning("signatures", f"Cannot follow signatures: {error}")
 
     def switch_chain(self) -> None:
-        """For a moment the new selector has fed the old chain, which misses no packet that both the
-        old and the new signatures match."""
+        """Puts the new rule set's chain in the filter, and retires the earlier inspector.
+
+        For a moment the new selector has fed the old chain, which misses no packet that both the
+        old and the new signatures match.
+        """
         maps, compiled = self._filtering.maps, self._filtering.ruleset.stage(CompiledSignatures)
         earlier, current = self._loader.current, compiled.inspector if maps and compiled else None
         if maps:

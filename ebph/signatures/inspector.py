@@ -29,13 +29,19 @@ _INCLUDE = re.compile(r"(#|%:)(?:\s|/\*(?:[^*]|\*(?!/))*+\*/)*+(include|import|e
 
 
 class Finding(NamedTuple):
+    """A packet that matched a signature, and the verdict on it."""
+
     signature: Signature
     verdict: str  # pass, log or drop; from a worker, log or ban
     packet: Packet
 
 
 class Inspector:
-    """Changes nothing that is in force. A module of `earlier` that is the same keeps its maps."""
+    """One loaded signature set: its chain and modules in the kernel, and its workers.
+
+    Making one changes nothing that is in force. A module that is the same as in `earlier` keeps its
+    maps.
+    """
 
     def __init__(
         self,
@@ -111,7 +117,7 @@ class Inspector:
                 raise Failure(f"a signature worker cannot start: {reason}")
 
     def findings(self, most: int) -> list[Finding]:
-        """At most so many from the kernel, and all that the workers have."""
+        """Returns the new findings: up to `most` from the kernel, and all that the workers have."""
         heard = [each for worker in self.workers for each in self._hear(worker)]
         return self._from_kernel(most) + heard
 
@@ -150,7 +156,10 @@ class Inspector:
         return max(0, self.chain.tally("copied") - accounted) if self.workers else 0
 
     def await_workers(self) -> list[Finding]:
-        """For a replay, in which no more copies come meanwhile."""
+        """Waits until the workers have examined every copy, and returns their findings.
+
+        This is for a replay, in which no more copies come meanwhile.
+        """
         found, deadline = [], time.monotonic() + _PATIENCE
         while self._waiting() and time.monotonic() < deadline:
             for worker in self.workers:
@@ -158,7 +167,7 @@ class Inspector:
         return found
 
     def counts(self) -> dict[int, tuple[int, int]]:
-        """By sid, how many packets matched and how many of those were dropped."""
+        """Returns, by sid, how many packets matched and how many of those were dropped."""
         counted = zip(self.signature_set.signatures, self.chain.counts(), strict=True)
         return {s.sid: (n + self._worker_counts[s.sid], dropped) for s, (n, dropped) in counted}
 
@@ -170,7 +179,10 @@ class Inspector:
         return totals + self._losses
 
     def retire(self, most: int) -> list[Finding]:
-        """Once another has taken its place. Returns its last findings, so many from the kernel."""
+        """Ends the workers, once another inspector has taken this one's place.
+
+        Returns the last findings, with up to `most` from the kernel.
+        """
         for worker in self.workers:
             worker.finish()
         found, deadline = [], time.monotonic() + _RETIRING_SECONDS

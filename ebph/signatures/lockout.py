@@ -22,7 +22,7 @@ _START_OF_A_LOGIN = (
 
 
 class _Probe(NamedTuple):
-    """A packet, with its fields named as in a Header."""
+    """A made-up packet that the host needs to get, with its fields named as in a Header."""
 
     proto: int
     flags: int

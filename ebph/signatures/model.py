@@ -12,7 +12,7 @@ ACTIONS = ("pass", "drop", "alert")
 
 
 class Unusable(Exception):
-    """Why a rule is skipped. `keywords` are those of its words that are not supported."""
+    """A rule cannot be used, and is skipped. `keywords` are its words that are not supported."""
 
     def __init__(self, problem: str, *keywords: str) -> None:
         super().__init__(problem)
@@ -20,7 +20,10 @@ class Unusable(Exception):
 
 
 class Header(NamedTuple):
-    """An empty field accepts everything. `flags` holds ICMP types too, as for a firewall rule."""
+    """The values of a packet's fields that a signature accepts.
+
+    An empty field accepts everything. `flags` holds ICMP types too, as for a firewall rule.
+    """
 
     proto: Ranges = ()
     dport: Ranges = ()
@@ -36,6 +39,8 @@ class Header(NamedTuple):
 
 
 class Content(NamedTuple):
+    """A rule's `content`: bytes that the payload must hold or must lack, and where."""
+
     text: bytes
     is_negated: bool = False
     nocase: bool = False
@@ -45,6 +50,8 @@ class Content(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class Signature:
+    """A parsed rule or a user's module: which packets it matches, and what it does with them."""
+
     sid: int
     action: str  # one of ACTIONS, or "module"
     headers: tuple[Header, ...]  # one for each direction

@@ -52,7 +52,7 @@ def _compile(pcre: Pcre) -> c_void_p:
 
 
 def check(pcre: Pcre) -> None:
-    """Raises ValueError with PCRE2's words."""
+    """Raises ValueError, in PCRE2's words, if the pattern does not compile."""
     _library().pcre2_code_free_8(_compile(pcre))
 
 
@@ -67,7 +67,10 @@ def _workspace() -> tuple[c_void_p, c_void_p]:
 
 
 class Matcher:
-    """For a worker, which has one thread and keeps its matchers for life."""
+    """A compiled pcre, which is called with a payload and says whether that matches.
+
+    It is for a worker, which has one thread and keeps its matchers for life.
+    """
 
     def __init__(self, pcre: Pcre) -> None:
         self._code = _compile(pcre)

@@ -28,7 +28,7 @@ _Scans = Literal["off", "alert", "drop"]
 
 
 def _as_written(node: yaml.Node) -> str:
-    """A rule's [a,b] is a list to YAML, unless it is in quotes."""
+    """Returns a variable's value as a rule has it. To YAML, [a,b] is a list unless it is quoted."""
     items = node.value if isinstance(node, yaml.SequenceNode) else [node]
     for item in items:
         if not item.tag.startswith("tag:"):
@@ -37,7 +37,10 @@ def _as_written(node: yaml.Node) -> str:
 
 
 def _check_variable(variables: Variables, name: str) -> None:
-    """It may refer to a variable that only a rule file defines."""
+    """Raises ValueError if the variable holds neither addresses nor ports.
+
+    It may refer to a variable that only a rule file defines.
+    """
     with contextlib.suppress(Unusable):
         try:
             variables.addresses(f"${name}")
@@ -83,7 +86,7 @@ def _parse_scans(node: yaml.Node) -> object:
 
 
 class SignatureSettings(Section, frozen=True):
-    """The `signatures` section."""
+    """The `signatures` section of the settings: rule files, modules and workers."""
 
     prefix: ClassVar[str] = "signatures."
     files: Annotated[

@@ -32,6 +32,8 @@ def step_of(signature: Signature) -> int:
 
 
 class SignatureSet:
+    """The signatures that the settings name, in order, and the lines that were skipped."""
+
     def __init__(self, settings: SignatureSettings, sources: Sources) -> None:
         self.settings = settings
         self.sources = sources
@@ -56,7 +58,10 @@ class SignatureSet:
             raise BadInput(f"over {64 * const.WANTED_WORDS} signatures have a pcre; use fewer")
 
     def _read_file(self, path: Path, variables: Variables) -> None:
-        """An empty file takes its rules away, but a failed download must not."""
+        """Adds a file's rules.
+
+        An empty file takes its rules away, but a failed download must not.
+        """
         content, rules, skipped = self.sources.content(path), len(self._by_sid), len(self.skipped)
         if content[_TAR_MAGIC_AT:].startswith(b"ustar"):
             raise BadInput(f"{path} is an archive; unpack it, and name its files")
@@ -98,7 +103,7 @@ class SignatureSet:
             self.skipped.append(Skipped(other.sid, other.origin, f"{kept.origin} has the same sid"))
 
     def drops(self) -> bool:
-        """Whether a rule does. What a module does cannot be known."""
+        """Returns whether any rule drops packets. What a module does cannot be known."""
         return not self.settings.dry_run and const.STEP_DROP in map(step_of, self.signatures)
 
     def may_drop(self) -> bool:
@@ -127,7 +132,7 @@ class SignatureSet:
 
 
 def _logical_lines(text: str) -> Iterator[tuple[int, str]]:
-    """Without comments, and joined where one ends in a backslash."""
+    """Yields numbered lines without comments, joined where one ends in a backslash."""
     pieces: list[str] = []
     for number, found in enumerate(re.finditer(r"([^\r\n]*)(?:\r\n?|\n|\Z)", text), 1):
         line = found[1].lstrip("\ufeff").rstrip()  # files that were joined keep their BOMs

@@ -16,15 +16,18 @@ _LARGEST_MODULE = 1 << 20
 
 
 class ModuleRefused(BadInput):
+    """One of the user's modules cannot be loaded. `module` says which."""
+
     def __init__(self, module: Module, reason: object) -> None:
         super().__init__(f"module {module.sid} cannot be loaded: {reason}")
         self.module = module
 
 
 class Sources:
-    """What the files hold. Without `reread`, that is what `earlier` says that they held.
+    """The content of the rule files and modules that the settings name.
 
-    With `lenient`, a rule file that cannot be read is taken from `earlier`, or left out.
+    Without `reread`, that is what `earlier` says that they held. With `lenient`, a rule file that
+    cannot be read is taken from `earlier`, or left out.
     """
 
     def __init__(
@@ -66,7 +69,10 @@ def _held(path: Path, earlier: Mapping[Path, Snapshot]) -> Snapshot:
 
 
 def _read_module(path: Path) -> Snapshot:
-    """The bytes that are checked are the bytes that run: the file is never opened again."""
+    """Reads a module that only root can change.
+
+    The bytes that are checked are the bytes that run: the file is never opened again.
+    """
     try:
         with open(
             path, "rb", opener=lambda name, flags: os.open(name, flags | os.O_NONBLOCK)

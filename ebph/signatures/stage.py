@@ -56,7 +56,10 @@ class CompiledSignatures(CompiledStage):
 
 @dataclass(frozen=True)
 class SignatureStage(Stage):
-    """The last two fields record what a fallback has given up. Its last has no `settings`."""
+    """The signatures as a stage of the filter.
+
+    The last two fields record what a fallback has given up. The last fallback has no `settings`.
+    """
 
     settings: SignatureSettings | None
     loader: Loader = field(compare=False)

@@ -34,7 +34,7 @@ _SID = re.compile(r"[(;]\s*sid\s*:\s*([0-9]{1,10})\s*[;)]", re.IGNORECASE)
 
 
 def sid_in(line: str) -> int | None:
-    """Even in a rule that cannot be read."""
+    """Returns a line's sid, even if the rule cannot be read."""
     found = _SID.findall(line)
     return int(found[-1]) if found else None
 
@@ -106,7 +106,7 @@ def _number(text: str, least: int, most: int) -> int:
 
 
 def _unquoted(value: str) -> tuple[bool, str]:
-    """Whether it is negated, and the text with its escapes."""
+    """Returns whether a quoted value is negated, and its text with the escapes still in it."""
     if not (match := re.fullmatch(rf"(!?)\s*{_QUOTED}", value)):
         raise ValueError(f"{value[:60]!r} is not one text in quotes; a ; may be missing")
     return bool(match[1]), match[2]
@@ -130,6 +130,8 @@ def _content_bytes(text: str) -> bytes:
 
 
 class _Draft:
+    """A rule while it is parsed, to which each option adds."""
+
     def __init__(self, protocols: tuple[int, ...]) -> None:
         self.protocols = protocols
         self.notes: dict[str, Any] = {}
@@ -149,7 +151,10 @@ class _Draft:
             raise ValueError("no packet can match")
 
     def restrict_flags(self, starts: dict[int, int], ranges: Ranges) -> None:
-        """`starts` has the protocols with this field, and where each one's values start."""
+        """Narrows the rule to these TCP flags or ICMP types.
+
+        `starts` has the protocols with this field, and where each one's values start.
+        """
         self.protocols = tuple(p for p in starts if p in (self.protocols or starts))
         if not self.protocols:
             raise ValueError("this protocol has no such field")
@@ -204,8 +209,11 @@ class _Draft:
         return header
 
     def _sizes(self) -> Ranges:
-        """An empty payload matches no content, even a negated one. And where a later fragment's
-        bytes lie in the payload is not known, so only a plain content can match there."""
+        """Returns the sizes of payload that the rule accepts.
+
+        An empty payload matches no content, even a negated one. And where a later fragment's bytes
+        lie in the payload is not known, so only a plain content can match there.
+        """
         is_plain = not self.pcres and "size" not in self._fields
         is_plain &= not any(each.is_negated or each.offset or each.depth for each in self.contents)
         if is_plain:

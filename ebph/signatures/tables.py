@@ -44,8 +44,11 @@ def append_selector(image: Image, signature_set: SignatureSet) -> None:
 
 
 def _selector_groups(headers: Iterable[Header]) -> list[list[Header]]:
-    """Sharing a bit never loses a packet, but may select more. It selects least among neighbours
-    that name the same fields."""
+    """Divides the headers into groups, one for each bit of the selector.
+
+    Sharing a bit never loses a packet, but may select more. It selects least among neighbours that
+    name the same fields.
+    """
     shapes: dict[object, list[Header]] = defaultdict(list)
     for header in sorted(headers):
         shapes[header.proto, *map(bool, header)].append(header)
@@ -104,7 +107,7 @@ def _append_vectors(image: Image, entries: Sequence[Signature], headers: Sequenc
 
 
 def _append_contents(image: ChainImage, entries: Sequence[Signature]) -> dict[Content, int]:
-    """Returns where each content's words are."""
+    """Appends the contents and their keys, and returns where each content's words are."""
     contents = dict.fromkeys(content for each in entries for content in each.contents)
     keys = choose_keys(dict.fromkeys(content.text for content in contents))
     distinct = dict.fromkeys(key.symbols for key in keys.values())
@@ -132,7 +135,7 @@ def _append_contents(image: ChainImage, entries: Sequence[Signature]) -> dict[Co
 
 
 def _triggers(entries: Sequence[Signature], keys: dict[bytes, Key]) -> dict[bytes, Counter[int]]:
-    """For some keys, the entries that it triggers, as bits by word."""
+    """Returns the entries that each triggering key stands for, as bits by word."""
     choices = [[keys[c.text].symbols for c in e.contents if not c.is_negated] for e in entries]
     uses = Counter(chain(*choices))
     triggers: dict[bytes, Counter[int]] = defaultdict(Counter)
@@ -153,7 +156,7 @@ def _values_and_masks(text: bytes, nocase: bool) -> list[int]:
 
 
 def _content_words(content: Content, key: Key) -> list[int]:
-    """From CONTENT_KEY_LENGTH on."""
+    """Returns a content's words in the table, from CONTENT_KEY_LENGTH on."""
     text, before = content.text, key.start + len(key.symbols) - 1
     end = min(content.offset + (content.depth or const.EBPH_PAYLOAD), const.EBPH_PAYLOAD)
     after, whole = len(text) - 1 - before, _values_and_masks(text, content.nocase)

@@ -77,7 +77,10 @@ class _Lists:
         return _outside(ranges, self._highest) if is_negated else ranges
 
     def _whole(self, text: str, depth: int) -> tuple[bool, Ranges]:
-        """A variable stays negated, so that in a list it excludes as its text would."""
+        """Returns whether the text is negated, and its ranges.
+
+        A variable stays negated, so that in a list it excludes as its text would.
+        """
         if text not in self._known:
             tokens = ["", *reversed(_TOKEN.findall(text))]
             item = self._item(tokens, depth)
@@ -117,7 +120,10 @@ class _Lists:
 
 
 class Variables:
-    """Those of the configuration stand, whatever a file defines."""
+    """The rules' variables, such as $HOME_NET, by which addresses and ports are read.
+
+    Those of the configuration stand, whatever a file defines.
+    """
 
     def __init__(self, configured: Mapping[str, str]) -> None:
         self._configured = configured
@@ -156,7 +162,7 @@ def _restricting(text: str, ranges: Ranges, highest: int) -> Ranges:
 
 
 def comparison(text: str, highest: int) -> Ranges:
-    """Such as `5`, `>5`, `!5`, `3-5` and `3<>5`."""
+    """Returns the ranges that a comparison accepts, such as `5`, `>5`, `!5`, `3-5` or `3<>5`."""
     pattern = r"([0-9]{1,9})?\s*+(<=>|<>|<=|>=|!=|[<>=!-])?\s*+([0-9]{1,9})?"
     match = re.fullmatch(pattern, text)
     if not match or not (match[1] or match[3]):
@@ -180,7 +186,10 @@ def comparison(text: str, highest: int) -> Ranges:
 
 @cache
 def tcp_flags(text: str) -> Ranges:
-    """Such as `S`, `SF+`, `!R` and `S,CE`, in which the flags after the comma are ignored."""
+    """Returns the values of the flags byte that a test such as `S`, `SF+` or `!R` accepts.
+
+    In `S,CE`, the flags after the comma are ignored.
+    """
     pattern = r"([!*+]?)([FSRPAUEC12]+|0)([!*+]?)(?:,([FSRPAUEC12]+|0))?"
     match = re.fullmatch(pattern, "".join(text.upper().split()))
     if not match or (match[1] and match[3]):

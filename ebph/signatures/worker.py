@@ -34,6 +34,8 @@ Check = Callable[[bytes, bytes], object]
 
 
 class Job(NamedTuple):
+    """One signature for a worker to run: a rule's pcres, or a Python module's source."""
+
     pcres: tuple[Pcre, ...] = ()
     verdict: str = "log"  # when they all match
     file: str = ""
@@ -41,6 +43,8 @@ class Job(NamedTuple):
 
 
 class JobList(NamedTuple):
+    """All that a worker is told at its start: its jobs, and how to report on them."""
+
     jobs: list[Job]
     may_ban: bool
     reports_at_once: bool
@@ -69,6 +73,8 @@ def _describe(error: BaseException) -> str:
 
 
 class _SignatureWorker:
+    """Runs the jobs on each copied packet, and reports the results to the daemon."""
+
     def __init__(self, channel: socket.socket, plan: JobList, progress: memoryview) -> None:
         self._channel, self._progress, self._may_ban = channel, progress, plan.may_ban
         self._interval = 0 if plan.reports_at_once else _REPORT_SECONDS
@@ -128,7 +134,7 @@ class _SignatureWorker:
             self._banned.update([headers[:16]] * bans)
 
     def serve(self, ring: RingBuffer) -> None:
-        """Until the daemon has closed its end and the ring is empty."""
+        """Inspects copies until the daemon has closed its end and the ring is empty."""
         is_last_round = False
         while (copies := ring.read(_BATCH)) or not is_last_round:
             self._progress[TAKEN] += len(copies)
@@ -141,7 +147,7 @@ class _SignatureWorker:
         self._report()
 
     def _wait(self, ring: RingBuffer) -> bool:
-        """Returns whether the daemon has closed its end."""
+        """Waits for more copies, and returns whether the daemon has closed its end."""
         if self._done and time.monotonic() >= self._due:
             self._report()
         events = select.poll()

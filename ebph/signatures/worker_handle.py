@@ -1,5 +1,4 @@
-"""The hold on one worker: starting it, starting it again, and reading what it cannot be trusted to
-have written well."""
+"""Starting and restarting a signature worker, and checking its reports, which are not trusted."""
 
 import json
 import os
@@ -41,6 +40,8 @@ class WorkerReport(Struct, array_like=True):
 
 
 class WorkerHandle:
+    """One worker as a child process, which is started again when it dies."""
+
     def __init__(self, plan: JobList, ring: int) -> None:
         self.done = self.lost = self.deaths = 0
         self.last_death = ""
@@ -73,7 +74,10 @@ class WorkerHandle:
                 self._progress, self._channel = os.dup(progress.fileno()), ours.dup()
 
     def await_loading(self, patience: float) -> tuple[int | None, str] | None:
-        """If that fails, returns the job that is at fault, if any is, and why."""
+        """Waits until the worker has loaded its jobs.
+
+        If that fails, returns the job that is at fault, if any is, and why.
+        """
         deadline = time.monotonic() + patience
         while not self.deaths and (remaining := deadline - time.monotonic()) > 0:
             if reports := self.reports(remaining, restarts=False):
@@ -82,7 +86,7 @@ class WorkerHandle:
         return self._last_loaded, self.last_death or f"it was not ready in {patience} s"
 
     def reports(self, patience: float = 0, restarts: bool = True) -> list[WorkerReport]:
-        """Waits that many seconds for the first bytes."""
+        """Returns the new reports, and waits `patience` seconds for their first bytes."""
         if not self._process:
             if not restarts or (not patience and time.monotonic() < self._started + _PAUSE):
                 return []
@@ -116,12 +120,15 @@ class WorkerHandle:
         return report
 
     def finish(self) -> None:
-        """Asks it to empty its ring, report and end."""
+        """Asks the worker to empty its ring, report and end."""
         if self._process:
             self._channel.shutdown(socket.SHUT_WR)
 
     def close(self) -> int:
-        """Returns its exit status. What it had taken and not reported on is lost."""
+        """Kills the worker, and returns its exit status.
+
+        The copies that it had taken and not reported on are lost.
+        """
         process, self._process = self._process, None
         if not process:
             return 0
