@@ -1,1 +1,1 @@
-"""Private: argument parsing and rendering, one module a command."""
+"""ebpH's commands, a module or folder for each, and the parsing and rendering that they share."""

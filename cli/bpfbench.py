@@ -1,4 +1,4 @@
-"""bpfbench."""
+"""bpfbench: counts and times system calls, and compares two saved runs."""
 
 import argparse
 import sys

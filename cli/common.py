@@ -29,7 +29,10 @@ AddCommand = Callable[[str, Handler, str], argparse.ArgumentParser]
 
 
 def add_standard_flags(parser: argparse.ArgumentParser) -> None:
-    """No defaults here, or a subcommand's would undo a flag given before it."""
+    """Adds --version, --json and --root.
+
+    They have no defaults here, or a subcommand's would undo a flag given before it.
+    """
     unset = argparse.SUPPRESS
     parser.allow_abbrev = False  # an abbreviation would break as soon as a flag is added
     parser.add_argument("--version", action="version", version=f"ebpH {__version__}")
@@ -67,7 +70,7 @@ def paths_of(arguments: Arguments) -> Paths:
 
 
 def program(text: str) -> str:
-    """A bare name is looked for on PATH, as a shell would."""
+    """Returns a program's path. A bare name is looked for on PATH, as a shell would."""
     return text if "/" in text or os.path.exists(text) else shutil.which(text) or text
 
 

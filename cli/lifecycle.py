@@ -78,7 +78,7 @@ def require_root() -> None:
 
 
 def _import_trouble() -> Callable[[common.Arguments], None]:
-    """It is slow to import, so that is done while the daemon starts, and not before."""
+    """Imports the slow `trouble` module, which is done while the daemon starts and not before."""
     from . import trouble
 
     return trouble.warn

@@ -29,6 +29,8 @@ Channel = Callable[[LoggedEvent, str, str], None]  # takes the event, a title an
 
 
 class Notifier:
+    """Sends events to the channels at a limited rate, and counts those that it holds back."""
+
     def __init__(self, channels: list[Channel], calls: int, period: float, echo: bool) -> None:
         self._channels = channels
         self._echo = echo
@@ -37,7 +39,10 @@ class Notifier:
         self._send = limits(calls=calls, period=period)(self._deliver)
 
     def offer(self, event: LoggedEvent | None) -> None:
-        """None only gives the latest event that was held back another chance."""
+        """Sends the event if the limit allows, and otherwise holds it back.
+
+        None only gives the latest event that was held back another chance.
+        """
         if event:
             self._held_back += self._latest is not None
             self._latest = event

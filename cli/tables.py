@@ -23,7 +23,7 @@ def print_table(
     numeric: Collection[str] = (),
     wrap_last: bool = False,
 ) -> None:
-    """A row too wide for the terminal runs on unbroken, unless `wrap_last` is set."""
+    """Prints a table. A row too wide for the terminal runs on, unless `wrap_last` is set."""
     cells = [["-" if cell is None else printable(str(cell)) for cell in row] for row in rows]
     widths = [max(map(len, column)) for column in zip(headers, *cells, strict=True)]
     if sys.stdout.isatty() and len(rows) <= _MOST_STYLED_ROWS:

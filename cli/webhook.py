@@ -21,7 +21,7 @@ _WORTH_RETRYING = (408, 425, 429, *range(500, 600))
 
 
 class _NoRedirects(urllib.request.HTTPRedirectHandler):
-    """urllib would follow one with a GET, and so lose the event without a word."""
+    """Refuses redirects: urllib would follow one with a GET, and silently lose the event."""
 
     def redirect_request(self, *_: Any, **__: Any) -> None:
         return None
@@ -32,7 +32,10 @@ def _time_out(*_: object) -> None:
 
 
 class Webhook:
-    """A URL often holds a secret, so messages name only its host."""
+    """Posts events to one URL, and retries a post that fails.
+
+    A URL often holds a secret, so messages name only its host.
+    """
 
     def __init__(self, url: str, timeout: float, retries: int) -> None:
         try:
@@ -73,7 +76,10 @@ class Webhook:
         )
 
     def _try(self, body: bytes) -> None:
-        """A socket's timeout alone would let a receiver that drips bytes hold us for ever."""
+        """Posts once, within the timeout.
+
+        A socket's timeout alone would let a receiver that drips bytes hold us for ever.
+        """
         signal.signal(signal.SIGALRM, _time_out)
         signal.setitimer(signal.ITIMER_REAL, self._timeout, self._timeout)
         try:

@@ -1,4 +1,7 @@
-"""ebph-admin. Each feature has a module here, with its commands and its rows of the status."""
+"""ebph-admin, which controls the daemon.
+
+Each feature has a module here, with its commands and its rows of the status.
+"""
 
 import argparse
 import functools

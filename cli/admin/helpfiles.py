@@ -48,7 +48,7 @@ def _man_page(parser: argparse.ArgumentParser, others: list[str]) -> str:
 
 
 def generate() -> Iterator[tuple[Path, str]]:
-    """Each file's place under a `share` folder, and its content."""
+    """Yields each file's place under a `share` folder, and its content."""
     parsers = _parsers()
     for name, parser in parsers.items():
         _prepare(parser)

@@ -1,4 +1,7 @@
-"""ebph-admin logs. It reads the files, so it needs no daemon, and only the group ebph."""
+"""ebph-admin logs, which shows past and new events.
+
+It reads the files, so it needs no daemon, and only the group ebph.
+"""
 
 import argparse
 import difflib

@@ -32,7 +32,7 @@ def status_rows(status: Status) -> dict[str, object]:
 
 
 def print_summary(arguments: Arguments) -> None:
-    """Their files may have changed though no setting has."""
+    """Prints how many signatures are in force, as their files may change though no setting has."""
     with contextlib.suppress(Error), common.client_for(arguments) as client:
         if chains := typed(client.status(), SignaturesStatus).signatures:
             print(f"Signatures: {chains.signatures} in force, {chains.skipped} skipped")

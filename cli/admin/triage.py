@@ -26,7 +26,7 @@ def _explain(arguments: Arguments) -> None:
 
 
 def _wrapped(line: str) -> list[str]:
-    """A command stays whole, so that it can be copied."""
+    """Wraps a line to the terminal's width. A command stays whole, so that it can be copied."""
     if not line or line.startswith("  ebph-admin "):
         return [line]
     width = max(40, shutil.get_terminal_size().columns - 1)

@@ -1,4 +1,4 @@
-"""ebph-replay log."""
+"""ebph-replay log: shows what a jail's filter matches in a log."""
 
 import sys
 from collections import Counter
@@ -66,7 +66,7 @@ def replay_log(arguments: Arguments) -> None:
 
 
 def _print_json(matches: Iterable[Match]) -> None:
-    """By hand, since json.dumps would take longer than the matching."""
+    """Prints JSON lines by hand, since json.dumps would take longer than the matching."""
     form = '{{"line": {0}, "addr": "{1}", "count": {3}, "pattern": {4}}}\n'.format
     sys.stdout.writelines(form(*match) for match in matches)
 

@@ -1,4 +1,4 @@
-"""ebph-replay packets."""
+"""ebph-replay packets: shows what the firewall would do with a capture's packets."""
 
 import json
 import os

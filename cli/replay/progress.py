@@ -14,7 +14,10 @@ _SECONDS_BETWEEN_LINES = 5
 
 
 def with_progress(items: Iterable[T], file: io.BufferedReader, noun: str) -> Iterator[T]:
-    """A terminal gets one line that changes; anything else, a line every few seconds."""
+    """Yields the items, and shows how far it has come.
+
+    A terminal gets one line that changes; anything else, a line every few seconds.
+    """
     on_terminal = sys.stderr.isatty()
     due = time.monotonic() + (_QUIET_SECONDS if on_terminal else _SECONDS_BETWEEN_LINES)
     try:

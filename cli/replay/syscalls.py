@@ -1,4 +1,4 @@
-"""ebph-replay syscalls."""
+"""ebph-replay syscalls: trains a profile on some traces, and judges others by it."""
 
 import contextlib
 import json

@@ -1,4 +1,4 @@
-"""ebph-top."""
+"""ebph-top: a live view of profiles, alerts and bans, with keys that act on them."""
 
 import argparse
 import sys

@@ -40,6 +40,8 @@ _SHARES = {"held": 0.15, "alerts": 0.3, "bans": 0.2}  # the most of the height t
 
 
 class App:
+    """The state of ebph-top's screen. It gives the lines to draw and takes keys, without curses."""
+
     def __init__(self, feed: Feed) -> None:
         self.is_done = False
         self._feed = feed
@@ -91,7 +93,7 @@ class App:
         return [(f"[{self._filter}] ", "probation")] * bool(self._filter and not self._page) + line
 
     def press(self, key: str) -> None:
-        """`key` is a character, or a name such as `enter`."""
+        """Acts on one key, which is a character or a name such as `enter`."""
         self._note = ""
         if self._question:
             (_, action), self._question = self._question, None

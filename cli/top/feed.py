@@ -53,6 +53,8 @@ def _by_attention(profile: Profile) -> tuple[int, int, float]:
 
 
 class Feed:
+    """Polls the daemon in the background, and keeps the latest readings in `snapshot`."""
+
     def __init__(self, root: Path, interval: float) -> None:
         self.snapshot = Readings()
         self._root = root

@@ -19,6 +19,8 @@ _MARKS = {"new": ("X", "high"), "learned": ("+", "probation"), "normal": ("■",
 
 
 class TextPage:
+    """A page of text that scrolls, such as an explanation."""
+
     def __init__(self, text: list[str]) -> None:
         self._text = list(map(printable, text))
         self._top = 0
@@ -48,7 +50,10 @@ def _without(cells: _Cells, others: _Cells) -> _Cells:
 
 
 class PairsPage:
-    """A row for each call, and a column for each earlier one. Calls with new pairs come first."""
+    """A page that draws a profile's pairs: a row for each call, a column for each earlier one.
+
+    Calls with new pairs come first.
+    """
 
     def __init__(self, profile: Inspection, alerts: list[LoggedEvent]) -> None:
         reported = _Cells()

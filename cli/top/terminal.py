@@ -94,7 +94,10 @@ def _loop(window: curses.window, app: App) -> None:
 
 
 def _has_hung_up() -> bool:
-    """Without SIGHUP, as under sudo or nohup, reading would fail at once and for ever."""
+    """Returns whether the terminal has gone.
+
+    Without SIGHUP, as under sudo or nohup, reading would fail at once and for ever.
+    """
     poller = select.poll()
     poller.register(sys.stdin, select.POLLHUP)
     return bool(poller.poll(0))

@@ -9,7 +9,7 @@ Line = list[Piece]
 
 
 def fit(text: object, width: int) -> str:
-    """Exactly `width` cells of harmless text."""
+    """Returns the text made harmless, and cut or padded to exactly `width` cells."""
     shown = printable(str(text)[: 4 * width + 4])
     if cell_len(shown) > width > 1:
         return set_cell_size(shown, width - 1) + "~"

@@ -1,1 +1,1 @@
-"""Private: the profile model, its storage and the response to anomalies."""
+"""Profiles: learning each program's system calls, saving them, and reporting anomalies."""

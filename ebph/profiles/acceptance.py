@@ -14,7 +14,7 @@ from ebph.profiles.record import MOST_ACCEPTANCES, Acceptance
 
 
 def named(cells: Cells) -> NamedPairs:
-    """As events hold them: by call, then by the earlier call."""
+    """Returns the pairs by name, as events hold them: by call, then by the earlier call."""
     names, result = call_names(), NamedPairs()
     for (call, earlier), distances in cells.items():
         result.setdefault(names[call], {})[names[earlier]] = distances_in(distances)
@@ -55,7 +55,7 @@ def find(entry: ProfileEntry, burst: str) -> Acceptance | None:
 
 
 def accept(monitor: Monitor, entry: ProfileEntry, burst: str, event: str, cells: Cells) -> int:
-    """Returns how many pairs were not normal before."""
+    """Makes a burst's pairs normal, and returns how many were not normal before."""
     pairs = read_pairs(monitor.tables, entry.id)
     normal = pairs.as_cells(pairs.test)
     # A pair that two acceptances need stays until both are undone.
@@ -76,7 +76,7 @@ def accept(monitor: Monitor, entry: ProfileEntry, burst: str, event: str, cells:
 
 
 def undo(monitor: Monitor, entry: ProfileEntry, acceptance: Acceptance) -> int:
-    """Returns how many pairs are normal no longer."""
+    """Takes an acceptance back, and returns how many pairs are normal no longer."""
     entry.accepted = tuple(each for each in entry.accepted if each is not acceptance)
     removed = without(acceptance.cells, _union(each.cells for each in entry.accepted))
     for cell, distances in removed.items():

@@ -20,7 +20,10 @@ _MOST_THREADS_REMEMBERED = 1024
 
 
 class Alerts:
-    """Keeps each thread's latest context and peer, which come in records of their own."""
+    """Builds and writes alerts.
+
+    It keeps each thread's latest context and peer, which come in records of their own.
+    """
 
     def __init__(self, session: Session) -> None:
         self._session = session
@@ -53,7 +56,10 @@ class Alerts:
         peer: struct.peer_event | None,
         needed_score: int,
     ) -> Alert:
-        """`needed_score` is what the peer must account for by itself, to be certain."""
+        """Returns an alert about the process, with its user, parents and peer.
+
+        `needed_score` is what the peer must account for by itself, to be certain.
+        """
         context = context or self._contexts.get(process.tid)  # It may have been lost.
         shows_command_line = self._session.config.log.command_lines
         return Alert(
@@ -67,7 +73,7 @@ class Alerts:
         )
 
     def peer_at_exec(self, event: struct.event) -> struct.peer_event | None:
-        """The kernel sends the context and the peer just before an exec's own record."""
+        """Returns the peer of an exec, which the kernel sends just before the exec's own record."""
         peer = self._peers.get(event.tid)
         return peer if peer and event.burst and peer.event.burst == event.burst else None
 
@@ -77,7 +83,10 @@ class Alerts:
         return self.describe(process, "high", event.burst, None, peer, needed_score)
 
     def write(self, alert: Alert, message: str, peer: struct.peer_event | None = None) -> None:
-        """Give the `peer` record unless the alert is nothing that a client should be banned for."""
+        """Writes the alert, and tells the listener if its peer is certain enough to ban.
+
+        Give the `peer` record unless the alert is nothing that a client should be banned for.
+        """
         logged = self._session.events.write(alert, message, "WARNING")
         is_certain = alert.severity == "high" and alert.peer and alert.peer["certain"]
         if is_certain and peer and peer.event.may_respond:

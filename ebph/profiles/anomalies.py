@@ -66,7 +66,10 @@ class Anomalies:
             burst.add_peer(peer)
 
     def relearn(self, entry: ProfileEntry) -> None:
-        """A new version's start-up was judged before the verdict, and perhaps dropped as dense."""
+        """Teaches a profile the pairs of its open bursts, after an upgrade is vouched for.
+
+        The new version's start-up was judged before the verdict, and perhaps dropped as dense.
+        """
         for burst in self._bursts.of_profile(entry.id):
             burst.after_upgrade = True
             for cell, distances in burst.cells.items():

@@ -32,7 +32,7 @@ from ebph.profiles.targets import ProfileTarget, find_all, find_one, is_given, o
 
 
 class ProfilesApi:
-    """Answers from whichever session is open when it is asked."""
+    """The API's methods for profiles, which answer from whichever session is open at the time."""
 
     def __init__(self, current: Callable[[], Session | None]) -> None:
         self._current = current

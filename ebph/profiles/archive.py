@@ -87,7 +87,7 @@ def save_one(catalog: Catalog, store: Store, entry: ProfileEntry) -> None:
 
 
 def load(catalog: Catalog, store: Store, warn: Callable[[str], None]) -> None:
-    """What the kernel already holds is newer than any file."""
+    """Loads the saved profiles that the kernel lacks. What it holds is newer than any file."""
     live = {entry.id for entry in catalog.profiles()}
     tables = catalog.tables
     half_loaded = {*tables.origins.keys(), *tables.pairs.keys()} - live
@@ -166,7 +166,7 @@ def _kernel_profile(record: Record, clock: int) -> struct.profile:
 
 
 def counterpart(catalog: Catalog, record: Record) -> ProfileEntry | None:
-    """The profile that this host already has for the record's program."""
+    """Returns the profile that this host already has for the record's program, if any."""
     catalog.profiles()
     origin = record.origin
     # It may have been met first through another hard link, and so have another key.
@@ -176,7 +176,7 @@ def counterpart(catalog: Catalog, record: Record) -> ProfileEntry | None:
 
 
 def for_this_host(record: Record) -> Record:
-    """Drops what identifies files on the host that made the record."""
+    """Returns the record without what identifies files on the host that made it."""
     origin = record.origin
     if origin.root != const.ROOT_HOST or origin.flags & const.NAME_TRUNCATED:
         raise BadInput(

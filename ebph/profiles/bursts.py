@@ -27,12 +27,18 @@ def _boot_id() -> bytes:
 
 
 def burst_id(token: int) -> str | None:
-    """The kernel names a burst by when it began, which repeats after a reboot."""
+    """Returns a burst's id in events.
+
+    The kernel names a burst by when it began, which repeats after a reboot, so the id includes the
+    boot's.
+    """
     return hashlib.sha256(_boot_id() + token.to_bytes(8)).hexdigest()[:12] if token else None
 
 
 @dataclass(slots=True)
 class Burst:
+    """One thread's run of anomalous or new calls, while it is collected for one event."""
+
     first: struct.event
     process: ProcessEvent
     opened: float
@@ -101,6 +107,8 @@ class Burst:
 
 
 class Coalescer:
+    """Holds the open bursts, by thread and profile, until each is due to be reported."""
+
     def __init__(self) -> None:
         self._open: dict[tuple[int, int, bool], Burst] = {}
         self._reported: dict[tuple[int, int, bool], float] = {}
@@ -124,7 +132,10 @@ class Coalescer:
         return [burst for burst in self._open.values() if burst.first.profile == profile]
 
     def take_due(self, now: float, keep: Container[int] = ()) -> list[Burst]:
-        """Bursts of the profiles in `keep` wait longer, unless too many are open."""
+        """Removes and returns the bursts that are due.
+
+        Bursts of the profiles in `keep` wait longer, unless too many are open.
+        """
         crowded = len(self._open) > _MOST_OPEN
         due = [
             key

@@ -21,6 +21,8 @@ STATUSES = ("training", "frozen", "probation", "probation", "normal")
 
 @dataclass(slots=True, eq=False)
 class ProfileEntry:
+    """What the daemon knows of one profile, beside the kernel's own record of it."""
+
     id: int
     key: str
     origin: Name
@@ -57,7 +59,10 @@ def add_pending_calls(profile: struct.profile, thread: struct.thread) -> None:
 
 
 class Catalog:
-    """Used from the daemon's loop and from its worker; `lock` covers adding and removing."""
+    """The daemon's index of the kernel's profiles, by id and by key.
+
+    The event loop and background threads both use it; `lock` covers adding and removing.
+    """
 
     def __init__(
         self, tables: Tables, on_new: Callable[[ProfileEntry], None] = lambda _: None
@@ -78,7 +83,7 @@ class Catalog:
         return self._by_key.get(key)
 
     def entry(self, profile: int) -> ProfileEntry | None:
-        """Takes note of a profile that the kernel has made, on first sight."""
+        """Returns a profile's entry, and makes one at first sight of a profile from the kernel."""
         return self._by_id.get(profile) or self._discover(profile)
 
     def _discover(self, profile: int) -> ProfileEntry | None:
@@ -95,7 +100,10 @@ class Catalog:
             return entry
 
     def _fold_into(self, twin: ProfileEntry, profile: int) -> None:
-        """The kernel made a second profile for one program, having lost the name of the first."""
+        """Gives a duplicate profile's names to its twin, and erases it.
+
+        The kernel makes a second profile for one program when it has lost the name of the first.
+        """
         for name, alias in self.aliases().get(profile, []):
             alias.profile = twin.id
             self.tables.aliases[name.to_kernel()] = alias
@@ -106,12 +114,12 @@ class Catalog:
         self._on_new(entry)
 
     def profiles(self) -> dict[ProfileEntry, struct.profile]:
-        """The kernel's record of every profile."""
+        """Returns the kernel's record of every profile."""
         found = ((self.entry(id), profile) for id, profile in self.tables.profiles.items())
         return {entry: profile for entry, profile in found if entry}
 
     def up_to_date(self, threads: Collection[struct.thread]) -> dict[ProfileEntry, struct.profile]:
-        """Like `profiles`, with the calls that threads have yet to hand in."""
+        """Returns what `profiles` does, with the calls that threads have yet to hand in."""
         profiles = self.profiles()
         for thread in threads:
             entry = self._by_id.get(thread.profile)
@@ -145,7 +153,10 @@ class Catalog:
     def describe(
         self, entry: ProfileEntry, profile: struct.profile, settings: struct.settings | None = None
     ) -> Profile:
-        """Give the kernel's `settings` when describing many."""
+        """Returns a profile as the API shows it.
+
+        Give the kernel's `settings` when describing many.
+        """
         settings = settings or self.tables.settings[0]
         clock = _training_clock(settings)
         normal_time = normal_time_of(entry, profile, clock)
@@ -167,7 +178,7 @@ def _training_clock(settings: struct.settings) -> int:
 
 
 def normal_time_of(entry: ProfileEntry, profile: struct.profile, clock: int) -> int:
-    """When it became normal or will, in seconds since 1970; 0 if there is no such time."""
+    """Returns when the profile became normal or will, in seconds since 1970; 0 if neither."""
     if profile.state != const.STATE_NORMAL and not is_frozen(profile):
         return 0
     if not profile.normal_time:

@@ -45,7 +45,7 @@ def describe_subject(record: bytes) -> Touched | None:
 
 
 def socket_address(raw: bytes) -> str | None:
-    """A `struct sockaddr` as text, or None if it is of another family or too short."""
+    """Returns a `struct sockaddr` as text, or None if it is of another family or too short."""
     family, port = int.from_bytes(raw[:2], sys.byteorder), int.from_bytes(raw[2:4])
     if family == socket.AF_INET and len(raw) >= 8:
         return f"{ipaddress.IPv4Address(raw[4:8])}:{port}"

@@ -13,7 +13,7 @@ from ebph.profiles.results import Training, UsualCalls
 
 
 def unexpected(pairs: Pairs, sequence: Sequence[int], missing: Mapping[int, int]) -> list[int]:
-    """The places of the anomalies that are not merely the wake of an earlier one."""
+    """Returns the places of the anomalies that do not merely follow from an earlier one."""
     places: list[int] = []
     expected: list[int] = []
     for place, call in enumerate(sequence):
@@ -30,7 +30,7 @@ def unexpected(pairs: Pairs, sequence: Sequence[int], missing: Mapping[int, int]
 
 
 def usual_after(pairs: Pairs, before: Sequence[str]) -> UsualCalls:
-    """The calls that are normal after the longest end of `before` that has any."""
+    """Returns the calls that are normal after the longest end of `before` that has any."""
     names = call_names()
     known = {(names[c], names[earlier]): bits for c, earlier, bits in pairs.cells(pairs.test)}
     calls, depth = {call for call, _ in known}, 0

@@ -114,7 +114,10 @@ class Profiles(Feature[ProfilesConfig, ProfilesStatus]):
         yield losses(status)
 
     async def close(self, restarting: bool) -> None:
-        """Leaves the kernel learning. The daemon removes the pins only if this has saved."""
+        """Saves and closes the session, and leaves the kernel learning.
+
+        The daemon removes the pins only if this has saved.
+        """
         if not self._opened:
             return
         (session, records, _), self._opened = self._opened, None

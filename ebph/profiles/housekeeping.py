@@ -14,7 +14,7 @@ _MOST_FILES = 16
 
 
 class _Worth(NamedTuple):
-    """Sorts the profile to evict first to the front."""
+    """How much a profile is worth keeping. The one to evict first sorts to the front."""
 
     in_regular_use: bool
     was_normal: bool
@@ -23,7 +23,7 @@ class _Worth(NamedTuple):
 
 
 def is_gone(entry: ProfileEntry, aliases: list[tuple[Name, struct.alias]]) -> bool:
-    """Whether no path leads to the program any more. That of a container cannot be checked."""
+    """Returns whether no path leads to the program any more. A container's cannot be checked."""
     if entry.origin.root != const.ROOT_HOST or entry.origin.flags & const.NAME_TRUNCATED:
         return False
     return not any(name.is_host_file and Stamp.of_file(name.path) for name, _ in aliases)
@@ -42,7 +42,11 @@ def remove(catalog: Catalog, store: Store | None, entries: Collection[ProfileEnt
 
 
 def choose_evictions(catalog: Catalog, limit: int) -> list[ProfileEntry]:
-    """A tenth more than needed, so that a stream of one-off programs is handled in batches."""
+    """Returns the profiles to evict.
+
+    They are a tenth of the limit more than needed, so that a stream of one-off programs is handled
+    in batches.
+    """
     aliases = catalog.aliases()
     ranked = []
     for entry, profile in _idle_profiles(catalog).items():

@@ -27,7 +27,10 @@ _Handler = Callable[[struct.event, bytes], None]
 
 
 class RecordReader:
-    """Handles the profiles' own records. Another feature adds handlers for its types."""
+    """Reads the monitor's records, and hands each to the handler for its type.
+
+    It handles the profiles' own types. Another feature adds handlers for its types.
+    """
 
     def __init__(self, session: Session) -> None:
         self.alerts = Alerts(session)
@@ -79,7 +82,7 @@ class RecordReader:
         self._once_a_turn[type] = handler
 
     def read(self) -> bool:
-        """Takes one turn's worth. Returns whether there may be more."""
+        """Handles one turn's worth of records, and returns whether there may be more."""
         records = self._session.monitor.events.read(_RECORDS_A_TURN)
         changed: dict[int, set[int]] = {}
         for record in records:

@@ -12,6 +12,8 @@ _COMM_LENGTH = 15
 
 
 class Stamp(NamedTuple):
+    """What tells one version of a file from another, such as its inode, size and mtime."""
+
     inode: int = 0
     size: int = 0
     mtime: int = 0
@@ -38,6 +40,8 @@ class Stamp(NamedTuple):
 
 
 class Name(NamedTuple):
+    """One way in which the kernel knows a program: a path under some root, or the file itself."""
+
     root: int
     domain: int
     flags: int
@@ -72,7 +76,7 @@ class Name(NamedTuple):
 
     @property
     def is_host_file(self) -> bool:
-        """Whether the daemon can find the file at this path."""
+        """Returns whether the daemon can find the file at this path."""
         return bool(self.root == const.ROOT_HOST and not self.flags & ~const.NAME_SCRIPT)
 
     @property
@@ -92,7 +96,10 @@ class Name(NamedTuple):
         return decode(self.path.rpartition(b"/")[2])[:_COMM_LENGTH]
 
     def key(self) -> str:
-        """The same for the same program after a reboot, and for a host's program on any host."""
+        """Returns the key of the program's profile.
+
+        It is the same for the same program after a reboot, and for a host's program on any host.
+        """
         by_stamp = self.is_transient or self.flags & const.NAME_TRUNCATED
         numbers = (*self.stamp,) if by_stamp else (self.root, self.flags & const.NAME_DELETED)
         text = ",".join(map(str, (self.domain, *numbers))).encode() + b"," + self.path

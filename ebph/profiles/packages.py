@@ -19,11 +19,14 @@ Claims = Iterator[tuple[bytes, bytes]]  # a package, and its digest of the file
 
 
 class _NoVoucher(Exception):
-    """Raised and not returned, so that it is not cached: an install may be half way."""
+    """No package holds the file.
+
+    This is raised and not returned, so that it is not cached: an install may be half way.
+    """
 
 
 def voucher(path: bytes, stamp: Stamp) -> str | None:
-    """The package that holds the file with this stamp, as `manager:package`."""
+    """Returns the package that holds the file with this stamp, as `manager:package`, or None."""
     try:
         return _find_voucher(path, stamp)
     except (_NoVoucher, OSError):

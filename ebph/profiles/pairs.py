@@ -17,7 +17,10 @@ Cells = dict[tuple[int, int], int]  # by current and earlier call, a bit for eac
 
 @dataclass(frozen=True)
 class Pairs:
-    """Square matrices over `calls`: a row for the current call, a column for the earlier one."""
+    """A profile's two sets of pairs, `train` and `test`.
+
+    Each is a square matrix over `calls`: a row for the current call, a column for the earlier one.
+    """
 
     calls: tuple[int, ...] = ()
     train: bytes = b""
@@ -25,7 +28,7 @@ class Pairs:
     ignored: tuple[int, ...] = ()  # calls that are left out of every window
 
     def cells(self, matrix: bytes) -> Iterator[tuple[int, int, int]]:
-        """Current call, earlier call, and a bit for each distance."""
+        """Yields each pair's current call and earlier call, with a bit for each distance."""
         for position, distances in enumerate(matrix):
             if distances:
                 row, column = divmod(position, len(self.calls))
@@ -45,7 +48,7 @@ def distances_in(bits: int) -> list[int]:
 
 
 def _tile_grid(size: int) -> tuple[int, int]:
-    """How many tiles down and across hold the indexes from 0 to `size`."""
+    """Returns how many tiles down and across hold the indexes from 0 to `size`."""
     return size // ROWS + 1, size // COLUMNS + 1
 
 
@@ -84,13 +87,16 @@ def read_pairs(tables: Tables, profile: int) -> Pairs:
 
 
 def set_ignored(monitor: Monitor, profile: int, calls: Collection[int]) -> None:
-    """Only around a reset: what a profile has learned holds for one such set alone."""
+    """Sets the calls that a profile ignores.
+
+    Call it only around a reset: what a profile has learned holds for one such set alone.
+    """
     for call in set(calls).symmetric_difference(read_pairs(monitor.tables, profile).ignored):
         monitor.control(const.CONTROL_IGNORE, profile, call, call in calls)
 
 
 def write_pairs(tables: Tables, profile: int, pairs: Pairs) -> None:
-    """Only for a profile that no thread can reach yet."""
+    """Writes a profile's pairs into the kernel. No thread may be able to reach the profile yet."""
     size = len(pairs.calls)
     raw = blank_pairs(pairs.ignored)
     raw.indexes_used = size

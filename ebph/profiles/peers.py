@@ -20,7 +20,10 @@ _DOUBTS = {
 
 
 def describe(peer: struct.peer, needed_score: int) -> Peer:
-    """`needed_score` is what this client must account for by itself."""
+    """Returns the client as an alert shows it, with any doubt that it caused the burst.
+
+    `needed_score` is what this client must account for by itself.
+    """
     doubt = _DOUBTS.get(peer.kind)
     jiffy = time.clock_getres(_CLOCK_MONOTONIC_COARSE)
     if not doubt and peer.overtaken * jiffy > _LONGEST_QUEUEING:

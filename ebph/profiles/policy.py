@@ -42,11 +42,13 @@ _SPARED = (
 
 
 def _resolved(pattern: str) -> str:
-    """The kernel names a file by its real path, whichever link it was run through."""
+    """Returns the real path, by which the kernel names a file whichever link it was run through."""
     return os.path.realpath(pattern) if pattern.startswith("/") else pattern
 
 
 class Policy:
+    """Tells the kernel the `programs` rules, and which programs a login depends on."""
+
     def __init__(self, rules: Sequence[ProgramRule]) -> None:
         self._rules = rules
         self._patterns = [{*rule.exe, *map(_resolved, rule.exe)} for rule in rules]
@@ -92,7 +94,7 @@ class Policy:
         return roles | dict.fromkeys(_own_commands(), const.ROLE_OWN)
 
     def classify(self, monitor: Monitor, entry: ProfileEntry) -> bool:
-        """Tells the kernel which rules the executable satisfies. True if any spares it."""
+        """Tells the kernel which rules the executable satisfies. Returns whether any spares it."""
         path = os.fsdecode(entry.origin.path)
         matches = [
             any(path == pattern or fnmatchcase(path, pattern) for pattern in patterns)
@@ -106,7 +108,10 @@ class Policy:
 
 
 def _replace_contents(table: Map[Any], key_type: Any, wanted: dict[bytes, Any]) -> None:
-    """Adds before it removes, so that an entry which stays is never missing."""
+    """Makes the map hold just these entries.
+
+    It adds before it removes, so that an entry which stays is never missing.
+    """
     stale = [key for key in table.keys() if bytes(key) not in wanted]  # noqa: SIM118
     for key, value in wanted.items():
         table[key_type.from_buffer_copy(key)] = value

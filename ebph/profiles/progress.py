@@ -11,18 +11,21 @@ def is_frozen(profile: struct.profile) -> bool:
 
 
 def quiet_calls_needed(profile: struct.profile, settings: struct.settings) -> int:
-    """How many must pass after its last new pair for it to freeze."""
+    """Returns how many calls must pass after a profile's last new pair for it to freeze."""
     before = max(0, profile.train_count - profile.last_mod_count)
     return int(max(3 * before + 1, settings.min_stable_calls))
 
 
 def wait_left(profile: struct.profile, clock: int) -> int | None:
-    """For a frozen profile, in nanoseconds. None if it waits for ever."""
+    """Returns the nanoseconds that a frozen profile still waits, or None if it waits for ever."""
     return None if profile.normal_time >= FOREVER // 4 * 3 else max(0, profile.normal_time - clock)
 
 
 def fraction(profile: struct.profile, settings: struct.settings, clock: int) -> float:
-    """Freezing is the first half of the way, and waiting the second."""
+    """Returns how far a profile has come toward normal, from 0 to 1.
+
+    Freezing is the first half of the way, and waiting the second.
+    """
     if profile.state == const.STATE_NORMAL:
         return 1.0
     if not is_frozen(profile):

@@ -38,6 +38,8 @@ class UnusableRecord(BadInput):
 
 
 class Acceptance(NamedTuple):
+    """A burst that an administrator has accepted, kept so that this can be undone."""
+
     burst: str
     event: str
     time: int
@@ -46,6 +48,8 @@ class Acceptance(NamedTuple):
 
 @dataclass(frozen=True)
 class Record:
+    """A whole profile outside the kernel, as it is saved, exported and imported."""
+
     arch: str
     origin: Name
     unit: str | None
@@ -206,7 +210,7 @@ def _parse(saved: _SavedProfile) -> Record:
 
 
 def _wide(value: _Wide, limit: int = 2**64) -> int:
-    """msgspec can bound no number past 63 bits."""
+    """Returns a saved number, checked against `limit`. msgspec can bound none past 63 bits."""
     if not 0 <= (number := int(value)) < limit:
         raise ValueError("a number is out of range")
     return number

@@ -16,6 +16,8 @@ _NOT_COUNTED = ("sigreturn", "rt_sigreturn", "restart_syscall")
 
 
 class Judgement(NamedTuple):
+    """A trace's highest score and LFC, and whether that score would raise a high alert."""
+
     name: str
     score: int
     alarm: bool
@@ -23,7 +25,10 @@ class Judgement(NamedTuple):
 
 
 class _CallIds(dict[str, int]):
-    """A number may be another system's, so it never stands for a call that is treated apart."""
+    """The id for each call name or number in a trace. An unknown call gets a spare one.
+
+    A number may be another system's, so it never stands for a call that is treated apart.
+    """
 
     def __init__(self, ignored: Collection[int]) -> None:
         names, special = call_names(), {*ignored, *weighty_calls()}
@@ -44,6 +49,8 @@ class _CallIds(dict[str, int]):
 
 
 class TraceReplay:
+    """One profile in a copy of the monitor, which is trained on some traces and judges others."""
+
     def __init__(self, cache: Path, ignored_calls: Collection[int], high_score: int) -> None:
         self._kernel = CallReplay(cache, ignored_calls)
         self._ids = _CallIds(ignored_calls)

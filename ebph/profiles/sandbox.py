@@ -31,7 +31,10 @@ _ABIS = {
 
 
 def _normal_calls(profile: struct.profile, pairs: Pairs) -> set[str]:
-    """Once it has been normal, `train` may hold anomalies."""
+    """Returns the names of the calls to allow.
+
+    Once the profile has been normal, `train` may hold anomalies, so they come from `test`.
+    """
     matrix = pairs.test if profile.was_normal else pairs.train
     paired = {call for *cell, _ in pairs.cells(matrix) for call in cell}
     return {call_names()[call] for call in (*paired, *pairs.ignored)}
@@ -59,7 +62,7 @@ def _warnings(entry: ProfileEntry, profile: struct.profile, calls: set[str]) -> 
 def export(
     format: str, profiles: Mapping[ProfileEntry, tuple[struct.profile, Pairs]]
 ) -> ExportedFilter:
-    """Several profiles, such as a unit's, give one filter that allows the calls of all."""
+    """Returns a filter that allows the calls of all these profiles, such as a unit's."""
     calls, warnings = set(_ALWAYS.split()).intersection(call_names()), list[str]()
     for entry, (profile, pairs) in profiles.items():
         own = _normal_calls(profile, pairs)

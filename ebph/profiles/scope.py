@@ -18,6 +18,8 @@ _MOST_ROUNDS = 10
 
 @dataclass(frozen=True)
 class Scope:
+    """Which processes are watched: one process's family, a cgroup, or else the whole host."""
+
     follow: int | None = None
     cgroup: str | None = None
 
@@ -38,7 +40,10 @@ class Scope:
         raise BadInput(f"--cgroup: {self.cgroup} is not a cgroup v2 directory")
 
     def identify(self, earlier: int = 0) -> int:
-        """A followed process may have exited since `earlier` was taken, leaving descendants."""
+        """Returns the number by which the kernel knows this scope.
+
+        A followed process may have exited since `earlier` was taken, leaving descendants.
+        """
         if self.cgroup:
             return self.cgroup_folder().stat().st_ino
         if not self.follow:
@@ -51,17 +56,25 @@ class Scope:
 
 
 class Adopter:
+    """Tells the kernel about the threads in scope that it did not see start."""
+
     def __init__(self, monitor: Monitor, scope: Scope) -> None:
         self._monitor = monitor
         self._scope = scope
 
     def exclude_ourselves(self) -> None:
-        """Threads and children made later inherit this."""
+        """Marks the daemon's own threads as not watched.
+
+        Later threads and children inherit that.
+        """
         for tid in _procfs.tids(os.getpid()):
             self._adopt_thread(os.getpid(), tid, own=True)
 
     def adopt_all(self) -> set[int]:
-        """Repeats until a round finds no child of a parent that was adopted too late."""
+        """Adopts every process in scope, and returns their pids.
+
+        It repeats until a round finds no child of a parent that was adopted too late.
+        """
         seen: set[tuple[int, int]] = set()
         for _ in range(_MOST_ROUNDS):
             if not sum(self.adopt(pid, seen) for pid in self._candidates()):
@@ -97,7 +110,7 @@ class Adopter:
             os.close(interpreter)
 
     def _candidates(self) -> list[int]:
-        """Parents before children, since a shell's role depends on its parent's."""
+        """Returns the pids in scope, parents first, as a shell's role depends on its parent's."""
         pids = self._cgroup_members() if self._scope.cgroup else _procfs.all_pids()
         statuses = {pid: status for pid in pids if (status := _procfs.stat(pid))}
         chosen = self._family(statuses) if self._scope.follow else statuses

@@ -25,19 +25,22 @@ class Listener:
     """What a session tells a feature that acts on processes. These defaults do nothing."""
 
     def profile_spared(self, entry: ProfileEntry) -> None:
-        """A rule exempts a new program, which the kernel could not yet know. From any thread."""
+        """Is told that a rule exempts a new program, which the kernel could not yet know.
+
+        Any thread may call this.
+        """
 
     def profile_pardoned(self, entry: ProfileEntry) -> None:
-        """An administrator has excused what the program did."""
+        """Is told that an administrator has excused what the program did."""
 
     def peer_is_guilty(self, alert: LoggedEvent) -> None:
-        """A high alert has a certain peer, in a thread that response applies to."""
+        """Is told that a high alert has a certain peer, in a thread that response applies to."""
 
     def switched_off(self) -> None:
-        """Calls are no longer watched."""
+        """Is told that calls are no longer watched."""
 
     def closing(self) -> None:
-        """The kernel's last records have been read, and the monitor is about to close."""
+        """Is told that the last records have been read, and the monitor is about to close."""
 
     def held_until(self) -> dict[int, int]:
         """Returns when each held process resumes, by pid and on the monotonic clock."""
@@ -113,7 +116,7 @@ class Session:
         entry.accepted, entry.trained_since = (), int(time.time())
 
     async def save(self) -> int:
-        """Returns how many profiles had changed."""
+        """Saves the profiles that have changed, and returns how many."""
         return await self._save_with(lambda store: archive.save(self.catalog, store))
 
     async def save_one(self, entry: ProfileEntry) -> None:

@@ -22,7 +22,7 @@ def _parse_call(text: str) -> str:
 
 
 class ProfileSettings(Section, frozen=True):
-    """The `profiles` section."""
+    """The `profiles` section of the settings: when a profile is normal, and how many are kept."""
 
     prefix: ClassVar[str] = "profiles."
     enabled: Annotated[bool, about("Learn and check system calls.")] = True

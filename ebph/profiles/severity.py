@@ -14,13 +14,13 @@ _REPEATS = 1.5
 
 
 def surprises_of(profile: struct.profile) -> tuple[tuple[int, int], ...]:
-    """The number and the peak of each episode that the kernel kept, oldest first."""
+    """Returns the number and the peak of each episode that the kernel kept, oldest first."""
     kept = filter(None, profile.surprises)
     return tuple(sorted(divmod(each, 1 << const.SURPRISE_EPISODE) for each in kept))
 
 
 def calibrate(episodes: int, surprises: Sequence[tuple[int, int]]) -> int:
-    """Just above what nearly all of the later half of the episodes reached."""
+    """Returns a threshold just above what nearly all of the later half of the episodes reached."""
     since = episodes // 2
     if len(surprises) == const.SURPRISES:  # older ones may have been overwritten
         since = max(since, surprises[0][0])

@@ -14,6 +14,8 @@ _LARGEST_FILE = 64 << 20
 
 
 class Store:
+    """Reads and writes the files of saved profiles, and sets damaged ones aside."""
+
     def __init__(self, state: Path) -> None:
         self._folder = state / "profiles"
         self._damaged = state / "damaged"
@@ -51,7 +53,10 @@ class Store:
         return f"It is set aside as {target}"
 
     def write(self, records: dict[str, Record]) -> None:
-        """Flushes all before it renames any, which lets the filesystem share the work."""
+        """Saves these profiles.
+
+        It flushes all before it renames any, which lets the filesystem share the work.
+        """
         self._folder.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         self._folder.mkdir(mode=0o700, exist_ok=True)
         drafts = {key: self._path(key).with_suffix(".new") for key in records}
@@ -72,7 +77,7 @@ class Store:
                 draft.unlink(missing_ok=True)
 
     def protect(self, key: str) -> None:
-        """Its file was not loaded, so nothing in the kernel may replace it."""
+        """Keeps a profile's file from being replaced or deleted, because it was not loaded."""
         self._protected.add(key)
 
     def delete(self, key: str) -> None:

@@ -29,6 +29,8 @@ _ATTACHED = re.compile(r"strace: Process (\d+) attached")
 
 
 class Trace(NamedTuple):
+    """One thread's recorded calls, in order, and a name to report them by."""
+
     name: str
     steps: list[str]
 
@@ -70,7 +72,10 @@ def _read_plain(lines: Iterable[tuple[int, str]], name: str) -> Iterator[Trace]:
 
 @dataclass
 class _Thread:
-    """Keeps signal handlers and restarted calls apart, as the daemon does."""
+    """Collects one thread's steps from strace's lines.
+
+    It keeps signal handlers and restarted calls apart, as the daemon does.
+    """
 
     steps: list[str] = field(default_factory=list)
     interrupted: str | None = None
@@ -94,7 +99,7 @@ class _Thread:
 
 
 def _read_strace(lines: Iterable[tuple[int, str]], name: str) -> Iterator[Trace]:
-    """A trace for each thread. Lines of other kinds are the program's own output."""
+    """Yields a trace for each thread. Lines of other kinds are the program's own output."""
     threads: dict[str, _Thread] = {}
     attached: set[str] = set()
     found = False

@@ -22,7 +22,7 @@ _RESPONSES = ("delay", "exec_refused", "ban", "ban_withheld", "tolerize_limit", 
 
 
 def _anomalies_like(event: LoggedEvent, burst: list[LoggedEvent]) -> list[LoggedEvent]:
-    """The anomaly events that `accept` takes together with this event."""
+    """Returns the anomaly events that `accept` takes together with this event."""
     anomalies = [each for each in burst if each["type"] == "anomaly" and "pairs" in each]
     own = [each for each in anomalies if each["key"] == event.get("key")]
     # An inherited frame can bring a response on a program that did nothing odd itself.
@@ -42,7 +42,7 @@ def _caveats(id: str, anomalies: list[LoggedEvent]) -> Iterator[str]:
 
 
 class TriageApi:
-    """Explains an event even while no session is open."""
+    """The API's `explain` and `accept`. It can explain an event even while no session is open."""
 
     def __init__(self, context: Context, current: Callable[[], Session | None]) -> None:
         self._context = context

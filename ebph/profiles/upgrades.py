@@ -14,6 +14,8 @@ _MOST_PREDECESSORS = 4
 
 
 class Replacement(NamedTuple):
+    """A new version of a file that a program is made of."""
+
     kind: str  # executable, script, interpreter or library
     path: bytes
     stamp: Stamp
@@ -22,7 +24,7 @@ class Replacement(NamedTuple):
 
 
 def _note(entry: ProfileEntry, path: bytes, stamp: Stamp) -> Stamp | None:
-    """Returns the stamp it had."""
+    """Records the file's stamp in the profile's entry, and returns the one that it had."""
     earlier = entry.files.get(path)
     has_room = len(entry.files) < _MOST_FILES and len(path) < const.PATH_BYTES
     if earlier != stamp and (earlier or has_room):
@@ -32,7 +34,7 @@ def _note(entry: ProfileEntry, path: bytes, stamp: Stamp) -> Stamp | None:
 
 
 def _executable_of(name: Name) -> Replacement:
-    """The file whose stamp the kernel keeps. For a script, that is its interpreter."""
+    """Returns the file whose stamp the kernel keeps. For a script, that is its interpreter."""
     stamp = name.stamp.as_stat_sees_it()
     if not (name.is_script and name.is_host_file):
         return Replacement("executable", name.path, stamp, name.is_host_file)
@@ -50,7 +52,10 @@ def note_first_run(entry: ProfileEntry) -> None:
 
 
 def executable_replaced(entry: ProfileEntry, name: Name) -> Replacement | None:
-    """None if the accepted file is merely back, which must not buy anyone a probation."""
+    """Returns the replacement that the kernel has noticed.
+
+    Returns None if the accepted file is merely back, which must not buy anyone a probation.
+    """
     change = _executable_of(name)
     if change.stamp in entry.trusted:
         entry.trusted -= {change.stamp}
@@ -64,7 +69,10 @@ def library_loaded(entry: ProfileEntry, path: bytes, stamp: Stamp) -> Replacemen
 
 
 def _take_predecessor(entry: ProfileEntry, path: bytes) -> Stamp | None:
-    """libz.so.1.3 replaces libz.so.1.2 if that is gone."""
+    """Forgets the library that this one replaces, and returns its stamp.
+
+    For example, libz.so.1.3 replaces libz.so.1.2 if that is gone.
+    """
     stem, is_library, _ = path.rpartition(b".so")
     kin = (other for other in entry.files if other != path and other.startswith(stem + b".so"))
     for other in list(islice(kin, _MOST_PREDECESSORS)) if is_library else ():
@@ -74,7 +82,7 @@ def _take_predecessor(entry: ProfileEntry, path: bytes) -> Stamp | None:
 
 
 def check_script(entry: ProfileEntry) -> Replacement | None:
-    """The kernel never sees a script's own file, so the daemon looks."""
+    """Returns a script's replacement, if it has changed. The kernel never sees its own file."""
     path = entry.origin.path
     if not (
         entry.origin.is_script and entry.origin.is_host_file and (stamp := Stamp.of_file(path))

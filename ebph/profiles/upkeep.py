@@ -26,7 +26,7 @@ _LOSSES = {
 
 
 class Upkeep:
-    """Runs those jobs until the session's tasks are cancelled."""
+    """Runs a session's periodic jobs, such as saving and evicting, until the session closes."""
 
     def __init__(self, session: Session, vouching: Vouching) -> None:
         self.evicted = 0
@@ -60,7 +60,7 @@ class Upkeep:
         self._follow_recreated_cgroup()
 
     def _follow_recreated_cgroup(self) -> None:
-        """systemd removes a unit's cgroup at every stop."""
+        """Follows the watched cgroup if it is made anew. systemd removes a unit's at every stop."""
         session = self._session
         with contextlib.suppress(BadInput, OSError):
             known = session.monitor.settings.scope_id
@@ -95,7 +95,10 @@ class Upkeep:
             self._vouching.check_script(entry)
 
     def _advance_idle_profiles(self) -> list[ProfileEntry]:
-        """A running thread moves its own profile on. Returns the scripts that have run again."""
+        """Moves on the frozen profiles whose wait is over, as a running thread does for its own.
+
+        Returns the scripts that have run again.
+        """
         monitor, clock, scripts = self._session.monitor, self._catalog.training_clock(), []
         for entry, profile in self._catalog.profiles().items() if monitor.is_monitoring else ():
             if is_frozen(profile) and profile.normal_time <= clock:

@@ -9,6 +9,8 @@ _KEPT_SECONDS = 600
 
 
 class UserNames:
+    """A cache of user names by uid. A name that is slow to look up is None until it comes."""
+
     def __init__(self) -> None:
         self._names: dict[int, str | None] = {}
         self._forget_at = 0.0

@@ -21,6 +21,8 @@ _MOST_PENDING_A_PROFILE = 16
 
 
 class Vouching:
+    """Asks the package managers about each replaced file, and reports an upgrade or an alert."""
+
     def __init__(self, session: Session, on_trusted: Callable[[ProfileEntry], None]) -> None:
         self._session = session
         self._profiles = session.catalog.tables.profiles
@@ -31,7 +33,7 @@ class Vouching:
         self.undecided: Counter[int] = Counter()
 
     def check_script(self, entry: ProfileEntry) -> None:
-        """Only once it has run again: until then, the old text is what runs."""
+        """Checks a script's file once it has run again: until then, the old text is what runs."""
         profile = self._profiles.get(entry.id) if entry.origin.is_script else None
         if profile and entry.checked_runs != profile.runs:
             entry.checked_runs = profile.runs

@@ -49,7 +49,7 @@ def _bit(number: int) -> int:
 
 
 def _stopped_by_another(key: struct.process_key, hold: struct.hold) -> bool:
-    """Whether it would be stopped now even without us."""
+    """Returns whether the process would be stopped now even without us."""
     if not hold.foreign or not _is_alive(key):
         return False
     if hold.foreign & _bit(signal.SIGSTOP):
@@ -60,11 +60,13 @@ def _stopped_by_another(key: struct.process_key, hold: struct.hold) -> bool:
 
 
 class Holds:
+    """The processes that the kernel has stopped to delay them, and the means to resume them."""
+
     def __init__(self, tables: HoldTables) -> None:
         self.tables = tables
 
     def held_until(self) -> dict[int, int]:
-        """By pid, on the monotonic clock."""
+        """Returns when each held process resumes, by pid and on the monotonic clock."""
         now = time.monotonic_ns()
         return {
             key.pid: hold.until
@@ -108,7 +110,10 @@ class Holds:
             self.tables.holds[key] = hold
 
     def _resume_ancestors(self, ended: list[struct.hold], waiting: list[struct.hold]) -> None:
-        """su and sudo stop themselves when their child stops, and sudo its process group too."""
+        """Resumes the ancestors that stopped because a held process did.
+
+        su and sudo stop themselves when their child stops, and sudo its process group too.
+        """
         stops = list(self.tables.stops.items())
         self_stopped = {key.pid: stop.time for key, stop in stops if stop.sender == key.pid}
         still_needed = {pid for hold in waiting for pid in hold.ancestors}
@@ -126,7 +131,10 @@ class Holds:
                     self.tables.stops.discard(key)
 
     def forget_the_dead(self) -> None:
-        """Only their records can go without racing the kernel, which may stop the living again."""
+        """Removes the records of processes that have exited.
+
+        Only those can go without racing the kernel, which may stop the living again.
+        """
         now = time.monotonic_ns()
         for key, hold in self.tables.holds.items():
             if now > hold.until + 2 * const.HOLD_LINGER and not _is_alive(key):

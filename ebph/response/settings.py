@@ -17,7 +17,7 @@ def _parse_factor(text: str) -> int | float:
 
 
 class ResponseSettings(Section, frozen=True):
-    """The `response` section."""
+    """The `response` section of the settings: delays, exec refusal, and bans of peers."""
 
     prefix: ClassVar[str] = "response."
     delay_factor: Annotated[

@@ -1,1 +1,1 @@
-"""bpfbench: counting and timing system calls. Private."""
+"""Counting and timing system calls, for bpfbench."""

@@ -36,7 +36,7 @@ def _family_of(pid: int) -> list[int]:
 
 @contextlib.contextmanager
 def _ending_signal() -> Iterator[int]:
-    """A descriptor that turns readable at an interrupt."""
+    """Yields a descriptor that turns readable at an interrupt."""
     reading, writing = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
     signal.set_wakeup_fd(writing)
     under_nohup = signal.getsignal(signal.SIGHUP) == signal.SIG_IGN
@@ -92,7 +92,10 @@ class Measurement:
     def run(
         self, seconds: float, interval: float, checkpoint: Callable[[], None], output: int | None
     ) -> runs.Run:
-        """Until the time is up, the subject exits, or a signal comes. `output` is the command's."""
+        """Measures until the time is up, the subject exits, or a signal comes.
+
+        `output` is the descriptor for the command's standard output.
+        """
         with _ending_signal() as interrupted:
             self._timer.start(
                 whole_host=not self._pid and not self._command,

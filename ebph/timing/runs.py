@@ -80,7 +80,7 @@ def check_writable(path: Path) -> None:
 
 
 def save(run: Run, path: Path) -> None:
-    """A crash leaves the last checkpoint whole."""
+    """Writes the run atomically, so that a crash leaves the last checkpoint whole."""
     path = path.resolve()
     draft = _draft_of(path)
     try:
