@@ -40,12 +40,18 @@ class Unpacked:
         self._stream = cast(io.BufferedReader, xopen(file, "rb", threads=0))
 
     def read(self, size: int) -> bytes:
+        """Returns `size` bytes, or fewer at the end. Raises Damaged once it comes to damage."""
+        parts = []
         try:
-            return self._stream.read(size)
+            # A buffered read would look ahead, and lose what lies just before the damage.
+            while size and (part := self._stream.read1(size)):
+                parts.append(part)
+                size -= len(part)
         except Exception as error:  # Each codec has errors of its own.
             if isinstance(error, OSError) and error.errno:
                 raise
             raise Damaged(str(error)) from error
+        return b"".join(parts)
 
     def pieces(self, size: int = _BLOCK_BYTES) -> Iterator[bytes]:
         return iter(lambda: self.read(size), b"")
@@ -73,5 +79,5 @@ def blocks_of_lines(pieces: Iterator[bytes], longest: int) -> Iterator[list[str]
         partial.append(rest)
         if (size := size + len(rest)) > longest:
             raise LineTooLong
-    if size:
+    if size or ends.decode("", final=True):  # A last \r has waited for a \n that never came.
         yield ["".join(partial)]

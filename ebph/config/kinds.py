@@ -55,7 +55,7 @@ def _checked(type: Any, read: Callable[[str], object], problem: str) -> Kind[Any
     def parse(text: str) -> Any:
         try:
             return msgspec.convert(read(text), type)
-        except msgspec.ValidationError:
+        except (msgspec.ValidationError, UnicodeError):
             raise ValueError(f"{text!r} is {problem}") from None
 
     return scalar(parse)

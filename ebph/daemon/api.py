@@ -11,7 +11,7 @@ from ebph._text import decode
 from ebph._times import SECOND, read_duration, rfc3339
 from ebph.daemon.features import SCHEMA
 from ebph.daemon.reloading import Reloader
-from ebph.daemon.results import DaemonStatus, Reloaded
+from ebph.daemon.results import Confirmed, DaemonStatus, Reloaded, Stopping
 from ebph.events.types import CommandGiven
 from ebph.feature import CALLER, Caller, Context, Method
 
@@ -82,9 +82,9 @@ class Api:
             confirm_by=self._reloader.trial.confirm_by(),
         )
 
-    async def confirm(self) -> dict[str, bool]:
+    async def confirm(self) -> Confirmed:
         await self._reloader.confirm()
-        return {"confirmed": True}
+        return Confirmed(True)
 
     async def get(self, key: str | None = None) -> object:
         return SCHEMA.show(self._reloader.config, key)
@@ -93,9 +93,9 @@ class Api:
         await self._reloader.set(key, value, CALLER.get().pid)
         return await self.get(key)
 
-    async def stop(self, restarting: bool = False) -> dict[str, int]:
+    async def stop(self, restarting: bool = False) -> Stopping:
         self._request_stop(restarting)
-        return {"pid": os.getpid()}
+        return Stopping(os.getpid())
 
 
 def _loggable(value: object) -> bool | int | str:

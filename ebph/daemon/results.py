@@ -31,3 +31,21 @@ class Reloaded(Struct):
     file: str | None
     warnings: list[str] = []
     confirm_by: str | None = None
+
+
+class Confirmed(Struct):
+    """The outcome of `confirm`."""
+
+    confirmed: bool
+
+
+class Stopping(Struct):
+    """The outcome of `stop`: the process that is about to exit."""
+
+    pid: int
+
+
+class Subscribed(Struct):
+    """The outcome of `subscribe`."""
+
+    subscribed: bool

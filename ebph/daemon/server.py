@@ -23,6 +23,7 @@ from ebph import _procfs
 from ebph._errors import BadInput, Failure, explain_os_error
 from ebph._paths import socket_address
 from ebph._text import printable
+from ebph.daemon.results import Subscribed
 from ebph.events.log import EventLog
 from ebph.events.subscriptions import Subscriptions
 from ebph.feature import CALLER, Caller, Method, Strings
@@ -130,9 +131,9 @@ class Server:
         self,
         types: Strings | None = None,
         severity: str | None = None,
-    ) -> dict[str, bool]:
+    ) -> Subscribed:
         self._subscriptions.add(_CLIENT.get(), types, severity)
-        return {"subscribed": True}
+        return Subscribed(True)
 
     async def _serve(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         if len(self._clients) >= MOST_CLIENTS:
