@@ -1,3 +1,5 @@
+"""The markers' meaning, and the fixtures that the tests of several folders share."""
+
 import contextlib
 import functools
 import itertools
@@ -12,10 +14,12 @@ from hypothesis import HealthCheck, settings
 from ebph import _cgroups
 from ebph.kernel.network.chains import compile_chain
 from ebph.kernel.network.packet_filter import compile_filter
+from tests.support.alerts import HOSTILE
 from tests.support.harness import (
     IN_GUEST,
     NO_HISTORY,
     REPOSITORY,
+    UNUSED_CALLS,
     Daemon,
     Program,
     Running,
@@ -134,6 +138,20 @@ def ebph(module_daemon):
     yield module_daemon
     module_daemon.configure()
     assert "Internal error" not in module_daemon.paths.log.read_text()
+
+
+@pytest.fixture
+def alarm(ebph, new_program):
+    """Makes a trained program with a hostile name misbehave, and returns the event."""
+    program = new_program(HOSTILE)
+    ebph.train(program, UNUSED_CALLS[0])
+
+    def raise_one(calls=UNUSED_CALLS[:30]):
+        process = program.start(*calls)
+        process.finish()
+        return ebph.event("anomaly", pid=process.pid)
+
+    return raise_one
 
 
 @pytest.fixture

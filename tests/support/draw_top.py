@@ -7,15 +7,15 @@ import contextlib
 import subprocess
 from pathlib import Path
 
-import harness
 from matplotlib import font_manager
 from PIL import Image, ImageDraw, ImageFont
 from rich.console import Console
 from rich.terminal_theme import MONOKAI
 from rich.text import Text
 
-from tests.response.test_peer_bans import Server
+from tests.support import harness
 from tests.support.network import FAR, HOST, PEER, Site
+from tests.support.servers import Server
 from tests.support.terminal import Terminal
 
 CELL, MARGIN = (10, 20), 12
