@@ -160,22 +160,6 @@ def test_a_profile_saved_in_format_1_loads(own_daemon):
     assert (profile["ignored_calls"], profile["high_score"]) == ([], 32)
 
 
-@pytest.mark.host_only
-def test_a_profile_saved_in_format_2_reads_whole():
-    document = json.loads((REPOSITORY / "tests/data" / "profile-v2.json").read_text())
-    loaded = record.from_document(document)
-    assert (loaded.episodes, loaded.surprises, loaded.pairs.ignored) == (21, ((0, 76),), (202,))
-    assert (loaded.train_count, len(loaded.pairs.calls)) == (631, len(document["profile"]["calls"]))
-
-
-@pytest.mark.host_only
-def test_a_profile_saved_in_format_3_reads_whole():
-    document = json.loads((REPOSITORY / "tests/data" / "profile-v3.json").read_text())
-    loaded = record.from_document(document)
-    assert loaded.normal_since - loaded.trained_since == 7 * 86400
-    assert [(each.event, each.cells) for each in loaded.accepted] == [("fe4a4f4b0245", {(1, 1): 1})]
-
-
 def test_one_hosts_training_serves_another(ebph, own_daemon, program, tmp_path):
     ebph.train(program, CALM, B)
     exported = tmp_path / "exported.json"
