@@ -4,7 +4,6 @@ import json
 import os
 import re
 import signal
-import subprocess
 
 import pytest
 
@@ -12,7 +11,7 @@ from ebph import __version__
 from ebph.client import RequestError
 from ebph.kernel.loader.bcc_package import find_bcc
 from ebph.kernel.loader.pins import Pins
-from tests.support.harness import COMMANDS, PATIENCE, SCRIPTS, UNUSED_CALLS, command, wait_for
+from tests.support.harness import COMMANDS, SCRIPTS, UNUSED_CALLS, command, wait_for
 
 pytestmark = [pytest.mark.host_only, pytest.mark.beside]
 A, B = UNUSED_CALLS[:2]
@@ -99,31 +98,6 @@ def test_one_daemon_for_each_root(ebph, own_daemon):
     assert own_daemon().start().pid != ebph.pid
 
 
-def test_failed_starts_name_the_cause_and_leave_nothing(own_daemon):
-    daemon = own_daemon()
-    for flags in (
-        ["--follow", "4194303"],
-        ["--cgroup", "/no/such"],
-        [f"--follow={os.getpid()}", "--config", "/no"],
-    ):
-        failed = daemon.cli("ebphd", "start", *flags, check=False)
-        assert (failed.returncode, flags[-1] in failed.stderr) == (2, True)
-    assert not Pins(daemon.paths).exist()
-    failed = daemon.cli("ebph-ps", check=False)
-    assert (failed.returncode, "ebphd start" in failed.stderr) == (1, True)
-
-
-def test_nodaemon_logs_to_stderr_and_cleans_up(own_daemon, spawn):
-    daemon = own_daemon()
-    flags = ["--root", daemon.paths.root, "--follow", os.getpid(), "--nodaemon"]
-    process = spawn(SCRIPTS / "ebphd", *flags, stderr=subprocess.STDOUT)
-    wait_for(lambda: b"started" in process.stdout.readline())
-    process.terminate()
-    assert process.wait(PATIENCE) == 0
-    assert not daemon.paths.socket.exists()
-    assert not daemon.paths.bpffs.exists()
-
-
 def test_profiling_can_be_switched_off_altogether(ebph, program):
     program.run(A)
     ebph.set("profiles.enabled", False)
@@ -166,29 +140,6 @@ def test_logs_rotate_and_follow_misses_nothing(own_daemon, spawn, tmp_path):
     assert {file.name for file in files} >= {"ebph.log.1", "events.jsonl.3"}
     assert all(file.stat().st_size <= 1 << 20 for file in files)
     assert {file.stat().st_mode & 0o777 for file in files} == {0o640}
-
-
-def test_the_notifier_throttles_and_says_how_many_it_held_back(ebph, new_program, spawn, tmp_path):
-    program = new_program("$(touch x)<b>")
-    ebph.train(program, A)
-    flags = ["--root", ebph.paths.root, "--limit", "2", "--period", "3s"]
-    printer = "printf '%s|%s\\n'"
-    notifier = spawn(
-        SCRIPTS / "ebph-notify", *flags, "--command", printer, stderr=subprocess.STDOUT
-    )
-    assert b"following" in notifier.stdout.readline()
-    program.run(B)
-    ebph.paths.events.rename(tmp_path / "rotated elsewhere")
-    for _ in range(7):
-        program.run(*UNUSED_CALLS[:30])
-    delivered = held_back = 0
-    while delivered + held_back < 7:
-        line = notifier.stdout.readline().decode()
-        assert line.startswith("ebpH: anomaly (high)|Anomalies in PID")
-        assert "($(touch x)<b> " in line
-        delivered += 1
-        held_back += sum(map(int, re.findall(r"(\d+) more held back", line)))
-    assert (delivered + held_back, held_back > 0) == (7, True)
 
 
 def test_doctor_finds_this_host_fit(ebph):

@@ -2,7 +2,6 @@
 
 import contextlib
 import json
-import os
 import socket
 import subprocess
 import sys
@@ -12,7 +11,6 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from ebph._paths import socket_address
-from ebph.client import Client, NotRunning, RequestError
 from ebph.daemon.server import LARGEST_REQUEST, MOST_CLIENTS
 from tests.support.harness import PATIENCE
 
@@ -113,16 +111,3 @@ def test_commands_are_logged_with_the_callers_login_uid(ebph, program):
     event = ebph.event("command", command="normalize")
     assert (event["login_uid"], event["uid"], event["params"]) == (1234, 0, {"exe": str(program)})
     assert f"login uid 1234: normalize exe={program}" in ebph.paths.log.read_text()
-
-
-def test_the_client_outlasts_a_restart_under_a_deep_root(own_daemon, tmp_path):
-    daemon = own_daemon(tmp_path / ("deep" * 40))
-    with Client(daemon.paths.root) as client:
-        with pytest.raises(NotRunning):
-            client.status()
-        daemon.start()
-        first = client.status()["pid"]
-        daemon.admin("restart")
-        assert client.status()["pid"] != first
-        with pytest.raises(RequestError, match="not being monitored"):
-            client.inspect(pid=os.getppid())

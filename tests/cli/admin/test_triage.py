@@ -1,0 +1,19 @@
+"""ebph-admin schema, against a real alert. tests/profiles/ covers explain and accept."""
+
+import json
+
+import pytest
+
+from tests.support.harness import command, event_validators
+
+pytestmark = pytest.mark.host_only
+
+
+def test_the_schema_is_printed_and_refuses_a_broken_event(alarm):
+    validator, event = event_validators()[0], alarm()
+    assert json.loads(command("ebph-admin", "schema").stdout) == validator.schema
+    validator.check_schema(validator.schema)
+    assert validator.is_valid(event)
+    assert validator.is_valid({"id": "1", "time": event["time"], "type": "later", "message": ""})
+    for field in event:
+        assert not validator.is_valid({name: event[name] for name in event if name != field}), field
