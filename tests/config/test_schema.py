@@ -61,6 +61,8 @@ def test_any_configuration_is_read_or_refused_cleanly(content):
     st.sampled_from(sorted(SCHEMA.settings)), JSON | st.sampled_from(["never", "1.5", "3h", "on"])
 )
 def test_what_set_accepts_get_gives_back_as_valid_yaml(key, value):
+    default = json.dumps(SCHEMA.show(SCHEMA.defaults(), key))  # `set` may refuse no default
+    assert SCHEMA.with_value(SCHEMA.defaults(), key, default) == SCHEMA.defaults()
     try:
         changed = SCHEMA.with_value(SCHEMA.defaults(), key, value)
     except BadInput:

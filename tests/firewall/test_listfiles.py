@@ -103,11 +103,32 @@ def test_what_is_written_is_read_back(written, tail):
     )
 
 
-@given(st.binary() | st.text('0129af.:/- ,;#{}"\n\r%[]').map(str.encode))
-def test_no_content_breaks_the_reader(content):
+NETWORKS = st.builds(
+    lambda address, host_bits: ipaddress.ip_network(
+        (address, address.max_prefixlen - host_bits), strict=False
+    ),
+    st.ip_addresses(v=4) | st.ip_addresses(network="2000::/3"),
+    st.integers(0, 32),
+)
+
+
+@given(
+    st.binary() | st.text('0129af.:/- ,;#{}"\n\r%[]').map(str.encode),
+    st.lists(NETWORKS, min_size=2, max_size=4),
+    st.sampled_from(["", " ; a", "\t3"]),
+)
+def test_no_content_breaks_the_reader(content, networks, tail):
     entries, problems = read(content)
     assert all(str(parse_span(entry)) == entry for entry in entries)
     assert all(line >= 1 for line in problems)
+
+    # Valid lines with that content between them are all read, each under its own number.
+    mixed, expected = b"", set()
+    for network in networks:
+        number = len(mixed.splitlines()) + 1
+        expected.add((network.version, int(network[0]), int(network[-1]), number))
+        mixed += f"{network}{tail}\n".encode() + content + b"\n"
+    assert {entry[:4] for entry in Snapshot(gzip.compress(mixed)).entries()} >= expected
 
 
 def test_a_published_list_is_blocked_whole(replay, public_data):

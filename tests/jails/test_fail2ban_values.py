@@ -10,15 +10,59 @@ from ebph.jails import fail2ban_values
 from ebph.jails.fail2ban_ini import split_options
 
 pytestmark = [pytest.mark.host_only, pytest.mark.beside]
+UNITS = {"s": 1, "m": 60, "mins": 60, "h": 3600, "hours": 3600, "d": 86400, "w": 604800}
 
 
-@given(st.text("0123456789 *+-.dhmwy()_", max_size=10), st.text("a[]=,\"' ", max_size=10))
-def test_any_fail2ban_value_is_read_or_refused(duration, options):
-    for parse, text in (
-        (fail2ban_values.duration, duration),
-        (fail2ban_values.ports, duration),
-        (split_options, options),
+@st.composite
+def valid_durations(draw):
+    """Returns a text such as `(2*30m + 1d)`, and the nanoseconds that it means."""
+    term = st.tuples(st.integers(1, 3), st.integers(0, 99), st.sampled_from(sorted(UNITS)))
+    terms = draw(st.lists(term, min_size=1, max_size=3))
+    written = (f"{times}*" * (times > 1) + f"{amount}{unit}" for times, amount, unit in terms)
+    text = draw(st.sampled_from([" ", "+", " + "])).join(written)
+    seconds = sum(times * amount * UNITS[unit] for times, amount, unit in terms)
+    return draw(st.sampled_from(["{}", "({})", "{} # why"])).format(text), seconds * SECOND
+
+
+@st.composite
+def valid_ports(draw):
+    """Returns a text such as `ssh, 80:90`, and its ranges. None of them means every port."""
+    port, dash = st.integers(2, 65535), draw(st.sampled_from(":-"))
+    item = (
+        st.sampled_from([("ssh", (22, 22)), ("HTTPS", (443, 443))])
+        | port.map(lambda number: (str(number), (number, number)))
+        | st.tuples(port, port).map(sorted).map(lambda x: (f"{x[0]}{dash}{x[1]}", tuple(x)))
+    )
+    texts, ranges = zip(*draw(st.lists(item, min_size=1, max_size=3)), strict=True)
+    return draw(st.sampled_from([",", ", ", " "])).join(texts), ranges
+
+
+@st.composite
+def valid_options(draw):
+    """Returns a text such as `sshd[a="b,c"]`, and the name and the options in it."""
+    name, quote = draw(st.text("ab-", min_size=1, max_size=5)), draw(st.sampled_from("\"'"))
+    values = st.text("a[]=, ", max_size=6).map(str.strip)
+    options = draw(st.dictionaries(st.text("ab.", min_size=1, max_size=3), values, max_size=3))
+    listed = ", ".join(f"{key}={quote}{value}{quote}" for key, value in options.items())
+    return f"{name}[{listed}]" if options else name, (name, options)
+
+
+@given(
+    st.text("0123456789 *+-.dhmwy()_", max_size=10),
+    st.text("a[]=,\"' ", max_size=10),
+    valid_durations(),
+    valid_ports(),
+    valid_options(),
+)
+def test_any_fail2ban_value_is_read_or_refused(
+    duration, options, a_duration, some_ports, some_options
+):
+    for parse, text, (valid_text, meaning) in (
+        (fail2ban_values.duration, duration, a_duration),
+        (fail2ban_values.ports, duration, some_ports),
+        (split_options, options, some_options),
     ):
+        assert parse(valid_text) == meaning
         try:
             assert parse(text) is not None
         except (ValueError, BadInput) as error:

@@ -40,13 +40,20 @@ class TestTraceFiles:
             st.sampled_from(
                 [*'\n\t (="', "7 ", "read", "+++ exited", "--- SIGIO", "rt_sigreturn(", "[pid 3] "]
             )
-        ).map(lambda parts: "".join(parts).encode())
+        ).map(lambda parts: "".join(parts).encode()),
+        st.lists(st.tuples(*[st.sampled_from(["read", "openat", "wait4"])] * 2), min_size=2),
     )
-    def test_no_content_breaks_the_reader(self, content):
+    def test_no_content_breaks_the_reader(self, content, steps):
         try:
             assert all(step.isprintable() for trace in read(content) for step in trace.steps)
         except BadInput as error:
             assert str(error).startswith("f")
+
+        # Between strace's lines, that content is the program's own output, and hides no call.
+        # There are two threads, because a call without a pid belongs to a thread that is alone.
+        lines = (f"100 {one}() = 0\n200 {other}() = 0\n".encode() for one, other in steps)
+        found = dict(read((content + b"\n").join(lines)))
+        assert list(zip(found["100"], found["200"], strict=True)) == steps
 
     def test_strace_threads_signals_and_restarts(self):
         output = b"""execve("/x", ["x"], 0x7ffd /* 1 var */) = 0
