@@ -115,6 +115,9 @@ def inheritor(release, site, mount):
 
 
 def test_profiles_lists_bans_baselines_and_events_open_whole(release, inheritor):
+    # The failure that the release counted must stay in the jail's window, however old the sample.
+    config = inheritor.daemon.paths.config
+    config.write_text(config.read_text().replace("findtime: 1h", "findtime: 10000d"))
     answers, daemon = recorded(release, "answers"), inheritor.ebphd("start").daemon
     now = stored_answers(daemon, answers["inspect"]["key"], answers["explain"]["event"]["id"])
     assert list(differences(answers, now)) == []
