@@ -39,7 +39,7 @@ def import_jails(folder: Path, resolves_names: bool) -> Imported:
     if not layers.files:
         raise BadInput(f"fail2ban_dir: {folder} has no jail.conf, jail.local or jail.d")
     for name in layers.sections:
-        section = _Section(folder, layers, name, imported)
+        section = _JailReader(folder, layers, name, imported)
         try:
             if name not in (DEFAULT, "INCLUDES") and section.is_enabled():
                 imported.jails.append(section.jail(resolves_names))
@@ -48,7 +48,7 @@ def import_jails(folder: Path, resolves_names: bool) -> Imported:
     return imported
 
 
-class _Section:
+class _JailReader:
     """Reads one section of fail2ban's jail files as a jail, and notes what is not supported."""
 
     def __init__(self, folder: Path, layers: Layers, name: str, imported: Imported) -> None:

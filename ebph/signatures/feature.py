@@ -12,7 +12,7 @@ from ebph.signatures.results import CountedSignature, SignaturesStatus, Skipped
 from ebph.signatures.settings import SignatureSettings
 
 if TYPE_CHECKING:
-    from ebph.signatures.inspection import Inspection
+    from ebph.signatures.running import RunningSignatures
 
 _LOSSES = ("bytes_past_limit", "lost_copies", "failed_checks", "lost_alerts", "lost_bans")
 
@@ -26,7 +26,7 @@ class Signatures(Feature[SignatureSettings, SignaturesStatus]):
     def __init__(self, context: Context) -> None:
         self._context = context
         self._firewall = context.feature(Firewall)
-        self._inspection: Inspection | None = None
+        self._running: RunningSignatures | None = None
         # It goes first, since until then the new selector feeds the old chain.
         self._firewall.filtering.on_switch.insert(0, self._switch_chain)
 
@@ -35,27 +35,27 @@ class Signatures(Feature[SignatureSettings, SignaturesStatus]):
 
     @contextlib.asynccontextmanager
     async def change(self, new: SignatureSettings, cause: Cause) -> AsyncIterator[None]:
-        if new.is_on and not self._inspection:
-            from ebph.signatures import inspection  # A daemon with no signatures never loads it.
+        if new.is_on and not self._running:
+            from ebph.signatures import running  # A daemon with no signatures never loads it.
 
-            self._inspection = inspection.Inspection(self._context, self._firewall)
-        if self._inspection:
-            self._inspection.propose(new)
+            self._running = running.RunningSignatures(self._context, self._firewall)
+        if self._running:
+            self._running.propose(new)
         yield
-        if self._inspection:
-            self._inspection.watch(new.is_on)
+        if self._running:
+            self._running.watch(new.is_on)
 
     def _switch_chain(self) -> None:
-        if self._inspection:
-            self._inspection.switch_chain()
+        if self._running:
+            self._running.switch_chain()
         elif maps := self._firewall.filtering.maps:
             maps.set_chain(None)  # An earlier daemon may have left one.
 
     async def signatures(self, skipped: bool = False) -> list[CountedSignature] | list[Skipped]:
-        return await self._inspection.signatures(skipped) if self._inspection else []
+        return await self._running.signatures(skipped) if self._running else []
 
     async def status(self) -> SignaturesStatus:
-        return SignaturesStatus(await self._inspection.status() if self._inspection else None)
+        return SignaturesStatus(await self._running.status() if self._running else None)
 
     @staticmethod
     def metrics(status: SignaturesStatus) -> Iterator[Metric]:
@@ -71,5 +71,5 @@ class Signatures(Feature[SignatureSettings, SignaturesStatus]):
 
     async def close(self, restarting: bool) -> None:
         """Stops looking for findings. The firewall closes next, and the inspector ends with it."""
-        if self._inspection:
-            self._inspection.watch(False)
+        if self._running:
+            self._running.watch(False)

@@ -17,7 +17,7 @@ from ebph.signatures.stage import CompiledSignatures, Loader, SignatureStage
 _LOOK_SECONDS = 0.1
 
 
-class Inspection:
+class RunningSignatures:
     """Follows the filter from one inspector to the next, on the firewall's thread."""
 
     def __init__(self, context: Context, firewall: Firewall) -> None:
