@@ -9,6 +9,7 @@ from typing import Annotated, Any, ClassVar, NamedTuple, Protocol, TypeVar
 
 from msgspec import Meta, Struct
 
+from ebph._errors import Failure
 from ebph._options import Options
 from ebph._paths import Paths
 from ebph.bans.owner import Bans
@@ -50,8 +51,15 @@ class Cause:
     is_start: bool = False
     is_reload: bool = False  # The files that the settings name are read again.
     rolls_back: bool = False  # Those files count as they were before the trial.
-    on_trial: bool = False  # The change is rolled back unless it is confirmed.
+    begins_trial: bool = False  # What is in force now comes back, unless the change is confirmed.
     caller: int | None = None  # the process that asked
+
+
+class FailedInForce(Failure):
+    """A feature put its new settings in force, and then could not act on all of them.
+
+    The change still counts: the other features commit, and a trial begins.
+    """
 
 
 class Caller(NamedTuple):

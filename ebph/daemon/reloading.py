@@ -4,14 +4,13 @@ import asyncio
 import contextlib
 import os
 from collections.abc import Iterator
-from typing import Any
 
 from ebph._background import Background
-from ebph.config.schema import Config
+from ebph.config.schema import Config, Section
 from ebph.daemon.features import SCHEMA, read_config
 from ebph.daemon.trial import ROLLED_BACK, Trial
 from ebph.events.types import RolledBack
-from ebph.feature import Cause, Context, Feature
+from ebph.feature import Cause, Context, FailedInForce
 
 
 class Reloader:
@@ -26,7 +25,8 @@ class Reloader:
     async def start(self) -> None:
         earlier = self.trial.settings_instead_of(self.config)
         cause = Cause(is_start=True, rolls_back=bool(earlier), caller=os.getpid())
-        await self._apply(earlier or self.config, cause)
+        if failure := await self._apply(earlier or self.config, cause):
+            raise failure
         if earlier:
             self._context.events.write(RolledBack(), ROLLED_BACK, "WARNING")
         await self._tell_confirmed()
@@ -38,16 +38,20 @@ class Reloader:
         config = await asyncio.to_thread(read_config, self._context.options)
         async with self.lock:
             old = self.config
-            with self.trial.covering(config, old, confirm_within) as on_trial:
-                await self._apply(config, Cause(is_reload=True, on_trial=on_trial, caller=caller))
-            if not on_trial:
+            with self.trial.covering(config, old, confirm_within) as begins_trial:
+                cause = Cause(is_reload=True, begins_trial=begins_trial, caller=caller)
+                failure = await self._apply(config, cause)
+            if not self.trial.confirm_by():
                 await self._tell_confirmed()
+            if failure:
+                raise failure
             return [key for key in config if config[key] != old[key]]
 
     async def set(self, key: str, value: object, caller: int) -> None:
         async with self.lock:
             config = await asyncio.to_thread(SCHEMA.with_value, self.config, key, value)
-            await self._apply(config, Cause(caller=caller))
+            if failure := await self._apply(config, Cause(caller=caller)):
+                raise failure
 
     async def confirm(self) -> None:
         async with self.lock:
@@ -65,7 +69,8 @@ class Reloader:
                 if not (earlier := self.trial.overdue()):
                     return
                 try:
-                    await self._apply(earlier, Cause(rolls_back=True))
+                    if failure := await self._apply(earlier, Cause(rolls_back=True)):
+                        raise failure
                 except Exception as error:  # Whatever it is, someone may be locked out.
                     events.repeated_warning("rollback", f"Cannot roll back yet: {error}")
                 else:
@@ -73,18 +78,25 @@ class Reloader:
                     events.write(RolledBack(), ROLLED_BACK, "WARNING")
             await asyncio.sleep(1)
 
-    async def _apply(self, config: Config, cause: Cause) -> None:
+    async def _apply(self, config: Config, cause: Cause) -> FailedInForce | None:
         """Has every feature verify its settings, and then puts them in force.
 
-        If one feature then fails to commit, those after it in the list stay as they were.
+        If one feature fails to commit, those after it in the list stay as they were. A failure that
+        comes with the settings in force stops nothing, and is returned.
         """
+        failures: list[FailedInForce] = []
+
+        @contextlib.contextmanager
+        def noting_commit(section: type[Section]) -> Iterator[None]:
+            try:
+                yield
+            except FailedInForce as failure:
+                failures.append(failure)
+            self.config = {**self.config, **SCHEMA.owned_by(section, config)}
+
         async with contextlib.AsyncExitStack() as changes:
             for feature in reversed(self._context.features):
-                changes.enter_context(self._noting_commit(feature, config))
+                changes.enter_context(noting_commit(feature.settings))
                 settings = SCHEMA.build(config, feature.settings)
                 await changes.enter_async_context(feature.change(settings, cause))
-
-    @contextlib.contextmanager
-    def _noting_commit(self, feature: Feature[Any, Any], config: Config) -> Iterator[None]:
-        yield
-        self.config = {**self.config, **SCHEMA.owned_by(feature.settings, config)}
+        return failures[0] if failures else None

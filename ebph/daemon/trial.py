@@ -65,14 +65,14 @@ class Trial:
 
     @contextlib.contextmanager
     def covering(self, new: Config, current: Config, seconds: float | None) -> Iterator[bool]:
-        """Goes around a reload, and gives whether it is on trial.
+        """Goes around a reload, and gives whether it begins a trial.
 
         A reload with no `seconds`, from cron perhaps, confirms nothing.
         """
         earlier = self._earlier or (current if seconds else None)
         if earlier:
             self._write_note(new, earlier)
-        yield bool(earlier)
+        yield bool(earlier and not self._earlier)
         self._earlier, self.rolled_back = earlier, False
         if seconds:
             self.cancel()

@@ -55,6 +55,8 @@ class Firewall(Feature[FirewallSettings, FirewallStatus]):
     async def change(self, new: FirewallSettings, cause: Cause) -> AsyncIterator[None]:
         recipe = Recipe(new, tuple(filter(None, self._proposed.values())))
         earlier = self.filtering.ruleset
+        if cause.begins_trial:
+            self._files_before_trial = earlier.files
         if cause.is_start:
             # There is nothing to keep yet, and loading profiles would leave seconds unfiltered.
             async with self._changing_to(recipe, cause):
@@ -65,10 +67,6 @@ class Firewall(Feature[FirewallSettings, FirewallStatus]):
                 yield
         else:
             yield
-        if cause.rolls_back:
-            self._files_before_trial = None
-        elif cause.on_trial and self._files_before_trial is None:
-            self._files_before_trial = earlier.files
 
     @contextlib.asynccontextmanager
     async def _changing_to(self, recipe: Recipe, cause: Cause) -> AsyncIterator[None]:

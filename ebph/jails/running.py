@@ -4,7 +4,8 @@ import asyncio
 import contextlib
 from collections.abc import AsyncIterator
 
-from ebph.feature import Cause, Context
+from ebph._errors import Failure, explain_os_error
+from ebph.feature import Cause, Context, FailedInForce
 from ebph.firewall.feature import Firewall
 from ebph.jails.loading import load_jails
 from ebph.jails.settings import JailsConfig
@@ -32,7 +33,12 @@ class RunningJails:
         self._firewall.propose(JailStage, JailStage.of(plan, self.supervisor.maps))
         yield
         self._config = new
-        await self.supervisor.switch_to(plan, anew=cause.is_reload)
+        try:
+            await self.supervisor.switch_to(plan, anew=cause.is_reload)
+        except Failure as error:
+            raise FailedInForce(str(error)) from error
+        except OSError as error:
+            raise FailedInForce(explain_os_error(error)) from error
 
     def warnings(self) -> list[str]:
         return [*self.views.warnings(), *self.supervisor.plan.unsupported]

@@ -192,6 +192,46 @@ def test_a_rollback_that_fails_is_tried_again(site):
     assert site.reaches(PEER[4])
 
 
+def write_with_a_jail(site, **firewall):
+    """Writes settings with a jail that cannot start while a folder has its socket's name."""
+    site.daemon.write_config(
+        profiles={"enabled": False},
+        firewall={"interfaces": "wan0", **firewall},
+        jails={"app": {"syslog": True, "filter": "sshd"}},
+        log={"keep": 9},
+    )
+
+
+@pytest.mark.host_only
+def test_a_rollback_that_is_tried_again_keeps_the_list_from_before_the_trial(site, tmp_path):
+    (listed := tmp_path / "list").write_text(FAR[4])
+    write_with_a_jail(site, block_files=str(listed))
+    site.ebphd("start").write_config(block_files=[listed])
+    listed.write_text(PEER[4])
+    site.daemon.reload(confirm_within="1h")
+    site.daemon.paths.syslog_socket.mkdir()
+    site.daemon.reload(confirm_within="1s")
+    site.daemon.event("rollback")
+    assert "Cannot roll back yet" in site.daemon.paths.log.read_text()
+    assert site.reaches(PEER[4]) and not site.reaches(FAR[4])
+    site.daemon.paths.syslog_socket.rmdir()
+
+
+@pytest.mark.host_only
+def test_a_trial_begins_even_if_a_jail_then_fails_to_start(site):
+    daemon = site.start().daemon
+    daemon.paths.syslog_socket.mkdir()
+    write_with_a_jail(site, policy="drop")
+    with pytest.raises(RequestError, match=r"ebph-syslog\.sock: Is a directory"):
+        daemon.reload(confirm_within="1h")
+    assert (list(daemon.get("jails")), daemon.get("log.keep")) == (["app"], 9)
+    assert daemon.status()["confirm_by"] and not site.reaches(PEER[4])
+
+    daemon.reload(confirm_within="1s")
+    daemon.event("rollback")
+    assert not daemon.get("jails") and site.reaches(PEER[4])
+
+
 def test_a_ban_is_lifted_when_its_address_becomes_vital(wall):
     wall.daemon.block(FAR[4], PEER[4], automatic=True)
     wall.daemon.block(PEER[6])
