@@ -122,8 +122,11 @@ class Feature(Protocol[S, T]):
         """Is told that the file's settings are in force, and are not on trial."""
         return
 
-    async def close(self, restarting: bool) -> None:
-        """Saves and stops. When `restarting`, it leaves its programs at work in the kernel."""
+    async def close(self, restarting: bool, save: bool) -> None:
+        """Stops. When `restarting`, it leaves its programs at work in the kernel.
+
+        `save` is false after a failed start, which must not replace what an earlier run learned.
+        """
         return
 
     @staticmethod

@@ -66,7 +66,7 @@ class Metrics(Feature[MetricsSettings, Struct]):
     async def status(self) -> Struct:
         return _NoStatus()
 
-    async def close(self, restarting: bool) -> None:
+    async def close(self, restarting: bool, save: bool) -> None:
         self._server.close()
 
 

@@ -92,7 +92,7 @@ class Service:
         self._systemd.notify("STOPPING=1")
         self._server.close()
         self._context.paths.socket.unlink(missing_ok=True)
-        await self._close(self._restarting)
+        await self._close(self._restarting, save=True)
         self._events.write(Stopped(), "Stopping for a restart" if self._restarting else "Stopped")
         self._logs.forwarder.drain()
 
@@ -103,19 +103,19 @@ class Service:
             await self._reloader.start()
             await self._server.listen(self._context.paths.socket)
         except BaseException:
-            await self._close(restarting=inherited)
+            await self._close(restarting=inherited, save=False)
             raise
         pid, scope = os.getpid(), self._context.options.describe_scope()
         started = Started(__version__, pid, os.getuid(), _procfs.login_uid(pid))
         self._events.write(started, f"ebphd {__version__} started, watching {scope}")
 
-    async def _close(self, restarting: bool) -> None:
+    async def _close(self, restarting: bool, save: bool) -> None:
         """Closes every feature. If one cannot save, the pins stay, with what has been learned."""
         async with self._reloader.lock:
             self._reloader.trial.cancel()
             await self._context.bans.close()
             for feature in reversed(self._context.features):
-                await feature.close(restarting)
+                await feature.close(restarting, save)
         if not restarting:
             self._pins.remove()
 

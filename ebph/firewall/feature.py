@@ -137,7 +137,7 @@ class Firewall(Feature[FirewallSettings, FirewallStatus]):
         yield gauge("interfaces", "Interfaces by the mode of their filter.", by_mode, "mode")
         yield losses(firewall)
 
-    async def close(self, restarting: bool) -> None:
+    async def close(self, restarting: bool, save: bool) -> None:
         async with self.filtering.changing:
             self._stop_following()
         await self.filtering.close()

@@ -159,6 +159,6 @@ class Floods(Feature[FloodSettings, FloodsStatus]):
         sizes = {"gray": detector.gray, "blocked": detector.blocked}
         yield gauge("flood_sources", "Sources listed for flooding.", sizes, "list")
 
-    async def close(self, restarting: bool) -> None:
+    async def close(self, restarting: bool, save: bool) -> None:
         self._stop_watching()
         await self._ask(self._dismiss, None)

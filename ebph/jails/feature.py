@@ -72,7 +72,7 @@ class Jails(Feature[JailsConfig, JailsStatus]):
             yield gauge("report_clients", "Who is attached to the reporting API.", attached, "role")
             yield counter("reports", "Reports by what became of them.", outcomes, "outcome")
 
-    async def close(self, restarting: bool) -> None:
+    async def close(self, restarting: bool, save: bool) -> None:
         if self._running:
             await self._running.supervisor.close()
 

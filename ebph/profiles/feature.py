@@ -67,7 +67,7 @@ class Profiles(Feature[ProfilesConfig, ProfilesStatus]):
             await self._opened.session.reconfigure(new)
         else:
             if self._opened:
-                await self.close(restarting=False)
+                await self.close(restarting=False, save=True)
             elif context.options.save:
                 recovery.save_leftovers(context.pins, context.paths.state)
             recovery.discard_monitor(context.pins)
@@ -113,7 +113,7 @@ class Profiles(Feature[ProfilesConfig, ProfilesStatus]):
         yield counter("evicted_profiles", "Profiles evicted for room.", status.evicted)
         yield losses(status)
 
-    async def close(self, restarting: bool) -> None:
+    async def close(self, restarting: bool, save: bool) -> None:
         """Saves and closes the session, and leaves the kernel learning.
 
         The daemon removes the pins only if this has saved.
@@ -126,7 +126,7 @@ class Profiles(Feature[ProfilesConfig, ProfilesStatus]):
         session.background.cancel()
         session.listener.closing()
         try:
-            if session.store:
+            if save and session.store:
                 await session.save()
         finally:
             session.background.close()

@@ -69,7 +69,7 @@ class Signatures(Feature[SignatureSettings, SignaturesStatus]):
         losses = {name: getattr(chains, name) for name in _LOSSES}
         yield counter("signature_lost", "What was not inspected or not reported.", losses, "what")
 
-    async def close(self, restarting: bool) -> None:
+    async def close(self, restarting: bool, save: bool) -> None:
         """Stops looking for findings. The firewall closes next, and the inspector ends with it."""
         if self._running:
             self._running.watch(False)

@@ -67,7 +67,7 @@ def run(tmp_path, filter_cache):
             await scenario(Host(context, firewall))
         finally:
             await bans.close()
-            await firewall.close(restarting=False)
+            await firewall.close(restarting=False, save=True)
 
     pins.create()
     # The threads that do the work start inside, and so stay inside.

@@ -135,6 +135,18 @@ def test_a_crashed_nosave_run_does_not_replace_the_saved_profiles(own_daemon, pr
     assert daemon.start().profile(program)["status"] == "normal"
 
 
+def test_a_failed_noload_start_does_not_replace_the_saved_profiles(own_daemon, program):
+    daemon = own_daemon().start()
+    daemon.train(program, A)
+    daemon.stop()
+    program.start("pause").paused()
+    daemon.paths.socket.mkdir()  # The socket is opened last, after the running program is adopted.
+    failed = daemon.cli("ebphd", "start", "--follow", os.getpid(), "--noload", check=False)
+    assert "ebph.sock: Is a directory" in failed.stderr
+    daemon.paths.socket.rmdir()
+    assert daemon.start().profile(program)["status"] == "normal"
+
+
 def test_a_library_at_a_very_long_path_does_not_spoil_the_save(own_daemon, new_program):
     program = new_program(kind="dynamic_caller")
     library = new_program("/".join(["d" * 200] * 5) + "/libz.so")
