@@ -55,6 +55,9 @@ class Background:
                     await job()
                 except (Failure, OSError) as error:
                     on_failure(error)
+                except Exception as error:  # A bug in one run must not silently end all the rest.
+                    details = {"message": "A repeated job failed", "exception": error}
+                    asyncio.get_running_loop().call_exception_handler(details)
 
         return self.spawn(loop())
 

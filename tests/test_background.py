@@ -27,17 +27,19 @@ def test_jobs_run_in_order_on_one_other_thread_even_if_nobody_waits():
 
 def test_a_repeated_job_outlasts_its_failures_and_ends_when_cancelled():
     async def scenario():
-        background, failures, third = Background("test"), [], asyncio.Event()
+        background, failures, bugs, last = Background("test"), [], [], asyncio.Event()
+        errors = [Failure, KeyError, OSError]
+        asyncio.get_running_loop().set_exception_handler(lambda _, c: bugs.append(c["exception"]))
 
         async def job():
-            if len(failures) < 2:
-                raise (Failure, OSError)[len(failures)]("no luck")
-            third.set()
+            if errors:
+                raise errors.pop(0)("no luck")
+            last.set()
 
         task = background.repeat(lambda: 0.001, job, failures.append)
-        await third.wait()
+        await last.wait()
         background.close()
         await asyncio.wait([task])
-        return list(map(type, failures)), task.cancelled()
+        return list(map(type, failures)), list(map(type, bugs)), task.cancelled()
 
-    assert asyncio.run(scenario()) == ([Failure, OSError], True)
+    assert asyncio.run(scenario()) == ([Failure, OSError], [KeyError], True)
