@@ -7,7 +7,7 @@ from importlib.resources import files
 from pathlib import Path
 
 from ebph._errors import BadInput
-from ebph._files import as_text
+from ebph._files import as_text, is_utf8
 from ebph.kernel.loader.layout import const
 from ebph.signatures import syntax
 from ebph.signatures.model import ACTIONS, Header, Signature, Unusable
@@ -65,10 +65,8 @@ class SignatureSet:
         content, rules, skipped = self.sources.content(path), len(self._by_sid), len(self.skipped)
         if content[_TAR_MAGIC_AT:].startswith(b"ustar"):
             raise BadInput(f"{path} is an archive; unpack it, and name its files")
-        try:  # A byte that is not UTF-8 stays the same byte in a content.
-            text = as_text(content, errors="surrogateescape")
-        except UnicodeError as error:
-            raise BadInput(f"{path} is damaged: {error}") from error
+        # A byte that is not UTF-8 stays the same byte in a content.
+        text = as_text(content, "surrogateescape" if is_utf8(content) else "replace")
         self._read(str(path), text, variables)
         problems = {(each.sid, each.problem) for each in self.skipped[skipped:]}
         if len(self._by_sid) == rules and problems == {(None, syntax.NOT_A_RULE)}:

@@ -40,6 +40,10 @@ def test_a_file_as_people_write_it(read, content):
     assert rule.headers[0].dport == ((80, 80), (8000, 8080))
 
 
+def test_a_stray_byte_in_utf16_costs_no_rule(read):
+    assert [rule.sid for rule in read(FILE.encode("utf-16") + b"\n").signatures] == [7]
+
+
 def test_the_configurations_variables_stand(read):
     (rule,) = read(FILE, PORTS="443", HOME_NET="::/1", EXTERNAL_NET="!$HOME_NET").signatures
     assert rule.headers[0].dport == ((443, 443),)
