@@ -51,6 +51,7 @@ class Findings:
         self._earlier_totals = totals if successor else Counter()
         self._earlier_counts = {sid: each for sid, each in counts.items() if sid in staying}
         self._due = {sid: due for sid, due in self._due.items() if sid in staying}
+        self._condemned = [each for each in self._condemned if each.signature.sid in staying]
 
     def counts(self, inspector: Inspector) -> dict[int, tuple[int, int]]:
         """Returns, by sid, how many packets matched and how many of those were dropped."""
