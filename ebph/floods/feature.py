@@ -54,14 +54,18 @@ class Floods(Feature[FloodSettings, FloodsStatus]):
     @contextlib.asynccontextmanager
     async def change(self, new: FloodSettings, cause: Cause) -> AsyncIterator[None]:
         self._firewall.propose(FloodStage, FloodStage.of(new))
-        if cause.is_start:  # The filter then switches before this exits.
+        if cause.is_start and new.enabled:  # The filter then switches seconds before this exits.
             self._learning_time = new.learning_time
+            self._start_watching()
         yield
         self._learning_time = new.learning_time
         self._stop_watching()
         if new.enabled and self._filtering.maps:
             await self._watch()
-            self._watcher = self._background.repeat(lambda: _LOOK_SECONDS, self._watch, self._warn)
+            self._start_watching()
+
+    def _start_watching(self) -> None:
+        self._watcher = self._background.repeat(lambda: _LOOK_SECONDS, self._watch, self._warn)
 
     def _stop_watching(self) -> None:
         if self._watcher:
