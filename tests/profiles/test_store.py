@@ -1,6 +1,7 @@
 """Saving, loading, export and import."""
 
 import json
+import os
 import random
 import subprocess
 from pathlib import Path
