@@ -6,6 +6,7 @@ import gzip
 import io
 import lzma
 import random
+import subprocess
 import zlib
 
 import pytest
@@ -17,9 +18,16 @@ from ebph._files import Damaged, LineTooLong, Unpacked, as_text, blocks_of_lines
 from ebph.profiles.traces import read_traces
 
 pytestmark = [pytest.mark.host_only, pytest.mark.beside]
+
+
+def with_zstd(content):
+    return subprocess.check_output(["zstd", "--stdout"], input=content)
+
+
 PACKERS = {
     "gzip": gzip.compress,
     "xz": lzma.compress,
+    "zstd": with_zstd,
     **{f"bzip2 -{n}": functools.partial(bz2.compress, compresslevel=n) for n in (1, 9)},
 }
 ENCODERS = st.sampled_from(
