@@ -104,7 +104,7 @@ def _alert(row: LoggedEvent) -> Line:
         (fit(row.get("comm", "-"), 16), ""),
         (local_time(row["time"], "%H:%M:%S  "), "dim"),
         (fit(row["severity"], 5), row["severity"]),
-        (f"{peer['address']}: " if peer and peer["certain"] else "", "bold"),
+        (f"{peer['address']}: " if peer and peer.get("certain") else "", "bold"),
         (what if row["type"] == "anomaly" else f"{row['type']} {what}", ""),
     ]
 

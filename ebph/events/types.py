@@ -3,7 +3,7 @@
 An event type's docstring and annotations become its part of the JSON Schema, which is public.
 """
 
-from typing import Annotated, Literal, NotRequired, Required, TypedDict
+from typing import TYPE_CHECKING, Annotated, Literal, NotRequired, Required, TypedDict
 
 from msgspec import Meta, Struct
 
@@ -144,6 +144,13 @@ class LoggedEvent(TypedDict, total=False):
     src: str
     # The notifier adds this, which is in no log.
     held_back: int
+
+
+# For a result's field. People edit logs, so msgspec must not refuse an answer over one odd value.
+if TYPE_CHECKING:
+    UncheckedEvent = LoggedEvent
+else:
+    UncheckedEvent = dict
 
 
 def is_severe_enough(event: LoggedEvent, least: str) -> bool:

@@ -2,7 +2,7 @@
 
 from msgspec import Struct
 
-from ebph.events.types import LoggedEvent
+from ebph.events.types import UncheckedEvent
 
 
 class ProfileName(Struct):
@@ -109,10 +109,10 @@ class UsualCalls(Struct):
 class EventExplanation(Struct):
     """What is known about an event and its burst."""
 
-    event: LoggedEvent
-    anomalies: list[LoggedEvent]
-    responses: list[LoggedEvent]
-    related: list[LoggedEvent]
+    event: UncheckedEvent
+    anomalies: list[UncheckedEvent]
+    responses: list[UncheckedEvent]
+    related: list[UncheckedEvent]
     pairs: list[PairDistances]
     profile: Profile | None = None
     training: Training | None = None
@@ -127,7 +127,7 @@ class ProfileExplanation(Struct):
 
     profile: Profile
     training: Training
-    alerts: list[LoggedEvent]
+    alerts: list[UncheckedEvent]
     accepted: list[AcceptedBurst]
     commands: dict[str, list[str]]
 

@@ -1,4 +1,4 @@
-"""ebph-admin schema, against a real alert. tests/profiles/ covers explain and accept."""
+"""ebph-admin schema and explain, against a real alert. tests/profiles/ covers the rest."""
 
 import json
 
@@ -17,3 +17,11 @@ def test_the_schema_is_printed_and_refuses_a_broken_event(alarm):
     assert validator.is_valid({"id": "1", "time": event["time"], "type": "later", "message": ""})
     for field in event:
         assert not validator.is_valid({name: event[name] for name in event if name != field}), field
+
+
+def test_an_event_that_was_edited_by_hand_is_still_explained(ebph, alarm):
+    written, edited = ebph.paths.events, alarm() | {"id": "edited", "pid": "REDACTED"}
+    with written.open("a") as log:
+        print(json.dumps(edited), file=log)
+    assert "PID REDACTED:" in ebph.admin("explain", "edited").stdout
+    written.unlink()  # The schema would refuse that line.
