@@ -56,7 +56,7 @@ class Metrics(Feature[MetricsSettings, Struct]):
         counts = dict(context.events.counts)
         metrics = [
             gauge("info", "The daemon's version.", {__version__: 1}, "version"),
-            gauge("start_time_seconds", "When the daemon started.", context.started),
+            gauge("start_time_seconds", "When the daemon started.", round(context.started, 3)),
             counter("events", "Events since the start.", counts, "type", "severity"),
         ]
         for feature in context.features:
