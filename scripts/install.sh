@@ -45,7 +45,7 @@ install_ebph() {
         systemctl try-restart ebphd.service
         echo "Installed. To run it now and at every boot: systemctl enable --now ebphd"
     else
-        echo "Installed. To run it: ebphd start"
+        echo "Installed. To run it: ebphd start. If it runs already: ebphd restart"
     fi
 }
 
