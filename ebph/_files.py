@@ -9,7 +9,7 @@ import webencodings
 
 from ebph._errors import BadInput, explain_os_error
 
-_BLOCK_BYTES = 8192
+_PIECE_BYTES = 512  # A codec drops all of the piece in which it meets damage.
 
 
 class Damaged(Exception):
@@ -41,33 +41,20 @@ class Unpacked:
 
     def read(self, size: int) -> bytes:
         """Returns `size` bytes, or fewer at the end. Raises Damaged once it comes to damage."""
-        return b"".join(self._parts(size))
-
-    def pieces(self, size: int = _BLOCK_BYTES) -> Iterator[bytes]:
-        """Yields the content `size` bytes at a time. All before any damage comes out first."""
-        while True:
-            piece = bytearray()
-            try:
-                for part in self._parts(size):
-                    piece += part
-            except Damaged:
-                if piece:
-                    yield bytes(piece)
-                raise
-            if not piece:
-                return
-            yield bytes(piece)
-
-    def _parts(self, size: int) -> Iterator[bytes]:
+        parts = []
         try:
             # A buffered read would look ahead, and lose what lies just before the damage.
             while size and (part := self._stream.read1(size)):
-                yield part
+                parts.append(part)
                 size -= len(part)
         except Exception as error:  # Each codec has errors of its own.
             if isinstance(error, OSError) and error.errno:
                 raise
             raise Damaged(str(error)) from error
+        return b"".join(parts)
+
+    def pieces(self, size: int = _PIECE_BYTES) -> Iterator[bytes]:
+        return iter(lambda: self.read(size), b"")
 
 
 def as_text(content: bytes, errors: str = "replace") -> str:

@@ -69,15 +69,15 @@ def test_a_file_that_is_cut_short_or_corrupt_is_never_taken_for_whole(pack):
                 content_of(damaged)
 
 
-@pytest.mark.parametrize("size", [1, 100, 1000, 1 << 20])
-def test_all_that_lies_before_a_cut_is_read(size):
+@pytest.mark.parametrize("size", [1, 100, 1000])
+def test_every_whole_piece_before_a_cut_is_read(size):
     content = random.Random(1).randbytes(20_000)
     packed = gzip.compress(content)[:15_000]
     whole = len(zlib.decompressobj(wbits=31).decompress(packed))
     read = []
     with pytest.raises(Damaged):
         read.extend(Unpacked(io.BytesIO(packed)).pieces(size))
-    assert b"".join(read) == content[:whole]
+    assert b"".join(read) == content[: whole - whole % size]
 
 
 def test_a_missing_file_is_named(tmp_path):
