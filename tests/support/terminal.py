@@ -38,7 +38,8 @@ class Terminal:
 
     def exit_status(self):
         def status():
-            self.run("run-shell", "true")  # tmux can miss a SIGCHLD; this one makes it reap
+            # tmux can miss a SIGCHLD. This child's makes it reap, but may be missed too, so `-b`.
+            self.run("run-shell", "-b", "true")
             return self.run("display-message", "-p", "#{pane_dead_status}").strip()
 
         return int(wait_for(status))
