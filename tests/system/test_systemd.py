@@ -108,7 +108,10 @@ def test_jails_floods_and_outputs_work_in_the_sandbox(client):
     )
     with Reporter("sshd", "/") as reporter:
         reporter.address("203.0.113.7")
-    wait_for(lambda: client.jails()[0]["banned"])
+    try:
+        wait_for(lambda: client.jails()[0]["banned"])
+    finally:  # pytest shows this on a failure, and the guest's files are gone by then.
+        print(client.jails(), client.status()["reports"], PATHS.log.read_text()[-3000:])
     wait_for(lambda: subprocess.check_output(["journalctl", "-q", "EBPH_TYPE=ban"]))
     subprocess.run(["ip", "link", "set", "lo", "up"], check=True)
     with socket.create_connection(("127.0.0.1", 9435), PATIENCE) as scraper:
