@@ -44,6 +44,7 @@ static struct {
 } pcre2;
 
 enum { MOST_STEPS = 2000000, LARGEST_STACK = 8 << 20, TICK_NANOSECONDS = 20000000 };
+enum { EXTRA_TICKS_FOR_FIRST_RUN = 5 };
 
 struct variant {
     void *code;
@@ -215,9 +216,12 @@ bool pattern_search(struct pattern *pattern, struct text subject, bool is_ascii,
 {
     struct variant *variant =
         is_ascii && pattern->for_ascii.code ? &pattern->for_ascii : &pattern->for_unicode;
-    if (!variant->match)
+    if (!variant->match) {
         variant->match =
             pcre2.jit_compile(variant->code, JIT_COMPLETE) ? pcre2.match : pcre2.jit_match;
+        /* Compiling, and running cold code, are not the fault of the line that comes first. */
+        ticks = -EXTRA_TICKS_FOR_FIRST_RUN;
+    }
     is_in_jit = variant->match == pcre2.jit_match;
     int groups = variant->match(variant->code, subject.start, subject.size, 0, NO_UTF_CHECK,
                                 pattern->data, context);
