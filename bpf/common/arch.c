@@ -59,6 +59,9 @@ INLINE void read_arguments(u64 *arguments, u64 call)
     arguments[5] = saved_register(registers, AT_REGS_R9);
 }
 
+#define read_entry_arguments read_arguments
+#define AT_CALL_NUMBER AT_REGS_ORIG_AX
+
 INLINE bool call_was_interrupted(char *registers)
 {
     u32 error = -saved_register(registers, AT_REGS_AX);
@@ -91,6 +94,15 @@ INLINE void read_arguments(u64 *arguments, u64 call)
     bpf_probe_read_kernel(arguments, 6 * sizeof *arguments, user_registers() + AT_REGS_X0);
 }
 
+/* At a call's end, its result has taken the place of the first argument. */
+INLINE void read_entry_arguments(u64 *arguments, u64 call)
+{
+    read_arguments(arguments, call);
+    arguments[0] = saved_register(user_registers(), AT_REGS_ORIG_X0);
+}
+
+#define AT_CALL_NUMBER AT_REGS_CALL
+
 /* arm64 winds the registers back to the call before it looks at signals. */
 INLINE bool call_was_interrupted(char *registers)
 {
@@ -102,3 +114,9 @@ INLINE bool call_was_interrupted(char *registers)
 }
 
 #endif
+
+INLINE u64 current_call(void)
+{
+    u32 number = *(volatile u32 *)(user_registers() + AT_CALL_NUMBER);
+    return call_id((char *)bpf_get_current_task_btf(), number);
+}

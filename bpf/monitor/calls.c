@@ -10,6 +10,7 @@
 #include "monitor/events.c"
 #include "monitor/frame.c"
 #include "monitor/maps.c"
+#include "monitor/members.c"
 #include "monitor/monitor.h"
 #include "monitor/pairs.c"
 #include "monitor/policy.c"
@@ -64,6 +65,12 @@ INLINE void note_accept(struct thread *thread)
     thread->turned_at = bpf_jiffies64();
 }
 
+/* Whether footprints may want the call. Servers send all day, but mostly name no address. */
+INLINE bool may_be_access(u64 call)
+{
+    return IS_ACCESS(call) && (call != CALL_SENDTO || saved_register(user_registers(), AT_ARGUMENT_5));
+}
+
 int on_call(struct bpf_raw_tracepoint_args *ctx)
 {
     char *task = (char *)bpf_get_current_task_btf();
@@ -83,8 +90,28 @@ int on_call(struct bpf_raw_tracepoint_args *ctx)
         if (IS_ACCEPT(call))
             note_accept(thread);
     }
+    if (unlikely(may_be_access(call)))
+        access_stages.call(ctx, STAGE_ACCESS);
     if (unlikely(!take_known_call(thread, call)))
         stages.call(ctx, STAGE_JUDGE);
+    return 0;
+}
+
+/* Footprints hand a call back by a tail call to this. */
+int resume_call(struct bpf_raw_tracepoint_args *ctx)
+{
+    struct thread *thread = find_thread(current_tid());
+    if (thread && !take_known_call(thread, thread->call))
+        stages.call(ctx, STAGE_JUDGE);
+    return 0;
+}
+
+/* Stands in while a call hook is replaced, so that no pair is made across a call that was missed. */
+int on_unchecked_call(struct bpf_raw_tracepoint_args *ctx)
+{
+    struct thread *thread = find_thread(current_tid());
+    if (thread)
+        forget_history(thread);
     return 0;
 }
 
@@ -97,6 +124,8 @@ int on_uring_operation(struct bpf_raw_tracepoint_args *ctx)
     thread->call = call < CALL_IDS ? call : CALL_IDS - 1;
     if (IS_ACCEPT(call))
         note_accept(thread);
+    if (IS_URING_ACCESS(call))
+        access_stages.call(ctx, STAGE_ACCESS);
     if (!take_known_call(thread, thread->call))
         stages.call(ctx, STAGE_JUDGE);
     return 0;
@@ -164,7 +193,7 @@ INLINE bool catch_up(struct thread *thread, struct profile *profile, struct sett
         thread->generation = settings->generation;
         forget_history(thread);
     }
-    thread->mode = mode_for(profile, thread->unit_rules, settings);
+    thread->mode = mode_among(~unmet_rules(), profile, thread->unit_rules, settings);
     if (thread->mode != MODE_IGNORE)
         return true;
     thread->watched = 0;

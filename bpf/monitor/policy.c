@@ -51,14 +51,21 @@ INLINE void find_unit(struct scratch *work, u64 task, struct settings *settings)
     }
 }
 
-INLINE u32 mode_for(struct profile *profile, u64 unit_rules, struct settings *settings)
+INLINE u32 mode_among(u64 rules, struct profile *profile, u64 unit_rules, struct settings *settings)
 {
     u64 exe_rules = profile ? profile->rules : 0;
-    u64 matching = (exe_rules | settings->any_exe_rules) & (unit_rules | settings->any_unit_rules);
+    u64 matching =
+        (exe_rules | settings->any_exe_rules) & (unit_rules | settings->any_unit_rules) & rules;
     u64 first = matching & -matching;
     if (first & settings->ignore_rules)
         return profile && profile->classified ? MODE_IGNORE : MODE_REPORT;
     return first & settings->report_rules ? MODE_REPORT : MODE_RESPOND;
+}
+
+/* A guess that leaves users and services out. The thread's next call corrects it. */
+INLINE u32 mode_for(struct profile *profile, u64 unit_rules, struct settings *settings)
+{
+    return mode_among(~0ULL, profile, unit_rules, settings);
 }
 
 INLINE bool unit_is_ignored(u64 unit_rules, struct settings *settings)

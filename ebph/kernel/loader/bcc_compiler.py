@@ -16,6 +16,7 @@ from types import ModuleType
 from typing import Any
 
 from ebph._errors import Failure
+from ebph.kernel.loader.access_hooks import KERNEL_FUNCTIONS, access_macros
 from ebph.kernel.loader.bcc_package import find_bcc
 from ebph.kernel.loader.btf import KernelTypes
 from ebph.kernel.loader.calls import call_macros
@@ -117,7 +118,7 @@ def main() -> None:
     heat, programs, file, *has_users_text = sys.argv[1:]
     try:
         types = KernelTypes()
-        macros = offset_macros(types) | call_macros()
+        macros = offset_macros(types) | call_macros() | access_macros()
         text = "".join(f"#define {name} {value}\n" for name, value in macros.items())
         text += _keep_only(programs.split(","), expanded(file))
         if has_users_text:
@@ -126,7 +127,8 @@ def main() -> None:
         described = _describe(lib, _compile(lib, text, heat))
     except Failure as error:
         sys.exit(str(error))
-    described["exec_hook"] = types.lsm_hook("bprm_check_security")
+    described["exec_hook"] = types.function("bpf_lsm_bprm_check_security")
+    described["functions"] = {name: types.function(name) for name in KERNEL_FUNCTIONS}
     print(json.dumps(described), flush=True)
     os._exit(0)  # spares LLVM's slow teardown
 

@@ -60,6 +60,6 @@ class KernelTypes:
             total, type_id = total + found[0], found[1]
         return total
 
-    def lsm_hook(self, name: str) -> int:
-        """Returns the hook's BTF id, or 0 if the kernel was built without the BPF LSM."""
-        return self._find(f"bpf_lsm_{name}", _FUNCTION)
+    def function(self, name: str) -> int:
+        """Returns the function's BTF id, or 0 if this kernel has none of that name."""
+        return self._find(name, _FUNCTION)

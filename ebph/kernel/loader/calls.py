@@ -113,6 +113,7 @@ def call_macros(arch: str = ARCH) -> dict[str, str]:
     return {
         f"ARCH_{arch.upper()}": "1",
         "CALL_EXECVE": str(names.index("execve")),
+        "CALL_SENDTO": str(names.index("sendto")),
         "CALL_MMAP": str(names.index("mmap")),
         # A bit for each, by its id modulo 64, so that most calls pay for one test.
         "MAY_BE_SPECIAL": f"{sum({1 << call % 64 for call in special})}ULL",

@@ -16,11 +16,16 @@ from ebph._errors import Failure
 
 PROGRAM_UPROBE = 2
 PROGRAM_TC = 3
+PROGRAM_TRACEPOINT = 5
 PROGRAM_XDP = 6
 PROGRAM_RAW_TRACEPOINT = 17
+PROGRAM_TRACING = 26
 PROGRAM_LSM = 29
+ATTACH_FENTRY = 24
+ATTACH_FEXIT = 25
+ATTACH_LSM = 27
 ATTACH_XDP = 37
-_ATTACH_LSM = 27
+_ATTACH_PERF_EVENT = 41
 _XDP_TAKES_MULTI_BUFFER = 1 << 5
 _MOST_MAPS = 64  # that one program can use
 _LICENSE = b"Dual MIT/GPL"
@@ -140,12 +145,13 @@ def load_program(
     name: str,
     kind: int,
     instructions: bytes,
-    lsm_hook: int = 0,
+    hook: tuple[int, int] | None = None,
     functions: "tuple[int, array[int]] | None" = None,
 ) -> int:
     """Loads a program, and returns its descriptor.
 
-    `functions` is loaded BTF, and pairs of a function's first instruction and its type.
+    `hook` is a kind of attachment and a kernel function's BTF id. `functions` is loaded BTF, and
+    pairs of a function's first instruction and its type.
     """
 
     def attempt(options: _LoadOptions) -> int:
@@ -153,8 +159,8 @@ def load_program(
             options.btf, places = functions
             options.functions, options.function_size = places.buffer_info()[0], 2 * places.itemsize
             options.function_count = len(places) // 2
-        if lsm_hook:
-            options.attach_type, options.attach_btf_id = _ATTACH_LSM, lsm_hook
+        if hook:
+            options.attach_type, options.attach_btf_id = hook
         if kind == PROGRAM_XDP:
             options.attach_type, options.flags = ATTACH_XDP, _XDP_TAKES_MULTI_BUFFER
         count = c_size_t(len(instructions) // 8)
@@ -174,10 +180,16 @@ def load_program(
 
 
 def attach(program: int, tracepoint: str | None) -> int:
-    """Attaches the program, and returns its link. An LSM program names no tracepoint."""
+    """Attaches the program, and returns its link. One on a kernel function names no tracepoint."""
     name = c_char_p(tracepoint.encode() if tracepoint else None)
     link = library().bpf_raw_tracepoint_open(name, program)
-    return checked(link, f"attach to {tracepoint or 'the LSM hook'}")
+    return checked(link, f"attach to {tracepoint or 'a kernel function'}")
+
+
+def attach_to_event(program: int, event: int) -> int:
+    """Attaches the program to a perf event, and returns a link that keeps the event open."""
+    link = library().bpf_link_create(program, event, _ATTACH_PERF_EVENT, None)
+    return checked(link, "attach to a perf event")
 
 
 def pin(descriptor: int, path: Path) -> None:

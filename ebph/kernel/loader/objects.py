@@ -17,10 +17,10 @@ from ebph._errors import Failure
 from ebph.kernel.loader import libbpf
 from ebph.kernel.loader.btf import VMLINUX
 from ebph.kernel.loader.layout import const
-from ebph.kernel.loader.sources import expanded
+from ebph.kernel.loader.sources import expanded, with_includes
 
 PROGRAM_START = re.compile(r"^int (\w+)\(", re.MULTILINE)
-_COMPILER_MODULES = ("bcc_compiler.py", "btf.py", "calls.py", "offsets.py")
+_COMPILER_MODULES = ("access_hooks.py", "bcc_compiler.py", "btf.py", "calls.py", "offsets.py")
 _COMPILE_SECONDS = 900
 _LOAD_CONSTANT = 0x18
 _PARAMETER_MARK = const.PARAMETER_MARK.to_bytes(4, "little")
@@ -49,6 +49,14 @@ class CompiledObject:
             name, kind, key_size, value_bytes or value_size, entries or size, flags, inner
         )
 
+    def pinned_map(self, name: str, path: Path) -> int:
+        """Opens the map that is pinned at this path, or creates it and pins it there."""
+        if path.exists():
+            return libbpf.open_pinned(path)
+        descriptor = self.create_map(name)
+        libbpf.pin(descriptor, path)
+        return descriptor
+
     def instructions(
         self, name: str, maps: Mapping[str, int], parameters: Sequence[int] = ()
     ) -> bytes:
@@ -63,7 +71,8 @@ class CompiledObject:
     def load(
         self, name: str, kind: int, maps: Mapping[str, int], parameters: Sequence[int] = ()
     ) -> int:
-        hook = self.description["exec_hook"] if kind == libbpf.PROGRAM_LSM else 0
+        is_lsm = kind == libbpf.PROGRAM_LSM
+        hook = (libbpf.ATTACH_LSM, self.description["exec_hook"]) if is_lsm else None
         return libbpf.load_program(name, kind, self.instructions(name, maps, parameters), hook)
 
 
@@ -142,7 +151,9 @@ def _write_cache(path: Path, content: bytes) -> None:
 
 
 def _compile_halves(file: str, cold: Set[str], users_text: str) -> bytes:
-    programs = set(PROGRAM_START.findall(expanded(file)))
+    # A file may include another folder's for its helpers, and has no use for its programs.
+    own = (text for name, text in with_includes(file).items() if Path(name).parent == Path(file).parent)
+    programs = set(PROGRAM_START.findall("".join(own)))
     if not cold:
         return json.dumps(_run_compiler("hot", programs, file, users_text)).encode()
     with ThreadPoolExecutor(2) as pool:

@@ -14,8 +14,8 @@ from pathlib import Path
 from ebph._errors import Failure
 from ebph.kernel.loader import libbpf
 from ebph.kernel.loader.calls import subject_table
-from ebph.kernel.loader.layout import const
-from ebph.kernel.loader.maps import RingBuffer
+from ebph.kernel.loader.layout import const, struct
+from ebph.kernel.loader.maps import Map, RingBuffer
 from ebph.kernel.loader.objects import CompiledObject, compiled
 from ebph.kernel.monitor.tables import Tables, layout_folder, map_path, weighty_bits
 from ebph.kernel.monitor.uprobes import CommandProbe
@@ -39,6 +39,8 @@ _CALL_HOOKS = {
 _STOP_HOOKS = {"on_signal_sent": ("signal_generate",)}
 _STAGES = ("judge", "on_library", "on_anomaly", "find_peer")
 _EXEC_CHECK = "on_exec_check"
+# These only read and write a thread's state, so a build may replace them and keep that state.
+_REPLACEABLE = ("on_uring_operation", "on_call")
 
 
 def compile_monitor(cache: Path) -> CompiledObject:
@@ -58,7 +60,8 @@ def try_loading(cache: Path) -> bool:
             return descriptor
 
         maps = {name: closing(code.create_map(name)) for name in code.map_names}
-        for name in (*_PROCESS_HOOKS, *_CALL_HOOKS, *_STOP_HOOKS, *_STAGES, "adopt", "control"):
+        others = ("adopt", "control", "resume_call", "on_unchecked_call")
+        for name in (*_PROCESS_HOOKS, *_CALL_HOOKS, *_STOP_HOOKS, *_STAGES, *others):
             closing(code.load(name, libbpf.PROGRAM_RAW_TRACEPOINT, maps))
         for name in COMMANDS:
             closing(code.load(f"on_{name}", libbpf.PROGRAM_UPROBE, maps))
@@ -87,17 +90,22 @@ class Monitor:
         self._programs: dict[str, int] = {}
         self._settings_lock = threading.Lock()
         self.discarded_other_layout = self._discard_other_layouts(pins)
-        self._maps = {name: self._open_map(name, map_path(pins, name)) for name in code.map_names}
+        self.maps = {name: code.pinned_map(name, map_path(pins, name)) for name in code.map_names}
         self._take_over_hooks()
         self.threads_are_current = (self._links / "on_exec").exists()
         self.tables = Tables(pins)
-        self.events = RingBuffer(os.dup(self._maps["events"]))
+        self.events = RingBuffer(os.dup(self.maps["events"]))
         self.settings = self.tables.settings[0]
         self.settings.weighty[:] = [*weighty_bits()]
         self.settings.subjects[:] = [*subject_table()]
         self.configure(lease_until=0, probing_refusal=0)
         for index, stage in enumerate(_STAGES):
             self.tables.stages[index] = ctypes.c_uint32(self._program(stage))
+        self.members = Map(self.maps["members"], ctypes.c_uint32, struct.member)
+        self.conditions = Map(self.maps["conditions"], struct.condition_key, ctypes.c_uint64)
+        self.access_stages = Map(self.maps["access_stages"], ctypes.c_uint32, ctypes.c_uint32)
+        self.access_stages[const.STAGE_RESUME] = ctypes.c_uint32(self._program("resume_call"))
+        self._replace_call_hooks()
         self.control(const.CONTROL_SETUP)
         self._probes = {
             name: CommandProbe(name, self._program(f"on_{name}", libbpf.PROGRAM_UPROBE))
@@ -115,10 +123,24 @@ class Monitor:
     def _take_over_hooks(self) -> None:
         """Keeps another build's hooks if they run this build's code, so that no call is missed."""
         for folder in self.pins.glob("links-*"):
-            if not self._links.exists() and all(map(self._is_ours, folder.iterdir())):
+            lasting = (link for link in folder.iterdir() if link.name not in _REPLACEABLE)
+            if not self._links.exists() and all(map(self._is_ours, lasting)):
                 folder.rename(self._links)
         detach_hooks(self.pins, keep=self._links)
         self._links.mkdir(exist_ok=True)
+
+    def _replace_call_hooks(self) -> None:
+        """Replaces another build's. Only a thread that makes a call meanwhile loses its window."""
+        links = (self._links / name for name in _REPLACEABLE)
+        if not (stale := [link for link in links if link.exists() and not self._is_ours(link)]):
+            return
+        stand_in = libbpf.attach(self._program("on_unchecked_call"), "sys_enter")
+        try:
+            for link in stale:
+                self._detach(link.name)
+            self.attach_call_hooks()
+        finally:
+            os.close(stand_in)
 
     def _is_ours(self, link: Path) -> bool:
         if link.name not in (*_PROCESS_HOOKS, *_CALL_HOOKS, *_STOP_HOOKS, _EXEC_CHECK):
@@ -129,16 +151,9 @@ class Monitor:
         except OSError:
             return False
 
-    def _open_map(self, name: str, path: Path) -> int:
-        if path.exists():
-            return libbpf.open_pinned(path)
-        descriptor = self._code.create_map(name)
-        libbpf.pin(descriptor, path)
-        return descriptor
-
     def _program(self, name: str, kind: int = libbpf.PROGRAM_RAW_TRACEPOINT) -> int:
         if name not in self._programs:
-            self._programs[name] = self._code.load(name, kind, self._maps)
+            self._programs[name] = self._code.load(name, kind, self.maps)
         return self._programs[name]
 
     def _attach(self, name: str, tracepoint: str | None, kind: int) -> None:
@@ -261,5 +276,5 @@ class Monitor:
             pool.map(CommandProbe.close, self._probes.values())
         self.events.close()
         self.tables.close()
-        for descriptor in (*self._programs.values(), *self._maps.values()):
+        for descriptor in (*self._programs.values(), *self.maps.values()):
             os.close(descriptor)

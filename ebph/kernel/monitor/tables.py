@@ -14,6 +14,7 @@ from ebph.kernel.loader.sources import fingerprint
 
 _V = TypeVar("_V", bound="Structure | Array[c_uint64] | c_uint32")
 HOLD_MAPS = ("holds", "stops")
+_MEMBER_MAPS = ("members", "conditions", "access_stages")
 _LAYOUTS = ("common/call_ids.h", "monitor/monitor.h", "monitor/maps.c")
 
 
@@ -22,6 +23,8 @@ def layout_folder(pins: Path) -> Path:
 
 
 def map_path(pins: Path, name: str) -> Path:
+    if name in _MEMBER_MAPS:
+        return layout_folder(pins) / f"{name}-{fingerprint('monitor/members.h')}"
     return pins / name if name in HOLD_MAPS else layout_folder(pins) / name
 
 

@@ -3,18 +3,14 @@
 import ctypes
 import fcntl
 import os
-import struct
 from pathlib import Path
 
 from ebph._errors import Failure
-from ebph.kernel.loader.calls import call_names
-from ebph.kernel.loader.libbpf import checked
+from ebph.kernel.loader.perf import open_uprobe
 
 LIBEBPH = Path(__file__).parents[2] / "libebph.so"
 UPROBE_SOURCE = Path("/sys/bus/event_source/devices/uprobe/type")
 _SET_BPF = 0x40042408
-_FD_CLOEXEC = 8
-_libc = ctypes.CDLL(None, use_errno=True)
 
 
 class CommandProbe:
@@ -51,16 +47,4 @@ def _open_uprobe(offset: int) -> int:
     """Opens a uprobe by perf_event_open, which needs no tracefs and leaves nothing behind."""
     if not UPROBE_SOURCE.exists():
         raise Failure("this kernel has no uprobes; boot one with CONFIG_UPROBE_EVENTS")
-    path = ctypes.create_string_buffer(os.fsencode(LIBEBPH))
-    source, size = int(UPROBE_SOURCE.read_text()), 72
-    attributes = struct.pack("II48xQQ", source, size, ctypes.addressof(path), offset)
-    this_thread, any_cpu, no_group = 0, -1, -1
-    event = _libc.syscall(
-        call_names().index("perf_event_open"),
-        ctypes.create_string_buffer(attributes),
-        this_thread,
-        any_cpu,
-        no_group,
-        ctypes.c_ulong(_FD_CLOEXEC),
-    )
-    return checked(event if event >= 0 else -ctypes.get_errno(), f"put a uprobe on {LIBEBPH}")
+    return open_uprobe(int(UPROBE_SOURCE.read_text()), LIBEBPH, offset)

@@ -1,0 +1,234 @@
+/* Opening, creating, renaming, linking and deleting files. */
+
+#include "common/arch.c"
+#include "common/compiler.c"
+#include "common/kernel.c"
+#include "footprints/footprints.h"
+#include "footprints/lookup.c"
+#include "footprints/maps.c"
+#include "footprints/names.c"
+
+#define EPERM 1
+#define EACCES 13
+#define EROFS 30
+#define LAST_ERROR 4095
+#define O_WRITING 01003 /* O_WRONLY, O_RDWR and O_TRUNC */
+#define O_CREAT 0100
+#define O_PATH 010000000
+#define OPEN_FOR_EXEC 0x20
+#define FOLDER_FILE 0040000
+#define COUNT_SHIFT 4 /* of jiffies: so often does a process hand in its counts */
+
+#define word_at(buffer, offset) (*(u64 *)((u8 *)(buffer) + (offset)))
+
+INLINE u32 action_of_open(u64 flags)
+{
+    return flags & (O_WRITING | O_CREAT) ? ACTION_WRITE : ACTION_READ;
+}
+
+INLINE void count_file(struct member *member, u32 action)
+{
+    u32 now = bpf_jiffies64() >> COUNT_SHIFT;
+    if (action == ACTION_WRITE)
+        member->uncounted[1]++;
+    else
+        member->uncounted[0]++;
+    if (unlikely(member->counted_at != now)) {
+        member->counted_at = now;
+        hand_in_counts(member);
+    }
+}
+
+/* The argument that call_meaning names. */
+INLINE u64 argument(struct work *work, u64 place)
+{
+    opaque(place);
+    return work->arguments[place % (ARGUMENTS + 2)];
+}
+
+INLINE s32 folder_argument(struct work *work, u64 place)
+{
+    return place ? argument(work, place) : AT_FDCWD;
+}
+
+INLINE struct call_meaning *meaning_of(struct footprint_settings *settings, u64 call)
+{
+    opaque(call);
+    return &settings->calls[call % CALL_IDS];
+}
+
+INLINE u64 flags_of_open(struct work *work, struct call_meaning *meaning)
+{
+    u64 flags = O_CREAT;
+    if (meaning->detail == FLAGS_OF_OPENAT2)
+        bpf_probe_read_user(&flags, sizeof flags, (void *)work->arguments[3]);
+    else if (meaning->detail != FLAGS_OF_CREAT)
+        flags = argument(work, meaning->detail);
+    return flags;
+}
+
+/* The registers hold the path only if the thread is in an open call, and not in io_uring. */
+INLINE u64 given_path(struct work *work, struct footprint_settings *settings)
+{
+    u64 call = current_call();
+    struct call_meaning *meaning = meaning_of(settings, call);
+    read_entry_arguments(&work->arguments[1], call);
+    return meaning->kind == DOES_OPEN ? argument(work, meaning->path) : 0;
+}
+
+/*
+ * A file that was covered before is known by its place in the kernel's cache of names, which spares
+ * the walk. A name's hash depends on its folder, so a rename changes the digest.
+ */
+INLINE void examine_open(struct member *member, u64 file, u64 flags)
+{
+    struct footprint_settings *settings = get_footprint_settings();
+    u64 path[2], dentry[AT_DENTRY_INODE / 8 + 1];
+    if (!settings || flags & (O_PATH | OPEN_FOR_EXEC))
+        return;
+    bpf_probe_read_kernel(path, sizeof path, (void *)(file + AT_FILE_PATH));
+    bpf_probe_read_kernel(dentry, sizeof dentry, (void *)word_at(path, AT_PATH_DENTRY));
+    u32 action = action_of_open(flags);
+    u64 digest = mix(mix(settings->seed + settings->epoch, member->service), path[0]);
+    digest = mix(mix(digest, path[1]), action << 8 | (member->flags & IS_SERVING));
+    digest = mix(mix(digest, word_at(dentry, AT_DENTRY_PARENT)), word_at(dentry, AT_DENTRY_INODE));
+    digest = stir(digest, word_at(dentry, AT_DENTRY_NAME_LENGTH & ~7));
+    count_file(member, action);
+    if (is_recent(digest))
+        return;
+    struct work *work = begin_access(member, action, 0);
+    if (!work)
+        return;
+    work->dentry = word_at(path, AT_PATH_DENTRY);
+    work->mount = word_at(path, AT_PATH_MOUNT);
+    work->given = given_path(work, settings);
+    u32 type = read32(word_at(dentry, AT_DENTRY_INODE) + AT_INODE_MODE) & FILE_TYPE;
+    if ((type == FOLDER_FILE || run(FN_EXAMINE_FILE, 0)) && member->service)
+        make_recent(digest);
+}
+
+/* As open_file(), but with one helper call in place of five. */
+INLINE u64 own_file(u64 descriptor)
+{
+    char *files = *(char **)((char *)bpf_get_current_task_btf() + AT_TASK_FILES);
+    char *table = *(char **)(files + AT_FILES_TABLE);
+    return read64(*(u64 *)(table + AT_FDTABLE_FILES) + 8 * descriptor);
+}
+
+INLINE bool is_refusal(s64 result)
+{
+    return result == -EACCES || result == -EPERM || result == -EROFS;
+}
+
+/* The tracepoints at the end of open, openat, openat2 and creat. Returning 0 would hide the call
+ * from other tracers. */
+int on_open_returned(u64 *arguments)
+{
+    s64 result = arguments[2];
+    if (result < 0 && !is_refusal(result))
+        return 1;
+    struct member *member = charged_member();
+    struct footprint_settings *settings = get_footprint_settings();
+    struct work *work = get_work();
+    if (!member || !settings || !work)
+        return 1;
+    struct call_meaning *meaning = meaning_of(settings, current_call());
+    read_entry_arguments(&work->arguments[1], CALLS_NATIVE);
+    u64 flags = flags_of_open(work, meaning);
+    if (result >= 0) {
+        u64 file = own_file(result);
+        if (file)
+            examine_open(member, file, flags);
+    } else if (begin_access(member, action_of_open(flags), TRAIT_REFUSED) &&
+               take_user_text(work, argument(work, meaning->path), folder_argument(work, meaning->folder))) {
+        run(FN_EXAMINE_NAME, 0);
+    }
+    return 1;
+}
+
+/* The return of do_filp_open(folder, name, flags), through which every open by name goes. */
+int on_file_opened(u64 *context)
+{
+    u64 arguments[4];
+    struct member *member = charged_member();
+    struct footprint_settings *settings = get_footprint_settings();
+    if (!member || !settings)
+        return 0;
+    bpf_probe_read_kernel(arguments, sizeof arguments, context);
+    u64 flags = read32(arguments[2] + AT_OPEN_FLAGS), file = arguments[3];
+    if (file < (u64)-LAST_ERROR) {
+        examine_open(member, file, flags);
+        return 0;
+    }
+    if (!is_refusal(file) || flags & OPEN_FOR_EXEC)
+        return 0;
+    struct work *work = begin_access(member, action_of_open(flags), TRAIT_REFUSED);
+    if (work && take_kernel_text(work, read64(arguments[1] + AT_FILENAME_TEXT), arguments[0])) {
+        work->given = given_path(work, settings);
+        run(FN_EXAMINE_NAME, 0);
+    }
+    return 0;
+}
+
+/* `path` is a struct path of the same mount as `dentry`. */
+INLINE void examine_change(u64 path, u64 dentry, u32 flags)
+{
+    struct member *member = charged_member();
+    struct work *work = member ? begin_access(member, ACTION_WRITE, flags) : NULL;
+    if (!work)
+        return;
+    count_file(member, ACTION_WRITE);
+    work->mount = read64(path + AT_PATH_MOUNT);
+    work->dentry = dentry;
+    run(FN_EXAMINE_FILE, 0);
+}
+
+#define hook_argument(context, number) read64((u64)((context) + (number)))
+
+/* The rest are on the security_path_ functions. This is for mkdir and mknod. */
+int on_create(u64 *context)
+{
+    examine_change(hook_argument(context, 0), hook_argument(context, 1), 0);
+    return 0;
+}
+
+int on_delete(u64 *context)
+{
+    examine_change(hook_argument(context, 0), hook_argument(context, 1), IS_DELETION);
+    return 0;
+}
+
+int on_truncate(u64 *context)
+{
+    u64 path = hook_argument(context, 0);
+    examine_change(path, read64(path + AT_PATH_DENTRY), 0);
+    return 0;
+}
+
+int on_rename(u64 *context)
+{
+    examine_change(hook_argument(context, 0), hook_argument(context, 1), IS_DELETION);
+    examine_change(hook_argument(context, 2), hook_argument(context, 3), 0);
+    return 0;
+}
+
+int on_link(u64 *context)
+{
+    examine_change(hook_argument(context, 1), hook_argument(context, 0), IS_LINK_TARGET);
+    examine_change(hook_argument(context, 1), hook_argument(context, 2), 0);
+    return 0;
+}
+
+int on_symlink(u64 *context)
+{
+    u64 folder = hook_argument(context, 0);
+    examine_change(folder, hook_argument(context, 1), 0);
+    struct member *member = charged_member();
+    struct work *work = member ? begin_access(member, ACTION_WRITE, IS_LINK_TARGET) : NULL;
+    if (!work || !take_kernel_text(work, hook_argument(context, 2), AT_FDCWD))
+        return 0;
+    if (work->text[0] != '/')
+        start_at(work, folder);
+    run(FN_EXAMINE_NAME, 0);
+    return 0;
+}

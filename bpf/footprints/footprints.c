@@ -1,0 +1,6 @@
+/* All the programs of footprints. They also use the monitor's maps, and some of its code. */
+
+#include "footprints/calls.c"
+#include "footprints/files.c"
+#include "footprints/processes.c"
+#include "footprints/sockets.c"

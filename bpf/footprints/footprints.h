@@ -1,0 +1,186 @@
+/*
+ * Every layout that footprints share with user space. ebph/footprints/keys.py computes the same
+ * keys as lookup.c does.
+ */
+
+#include "common/call_ids.h"
+#include "monitor/members.h"
+#include "monitor/monitor.h"
+
+#define MAX_ENTRIES 512 /* for each service */
+#define MAX_MARKERS 4096
+#define MAX_DEPTH 64
+#define HASHED_NAME_BYTES 64
+#define NAMES_BYTES 1024
+#define GIVEN_BYTES 512
+#define LONGEST_SUFFIX 7
+#define RECENT_SLOTS 65536
+#define WRITTEN_SLOTS 2048
+#define ACCESS_RING_BYTES (4 << 20)
+/* Records for each service, of ordinary accesses and again of urgent ones. */
+#define RECORDS_AT_ONCE 512
+#define RECORDS_A_SECOND 100
+
+#define NO_SERVICE 1 /* what an origin leads to if it is not watched */
+#define ANY_SUFFIX 1
+#define ANY_PORT 0x10000
+
+/* The FOUND_ ones are no accesses. They ask the daemon which service an origin is. */
+enum action {
+    ACTION_EXEC,
+    ACTION_READ,
+    ACTION_WRITE,
+    ACTION_CONNECT,
+    ACTION_LISTEN,
+    ACTION_PRIVILEGE,
+    ACTIONS,
+    FOUND_UNIT = ACTIONS,
+    FOUND_CONTAINER,
+    FOUND_LISTENER,
+    FOUND_MOVED
+};
+
+enum reach { REACH_EXACT, REACH_FOLDER, REACH_TREE, REACH_ADDRESS, REACH_PUBLIC };
+
+/* An exact entry covers an access only if it has all of the access's traits. */
+enum access_flag {
+    TRAIT_SERVING = 1,
+    TRAIT_REFUSED = 2,
+    TRAIT_OWN_FILE = 4,
+    TRAIT_SOCKET_INPUT = 8,
+    TRAITS = 15,
+    BY_NAME = 0x10,      /* the path is as it was given, with its links */
+    HAS_DOTS = 0x20,     /* and a ".." in it */
+    IS_CUT = 0x40,       /* it lacks its top */
+    IN_NO_FOLDER = 0x80, /* a memfd, a pipe and the like */
+    IS_LINK_TARGET = 0x100,
+    IS_ARGUMENT = 0x200, /* an interpreter's, so perhaps no script at all */
+    IS_CONSTANT = 0x400, /* the path was written in the program, and came from no client */
+    IS_ENTRY = 0x800,    /* this exec brought the process into the service */
+    IS_ADOPTED = 0x1000,
+    IS_UNRESOLVED = 0x2000, /* no entry for a folder covers it */
+    IS_DELETION = 0x4000
+};
+
+/* What a marker is the hash of. */
+enum marker_kind { MARK_PATH, MARK_NAME, MARK_LEAF, MARK_STEM, MARK_SUFFIX, MARK_PROGRAM };
+
+/* A marker's value. A marked file may be sensitive, and only an exact entry covers it. */
+enum mark {
+    MARKS_READ = 1 << ACTION_READ,
+    MARKS_WRITE = 1 << ACTION_WRITE,
+    MARKS_CODE = 0x100,
+    MARKS_SHELL = 0x200,
+    MARKS_INTERPRETER = 0x400
+};
+
+enum privilege {
+    PRIVILEGE_PTRACE,
+    PRIVILEGE_MEMORY,
+    PRIVILEGE_MODULE,
+    PRIVILEGE_BPF,
+    PRIVILEGE_MOUNT,
+    PRIVILEGE_SETNS,
+    PRIVILEGE_USER_NAMESPACE,
+    PRIVILEGE_RAW_SOCKET,
+    PRIVILEGE_ROOT,
+    PRIVILEGE_SETUID_BIT,
+    PRIVILEGE_FILE_HANDLE,
+    PRIVILEGE_32_BIT,
+    PRIVILEGE_URING
+};
+
+/* What a call means, for calls.c. */
+enum call_kind {
+    DOES_NOTHING,
+    DOES_ACCEPT,
+    DOES_OPEN,
+    DOES_WRITE,
+    DOES_DELETE,
+    DOES_RENAME,
+    DOES_SYMLINK,
+    DOES_CONNECT,
+    DOES_BIND,
+    DOES_SEND,
+    DOES_SOCKET,
+    DOES_CHMOD,
+    DOES_SETUID,
+    DOES_UNSHARE,
+    DOES_PTRACE,
+    DOES_PRIVILEGE
+};
+
+/* Arguments are counted from 1, and 0 is none. */
+enum flags_place { FLAGS_OF_CREAT = 7, FLAGS_OF_OPENAT2 };
+
+struct call_meaning {
+    u8 kind;
+    u8 folder;
+    u8 path;
+    u8 second_folder;
+    u8 second_path;
+    u8 detail; /* the argument with flags, a mode or a length; a count of ids; or a privilege */
+    u8 unused[2];
+};
+
+struct footprint_settings {
+    u64 seed;  /* secret, so that nobody can make a name that hashes as another does */
+    u64 epoch; /* a change empties `recent` */
+    u64 own_unit;
+    u64 saving;
+    u64 has_fentry;
+    struct call_meaning calls[CALL_IDS];
+};
+
+struct service_counts {
+    u64 accesses[ACTIONS];
+    u64 accepts;
+    u64 lost;
+};
+
+struct service {
+    struct service_counts counts;
+    u32 written[WRITTEN_SLOTS]; /* hashes of the paths that it has written lately */
+};
+
+enum footprint_counter { COUNT_LOST_ACCESSES, COUNT_LOST_MEMBERS, FOOTPRINT_COUNTERS };
+
+/* The record of an access that no entry covers. It is cut after the last of its names. */
+struct access {
+    struct context_event context;
+    struct peer peer;
+    struct member member;
+    u64 digest; /* the daemon puts this in `recent` if it finds the access known after all */
+    u32 action;
+    u32 flags;
+    u32 protocol;
+    u32 port;
+    u64 address[2]; /* in network order; IPv4 is mapped */
+    u32 privilege;
+    u32 size;
+    u8 given[256]; /* the start of the path that the call was given */
+    u8 names[NAMES_BYTES]; /* from the file up, each followed by a NUL */
+};
+
+/* ebph/kernel/loader/linker.py joins these to each program. Those from CALLBACKS on are only given
+ * to helpers. */
+enum footprint_function {
+    FN_EXAMINE_FILE = 0x7100,
+    FN_EXAMINE_NAME,
+    FN_EXAMINE_PATH,
+    FN_EXAMINE_TARGET,
+    FN_EXAMINE_SOCKET_ADDRESS,
+    FN_WALK_UP,
+    FN_SEND_ACCESS,
+    FN_FIND_UNIT_OF_TASK,
+    FN_FOUND_LISTENER,
+    CALLBACKS,
+    FN_STEP_UP = CALLBACKS,
+    FN_STEP_BACK,
+    FN_STEP_DOWN,
+    FN_NEXT_FILE,
+    FN_NEXT_CGROUP,
+    FN_NEXT_WORD,
+    FN_NOTE_MAPPING
+};
+#define CALLBACK_MARK 0x70626521

@@ -1,0 +1,175 @@
+/* Whether an entry of the service's footprint covers an access. Each function returns that. */
+
+#include "common/compiler.c"
+#include "footprints/footprints.h"
+#include "footprints/maps.c"
+#include "footprints/names.c"
+#include "footprints/records.c"
+
+INLINE u32 marks_of(u64 kind, u64 hash)
+{
+    u64 key = stir(kind + 1, hash);
+    u32 *marks = markers.lookup(&key);
+    return marks ? *marks : 0;
+}
+
+INLINE u64 key_of(struct work *work, u64 reach, u64 target, u64 detail)
+{
+    u64 start = stir(work->seed, work->record.member.service);
+    return stir(stir(stir(start, work->record.action << 8 | reach), target), detail);
+}
+
+INLINE bool has_entry(struct work *work, u64 reach, u64 target, u64 detail)
+{
+    u64 key = key_of(work, reach, target, detail);
+    u32 *traits = entries.lookup(&key);
+    return traits && !(work->record.flags & TRAITS & ~*traits);
+}
+
+/* Code is covered only by an entry with its own suffix. */
+INLINE bool folder_covers(struct work *work, u64 reach)
+{
+    bool is_code = work->marks & MARKS_CODE;
+    if ((is_code || work->record.action == ACTION_WRITE) &&
+        has_entry(work, reach, work->path, work->suffix))
+        return true;
+    return !is_code && has_entry(work, reach, work->path, ANY_SUFFIX);
+}
+
+/* Goes down one name. Every marker on the way counts, so it goes on after a folder has matched. */
+int step_down(void *turn)
+{
+    struct work *work = get_work();
+    if (!work || !work->position)
+        return 1;
+    bool is_leaf = !--work->position;
+    if (!work->is_covered)
+        work->is_covered = folder_covers(work, REACH_TREE);
+    if (!work->is_covered && is_leaf)
+        work->is_covered = folder_covers(work, REACH_FOLDER);
+    u64 at = fresh(work->position) % MAX_DEPTH, name = work->hashes[at];
+    work->marks |= marks_of(MARK_STEM, work->stems[at]);
+    work->path = stir(work->path, name);
+    work->marks |= marks_of(MARK_NAME, name) | marks_of(MARK_PATH, work->path);
+    return 0;
+}
+
+INLINE void count_access(struct work *work, struct service *service)
+{
+    u64 action = work->record.action;
+    if (service && action < ACTIONS && action != ACTION_READ && action != ACTION_WRITE)
+        __sync_fetch_and_add(&service->counts.accesses[action], 1);
+}
+
+INLINE void track_own_files(struct work *work, struct service *service)
+{
+    struct access *record = &work->record;
+    if (!service || record->flags & (TRAIT_REFUSED | IS_LINK_TARGET | IS_DELETION))
+        return;
+    u32 *written = &service->written[work->path % WRITTEN_SLOTS], hash = work->path >> 32;
+    if (record->action == ACTION_WRITE)
+        *written = hash;
+    else if (record->action == ACTION_EXEC && *written == hash)
+        record->flags |= TRAIT_OWN_FILE;
+}
+
+INLINE u64 digest_of(struct work *work, u64 target, u64 detail)
+{
+    struct footprint_settings *settings = get_footprint_settings();
+    u64 digest = stir(key_of(work, REACH_EXACT, target, detail), work->record.member.origin);
+    return stir(stir(digest, work->record.flags & ~IS_ENTRY), settings ? settings->epoch : 0);
+}
+
+/* For the names that are in `work`. */
+int examine_path(void *unused)
+{
+    struct work *work = get_work();
+    if (!work)
+        return true;
+    struct access *record = &work->record;
+    if (record->flags & IN_NO_FOLDER) {
+        if (record->action != ACTION_EXEC)
+            return true;
+        record->flags |= TRAIT_OWN_FILE;
+    }
+    work->marks = marks_of(MARK_SUFFIX, work->suffix) | marks_of(MARK_LEAF, work->hashes[0]);
+    work->path = work->seed;
+    work->position = work->depth;
+    work->is_covered = false;
+    repeat(MAX_DEPTH, FN_STEP_DOWN);
+    struct service *service = service_of(&record->member);
+    count_access(work, service);
+    track_own_files(work, service);
+
+    u64 is_marked = work->marks >> record->action & 1;
+    u32 doubts = record->flags & (HAS_DOTS | IS_CUT | IS_UNRESOLVED);
+    if (!is_marked && !doubts && (work->is_covered || record->flags & IS_LINK_TARGET))
+        return true;
+    if (!doubts && has_entry(work, REACH_EXACT, work->path, 0))
+        return true;
+    record->digest = digest_of(work, work->path, 0);
+    if (is_recent(record->digest))
+        return true;
+    bool is_ordinary = record->action == ACTION_READ || record->action == ACTION_WRITE;
+    run(FN_SEND_ACCESS, is_marked | !is_ordinary);
+    return false;
+}
+
+/* For the file at work->dentry. */
+int examine_file(void *unused)
+{
+    run(FN_WALK_UP, 0);
+    return run(FN_EXAMINE_PATH, 0);
+}
+
+/* For the text that take_text() has accepted. */
+int examine_name(void *unused)
+{
+    struct work *work = get_work();
+    if (!work)
+        return true;
+    repeat(GIVEN_BYTES, FN_STEP_BACK);
+    if (!(work->record.flags & IS_CUT))
+        run(FN_WALK_UP, 0);
+    return run(FN_EXAMINE_PATH, 0);
+}
+
+INLINE bool is_public(u64 *address)
+{
+    u8 *bytes = (u8 *)address, first = bytes[12], second = bytes[13];
+    if (address[0] || (u32)address[1] != 0xffff0000)
+        return (bytes[0] & 0xe0) == 0x20;
+    return first && first != 10 && first != 127 && first < 224 &&
+           !(first == 100 && (second & 0xc0) == 64) && !(first == 169 && second == 254) &&
+           !(first == 172 && (second & 0xf0) == 16) && !(first == 192 && second == 168);
+}
+
+/* For the record's address and port, or its privilege. */
+int examine_target(void *unused)
+{
+    struct work *work = get_work();
+    if (!work)
+        return true;
+    struct access *record = &work->record;
+    u64 address = stir(stir(work->seed, record->address[0]), record->address[1]);
+    u64 protocol = (u64)record->protocol << 32, port = protocol | record->port | record->privilege;
+    count_access(work, service_of(&record->member));
+    if (has_entry(work, REACH_ADDRESS, address, port) ||
+        has_entry(work, REACH_ADDRESS, address, protocol | ANY_PORT) ||
+        (is_public(record->address) && has_entry(work, REACH_PUBLIC, 0, port)))
+        return true;
+    record->digest = digest_of(work, address, port);
+    if (is_recent(record->digest))
+        return true;
+    run(FN_SEND_ACCESS, true);
+    return false;
+}
+
+INLINE bool examine_privilege(struct member *member, u32 privilege)
+{
+    struct work *work = begin_access(member, ACTION_PRIVILEGE, 0);
+    if (!work)
+        return true;
+    work->record.privilege = privilege;
+    return run(FN_EXAMINE_TARGET, 0);
+}

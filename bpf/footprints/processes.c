@@ -1,0 +1,309 @@
+/* Keeping each process in its service through fork, exec and exit, and judging what it runs. */
+
+#include "common/compiler.c"
+#include "common/kernel.c"
+#include "footprints/calls.c"
+#include "footprints/footprints.h"
+#include "footprints/lookup.c"
+#include "footprints/maps.c"
+#include "footprints/names.c"
+#include "footprints/origins.c"
+#include "monitor/adoption.c"
+
+/* SIGHUP, SIGINT, SIGQUIT, SIGUSR1, SIGUSR2, SIGTERM and SIGWINCH. */
+#define RELOAD_SIGNALS (1 << 1 | 1 << 2 | 1 << 3 | 1 << 10 | 1 << 12 | 1 << 15 | 1 << 28)
+#define PASSED_ON_WITHIN (2 * SECOND)
+#define SCRIPT_AMONG 3 /* arguments */
+
+INLINE struct member *add_member(u32 tgid, struct member *model)
+{
+    if (members.update(&tgid, model))
+        count_loss(COUNT_LOST_MEMBERS);
+    return members.lookup(&tgid);
+}
+
+INLINE struct member *member_of(u64 task)
+{
+    u32 tgid = read32(task + AT_TASK_TGID);
+    return members.lookup(&tgid);
+}
+
+int on_member_fork(struct bpf_raw_tracepoint_args *ctx)
+{
+    u32 tid = read32(ctx->args[0] + AT_TASK_TID);
+    struct member *parent = current_member();
+    if (!parent || tid != read32(ctx->args[0] + AT_TASK_TGID))
+        return 0;
+    struct member *child = add_member(tid, parent);
+    if (child) {
+        child->flags |= IS_FORKED;
+        child->uncounted[0] = child->uncounted[1] = 0;
+    }
+    return 0;
+}
+
+int on_member_exit(struct bpf_raw_tracepoint_args *ctx)
+{
+    u32 tgid = bpf_get_current_pid_tgid() >> 32;
+    if (read32(read64(current_task() + AT_TASK_SIGNAL) + AT_SIGNAL_LIVE))
+        return 0;
+    struct member *member = members.lookup(&tgid);
+    if (member) {
+        hand_in_counts(member);
+        members.delete(&tgid);
+    }
+    return 0;
+}
+
+/* A process that serves clients may pass a reload on, but cannot begin one. */
+int on_member_signalled(struct bpf_raw_tracepoint_args *ctx)
+{
+    u64 signal = (u32)ctx->args[0];
+    if (signal >= 32 || !(RELOAD_SIGNALS >> signal & 1))
+        return 0;
+    struct member *target = member_of(ctx->args[2]), *sender = current_member();
+    u64 now = bpf_ktime_get_ns();
+    if (!target)
+        return 0;
+    if (!sender || sender->origin != target->origin || !(sender->flags & IS_SERVING))
+        target->signalled_at = now;
+    else if (now - sender->signalled_at < PASSED_ON_WITHIN)
+        target->signalled_at = sender->signalled_at;
+    return 0;
+}
+
+int on_member_moved(struct bpf_raw_tracepoint_args *ctx)
+{
+    u64 task = ctx->args[2];
+    struct member *member = member_of(task);
+    struct work *work = get_work();
+    /* A child that moves before its exec, as each of systemd's does, is placed at that exec. */
+    if (!member || !work || member->flags & IS_FORKED)
+        return 0;
+    work->task = task;
+    run(FN_FIND_UNIT_OF_TASK, 0);
+    if (work->unit != member->unit && begin_access(member, FOUND_MOVED, IS_ADOPTED)) {
+        work->task = task;
+        run(FN_SEND_ACCESS, true);
+    }
+    return 0;
+}
+
+/* The letters that the program's name begins with: "python" for python3.11. */
+INLINE u32 marks_of_program(struct work *work)
+{
+    u64 letters = 0;
+#pragma unroll
+    for (int at = 0; at < 8; at++) {
+        u64 character = work->record.names[at];
+        if (!is_letter(character))
+            break;
+        letters |= character << 8 * at;
+    }
+    return marks_of(MARK_PROGRAM, letters);
+}
+
+INLINE bool input_is_network(void)
+{
+    u16 family = field_of(socket_of(0), AT_SOCK_FAMILY);
+    return family == AF_INET || family == AF_INET6;
+}
+
+/* The first argument that is no option. After some options, such as -c, what follows is no file. */
+INLINE void examine_script_argument(struct member *member, u32 flags)
+{
+    struct work *work = begin_access(member, ACTION_EXEC, flags | IS_ARGUMENT);
+    if (!work)
+        return;
+    u64 memory = read64(work->task + AT_TASK_MEMORY), end = read64(memory + AT_MEMORY_ARGUMENTS_END);
+    work->position = read64(memory + AT_MEMORY_ARGUMENTS);
+#pragma unroll
+    for (int number = 0; number <= SCRIPT_AMONG; number++) {
+        u64 at = fresh(work->position);
+        s64 size = bpf_probe_read_user_str(work->text, GIVEN_BYTES, (void *)at);
+        opaque(size);
+        if (at >= end || size < 2 || size > GIVEN_BYTES)
+            return;
+        work->position += size;
+        u8 last = work->text[(size - 2) & (GIVEN_BYTES - 1)];
+        if (!number)
+            continue;
+        if (work->text[0] != '-') {
+            if (take_text(work, size, AT_FDCWD))
+                run(FN_EXAMINE_NAME, 0);
+            return;
+        }
+        if (work->text[1] == '-' || last == 'c' || last == 'e' || last == 'm' || last == 'r')
+            return;
+    }
+}
+
+INLINE void examine_program(struct member *member, u64 program, u32 flags)
+{
+    struct work *work = begin_access(member, ACTION_EXEC, flags);
+    if (!work)
+        return;
+    start_at(work, read64(program + AT_BINPRM_FILE) + AT_FILE_PATH);
+    run(FN_WALK_UP, 0);
+    u32 marks = marks_of_program(work);
+    if (marks & MARKS_SHELL && input_is_network())
+        flags |= TRAIT_SOCKET_INPUT;
+    if (is_interpreted(program)) {
+        if (begin_access(member, ACTION_EXEC, flags) &&
+            take_kernel_text(work, read64(program + AT_BINPRM_NAME), AT_FDCWD))
+            run(FN_EXAMINE_NAME, 0);
+        return;
+    }
+    work->record.flags |= flags;
+    run(FN_EXAMINE_PATH, 0);
+    if (marks & MARKS_INTERPRETER)
+        examine_script_argument(member, flags & IS_ENTRY);
+}
+
+INLINE u64 hash_command(struct work *work, u32 profile, u64 seed)
+{
+    u64 memory = read64(work->task + AT_TASK_MEMORY), start = read64(memory + AT_MEMORY_ARGUMENTS);
+    u64 length = read64(memory + AT_MEMORY_ARGUMENTS_END) - start;
+    clear_text(work);
+    opaque(length);
+    if (length > HASHED_TEXT_BYTES)
+        length = HASHED_TEXT_BYTES;
+    bpf_probe_read_user(work->text, length, (void *)start);
+    return hash_text(work, stir(seed, profile));
+}
+
+/* Returns the kind of origin that this exec brings the process into, or 0 if it stays as it is. */
+INLINE u32 place_at_exec(struct member *member, struct work *work, struct thread *thread, struct host *host)
+{
+    bool logs_in = thread->role == ROLE_LOGIN;
+    if (member->flags & IS_LOGIN && !logs_in && works_for_a_user(member, work->task))
+        leave_service(member);
+    member->flags &= ~IS_SESSION;
+    if (work->unit != member->unit) {
+        leave_service(member);
+        member->unit = work->unit;
+        if (work->unit) {
+            enter_service(member, work->unit, IS_FROM_START);
+            return FOUND_UNIT;
+        }
+    }
+    if (begins_container(member, work->task, thread, host)) {
+        leave_service(member);
+        enter_service(member, ~member->command, IS_FROM_START | IS_CONTAINER);
+        return FOUND_CONTAINER;
+    }
+    u64 command = member->command;
+    if (is_charged(member) || !service_of_origin.lookup(&command))
+        return 0;
+    leave_service(member);
+    enter_service(member, command, IS_FROM_START);
+    return FOUND_LISTENER;
+}
+
+/* This runs after the monitor's own hook, which has chosen the new program's profile. */
+int on_member_exec(struct bpf_raw_tracepoint_args *ctx)
+{
+    struct footprint_settings *settings = get_footprint_settings();
+    struct thread *thread = find_thread(current_tid());
+    struct member *member = current_member();
+    struct host *host = get_host();
+    struct work *work = get_work();
+    if (!settings || !thread || !host || !work || thread->role == ROLE_DAEMON)
+        return 0;
+    if (!member && !(member = add_member(current_tid(), get_zeroes())))
+        return 0;
+    work->task = current_task();
+    member->command = hash_command(work, thread->profile, settings->seed);
+    run(FN_FIND_UNIT_OF_TASK, 0);
+    u32 entered = place_at_exec(member, work, thread, host);
+    /* A service that has clients cannot shed what it starts by running login. */
+    if (thread->role == ROLE_LOGIN && !(member->flags & IS_SERVING))
+        member->flags |= IS_LOGIN;
+    if (thread->role == ROLE_LOGIN || entered)
+        member->session = AT_TASK_SESSION > 0 ? read32(work->task + AT_TASK_SESSION) : 0;
+    member->flags &= ~IS_FORKED;
+    if (entered)
+        announce(member, entered, current_task(), 0);
+    if (is_charged(member))
+        examine_program(member, ctx->args[2], entered ? IS_ENTRY : 0);
+    return 0;
+}
+
+INLINE bool is_in_session_of(u64 task, u64 parent)
+{
+    return AT_TASK_SESSION <= 0 || read32(task + AT_TASK_SESSION) == read32(parent + AT_TASK_SESSION);
+}
+
+/* Returns the kind of origin that a running process begins, or 0. Its parent has been placed. */
+INLINE u32 place_running(struct member *member, struct work *work, struct thread *thread, struct host *host)
+{
+    u64 task = work->task, parent = read64(task + AT_TASK_PARENT);
+    struct member *elder = member_of(parent);
+    u32 kind = 0;
+    if (elder && elder->unit == work->unit) {
+        member->origin = elder->origin;
+        member->flags = elder->flags & (IS_SERVING | IS_LOGIN | IS_CONTAINER);
+        member->session = elder->session;
+        if (member->flags & IS_LOGIN && (thread->role != ROLE_LOGIN || !is_in_session_of(task, parent))) {
+            leave_service(member);
+            member->flags = thread->role == ROLE_LOGIN ? IS_SESSION : 0;
+        }
+    } else if (work->unit && is_in_session_of(task, parent)) {
+        member->origin = work->unit;
+        kind = FOUND_UNIT;
+    }
+    member->flags |= IS_FORKED;
+    if (!kind && begins_container(member, task, thread, host)) {
+        member->origin = ~member->command;
+        member->flags = IS_CONTAINER;
+        kind = FOUND_CONTAINER;
+    }
+    if (!is_charged(member) && work->search.listens && thread->watched && !(member->flags & IS_SESSION)) {
+        member->origin = member->command;
+        member->flags = 0;
+        kind = FOUND_LISTENER;
+    }
+    member->service = 0;
+    member->flags &= ~IS_FORKED;
+    return kind;
+}
+
+/* Arguments: the process's directory in /proc, or 0 for the daemon to learn its own unit. */
+int adopt_member(struct bpf_raw_tracepoint_args *ctx)
+{
+    struct footprint_settings *settings = get_footprint_settings();
+    struct host *host = get_host();
+    struct work *work = get_work();
+    if (!settings || !host || !work)
+        return 0;
+    u64 task = ctx->args[0] ? task_of_directory(ctx->args[0]) : current_task();
+    work->task = task;
+    if (!ctx->args[0])
+        settings->own_unit = 0;
+    run(FN_FIND_UNIT_OF_TASK, 0);
+    if (!ctx->args[0])
+        settings->own_unit = work->unit;
+    u32 tgid = read32(task + AT_TASK_TGID);
+    struct thread *thread = find_thread(tgid);
+    struct member *member = members.lookup(&tgid);
+    if (!thread || thread->role == ROLE_DAEMON || (member && member->unit == work->unit && !ctx->args[1]))
+        return 0;
+    if (!(member = add_member(tgid, get_zeroes())))
+        return 0;
+    member->unit = work->unit;
+    member->command = stir(stir(settings->seed, tgid), read64(task + AT_TASK_STARTED));
+    member->session = AT_TASK_SESSION > 0 ? read32(task + AT_TASK_SESSION) : 0;
+    work->record.flags = IS_ADOPTED;
+    search_files(work);
+    u32 kind = place_running(member, work, thread, host);
+    if (kind && thread->role == ROLE_LOGIN)
+        member->flags |= IS_LOGIN;
+    if (thread->accepts ? thread->has_accepted : work->search.kind && work->search.listens)
+        member->flags |= IS_SERVING;
+    if (kind)
+        announce(member, kind, task, IS_ADOPTED);
+    /* An exit in the meantime found nothing to clean up. */
+    if (read32(task + AT_TASK_FLAGS) & PF_EXITING)
+        members.delete(&tgid);
+    return 1;
+}

@@ -1,0 +1,142 @@
+/* Connecting and listening. A process that listens outside any service begins one. */
+
+#include "common/compiler.c"
+#include "common/kernel.c"
+#include "footprints/files.c"
+#include "footprints/footprints.h"
+#include "footprints/lookup.c"
+#include "footprints/maps.c"
+#include "footprints/names.c"
+#include "footprints/origins.c"
+
+#define STATE_CONNECTING 2
+#define SOCK_DGRAM 2
+#define LONGEST_SOCKET_ADDRESS 110
+
+INLINE u64 mapped(u32 address)
+{
+    return (u64)address << 32 | 0xffff0000;
+}
+
+INLINE u16 field_of(u64 socket, u64 offset)
+{
+    return read32(socket + offset);
+}
+
+/* The tracepoint inet_sock_set_state, which sees TCP however the call was made. */
+int on_tcp_state(struct bpf_raw_tracepoint_args *ctx)
+{
+    u64 socket = ctx->args[0];
+    u32 state = ctx->args[2];
+    if (state != STATE_CONNECTING && state != STATE_LISTENING)
+        return 0;
+    /* A new connection begins as a copy of its listener, in whatever task was interrupted. */
+    if (!read64(socket + AT_SOCK_OWNER))
+        return 0;
+    bool listens = state == STATE_LISTENING;
+    if (listens)
+        run(FN_FOUND_LISTENER, 0);
+    struct member *member = charged_member();
+    struct work *work = member ? begin_access(member, listens ? ACTION_LISTEN : ACTION_CONNECT, 0) : NULL;
+    if (!work)
+        return 0;
+    struct access *record = &work->record;
+    record->protocol = PROTOCOL_TCP;
+    if (!listens)
+        record->port = __builtin_bswap16(field_of(socket, AT_SOCK_PEER_PORT));
+    else if (member->unnumbered_socket != socket)
+        record->port = field_of(socket, AT_SOCK_LOCAL_PORT);
+    if (field_of(socket, AT_SOCK_FAMILY) == AF_INET6)
+        copy(&record->address, (void *)(socket + (listens ? AT_SOCK_LOCAL_ADDRESS6 : AT_SOCK_PEER_ADDRESS6)));
+    else
+        record->address[1] = mapped(read32(socket + (listens ? AT_SOCK_LOCAL_ADDRESS : AT_SOCK_PEER_ADDRESS)));
+    run(FN_EXAMINE_TARGET, 0);
+    return 0;
+}
+
+/* An abstract name is taken as a file in /, with an @ in place of its first byte. */
+INLINE void examine_unix_address(struct work *work)
+{
+    u8 *path = (u8 *)work->text + GIVEN_BYTES / 2 + 2;
+    if (!path[0]) {
+        path[0] = '@';
+        *--path = '/';
+    }
+    if (take_kernel_text(work, (u64)path, AT_FDCWD))
+        run(FN_EXAMINE_NAME, 0);
+}
+
+/* For the struct sockaddr in the second half of work->text, and the socket in work->search. */
+int examine_socket_address(void *action)
+{
+    struct work *work = get_work();
+    if (!work)
+        return 0;
+    u8 *address = work->text + GIVEN_BYTES / 2;
+    u64 socket = work->search.socket;
+    u16 family = *(u16 *)address, port = __builtin_bswap16(*(u16 *)(address + 2));
+    bool listens = (u64)action == ACTION_LISTEN, is_unix = family == AF_UNIX;
+    if (!is_unix && family != AF_INET && family != AF_INET6)
+        return 0;
+    struct member *member = watched_member();
+    if (member && listens)
+        member->unnumbered_socket = port ? 0 : socket;
+    if (!is_unix && (!port || field_of(socket, AT_SOCK_PROTOCOL) != PROTOCOL_UDP))
+        return 0;
+    /* A client binds a UNIX datagram socket, only to be answered. */
+    if (listens && is_unix && field_of(socket, AT_SOCK_TYPE) == SOCK_DGRAM)
+        return 0;
+    if (listens)
+        run(FN_FOUND_LISTENER, 0);
+    if (!member || !is_charged(member) || !begin_access(member, (u64)action, 0))
+        return 0;
+    if (is_unix) {
+        examine_unix_address(work);
+        return 0;
+    }
+    work->record.protocol = PROTOCOL_UDP;
+    work->record.port = port;
+    if (family == AF_INET6)
+        copy(&work->record.address, address + 8);
+    else
+        work->record.address[1] = mapped(*(u32 *)(address + 4));
+    run(FN_EXAMINE_TARGET, 0);
+    return 0;
+}
+
+INLINE void examine_address(u32 action, u64 socket, u64 address, u64 length, bool is_users)
+{
+    struct work *work = get_work();
+    if (!work || !socket)
+        return;
+    u8 *place = work->text + GIVEN_BYTES / 2;
+    bpf_probe_read_kernel(place, LONGEST_SOCKET_ADDRESS + 2, get_zeroes());
+    opaque(length);
+    if (length > LONGEST_SOCKET_ADDRESS)
+        length = LONGEST_SOCKET_ADDRESS;
+    if (is_users ? bpf_probe_read_user(place, length, (void *)address)
+                 : bpf_probe_read_kernel(place, length, (void *)address))
+        count_loss(COUNT_LOST_ACCESSES);
+    work->search.socket = socket;
+    run(FN_EXAMINE_SOCKET_ADDRESS, action);
+}
+
+INLINE void examine_hook_address(u32 action, u64 *context)
+{
+    if (watched_member())
+        examine_address(action, read64(hook_argument(context, 0) + AT_SOCKET_SOCK),
+                        hook_argument(context, 1), (u32)hook_argument(context, 2), false);
+}
+
+/* These two are on the security_socket_ functions. */
+int on_connect(u64 *context)
+{
+    examine_hook_address(ACTION_CONNECT, context);
+    return 0;
+}
+
+int on_bind(u64 *context)
+{
+    examine_hook_address(ACTION_LISTEN, context);
+    return 0;
+}

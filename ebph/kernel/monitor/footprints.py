@@ -1,0 +1,238 @@
+"""Footprints in the kernel: their maps, their programs and the hooks that each kernel offers."""
+
+import contextlib
+import os
+import secrets
+import shutil
+from collections.abc import Callable, Iterator, Mapping
+from ctypes import c_uint32, c_uint64
+from functools import partial
+from pathlib import Path
+
+from ebph.kernel.loader import libbpf, perf
+from ebph.kernel.loader.access_hooks import (
+    ENTERED_FUNCTIONS,
+    OPEN_FUNCTIONS,
+    URING_FUNCTION,
+    call_meanings,
+    open_tracepoints,
+)
+from ebph.kernel.loader.layout import const, struct
+from ebph.kernel.loader.linker import load_linked
+from ebph.kernel.loader.maps import Map, RingBuffer
+from ebph.kernel.loader.objects import CompiledObject, compiled
+from ebph.kernel.loader.sources import fingerprint
+from ebph.kernel.monitor.programs import Monitor
+from ebph.kernel.monitor.tables import layout_folder
+
+SOURCE = "footprints/footprints.c"
+_LAYOUTS = ("monitor/members.h", "footprints/footprints.h", "footprints/maps.c")
+_PRIVATE_MAP = "works"
+# In the order of attachment: no process becomes a member before its exit can be seen.
+_HOOKS = {
+    "on_member_exit": "sched_process_exit",
+    "on_member_fork": "task_newtask",
+    "on_member_exec": "sched_process_exec",
+    "on_member_moved": "cgroup_attach_task",
+    "on_member_signalled": "signal_generate",
+    "on_tcp_state": "inet_sock_set_state",
+}
+
+
+def compile_footprints(cache: Path) -> CompiledObject:
+    return compiled("footprints", SOURCE, cache)
+
+
+def pinned_folder(pins: Path) -> Path:
+    """Returns a folder inside the monitor's, since these programs are bound to its maps."""
+    return layout_folder(pins) / f"footprints-{fingerprint(*_LAYOUTS)}"
+
+
+def remove_footprints(pins: Path, keep: Path | None = None) -> None:
+    for folder in list(pins.glob("maps-*/footprints-*")):
+        if folder != keep:
+            shutil.rmtree(folder)
+
+
+def were_saving(pins: Path) -> bool:
+    """Returns whether footprints are pinned, and by a daemon that saved what it learned."""
+    with contextlib.suppress(FileNotFoundError), libbpf.opened(pinned_folder(pins) / "footprint_settings") as map:
+        return bool(Map(map, c_uint32, struct.footprint_settings)[0].saving)
+    return False
+
+
+class _Loader:
+    """Loads each program with the functions that it calls, and with work space of its own."""
+
+    def __init__(self, code: CompiledObject, maps: Mapping[str, int]) -> None:
+        self._code = code
+        self._maps = maps
+
+    def load(self, name: str, kind: int = libbpf.PROGRAM_RAW_TRACEPOINT, hook: tuple[int, int] | None = None) -> int:
+        maps = {**self._maps, _PRIVATE_MAP: self._code.create_map(_PRIVATE_MAP)}
+        try:
+            numbers = {each: getattr(const, f"FN_{each.upper()}", 0) for each in self._code.description["programs"]}
+            functions = {n: self._code.instructions(each, maps) for each, n in numbers.items() if n}
+            return load_linked(name, self._code.instructions(name, maps), functions, kind=kind, hook=hook)
+        finally:
+            os.close(maps[_PRIVATE_MAP])
+
+    def _link(self, program: int, tracepoint: str | None) -> int:
+        try:
+            return libbpf.attach(program, tracepoint)
+        finally:
+            os.close(program)
+
+    def on_raw_tracepoint(self, name: str, tracepoint: str) -> int:
+        return self._link(self.load(name), tracepoint)
+
+    def on_function(self, name: str, attachment: int, function: str) -> int:
+        hook = attachment, self._code.description["functions"][function]
+        return self._link(self.load(name, libbpf.PROGRAM_TRACING, hook), None)
+
+    def fentry_hooks(self) -> Iterator[tuple[str, Callable[[], int]]]:
+        ids = self._code.description["functions"]
+        opener = max(OPEN_FUNCTIONS, key=ids.get)
+        yield opener, partial(self.on_function, "on_file_opened", libbpf.ATTACH_FEXIT, opener)
+        for function, name in ENTERED_FUNCTIONS.items():
+            yield function, partial(self.on_function, name, libbpf.ATTACH_FENTRY, function)
+
+    def tracepoint_hooks(self) -> Iterator[tuple[str, Callable[[], int]]]:
+        def attach(tracepoint: str) -> int:
+            event = perf.open_tracepoint(tracepoint)
+            try:
+                return libbpf.attach_to_event(program, event)
+            finally:
+                os.close(event)
+
+        program = self.load("on_open_returned", libbpf.PROGRAM_TRACEPOINT)
+        try:
+            yield from ((Path(each).name, partial(attach, each)) for each in open_tracepoints())
+        finally:
+            os.close(program)
+        if self._code.description["functions"][URING_FUNCTION]:
+            yield "on_uring_done", partial(self.on_raw_tracepoint, "on_uring_done", "io_uring_complete")
+
+
+def try_hooks(cache: Path) -> str:
+    """Puts the programs through the verifier, and returns the kind of hook that would be used."""
+    code = compile_footprints(cache)
+    with contextlib.ExitStack() as cleanup:
+        maps = {name: code.create_map(name) for name in code.map_names}
+        for descriptor in maps.values():
+            cleanup.callback(os.close, descriptor)
+        loader, ids = _Loader(code, maps), code.description["functions"]
+        for name in (*_HOOKS, "on_access_call", "adopt_member"):
+            os.close(loader.load(name))
+        with contextlib.suppress(OSError):
+            hook = libbpf.ATTACH_FEXIT, max(ids[name] for name in OPEN_FUNCTIONS)
+            os.close(loader.load("on_file_opened", libbpf.PROGRAM_TRACING, hook))
+            if all(ids[name] for name in ENTERED_FUNCTIONS):
+                return "fentry"
+        os.close(loader.load("on_open_returned", libbpf.PROGRAM_TRACEPOINT))
+        os.close(perf.open_tracepoint(open_tracepoints()[0]))
+        return "tracepoints"
+
+
+class FootprintPrograms:
+    """The maps and hooks of footprints. It takes over those that an earlier daemon left."""
+
+    def __init__(self, code: CompiledObject, monitor: Monitor, saving: bool) -> None:
+        self._monitor = monitor
+        self._folder = pinned_folder(monitor.pins)
+        self._links = self._folder / f"links-{code.build}"
+        remove_footprints(monitor.pins, keep=self._folder)
+        self.is_inherited = self._folder.exists()
+        self._folder.mkdir(exist_ok=True)
+        own = set(code.map_names) - monitor.maps.keys() - {_PRIVATE_MAP}
+        self._maps = {name: code.pinned_map(name, self._folder / name) for name in own}
+        self._loader = _Loader(code, monitor.maps | self._maps)
+        self._settings = Map(self._maps["footprint_settings"], c_uint32, struct.footprint_settings)
+        self._counters = Map(self._maps["footprint_counters"], c_uint32, c_uint64 * libbpf.possible_cpus())
+        self.services = Map(self._maps["services"], c_uint64, struct.service)
+        self.service_of_origin = Map(self._maps["service_of_origin"], c_uint64, c_uint64)
+        self.entries = Map(self._maps["entries"], c_uint64, c_uint32)
+        self.markers = Map(self._maps["markers"], c_uint64, c_uint32)
+        self._recent = Map(self._maps["recent"], c_uint32, c_uint64)
+        self.members = monitor.members
+        self.records = RingBuffer(os.dup(self._maps["accesses"]))
+        self.seed = self._settings[0].seed or secrets.randbits(64)
+        self._configure(seed=self.seed, saving=saving)
+        self._adopter = self._loader.load("adopt_member")
+        libbpf.run(self._adopter)
+
+    def _configure(self, **values: object) -> None:
+        settings = self._settings[0]
+        for name, value in values.items():
+            setattr(settings, name, value)
+        self._settings[0] = settings
+
+    @property
+    def hooks(self) -> str | None:
+        """Returns `fentry` or `tracepoints`, or None while nothing is attached."""
+        if not self._links.exists():
+            return None
+        return "fentry" if self._settings[0].has_fentry else "tracepoints"
+
+    def attach(self) -> bool:
+        """Attaches the hooks, and returns whether processes may have gone unseen until now."""
+        if self._links.exists() and self._monitor.threads_are_current:
+            return False
+        self.detach()  # They must run after the monitor's, so they go behind those.
+        draft = self._folder / "links-draft"
+        try:
+            self._pin_all(draft / "files", self._loader.fentry_hooks())
+            has_fentry = True
+        except OSError:
+            shutil.rmtree(draft)
+            self._pin_all(draft / "files", self._loader.tracepoint_hooks())
+            has_fentry = False
+        self._configure(has_fentry=has_fentry, calls=tuple(call_meanings(has_fentry)))
+        attach = self._loader.on_raw_tracepoint
+        self._pin_all(draft, ((name, partial(attach, name, at)) for name, at in _HOOKS.items()))
+        self._monitor.access_stages[const.STAGE_ACCESS] = c_uint32(stage := self._loader.load("on_access_call"))
+        os.close(stage)
+        draft.rename(self._links)
+        return True
+
+    def _pin_all(self, folder: Path, hooks: Iterator[tuple[str, Callable[[], int]]]) -> None:
+        folder.mkdir(parents=True, exist_ok=True)
+        for name, attach in hooks:
+            link = attach()
+            try:
+                libbpf.pin(link, folder / name)
+            finally:
+                os.close(link)
+
+    def detach(self) -> None:
+        self._monitor.access_stages.discard(const.STAGE_ACCESS)
+        for folder in list(self._folder.glob("links-*")):
+            shutil.rmtree(folder)
+        self.members.clear()
+
+    def adopt(self, pid: int, anew: bool = False) -> bool:
+        """Places a running process in its service, and returns whether that was still to do."""
+        try:
+            directory = os.open(f"/proc/{pid}/task/{pid}", os.O_RDONLY)
+        except OSError:
+            return False
+        try:
+            return bool(libbpf.run(self._adopter, directory, anew))
+        finally:
+            os.close(directory)
+
+    def excuse(self, digest: int) -> None:
+        """Keeps the kernel from sending this very access again, for a while."""
+        self._recent[digest % const.RECENT_SLOTS] = c_uint64(digest)
+
+    def forget_recent(self) -> None:
+        self._configure(epoch=self._settings[0].epoch + 1)
+
+    def counter(self, which: int) -> int:
+        return sum(self._counters[which])
+
+    def close(self) -> None:
+        """Closes the descriptors, and leaves the pins."""
+        self.records.close()
+        for descriptor in (self._adopter, *self._maps.values()):
+            os.close(descriptor)
