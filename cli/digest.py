@@ -19,6 +19,7 @@ _TELLING_FIELDS = {
     "new_executable": "parent_exe",
     "replaced": "file",
     "upgraded": "file",
+    "service_upgraded": "service",
     "command": "command",
     "interface": "interface",
     "ban": "source",
@@ -33,6 +34,8 @@ def behaviour(event: LoggedEvent) -> str:
         places = event.get("unexpected") or range(len(sequence))[-1:]
         calls = list(dict.fromkeys(sequence[place] for place in places))
         return " ".join(calls[:_MOST_CALLS] + ["..."] * (len(calls) > _MOST_CALLS))
+    if event["type"] == "new_access":
+        return f"{event.get('service')} {event.get('action')} {event.get('target')}"
     if "vector" in event:
         return f"{event['vector']} on {event.get('victim')}"
     if event["type"] == "signature":

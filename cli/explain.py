@@ -3,8 +3,10 @@
 import shlex
 from collections.abc import Iterator
 from itertools import groupby
+from typing import NamedTuple
 
 from ebph.events.types import LoggedEvent
+from ebph.footprints.results import AcceptedAccess
 from ebph.profiles.results import (
     Accepted,
     EventExplanation,
@@ -16,7 +18,7 @@ from ebph.profiles.results import (
 
 from . import wording
 from .common import aligned, typed
-from .wording import counted, length_of_time, local_time
+from .wording import counted, length_of_time, local_time, section
 
 _MOST_LISTED = 12
 _MOST_EVENTS = 5
@@ -32,41 +34,34 @@ def _some(words: list[str], limit: int = _MOST_LISTED) -> str:
     return ", ".join(words[:limit]) + (f" and {len(words[limit:])} more" if words[limit:] else "")
 
 
-def _section(title: str, body: list[str], limit: int = 1000) -> Iterator[str]:
-    if body:
-        yield from ("", title, *(f"  {line}" for line in body[:limit]))
-    if body[limit:]:
-        yield f"  and {len(body[limit:])} more; --json lists them all"
-
-
 def _event(explanation: EventExplanation) -> Iterator[str]:
     event, anomalies = explanation.event, explanation.anomalies
     severity = f" ({event['severity']})" if "severity" in event else ""
     yield f"{event['type']}{severity} {event['id']}, at {local_time(event['time'])}"
     if event not in anomalies:
         yield event["message"]
-    yield from _section("The lines that caused it", event.get("lines", []))
+    yield from section("The lines that caused it", event.get("lines", []))
     sources = [f"{each['address']} {each['share']:.0%}" for each in event.get("top_sources", ())]
-    yield from _section("Its top sources, by a sample; they may be forged", sources)
+    yield from section("Its top sources, by a sample; they may be forged", sources)
     if context := _context(event if "user" in event else (anomalies or [event])[0], anomalies):
         yield from ("", *aligned(context))
     if anomalies:
-        yield from _section(
+        yield from section(
             "What it did, with the unexpected calls in brackets", _calls(explanation)
         )
         yield from _pairs(explanation.pairs)
     if (profile := explanation.profile) and explanation.training:
-        yield from _section("Training", list(_training(profile, explanation.training)))
+        yield from section("Training", list(_training(profile, explanation.training)))
     responses = [each["message"] for each in explanation.responses]
     if anomalies or responses:
-        yield from _section("Response", responses or ["None: it was only reported."], _MOST_LISTED)
+        yield from section("Response", responses or ["None: it was only reported."], _MOST_LISTED)
     related = [f"{e['id']} {e['message']}" for e in explanation.related if e != event]
-    yield from _section("Also part of this burst", related, _MOST_EVENTS)
+    yield from section("Also part of this burst", related, _MOST_EVENTS)
     commands = explanation.commands
     if explanation.accepted:
         yield from ("", "This behaviour has been accepted.")
-    yield from _section("To accept this behaviour", commands["accept"])
-    yield from _section("To reject it", commands["reject"])
+    yield from section("To accept this behaviour", commands["accept"])
+    yield from section("To reject it", commands["reject"])
 
 
 def _context(event: LoggedEvent, anomalies: list[LoggedEvent]) -> dict[str, object]:
@@ -81,6 +76,8 @@ def _context(event: LoggedEvent, anomalies: list[LoggedEvent]) -> dict[str, obje
     )
     rows = {
         "Program": f"{event['exe']} (profile {event['key']})",
+        "Service": event.get("service"),
+        "Asked for": event.get("given"),
         "Process": event["pid"],
         "Command": shlex.join(event.get("command_line") or ()),
         "User": f"{event.get('user') or 'unknown'} (uid {event['uid']})",
@@ -121,7 +118,7 @@ def _pairs(cells: list[PairDistances]) -> Iterator[str]:
     body = [f"{call} after {_some(list(map(partner, row)), 8)}" for call, row in by_call]
     total = sum(len(cell.distances) for cell in cells)
     title = f"{counted(total, 'new pair')}, each with how many calls apart"
-    return _section(title, body, 2 * _MOST_LISTED)
+    return section(title, body, 2 * _MOST_LISTED)
 
 
 def _training(profile: Profile, training: Training) -> Iterator[str]:
@@ -161,24 +158,41 @@ def _obstacles(profile: Profile, training: Training) -> Iterator[str]:
 def _profile(explanation: ProfileExplanation) -> Iterator[str]:
     profile, commands = explanation.profile, explanation.commands
     yield f"{profile.exe} (profile {profile.key}): {profile.status}"
-    yield from _section("Training", list(_training(profile, explanation.training)))
+    yield from section("Training", list(_training(profile, explanation.training)))
     obstacles = list(_obstacles(profile, explanation.training))
-    yield from _section("What keeps it from being normal", obstacles)
+    yield from section("What keeps it from being normal", obstacles)
     alerts = [
         f"{e['id']} {local_time(e['time'])} {e['severity']} {e['type']}"
         for e in reversed(explanation.alerts)
     ]
-    yield from _section("Latest alerts; explain takes these ids", alerts, _MOST_EVENTS)
+    yield from section("Latest alerts; explain takes these ids", alerts, _MOST_EVENTS)
     accepted = [
         f"{each.event} {local_time(each.time)}, {counted(each.pairs, 'pair')}"
         for each in reversed(explanation.accepted)
     ]
-    yield from _section("Accepted; accept --undo takes these ids", accepted)
-    yield from _section("To make it normal now", commands.get("normalize", []))
-    yield from _section("To train it again, with no alerts meanwhile", commands.get("tolerize", []))
+    yield from section("Accepted; accept --undo takes these ids", accepted)
+    yield from section("To make it normal now", commands.get("normalize", []))
+    yield from section("To train it again, with no alerts meanwhile", commands.get("tolerize", []))
 
 
-def describe_acceptance(result: Accepted, undo: bool) -> str:
+class Acceptance(NamedTuple):
+    """What `accept` did, in words."""
+
+    line: str
+    changed: bool
+    warnings: list[str]
+
+
+def describe_acceptance(answer: object, undo: bool) -> Acceptance:
+    if isinstance(answer, dict) and "service" in answer:
+        access = typed(answer, AcceptedAccess)
+        outcome = (
+            "no longer covers" if undo else "now covers" if access.changed else "already covers"
+        )
+        line = f"The footprint of {access.service.name} {outcome}: {access.action} {access.target}"
+        return Acceptance(line, access.changed, access.warnings)
+    result = typed(answer, Accepted)
     pairs, profile = counted(result.pairs, "pair"), result.profile
     change = f"Took {pairs} back from" if undo else f"Added {pairs} to"
-    return f"{change} {profile.exe}, whose status is {profile.status}"
+    line = f"{change} {profile.exe}, whose status is {profile.status}"
+    return Acceptance(line, bool(result.pairs), result.warnings)

@@ -1,9 +1,10 @@
-"""ebph-ps: lists processes or profiles."""
+"""ebph-ps: lists processes, profiles or services."""
 
 import argparse
 from collections.abc import Sequence
 from datetime import datetime
 
+from ebph.footprints.results import Service
 from ebph.profiles.results import Process, Profile
 
 from . import common
@@ -41,7 +42,34 @@ def _columns(arguments: common.Arguments, rows: Sequence[Profile]) -> dict[str, 
     return columns
 
 
+def _list_services(arguments: common.Arguments) -> None:
+    with common.client_for(arguments) as ebph:
+        raw = ebph.services()
+    if arguments.json:
+        common.print_json(raw)
+        return
+    numeric = ["LEARNED", "KNOWN", "ACCESSES", "HIGH", "LOST", "PROCESSES"]
+    rows = [
+        [
+            s.status,
+            f"{int(s.progress * 100)}%",
+            s.entries,
+            s.accesses,
+            s.alerts,
+            s.lost,
+            len(s.pids),
+            s.kind,
+            s.name,
+        ]
+        for s in common.typed(raw, list[Service])
+    ]
+    print_table(["STATUS", *numeric, "KIND", "SERVICE"], rows, numeric)
+
+
 def _list(arguments: common.Arguments) -> None:
+    if arguments.services:
+        _list_services(arguments)
+        return
     with common.client_for(arguments) as ebph:
         raw = ebph.profiles() if arguments.profiles else ebph.processes(threads=arguments.threads)
     if arguments.json:
@@ -56,10 +84,13 @@ def _list(arguments: common.Arguments) -> None:
 
 
 def build_parser() -> argparse.ArgumentParser:
-    parser = common.new_parser("ebph-ps", "List the processes that ebpH watches, or its profiles.")
+    parser = common.new_parser(
+        "ebph-ps", "List the processes that ebpH watches, its profiles or its services."
+    )
     view = parser.add_mutually_exclusive_group()
     view.add_argument("-t", "--threads", action="store_true", help="list threads")
     view.add_argument("-p", "--profiles", action="store_true", help="list profiles")
+    view.add_argument("-s", "--services", action="store_true", help="list services")
     parser.add_argument(
         "-w", "--wide", action="store_true", help="add the unit and container, or with -p the path"
     )

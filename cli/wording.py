@@ -1,5 +1,6 @@
 """Times, amounts and peers, as the commands word them."""
 
+from collections.abc import Iterator
 from datetime import datetime
 
 from ebph.events.types import Peer
@@ -51,3 +52,10 @@ def peer(fields: Peer) -> str:
         return where
     doubt = _DOUBTS.get(fields["doubt"] or "", fields["doubt"])
     return f"uncertain, since {doubt}" + (f"; perhaps {where}" if fields["address"] else "")
+
+
+def section(title: str, body: list[str], limit: int = 1000) -> Iterator[str]:
+    if body:
+        yield from ("", title, *(f"  {line}" for line in body[:limit]))
+    if body[limit:]:
+        yield f"  and {len(body[limit:])} more; --json lists them all"

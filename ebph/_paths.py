@@ -18,6 +18,7 @@ class Paths:
         self.lock = self.root / "run/ebphd.pid"
         self.arguments = self.root / "run/ebphd.arguments"
         self.bpffs = self.root / "run/ebph-bpf"
+        self.live_footprints = self.root / "run/ebph-footprints"
         self.state = self.root / "var/lib/ebpH"
         self.cache = self.root / "var/cache/ebpH"
         self.log = self.root / "var/log/ebpH/ebph.log"

@@ -4,12 +4,14 @@ import ctypes
 import operator
 import os
 import re
+import time
 from functools import reduce
 from pathlib import Path
 from typing import NamedTuple
 
 _OPENAT2 = 437  # on every architecture
 _RESOLVE_IN_ROOT = 0x10
+_SCHEDULER_CLOCK = 2  # the low bits of what clock_getcpuclockid returns
 _NO_LOGIN = 2**32 - 1
 _libc = ctypes.CDLL(None)
 _NANOSECONDS_A_TICK = 10**9 // os.sysconf("SC_CLK_TCK")
@@ -70,6 +72,25 @@ def all_pids() -> list[int]:
 
 def tids(pid: int) -> list[int]:
     return _numbered(f"/proc/{pid}/task")
+
+
+def descriptors(pid: int) -> list[int]:
+    return _numbered(f"/proc/{pid}/fd")
+
+
+def working_directory(pid: int) -> str:
+    try:
+        return os.fsdecode(_working_directory(pid))
+    except OSError:
+        return "/"
+
+
+def cpu_nanoseconds(pid: int) -> int:
+    """Returns the time that all the process's threads have run, or 0 if it is gone."""
+    try:
+        return time.clock_gettime_ns(~pid << 3 | _SCHEDULER_CLOCK)
+    except OSError:
+        return 0
 
 
 def default_signals(pid: int) -> int:

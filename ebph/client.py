@@ -57,6 +57,7 @@ class Target(TypedDict, total=False):
     key: str
     exe: str | os.PathLike[str]
     unit: str
+    service: str  # a service's footprint, and the profiles of all its programs
 
 
 class Client:
@@ -141,6 +142,13 @@ class Client:
     def processes(self, *, threads: bool = False) -> list[_Object]:
         return self._objects("processes", threads=threads)
 
+    def services(self) -> list[_Object]:
+        return self._objects("services")
+
+    def footprint(self, **target: Unpack[Target]) -> _Object:
+        """Returns one service, with all that it is known to run, open and connect to."""
+        return self._object("footprint", **target)
+
     def inspect(self, **target: Unpack[Target]) -> _Object:
         """Returns one profile, with its pairs."""
         return self._object("inspect", **target)
@@ -174,7 +182,7 @@ class Client:
         return self._object("explain", id=id, **target)
 
     def accept(self, id: str, *, undo: bool = False) -> _Object:
-        """Makes the pairs of this event's burst normal, or takes that back."""
+        """Makes this event's access or the pairs of its burst normal, or takes that back."""
         return self._object("accept", id=id, undo=undo)
 
     def subscribe(

@@ -108,6 +108,7 @@ class Feature(Protocol[S, T]):
         """Returns fields for the top level of the daemon's status."""
 
     def methods(self) -> Iterable[Method]:
+        """Returns its methods. One with an earlier feature's name takes its place, to extend it."""
         return ()
 
     @staticmethod

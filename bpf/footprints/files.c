@@ -103,7 +103,7 @@ INLINE void examine_open(struct member *member, u64 file, u64 flags)
     work->mount = word_at(path, AT_PATH_MOUNT);
     work->given = given_path(work, settings);
     u32 type = read32(word_at(dentry, AT_DENTRY_INODE) + AT_INODE_MODE) & FILE_TYPE;
-    if ((type == FOLDER_FILE || run(FN_EXAMINE_FILE, 0)) && member->service)
+    if ((type == FOLDER_FILE || run(FN_EXAMINE_FILE, 0) == COVERED) && member->service)
         make_recent(digest);
 }
 

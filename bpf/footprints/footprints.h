@@ -48,18 +48,19 @@ enum access_flag {
     TRAIT_REFUSED = 2,
     TRAIT_OWN_FILE = 4,
     TRAIT_SOCKET_INPUT = 8,
-    TRAITS = 15,
-    BY_NAME = 0x10,      /* the path is as it was given, with its links */
-    HAS_DOTS = 0x20,     /* and a ".." in it */
-    IS_CUT = 0x40,       /* it lacks its top */
-    IN_NO_FOLDER = 0x80, /* a memfd, a pipe and the like */
-    IS_LINK_TARGET = 0x100,
-    IS_ARGUMENT = 0x200, /* an interpreter's, so perhaps no script at all */
-    IS_CONSTANT = 0x400, /* the path was written in the program, and came from no client */
-    IS_ENTRY = 0x800,    /* this exec brought the process into the service */
-    IS_ADOPTED = 0x1000,
-    IS_UNRESOLVED = 0x2000, /* no entry for a folder covers it */
-    IS_DELETION = 0x4000
+    TRAIT_CHOSEN = 0x10, /* a file with MARKS_ACCOUNTS, by a path that is no constant */
+    TRAITS = 0xff,
+    BY_NAME = 0x100,      /* the path is as it was given, with its links */
+    HAS_DOTS = 0x200,     /* and a ".." in it */
+    IS_CUT = 0x400,       /* it lacks its top */
+    IN_NO_FOLDER = 0x800, /* a memfd, a pipe and the like */
+    IS_LINK_TARGET = 0x1000,
+    IS_ARGUMENT = 0x2000, /* an interpreter's, so perhaps no script at all */
+    IS_CONSTANT = 0x4000, /* the path was written in the program, and came from no client */
+    IS_ENTRY = 0x8000,    /* this exec brought the process into the service */
+    IS_ADOPTED = 0x10000,
+    IS_UNRESOLVED = 0x20000, /* no entry covers it */
+    IS_DELETION = 0x40000
 };
 
 /* What a marker is the hash of. */
@@ -71,7 +72,8 @@ enum mark {
     MARKS_WRITE = 1 << ACTION_WRITE,
     MARKS_CODE = 0x100,
     MARKS_SHELL = 0x200,
-    MARKS_INTERPRETER = 0x400
+    MARKS_INTERPRETER = 0x400,
+    MARKS_ACCOUNTS = 0x800 /* libc reads it for any program */
 };
 
 enum privilege {
@@ -143,6 +145,8 @@ struct service {
     u32 written[WRITTEN_SLOTS]; /* hashes of the paths that it has written lately */
 };
 
+enum coverage { NOT_COVERED, COVERED, COVERED_THIS_TIME };
+enum placement { PLACED_BEFORE, PLACED_OUTSIDE, PLACED_IN_SERVICE };
 enum footprint_counter { COUNT_LOST_ACCESSES, COUNT_LOST_MEMBERS, FOOTPRINT_COUNTERS };
 
 /* The record of an access that no entry covers. It is cut after the last of its names. */
@@ -174,6 +178,7 @@ enum footprint_function {
     FN_SEND_ACCESS,
     FN_FIND_UNIT_OF_TASK,
     FN_FOUND_LISTENER,
+    FN_EXAMINE_SOCKET_IN_USE,
     CALLBACKS,
     FN_STEP_UP = CALLBACKS,
     FN_STEP_BACK,

@@ -1,4 +1,5 @@
-/* Whether an entry of the service's footprint covers an access. Each function returns that. */
+/* Whether an entry of the service's footprint covers an access. The functions return an enum
+ * coverage. */
 
 #include "common/compiler.c"
 #include "footprints/footprints.h"
@@ -32,7 +33,7 @@ INLINE bool folder_covers(struct work *work, u64 reach)
     bool is_code = work->marks & MARKS_CODE;
     if ((is_code || work->record.action == ACTION_WRITE) &&
         has_entry(work, reach, work->path, work->suffix))
-        return true;
+        return COVERED;
     return !is_code && has_entry(work, reach, work->path, ANY_SUFFIX);
 }
 
@@ -85,11 +86,11 @@ int examine_path(void *unused)
 {
     struct work *work = get_work();
     if (!work)
-        return true;
+        return COVERED;
     struct access *record = &work->record;
     if (record->flags & IN_NO_FOLDER) {
         if (record->action != ACTION_EXEC)
-            return true;
+            return COVERED;
         record->flags |= TRAIT_OWN_FILE;
     }
     work->marks = marks_of(MARK_SUFFIX, work->suffix) | marks_of(MARK_LEAF, work->hashes[0]);
@@ -104,15 +105,17 @@ int examine_path(void *unused)
     u64 is_marked = work->marks >> record->action & 1;
     u32 doubts = record->flags & (HAS_DOTS | IS_CUT | IS_UNRESOLVED);
     if (!is_marked && !doubts && (work->is_covered || record->flags & IS_LINK_TARGET))
-        return true;
-    if (!doubts && has_entry(work, REACH_EXACT, work->path, 0))
-        return true;
+        return COVERED;
+    if (work->marks & MARKS_ACCOUNTS) {
+        describe_given_path(work);
+        record->flags |= record->flags & IS_CONSTANT ? 0 : TRAIT_CHOSEN;
+    }
     record->digest = digest_of(work, work->path, 0);
-    if (is_recent(record->digest))
-        return true;
+    if ((!doubts && has_entry(work, REACH_EXACT, work->path, 0)) || is_recent(record->digest))
+        return record->flags & IS_CONSTANT ? COVERED_THIS_TIME : COVERED;
     bool is_ordinary = record->action == ACTION_READ || record->action == ACTION_WRITE;
     run(FN_SEND_ACCESS, is_marked | !is_ordinary);
-    return false;
+    return NOT_COVERED;
 }
 
 /* For the file at work->dentry. */
@@ -127,7 +130,7 @@ int examine_name(void *unused)
 {
     struct work *work = get_work();
     if (!work)
-        return true;
+        return COVERED;
     repeat(GIVEN_BYTES, FN_STEP_BACK);
     if (!(work->record.flags & IS_CUT))
         run(FN_WALK_UP, 0);
@@ -149,7 +152,7 @@ int examine_target(void *unused)
 {
     struct work *work = get_work();
     if (!work)
-        return true;
+        return COVERED;
     struct access *record = &work->record;
     u64 address = stir(stir(work->seed, record->address[0]), record->address[1]);
     u64 protocol = (u64)record->protocol << 32, port = protocol | record->port | record->privilege;
@@ -157,19 +160,19 @@ int examine_target(void *unused)
     if (has_entry(work, REACH_ADDRESS, address, port) ||
         has_entry(work, REACH_ADDRESS, address, protocol | ANY_PORT) ||
         (is_public(record->address) && has_entry(work, REACH_PUBLIC, 0, port)))
-        return true;
+        return COVERED;
     record->digest = digest_of(work, address, port);
     if (is_recent(record->digest))
-        return true;
+        return COVERED;
     run(FN_SEND_ACCESS, true);
-    return false;
+    return NOT_COVERED;
 }
 
 INLINE bool examine_privilege(struct member *member, u32 privilege)
 {
     struct work *work = begin_access(member, ACTION_PRIVILEGE, 0);
     if (!work)
-        return true;
+        return COVERED;
     work->record.privilege = privilege;
     return run(FN_EXAMINE_TARGET, 0);
 }

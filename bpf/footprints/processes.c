@@ -8,7 +8,7 @@
 #include "footprints/maps.c"
 #include "footprints/names.c"
 #include "footprints/origins.c"
-#include "monitor/adoption.c"
+#include "monitor/refusal.c"
 
 /* SIGHUP, SIGINT, SIGQUIT, SIGUSR1, SIGUSR2, SIGTERM and SIGWINCH. */
 #define RELOAD_SIGNALS (1 << 1 | 1 << 2 | 1 << 3 | 1 << 10 | 1 << 12 | 1 << 15 | 1 << 28)
@@ -227,83 +227,4 @@ int on_member_exec(struct bpf_raw_tracepoint_args *ctx)
     if (is_charged(member))
         examine_program(member, ctx->args[2], entered ? IS_ENTRY : 0);
     return 0;
-}
-
-INLINE bool is_in_session_of(u64 task, u64 parent)
-{
-    return AT_TASK_SESSION <= 0 || read32(task + AT_TASK_SESSION) == read32(parent + AT_TASK_SESSION);
-}
-
-/* Returns the kind of origin that a running process begins, or 0. Its parent has been placed. */
-INLINE u32 place_running(struct member *member, struct work *work, struct thread *thread, struct host *host)
-{
-    u64 task = work->task, parent = read64(task + AT_TASK_PARENT);
-    struct member *elder = member_of(parent);
-    u32 kind = 0;
-    if (elder && elder->unit == work->unit) {
-        member->origin = elder->origin;
-        member->flags = elder->flags & (IS_SERVING | IS_LOGIN | IS_CONTAINER);
-        member->session = elder->session;
-        if (member->flags & IS_LOGIN && (thread->role != ROLE_LOGIN || !is_in_session_of(task, parent))) {
-            leave_service(member);
-            member->flags = thread->role == ROLE_LOGIN ? IS_SESSION : 0;
-        }
-    } else if (work->unit && is_in_session_of(task, parent)) {
-        member->origin = work->unit;
-        kind = FOUND_UNIT;
-    }
-    member->flags |= IS_FORKED;
-    if (!kind && begins_container(member, task, thread, host)) {
-        member->origin = ~member->command;
-        member->flags = IS_CONTAINER;
-        kind = FOUND_CONTAINER;
-    }
-    if (!is_charged(member) && work->search.listens && thread->watched && !(member->flags & IS_SESSION)) {
-        member->origin = member->command;
-        member->flags = 0;
-        kind = FOUND_LISTENER;
-    }
-    member->service = 0;
-    member->flags &= ~IS_FORKED;
-    return kind;
-}
-
-/* Arguments: the process's directory in /proc, or 0 for the daemon to learn its own unit. */
-int adopt_member(struct bpf_raw_tracepoint_args *ctx)
-{
-    struct footprint_settings *settings = get_footprint_settings();
-    struct host *host = get_host();
-    struct work *work = get_work();
-    if (!settings || !host || !work)
-        return 0;
-    u64 task = ctx->args[0] ? task_of_directory(ctx->args[0]) : current_task();
-    work->task = task;
-    if (!ctx->args[0])
-        settings->own_unit = 0;
-    run(FN_FIND_UNIT_OF_TASK, 0);
-    if (!ctx->args[0])
-        settings->own_unit = work->unit;
-    u32 tgid = read32(task + AT_TASK_TGID);
-    struct thread *thread = find_thread(tgid);
-    struct member *member = members.lookup(&tgid);
-    if (!thread || thread->role == ROLE_DAEMON || (member && member->unit == work->unit && !ctx->args[1]))
-        return 0;
-    if (!(member = add_member(tgid, get_zeroes())))
-        return 0;
-    member->unit = work->unit;
-    member->command = stir(stir(settings->seed, tgid), read64(task + AT_TASK_STARTED));
-    member->session = AT_TASK_SESSION > 0 ? read32(task + AT_TASK_SESSION) : 0;
-    work->record.flags = IS_ADOPTED;
-    search_files(work);
-    u32 kind = place_running(member, work, thread, host);
-    if (kind && thread->role == ROLE_LOGIN)
-        member->flags |= IS_LOGIN;
-    if (thread->accepts ? thread->has_accepted : work->search.kind && work->search.listens)
-        member->flags |= IS_SERVING;
-    if (kind)
-        announce(member, kind, task, IS_ADOPTED);
-    /* An exit in the meantime found nothing to clean up. */
-    if (read32(task + AT_TASK_FLAGS) & PF_EXITING)
-        members.delete(&tgid);
-    return 1;
 }

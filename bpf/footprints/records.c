@@ -12,6 +12,7 @@
 #define REPEAT_SHIFT 26 /* of nanoseconds: a process's repeats within 67 ms are sent once */
 #define MOST_FILES_SEARCHED 4096
 #define VM_WRITE 2
+#define EBUSY 16
 
 /* One step of the search for a client, or for a listener. */
 int next_file(void *turn)
@@ -59,7 +60,10 @@ INLINE void describe_given_path(struct work *work)
     if (!work->given)
         return;
     bpf_probe_read_user_str(work->record.given, sizeof work->record.given, (void *)work->given);
-    find_mapping(bpf_get_current_task_btf(), work->given, callback(FN_NOTE_MAPPING), NULL, 0);
+    void *task = bpf_get_current_task_btf();
+    /* While another thread changes the mappings, the path has the benefit of the doubt. */
+    if (find_mapping(task, work->given, callback(FN_NOTE_MAPPING), NULL, 0) == -EBUSY)
+        work->record.flags |= IS_CONSTANT;
 }
 
 /* What sshd or login does once a user is known is that user's doing. */
@@ -113,7 +117,9 @@ int send_access(void *is_urgent)
         return 0;
     }
     describe_given_path(work);
-    search_files(work);
+    begin_search(&work->search, work->task);
+    if (!(record->flags & IS_ADOPTED))
+        search_files(work);
     describe_peer(&record->peer, &work->search);
     struct thread *thread = find_thread(read32(work->task + AT_TASK_TID));
     if (!thread)

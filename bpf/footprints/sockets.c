@@ -23,6 +23,27 @@ INLINE u16 field_of(u64 socket, u64 offset)
     return read32(socket + offset);
 }
 
+/* For the socket in work->search, which is connected or listens as the record's action says. */
+int examine_socket_in_use(void *has_any_port)
+{
+    struct work *work = get_work();
+    if (!work)
+        return 0;
+    struct access *record = &work->record;
+    u64 socket = work->search.socket;
+    bool listens = record->action == ACTION_LISTEN;
+    record->protocol = field_of(socket, AT_SOCK_PROTOCOL) == PROTOCOL_UDP ? PROTOCOL_UDP : PROTOCOL_TCP;
+    if (!listens)
+        record->port = __builtin_bswap16(field_of(socket, AT_SOCK_PEER_PORT));
+    else if (!has_any_port)
+        record->port = field_of(socket, AT_SOCK_LOCAL_PORT);
+    if (field_of(socket, AT_SOCK_FAMILY) == AF_INET6)
+        copy(&record->address, (void *)(socket + (listens ? AT_SOCK_LOCAL_ADDRESS6 : AT_SOCK_PEER_ADDRESS6)));
+    else
+        record->address[1] = mapped(read32(socket + (listens ? AT_SOCK_LOCAL_ADDRESS : AT_SOCK_PEER_ADDRESS)));
+    return run(FN_EXAMINE_TARGET, 0);
+}
+
 /* The tracepoint inet_sock_set_state, which sees TCP however the call was made. */
 int on_tcp_state(struct bpf_raw_tracepoint_args *ctx)
 {
@@ -30,27 +51,15 @@ int on_tcp_state(struct bpf_raw_tracepoint_args *ctx)
     u32 state = ctx->args[2];
     if (state != STATE_CONNECTING && state != STATE_LISTENING)
         return 0;
-    /* A new connection begins as a copy of its listener, in whatever task was interrupted. */
-    if (!read64(socket + AT_SOCK_OWNER))
-        return 0;
     bool listens = state == STATE_LISTENING;
     if (listens)
         run(FN_FOUND_LISTENER, 0);
     struct member *member = charged_member();
     struct work *work = member ? begin_access(member, listens ? ACTION_LISTEN : ACTION_CONNECT, 0) : NULL;
-    if (!work)
-        return 0;
-    struct access *record = &work->record;
-    record->protocol = PROTOCOL_TCP;
-    if (!listens)
-        record->port = __builtin_bswap16(field_of(socket, AT_SOCK_PEER_PORT));
-    else if (member->unnumbered_socket != socket)
-        record->port = field_of(socket, AT_SOCK_LOCAL_PORT);
-    if (field_of(socket, AT_SOCK_FAMILY) == AF_INET6)
-        copy(&record->address, (void *)(socket + (listens ? AT_SOCK_LOCAL_ADDRESS6 : AT_SOCK_PEER_ADDRESS6)));
-    else
-        record->address[1] = mapped(read32(socket + (listens ? AT_SOCK_LOCAL_ADDRESS : AT_SOCK_PEER_ADDRESS)));
-    run(FN_EXAMINE_TARGET, 0);
+    if (work) {
+        work->search.socket = socket;
+        run(FN_EXAMINE_SOCKET_IN_USE, member->unnumbered_socket == socket ? 1 : 0);
+    }
     return 0;
 }
 
@@ -104,21 +113,28 @@ int examine_socket_address(void *action)
     return 0;
 }
 
-INLINE void examine_address(u32 action, u64 socket, u64 address, u64 length, bool is_users)
+/* Puts it in the second half of work->text. */
+INLINE bool read_socket_address(struct work *work, u64 address, u64 length, bool is_users)
 {
-    struct work *work = get_work();
-    if (!work || !socket)
-        return;
     u8 *place = work->text + GIVEN_BYTES / 2;
     bpf_probe_read_kernel(place, LONGEST_SOCKET_ADDRESS + 2, get_zeroes());
     opaque(length);
     if (length > LONGEST_SOCKET_ADDRESS)
         length = LONGEST_SOCKET_ADDRESS;
-    if (is_users ? bpf_probe_read_user(place, length, (void *)address)
-                 : bpf_probe_read_kernel(place, length, (void *)address))
-        count_loss(COUNT_LOST_ACCESSES);
+    return !(is_users ? bpf_probe_read_user(place, length, (void *)address)
+                      : bpf_probe_read_kernel(place, length, (void *)address));
+}
+
+INLINE void examine_address(u32 action, u64 socket, u64 address, u64 length, bool is_users)
+{
+    struct work *work = get_work();
+    if (!work || !socket)
+        return;
     work->search.socket = socket;
-    run(FN_EXAMINE_SOCKET_ADDRESS, action);
+    if (read_socket_address(work, address, length, is_users))
+        run(FN_EXAMINE_SOCKET_ADDRESS, action);
+    else
+        count_loss(COUNT_LOST_ACCESSES);
 }
 
 INLINE void examine_hook_address(u32 action, u64 *context)

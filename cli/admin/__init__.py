@@ -11,6 +11,7 @@ from . import (
     daemon,
     firewall,
     floods,
+    footprints,
     host,
     jails,
     logs,
@@ -21,7 +22,7 @@ from . import (
 )
 
 # In the order of the help and of the status.
-_FEATURES = (firewall, floods, signatures, jails)
+_FEATURES = (footprints, firewall, floods, signatures, jails)
 
 
 def build_parser() -> argparse.ArgumentParser:

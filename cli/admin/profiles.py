@@ -8,6 +8,7 @@ from msgspec.structs import asdict
 
 from ebph._errors import BadInput
 from ebph._text import printable
+from ebph.footprints.results import ImportedService
 from ebph.profiles.results import (
     ExportedFilter,
     ImportedProfile,
@@ -20,7 +21,7 @@ from ebph.profiles.results import (
 from .. import common
 from ..common import AddCommand, Arguments, aligned, answer, call, typed
 from ..tables import print_table
-from . import targets
+from . import footprints, targets
 
 _LARGEST_IMPORT = 7 << 20
 _PROFILE_COMMANDS = {
@@ -46,9 +47,9 @@ def _state_line(profile: Profile) -> str:
 
 
 def _change_profiles(arguments: Arguments) -> None:
-    raw = call(arguments, *targets.NAMES)
+    raw = call(arguments, *targets.NAMES_WITH_SERVICE)
     profiles = typed(raw, list[Profile])
-    answer(arguments, raw, *map(_state_line, profiles))
+    answer(arguments, raw, *footprints.state_lines(arguments), *map(_state_line, profiles))
     for profile in profiles:
         if caveat := _caveat(arguments, profile):
             print(printable(f"ebph-admin: {profile.exe} {caveat}"), file=sys.stderr)
@@ -85,7 +86,7 @@ def _inspect(arguments: Arguments) -> None:
 
 
 def _export(arguments: Arguments) -> None:
-    raw = call(arguments, *targets.NAMES, "format")
+    raw = call(arguments, *targets.NAMES_WITH_SERVICE, "format")
     if arguments.format in (None, "profile"):
         common.print_json(raw)
         return
@@ -108,7 +109,12 @@ def _import(arguments: Arguments) -> None:
             raise ValueError("not an object")
     except (ValueError, RecursionError) as error:
         raise BadInput(f"{arguments.file} is not what ebph-admin export writes: {error}") from error
-    raw = call(arguments, *targets.NAMES, "replace", profile=document)
+    raw = call(arguments, *targets.NAMES_WITH_SERVICE, "replace", profile=document)
+    if isinstance(raw, dict) and "profiles" in raw:
+        service = typed(raw, ImportedService)
+        line = f"{'Merged into' if service.merged else 'Imported'} {service.name}: {service.status}"
+        answer(arguments, raw, line, *map(_state_line, service.profiles))
+        return
     profile = typed(raw, ImportedProfile)
     answer(
         arguments,
@@ -132,10 +138,10 @@ def add_switches(add: AddCommand) -> None:
 
 def add_commands(add: AddCommand) -> None:
     for name, does in _PROFILE_COMMANDS.items():
-        targets.add_flags(add(name, _change_profiles, does))
+        targets.add_flags(add(name, _change_profiles, does), service=True)
     targets.add_flags(add("inspect", _inspect, "show a profile and its pairs"))
     exporter = add("export", _export, "print a profile, to import elsewhere or as a seccomp filter")
-    targets.add_flags(exporter)
+    targets.add_flags(exporter, service=True)
     exporter.add_argument(
         "--format",
         choices=["profile", "seccomp", "systemd"],
@@ -144,7 +150,7 @@ def add_commands(add: AddCommand) -> None:
     importer = add("import", _import, "merge an exported profile into this host's")
     importer.add_argument("file", metavar="FILE", help="or - for standard input")
     importer.add_argument("--replace", action="store_true", help="empty this host's profile first")
-    targets.add_flags(importer, required=False)
+    targets.add_flags(importer, required=False, service=True)
     pruner = add("prune", _prune, "remove the profiles of programs that no longer exist")
     pruner.add_argument("--unused-for", metavar="DURATION", help="also those not run for this long")
     pruner.add_argument("--dry-run", action="store_true", help="only list them")

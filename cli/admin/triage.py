@@ -7,7 +7,6 @@ import textwrap
 
 from ebph._errors import BadInput
 from ebph._text import printable
-from ebph.profiles.results import Accepted
 
 from .. import common, explain
 from ..common import Arguments, answer, call
@@ -35,9 +34,9 @@ def _wrapped(line: str) -> list[str]:
 
 def _accept(arguments: Arguments) -> None:
     raw = call(arguments, "id", "undo")
-    result = common.typed(raw, Accepted)
-    undoing = [] if arguments.undo or not result.pairs else ["To take that back, add --undo"]
-    answer(arguments, raw, describe_acceptance(result, arguments.undo), *undoing)
+    result = describe_acceptance(raw, arguments.undo)
+    undoing = ["To take that back, add --undo"] * (result.changed and not arguments.undo)
+    answer(arguments, raw, result.line, *undoing)
     common.warn(result.warnings)
 
 

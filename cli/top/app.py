@@ -7,20 +7,20 @@ from typing import Any, TypeAlias
 from ebph.client import Client
 from ebph.events.types import LoggedEvent
 from ebph.firewall.results import Entry, RemovedEntries
+from ebph.footprints.results import Service, ServiceFootprint
 from ebph.profiles.results import (
-    Accepted,
     Inspection,
     Profile,
 )
 
-from .. import explain
+from .. import explain, footprint_page
 from ..common import typed
 from .feed import Feed
 from .pages import PairsPage, TextPage
 from .panes import Pane, all_panes, summary
 from .text import Line, clip
 
-_Row: TypeAlias = "Profile | Entry | LoggedEvent"
+_Row: TypeAlias = "Profile | Service | Entry | LoggedEvent"
 
 _LEAST_SIZE = (40, 14)
 _FAR = 10**6
@@ -32,11 +32,14 @@ _MOVES = {
 }
 _KEYS = {
     "profiles": "e:explain p:pairs n:normalize t:tolerize",
+    "services": "e:footprint n:normalize t:tolerize",
     "held": "e:explain p:pairs t:tolerize",
     "alerts": "e:explain p:pairs a:accept t:tolerize",
     "bans": "u:unblock",
 }
-_SHARES = {"held": 0.15, "alerts": 0.3, "bans": 0.2}  # the most of the height that each takes
+# The most of the height that each takes.
+_SHARES = {"services": 0.2, "held": 0.15, "alerts": 0.3, "bans": 0.15}
+_HIDDEN_IF_EMPTY = ("services", "held")
 
 
 class App:
@@ -75,7 +78,7 @@ class App:
         return lines
 
     def _height(self, pane: Pane[Any], room: int) -> int:
-        if pane.name == "held" and not pane.rows and pane is not self._focus:
+        if pane.name in _HIDDEN_IF_EMPTY and not pane.rows and pane is not self._focus:
             return 0
         return min(1 + len(pane.rows), max(2, round(room * _SHARES[pane.name])))
 
@@ -123,7 +126,9 @@ class App:
             pane.update(self._feed.snapshot, self._filter)
 
     def _move_focus(self, step: int) -> None:
-        shown = [p for p in self._panes if p.name != "held" or p.rows or p is self._focus]
+        shown = [
+            p for p in self._panes if p.name not in _HIDDEN_IF_EMPTY or p.rows or p is self._focus
+        ]
         self._focus = shown[(shown.index(self._focus) + step) % len(shown)]
 
     def _act(self, key: str) -> None:
@@ -131,7 +136,7 @@ class App:
         if not row or f" {key}:" not in f" {_KEYS[self._focus.name]}":
             self._note = "That key is for another list; Tab moves on" * (key in set("epantu"))
             return
-        if key in "pnt" and not _key_of(row):
+        if key in "pnt" and not _key_of(row) and not isinstance(row, Service):
             self._note = "This alert belongs to no profile"
         elif key in "ep":
             self._open(row, self._explanation if key == "e" else self._pairs)
@@ -139,6 +144,9 @@ class App:
             self._question = _change(key, row)
 
     def _explanation(self, client: Client, row: _Row) -> TextPage:
+        if isinstance(row, Service):
+            footprint = typed(client.footprint(service=row.name), ServiceFootprint)
+            return TextPage(footprint_page.lines(footprint))
         explained = (
             client.explain(row["id"]) if isinstance(row, dict) else client.explain(key=_key_of(row))
         )
@@ -184,8 +192,13 @@ def _change(key: str, row: _Row) -> tuple[str, Callable[[Client], str]]:
     """Returns the question to ask first, and the change. The row is fixed now, since lists move."""
     if isinstance(row, Entry):
         return f"Unblock {row.address}", partial(_unblock, str(row.address))
+    if isinstance(row, Service):
+        method = "normalize" if key == "n" else "tolerize"
+        question = f"{method.title()} {row.name} and all its programs"
+        return question, partial(_switch_service, method, row.name)
     if isinstance(row, dict) and key == "a":
-        question = f"Accept {row['severity']} alert {row['id']} as normal for {row.get('comm')}"
+        whom = row.get("service") or row.get("comm")
+        question = f"Accept {row['severity']} alert {row['id']} as normal for {whom}"
         return question, partial(_accept, row["id"])
     if isinstance(row, Profile) and key == "n":
         question = f"Normalize {row.comm} now, after {row.train_count:,} calls"
@@ -196,8 +209,8 @@ def _change(key: str, row: _Row) -> tuple[str, Callable[[Client], str]]:
 
 
 def _accept(id: str, client: Client) -> str:
-    result = typed(client.accept(id), Accepted)
-    return "; ".join([*result.warnings, explain.describe_acceptance(result, undo=False)])
+    result = explain.describe_acceptance(client.accept(id), undo=False)
+    return "; ".join([*result.warnings, result.line])
 
 
 def _unblock(address: str, client: Client) -> str:
@@ -208,3 +221,8 @@ def _unblock(address: str, client: Client) -> str:
 def _switch(method: str, key: str, client: Client) -> str:
     (profile,) = typed(client.call(method, key=key), list[Profile])
     return f"The status of {profile.comm} is now {profile.status}"
+
+
+def _switch_service(method: str, name: str, client: Client) -> str:
+    client.call(method, service=name)
+    return f"The status of {name} is now {client.footprint(service=name)['status']}"

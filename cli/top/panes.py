@@ -1,4 +1,4 @@
-"""The summary and the four lists."""
+"""The summary and the lists."""
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
@@ -7,6 +7,7 @@ from typing import Any, Generic, TypeVar
 from ebph.events.types import LoggedEvent
 from ebph.firewall.results import Entry, FirewallStatus
 from ebph.floods.results import DetectorStatus, FloodsStatus
+from ebph.footprints.results import Service
 from ebph.jails.results import JailsStatus, JailStatus
 from ebph.profiles.results import (
     Process,
@@ -79,17 +80,28 @@ class Pane(Generic[_Item]):
         return lines + [[]] * (height - len(lines))
 
 
-def _profile(row: Profile) -> Line:
-    status, done = row.status, int(row.progress * _BAR)
+def _standing(name: str, status: str, progress: float, count: int, alarms: int) -> Line:
+    done = int(progress * _BAR)
     return [
-        (fit(row.comm, 16), ""),
+        (fit(name, 16), ""),
         (fit(status, 10), status),
         ("━" * done, status),
         ("·" * (_BAR - done), "dim"),
-        (f" {int(row.progress * 100):3}% {amount(row.train_count):>6}", ""),
-        (f" {amount(row.anomalies):>5}  ", "high" if row.anomalies else "dim"),
+        (f" {int(progress * 100):3}% {amount(count):>6}", ""),
+        (f" {amount(alarms):>5}  ", "high" if alarms else "dim"),
+    ]
+
+
+def _profile(row: Profile) -> Line:
+    return [
+        *_standing(row.comm, row.status, row.progress, row.train_count, row.anomalies),
         (row.exe, "dim"),
     ]
+
+
+def _service(row: Service) -> Line:
+    short = row.name.rpartition("/")[2]
+    return [*_standing(short, row.status, row.progress, row.entries, row.alerts), (row.name, "dim")]
 
 
 def _held(row: Process) -> Line:
@@ -105,7 +117,7 @@ def _alert(row: LoggedEvent) -> Line:
         (local_time(row["time"], "%H:%M:%S  "), "dim"),
         (fit(row["severity"], 5), row["severity"]),
         (f"{peer['address']}: " if peer and peer.get("certain") else "", "bold"),
-        (what if row["type"] == "anomaly" else f"{row['type']} {what}", ""),
+        (what if row["type"] in ("anomaly", "new_access") else f"{row['type']} {what}", ""),
     ]
 
 
@@ -123,6 +135,13 @@ def all_panes() -> list[Pane[Any]]:
             lambda profile: (profile.comm, profile.exe, profile.status, profile.key),
             f"{'PROFILES':16}{'STATUS':10}{'TOWARD NORMAL':15} {'CALLS':>6} {'ANOM':>5}  PATH",
             _profile,
+        ),
+        Pane[Service](
+            "services",
+            lambda service: service.name,
+            lambda service: (service.name, service.kind, service.status),
+            f"{'SERVICES':16}{'STATUS':10}{'LEARNED':15} {'KNOWN':>6} {'HIGH':>5}  NAME",
+            _service,
         ),
         Pane[Process](
             "held",

@@ -23,6 +23,7 @@ from ebph.kernel.loader.btf import VMLINUX
 from ebph.kernel.loader.calls import ARCH, ARCHITECTURES
 from ebph.kernel.loader.layout import const
 from ebph.kernel.loader.pins import Pins
+from ebph.kernel.monitor.footprints import try_hooks
 from ebph.kernel.monitor.programs import try_loading
 from ebph.kernel.monitor.uprobes import LIBEBPH, UPROBE_SOURCE
 from ebph.kernel.network.packet_filter import FilterMaps, Image, Programs, compile_filter
@@ -106,6 +107,7 @@ class _Examination:
             "PCRE2": _pcre2,
             "BCC": lambda: str(find_bcc()),
             "programs": self._programs,
+            "footprints": self._footprints,
             "packet filter": self._packet_filter,
             "configuration": self._configuration,
             "exec refusal": self._exec_refusal,
@@ -124,6 +126,24 @@ class _Examination:
         _require(os.geteuid() == 0, "", "not tried; run as root")
         self._lsm_loads = try_loading(self._paths.cache)
         return "they compile, and the kernel accepts them"
+
+    def _footprints(self) -> str:
+        _require(os.geteuid() == 0, "", "not tried; run as root", _Shortfall)
+        try:
+            hooks = try_hooks(self._paths.cache)
+        except OSError as error:
+            raise _Shortfall(f"footprints cannot run: {explain_os_error(error)}") from error
+        holes = (
+            "tracepoints: renames, links, deletions and 32-bit opens are judged by the path given,"
+            " and io_uring only in part; see the threat model. To close these holes, boot a kernel"
+            " that loads fentry programs and has CONFIG_SECURITY_PATH"
+        )
+        return _require(
+            hooks == "fentry",
+            "fentry: each access is seen as the kernel makes it",
+            holes,
+            _Shortfall,
+        )
 
     def _packet_filter(self) -> str:
         _require(os.geteuid() == 0, "", "not tried; run as root", _Shortfall)

@@ -11,6 +11,7 @@ from ebph.events.types import DAEMON_EVENTS, Event
 from ebph.feature import Feature
 from ebph.firewall.feature import Firewall
 from ebph.floods.feature import Floods
+from ebph.footprints.feature import Footprints
 from ebph.jails.feature import Jails
 from ebph.profiles.feature import Profiles
 from ebph.response.feature import Response
@@ -20,6 +21,7 @@ from ebph.signatures.feature import Signatures
 FEATURES: list[type[Feature[Any, Any]]] = [
     Profiles,
     Response,
+    Footprints,
     Firewall,
     Floods,
     Signatures,

@@ -132,6 +132,12 @@ class LoggedEvent(TypedDict, total=False):
     touched: list[Touched]
     pairs: NamedPairs
     pairs_complete: bool
+    # These describe an access.
+    service: str
+    action: str
+    target: str
+    given: str | None
+    entry: str
     # These come from the network's side.
     address: str
     jail: str

@@ -5,7 +5,9 @@ from typing import TypeVar
 from msgspec.structs import asdict
 
 from ebph import _cgroups
+from ebph._text import decode
 from ebph.events.types import Severity
+from ebph.kernel.loader.headers import c_string
 from ebph.kernel.loader.layout import struct
 from ebph.profiles import peers, severity
 from ebph.profiles.bursts import burst_id
@@ -43,9 +45,11 @@ class Alerts:
         setting = self._session.config.profiles.high_score
         return severity.high_score(self._session.catalog.tables.profiles.get(profile), setting)
 
-    def process(self, entry: ProfileEntry, event: struct.event) -> ProcessEvent:
+    def process(self, entry: ProfileEntry | None, event: struct.event) -> ProcessEvent:
+        """Describes the thread. A program without a profile has an empty `key` and `exe`."""
         place = _cgroups.describe(self._cgroups.path(event.cgroup, event.pid))
-        return ProcessEvent(*entry.identity(), event.pid, event.tid, event.uid, *place)
+        program = entry.identity() if entry else ("", decode(c_string(event.comm)), "")
+        return ProcessEvent(*program, event.pid, event.tid, event.uid, *place)
 
     def describe(
         self,

@@ -31,6 +31,15 @@ from ebph.profiles.store import require_this_architecture
 from ebph.profiles.targets import ProfileTarget, find_all, find_one, is_given, only
 
 
+def _check_format(format: str) -> None:
+    if format not in ("profile", *sandbox.FORMATS):
+        raise BadInput(f"unknown format {format!r}; use profile, seccomp or systemd")
+
+
+def describe(session: Session, entry: ProfileEntry) -> Profile:
+    return session.catalog.describe(entry, views.stored(session.catalog, entry))
+
+
 class ProfilesApi:
     """The API's methods for profiles, which answer from whichever session is open at the time."""
 
@@ -63,24 +72,22 @@ class ProfilesApi:
 
     def _command(self, name: str) -> Method:
         async def command(**target: Unpack[ProfileTarget]) -> list[Profile]:
-            entries = await find_all(self._session.catalog, target)
-            session = self._session
-            if name == "trust":
-                aliases = await asyncio.to_thread(session.catalog.aliases)
-                for entry in entries:
-                    upgrades.trust_current_files(entry, aliases.get(entry.id, []))
-            for entry in entries:
-                if name == "reset":
-                    session.reset(entry, session.config.profiles.ignored_ids)
-                else:
-                    session.command(name, entry)
-            return list(map(self._describe, entries))
+            return await self.carry_out(name, await find_all(self._session.catalog, target))
 
         return Method(name, command, changes=True)
 
-    def _describe(self, entry: ProfileEntry) -> Profile:
-        catalog = self._session.catalog
-        return catalog.describe(entry, views.stored(catalog, entry))
+    async def carry_out(self, command: str, entries: list[ProfileEntry]) -> list[Profile]:
+        session = self._session
+        if command == "trust":
+            aliases = await asyncio.to_thread(session.catalog.aliases)
+            for entry in entries:
+                upgrades.trust_current_files(entry, aliases.get(entry.id, []))
+        for entry in entries:
+            if command == "reset":
+                session.reset(entry, session.config.profiles.ignored_ids)
+            else:
+                session.command(command, entry)
+        return [describe(session, entry) for entry in entries]
 
     async def on(self) -> Monitoring:
         await switching.switch_on(self._session)
@@ -114,9 +121,14 @@ class ProfilesApi:
     async def export(
         self, format: str = "profile", **target: Unpack[ProfileTarget]
     ) -> record.ProfileDocument | ExportedFilter:
-        if format not in ("profile", *sandbox.FORMATS):
-            raise BadInput(f"unknown format {format!r}; use profile, seccomp or systemd")
-        entries, catalog = await find_all(self._session.catalog, target), self._session.catalog
+        _check_format(format)
+        return await self.export_entries(format, await find_all(self._session.catalog, target))
+
+    async def export_entries(
+        self, format: str, entries: list[ProfileEntry]
+    ) -> record.ProfileDocument | ExportedFilter:
+        _check_format(format)
+        catalog = self._session.catalog
 
         def export() -> record.ProfileDocument | ExportedFilter:
             if format == "profile":
@@ -132,20 +144,29 @@ class ProfilesApi:
     async def import_(
         self, profile: dict[str, object], replace: bool = False, **target: Unpack[ProfileTarget]
     ) -> ImportedProfile:
-        session = self._session
-        catalog, run = session.catalog, session.background.run
+        return await self.import_record(self.read_import(profile), replace, target)
+
+    def read_import(self, profile: object) -> record.Record:
+        required(self._current())
         try:
             incoming = record.from_document(profile)
             require_this_architecture(incoming)
         except BadInput as error:
             raise BadInput(f"cannot import this profile: {error}") from error
+        return incoming
+
+    async def import_record(
+        self, incoming: record.Record, replace: bool, target: ProfileTarget
+    ) -> ImportedProfile:
+        session = self._session
+        catalog, run = session.catalog, session.background.run
         if is_given(target):
             entry: ProfileEntry | None = await find_one(catalog, target)
         else:
             entry = await run(archive.counterpart, catalog, incoming)
         if entry is None:
             entry = await run(archive.install, catalog, archive.for_this_host(incoming))
-            return ImportedProfile(**asdict(self._describe(entry)), merged=False)
+            return ImportedProfile(**asdict(describe(session, entry)), merged=False)
         if replace:
             session.reset(entry, incoming.pairs.ignored)
             archive.adopt_calibration(session.monitor, entry, incoming)
@@ -158,4 +179,4 @@ class ProfilesApi:
                 session.command("normalize", entry)
         # This comes only now, or normalizing would accept the other host's anomalies.
         await run(merge, const.SET_TRAIN)
-        return ImportedProfile(**asdict(self._describe(entry)), merged=not replace)
+        return ImportedProfile(**asdict(describe(session, entry)), merged=not replace)

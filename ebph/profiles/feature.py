@@ -2,7 +2,7 @@
 
 import asyncio
 import contextlib
-from collections.abc import AsyncIterator, Callable, Iterable, Iterator
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
@@ -43,6 +43,8 @@ class Profiles(Feature[ProfilesConfig, ProfilesStatus]):
     def __init__(self, context: Context) -> None:
         # Each is called for every new session, before the first of its records is read.
         self.on_open: list[Callable[[Session, RecordReader], None]] = []
+        # This is awaited before a session closes that a change of settings has switched off.
+        self.before_close: Callable[[], Awaitable[None]] | None = None
         self._context = context
         self._opened: _Opened | None = None
         self._loads = context.options.load
@@ -67,6 +69,8 @@ class Profiles(Feature[ProfilesConfig, ProfilesStatus]):
             await self._opened.session.reconfigure(new)
         else:
             if self._opened:
+                if self.before_close:
+                    await self.before_close()
                 await self.close(restarting=False, save=True)
             elif context.options.save:
                 recovery.save_leftovers(context.pins, context.paths.state)

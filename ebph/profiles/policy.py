@@ -13,10 +13,10 @@ from typing import Any
 from ebph.kernel.loader.headers import set_bytes
 from ebph.kernel.loader.layout import const, struct
 from ebph.kernel.loader.maps import Map
-from ebph.kernel.monitor.programs import Monitor
+from ebph.kernel.monitor.programs import ANYONE, Monitor
 from ebph.profiles.catalog import ProfileEntry
 from ebph.profiles.names import Name, domain_of
-from ebph.profiles.program_rules import ProgramRule
+from ebph.profiles.program_rules import ProgramRule, uid_of
 
 OWN_COMMANDS = ("ebphd", "ebph-admin", "ebph-notify", "ebph-ps", "ebph-replay", "ebph-top")
 
@@ -51,7 +51,10 @@ class Policy:
 
     def __init__(self, rules: Sequence[ProgramRule]) -> None:
         self._rules = rules
-        self._patterns = [{*rule.exe, *map(_resolved, rule.exe)} for rule in rules]
+        self._patterns = [
+            {*rule.exe, *map(_resolved, rule.exe)} or ({"*"} if rule.has_conditions else set())
+            for rule in rules
+        ]
         self._own_units = {
             domain_of(u): u for rule in rules if rule.own_profiles for u in rule.unit
         }
@@ -74,13 +77,25 @@ class Policy:
             if len(os.fsencode(path)) < const.PATH_BYTES
         }
         _replace_contents(monitor.tables.roles, struct.name, roles)
+        self._install_conditions(monitor)
         monitor.configure(
-            any_exe_rules=self._mask(not rule.exe for rule in self._rules),
+            # A rule with conditions counts as one for "*", so an exec never takes it as certain.
+            any_exe_rules=self._mask(not r.exe and not r.has_conditions for r in self._rules),
             any_unit_rules=self._mask(not rule.unit for rule in self._rules),
             report_rules=self._mask(rule.mode == "report" for rule in self._rules),
             ignore_rules=self._mask(rule.mode == "ignore" for rule in self._rules),
             has_units=bool(units),
         )
+
+    def _install_conditions(self, monitor: Monitor) -> None:
+        uids = [set(map(uid_of, rule.user)) for rule in self._rules]
+        for uid in set.union(monitor.ids_with_conditions(const.CONDITION_USER), *uids) - {ANYONE}:
+            monitor.set_condition(
+                const.CONDITION_USER, uid, self._mask(uid in each for each in uids)
+            )
+        monitor.set_condition(const.CONDITION_USER, ANYONE, self._mask(map(bool, uids)))
+        by_service = self._mask(bool(rule.service or rule.container) for rule in self._rules)
+        monitor.set_condition(const.CONDITION_SERVICE, ANYONE, by_service)
 
     def _roles(self) -> dict[str, int]:
         listed = [(shell, const.ROLE_SHELL) for shell in _login_shells()]
@@ -102,7 +117,9 @@ class Policy:
         ]
         monitor.control(const.CONTROL_SET_RULES, entry.id, self._mask(iter(matches)))
         possible = [r for r, match in zip(self._rules, matches, strict=True) if match or not r.exe]
-        entry.ignored = bool(possible) and possible[0].mode == "ignore" and not possible[0].unit
+        entry.ignored = any(
+            r.mode == "ignore" and not r.unit and not r.has_conditions for r in possible[:1]
+        )
         entry.unit = self._own_units.get(entry.origin.domain, entry.unit)
         return any(rule.exe and rule.mode != "respond" for rule in possible)
 

@@ -71,6 +71,7 @@ class Session:
         self.monitor.configure(scope=self.scope.kind, scope_id=id, saving=bool(self.store))
         if changed or not self.monitor.threads_are_current:
             self.monitor.forget_threads()
+            self.monitor.threads_are_current = False
         self._push_settings()
         self._policy.install(self.monitor)
 

@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
+from ebph._durable import flush
 from ebph._errors import explain_os_error
 from ebph.kernel.loader.calls import ARCH
 from ebph.profiles.record import DamagedRecord, Record, UnusableRecord, from_document, to_document
@@ -67,11 +68,11 @@ class Store:
                 ) as file:
                     file.write(json.dumps(to_document(records[key])) + "\n")
             for draft in drafts.values():
-                _flush(draft)
+                flush(draft)
             for key, draft in drafts.items():
                 if key not in self._protected:
                     draft.replace(self._path(key))
-            _flush(self._folder)
+            flush(self._folder)
         finally:
             for draft in drafts.values():
                 draft.unlink(missing_ok=True)
@@ -99,11 +100,3 @@ def _read(path: Path) -> Record:
 def require_this_architecture(record: Record) -> None:
     if record.arch != ARCH:
         raise UnusableRecord(f"it was learned on {record.arch!r}, whose calls differ from {ARCH}'s")
-
-
-def _flush(path: Path) -> None:
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)

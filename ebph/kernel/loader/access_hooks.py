@@ -40,7 +40,13 @@ _WITHOUT_FENTRY: dict[str, _Meaning] = {
     "renameat renameat2": {"kind": const.DOES_RENAME, **_TWO_PATHS_AT},
     "link symlink": {"kind": const.DOES_SYMLINK, **_TWO_PATHS},
     "linkat": {"kind": const.DOES_SYMLINK, **_TWO_PATHS_AT},
-    "symlinkat": {"kind": const.DOES_SYMLINK, "path": 1, "folder": 2, "second_folder": 2, "second_path": 3},
+    "symlinkat": {
+        "kind": const.DOES_SYMLINK,
+        "path": 1,
+        "folder": 2,
+        "second_folder": 2,
+        "second_path": 3,
+    },
     "connect": {"kind": const.DOES_CONNECT, "path": 2, "detail": 3},
     "bind": {"kind": const.DOES_BIND, "path": 2, "detail": 3},
 }
@@ -64,7 +70,10 @@ _ALWAYS: dict[str, _Meaning] = {
     "setresuid setresuid32": {"kind": const.DOES_SETUID, "detail": 3},
     "unshare": {"kind": const.DOES_UNSHARE},
     "ptrace": {"kind": const.DOES_PTRACE},
-    **{names: {"kind": const.DOES_PRIVILEGE, "detail": which} for names, which in _PRIVILEGES.items()},
+    **{
+        names: {"kind": const.DOES_PRIVILEGE, "detail": which}
+        for names, which in _PRIVILEGES.items()
+    },
     **{name: {"kind": const.DOES_OPEN, **places} for name, places in _OPENS.items()},
 }
 
@@ -83,7 +92,11 @@ def call_meanings(has_fentry: bool, arch: str = ARCH) -> list[struct.call_meanin
             return row
         # An operation's arguments are in its ring, so only the habit of making it can be judged.
         is_seen_elsewhere = has_fentry and row["kind"] != const.DOES_SOCKET
-        return {} if is_seen_elsewhere else {"kind": const.DOES_PRIVILEGE, "detail": const.PRIVILEGE_URING}
+        return (
+            {}
+            if is_seen_elsewhere
+            else {"kind": const.DOES_PRIVILEGE, "detail": const.PRIVILEGE_URING}
+        )
 
     return [struct.call_meaning(**meaning(*each)) for each in enumerate(call_names(arch))]
 
@@ -96,7 +109,9 @@ def access_macros(arch: str = ARCH) -> dict[str, str]:
     """Returns C macros for the calls that the monitor hands to footprints."""
     names, meanings = call_names(arch), call_meanings(False, arch)
     wanted = {call for call, meaning in enumerate(meanings) if meaning.kind}
-    wanted -= {names.index(name) for name in _OPENS if name in names}  # They are judged at their end.
+    wanted -= {
+        names.index(name) for name in _OPENS if name in names
+    }  # They are judged at their end.
 
     def bits(first: int) -> str:
         return f"{sum(1 << call - first for call in wanted if first <= call < first + 64)}ULL"

@@ -12,6 +12,21 @@ class _Constants:
 const: _Constants
 
 class struct:
+    class access(_Struct):
+        context: struct.context_event
+        peer: struct.peer
+        member: struct.member
+        digest: int
+        action: int
+        flags: int
+        protocol: int
+        port: int
+        address: ctypes.Array[ctypes.c_uint64]
+        privilege: int
+        size: int
+        given: ctypes.Array[ctypes.c_uint8]
+        names: ctypes.Array[ctypes.c_uint8]
+
     class alias(_Struct):
         profile: int
         seen: int
@@ -35,10 +50,23 @@ class struct:
         ends_at: int
         position: int
 
+    class call_meaning(_Struct):
+        kind: int
+        folder: int
+        path: int
+        second_folder: int
+        second_path: int
+        detail: int
+        unused: ctypes.Array[ctypes.c_uint8]
+
     class call_total(_Struct):
         count: int
         returned: int
         nanoseconds: int
+
+    class condition_key(_Struct):
+        kind: int
+        id: int
 
     class context_event(_Struct):
         event: struct.event
@@ -120,6 +148,14 @@ class struct:
         alarms: int
         strict_until: ctypes.Array[ctypes.c_uint64]
 
+    class footprint_settings(_Struct):
+        seed: int
+        epoch: int
+        own_unit: int
+        saving: int
+        has_fentry: int
+        calls: ctypes.Array[struct.call_meaning]
+
     class frame(_Struct):
         missing: ctypes.Array[ctypes.c_uint8]
         touched: int
@@ -175,6 +211,20 @@ class struct:
         signature: int
         verdict: int
         headers: ctypes.Array[ctypes.c_uint8]
+
+    class member(_Struct):
+        service: int
+        origin: int
+        unit: int
+        command: int
+        started_at: int
+        signalled_at: int
+        unnumbered_socket: int
+        flags: int
+        session: int
+        counted_at: int
+        uncounted: ctypes.Array[ctypes.c_uint32]
+        unused: int
 
     class meter(_Struct):
         brief: struct.tally_window
@@ -280,6 +330,15 @@ class struct:
     class scatter_bucket(_Struct):
         start: int
         count: int
+
+    class service(_Struct):
+        counts: struct.service_counts
+        written: ctypes.Array[ctypes.c_uint32]
+
+    class service_counts(_Struct):
+        accesses: ctypes.Array[ctypes.c_uint64]
+        accepts: int
+        lost: int
 
     class settings(_Struct):
         scope: int

@@ -152,7 +152,9 @@ def _write_cache(path: Path, content: bytes) -> None:
 
 def _compile_halves(file: str, cold: Set[str], users_text: str) -> bytes:
     # A file may include another folder's for its helpers, and has no use for its programs.
-    own = (text for name, text in with_includes(file).items() if Path(name).parent == Path(file).parent)
+    own = (
+        text for name, text in with_includes(file).items() if Path(name).parent == Path(file).parent
+    )
     programs = set(PROGRAM_START.findall("".join(own)))
     if not cold:
         return json.dumps(_run_compiler("hot", programs, file, users_text)).encode()

@@ -73,7 +73,6 @@ _COMMON = {
     "AT_SOCK_LAST_RECEIVED": "inet_connection_sock.icsk_ack.lrcvtime",
     "AT_SOCK_LOCAL_ADDRESS": "sock_common.skc_rcv_saddr",
     "AT_SOCK_LOCAL_PORT": "sock_common.skc_num",
-    "AT_SOCK_OWNER": "sock.sk_socket",
     "AT_SOCK_PEER_ADDRESS": "sock_common.skc_daddr",
     "AT_SOCK_PEER_PORT": "sock_common.skc_dport",
     "AT_SOCK_PROTOCOL": "sock.sk_protocol",
@@ -137,6 +136,9 @@ _OPTIONAL = {
     "AT_SOCK_LOCAL_ADDRESS6": "sock_common.skc_v6_rcv_saddr",
     "AT_TASK_SESSION": "task_struct.sessionid",
     "AT_UNIX_NAME": "unix_sock.addr",
+    "AT_UNIX_NAME_BYTES": "unix_address.name",
+    "AT_UNIX_NAME_LENGTH": "unix_address.len",
+    "AT_UNIX_PEER": "unix_sock.peer",
     "AT_URING_OPCODE": "io_kiocb.opcode",
     "AT_URING_RESULT": "io_kiocb.cqe.res",
 }

@@ -24,7 +24,9 @@ def _call(name: str, action: str, *arguments: object) -> int:
 
 def _open_event(action: str, attributes: bytes, thread: int, cpu: int) -> int:
     buffer, no_group = ctypes.create_string_buffer(attributes), -1
-    return _call("perf_event_open", action, buffer, thread, cpu, no_group, ctypes.c_ulong(_EVENT_CLOEXEC))
+    return _call(
+        "perf_event_open", action, buffer, thread, cpu, no_group, ctypes.c_ulong(_EVENT_CLOEXEC)
+    )
 
 
 def open_uprobe(source: int, library: Path, offset: int) -> int:

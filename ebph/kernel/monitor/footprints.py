@@ -4,7 +4,7 @@ import contextlib
 import os
 import secrets
 import shutil
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from ctypes import c_uint32, c_uint64
 from functools import partial
 from pathlib import Path
@@ -28,6 +28,10 @@ from ebph.kernel.monitor.tables import layout_folder
 SOURCE = "footprints/footprints.c"
 _LAYOUTS = ("monitor/members.h", "footprints/footprints.h", "footprints/maps.c")
 _PRIVATE_MAP = "works"
+_COLD = {
+    *("adopt_member", "adopt_file", "on_member_exec", "on_member_moved", "found_listener"),
+    *("send_access", "next_file", "examine_socket_address", "on_uring_done", "on_symlink"),
+}
 # In the order of attachment: no process becomes a member before its exit can be seen.
 _HOOKS = {
     "on_member_exit": "sched_process_exit",
@@ -40,7 +44,7 @@ _HOOKS = {
 
 
 def compile_footprints(cache: Path) -> CompiledObject:
-    return compiled("footprints", SOURCE, cache)
+    return compiled("footprints", SOURCE, cache, cold=_COLD)
 
 
 def pinned_folder(pins: Path) -> Path:
@@ -56,9 +60,23 @@ def remove_footprints(pins: Path, keep: Path | None = None) -> None:
 
 def were_saving(pins: Path) -> bool:
     """Returns whether footprints are pinned, and by a daemon that saved what it learned."""
-    with contextlib.suppress(FileNotFoundError), libbpf.opened(pinned_folder(pins) / "footprint_settings") as map:
+    with (
+        contextlib.suppress(FileNotFoundError),
+        libbpf.opened(pinned_folder(pins) / "footprint_settings") as map,
+    ):
         return bool(Map(map, c_uint32, struct.footprint_settings)[0].saving)
     return False
+
+
+@contextlib.contextmanager
+def _directory_of(pid: int) -> Iterator[int]:
+    """Yields a descriptor of the process's main thread in /proc, or 0 if it is gone."""
+    with contextlib.ExitStack() as cleanup:
+        directory = 0
+        with contextlib.suppress(OSError):
+            directory = os.open(f"/proc/{pid}/task/{pid}", os.O_RDONLY)
+            cleanup.callback(os.close, directory)
+        yield directory
 
 
 class _Loader:
@@ -68,12 +86,22 @@ class _Loader:
         self._code = code
         self._maps = maps
 
-    def load(self, name: str, kind: int = libbpf.PROGRAM_RAW_TRACEPOINT, hook: tuple[int, int] | None = None) -> int:
+    def load(
+        self,
+        name: str,
+        kind: int = libbpf.PROGRAM_RAW_TRACEPOINT,
+        hook: tuple[int, int] | None = None,
+    ) -> int:
         maps = {**self._maps, _PRIVATE_MAP: self._code.create_map(_PRIVATE_MAP)}
         try:
-            numbers = {each: getattr(const, f"FN_{each.upper()}", 0) for each in self._code.description["programs"]}
+            numbers = {
+                each: getattr(const, f"FN_{each.upper()}", 0)
+                for each in self._code.description["programs"]
+            }
             functions = {n: self._code.instructions(each, maps) for each, n in numbers.items() if n}
-            return load_linked(name, self._code.instructions(name, maps), functions, kind=kind, hook=hook)
+            return load_linked(
+                name, self._code.instructions(name, maps), functions, kind=kind, hook=hook
+            )
         finally:
             os.close(maps[_PRIVATE_MAP])
 
@@ -111,7 +139,10 @@ class _Loader:
         finally:
             os.close(program)
         if self._code.description["functions"][URING_FUNCTION]:
-            yield "on_uring_done", partial(self.on_raw_tracepoint, "on_uring_done", "io_uring_complete")
+            yield (
+                "on_uring_done",
+                partial(self.on_raw_tracepoint, "on_uring_done", "io_uring_complete"),
+            )
 
 
 def try_hooks(cache: Path) -> str:
@@ -122,7 +153,7 @@ def try_hooks(cache: Path) -> str:
         for descriptor in maps.values():
             cleanup.callback(os.close, descriptor)
         loader, ids = _Loader(code, maps), code.description["functions"]
-        for name in (*_HOOKS, "on_access_call", "adopt_member"):
+        for name in (*_HOOKS, "on_access_call", "adopt_member", "adopt_file"):
             os.close(loader.load(name))
         with contextlib.suppress(OSError):
             hook = libbpf.ATTACH_FEXIT, max(ids[name] for name in OPEN_FUNCTIONS)
@@ -141,6 +172,7 @@ class FootprintPrograms:
         self._monitor = monitor
         self._folder = pinned_folder(monitor.pins)
         self._links = self._folder / f"links-{code.build}"
+        self._are_current = monitor.threads_are_current
         remove_footprints(monitor.pins, keep=self._folder)
         self.is_inherited = self._folder.exists()
         self._folder.mkdir(exist_ok=True)
@@ -148,7 +180,9 @@ class FootprintPrograms:
         self._maps = {name: code.pinned_map(name, self._folder / name) for name in own}
         self._loader = _Loader(code, monitor.maps | self._maps)
         self._settings = Map(self._maps["footprint_settings"], c_uint32, struct.footprint_settings)
-        self._counters = Map(self._maps["footprint_counters"], c_uint32, c_uint64 * libbpf.possible_cpus())
+        self._counters = Map(
+            self._maps["footprint_counters"], c_uint32, c_uint64 * libbpf.possible_cpus()
+        )
         self.services = Map(self._maps["services"], c_uint64, struct.service)
         self.service_of_origin = Map(self._maps["service_of_origin"], c_uint64, c_uint64)
         self.entries = Map(self._maps["entries"], c_uint64, c_uint32)
@@ -159,6 +193,7 @@ class FootprintPrograms:
         self.seed = self._settings[0].seed or secrets.randbits(64)
         self._configure(seed=self.seed, saving=saving)
         self._adopter = self._loader.load("adopt_member")
+        self._file_adopter = self._loader.load("adopt_file")
         libbpf.run(self._adopter)
 
     def _configure(self, **values: object) -> None:
@@ -174,26 +209,27 @@ class FootprintPrograms:
             return None
         return "fentry" if self._settings[0].has_fentry else "tracepoints"
 
-    def attach(self) -> bool:
-        """Attaches the hooks, and returns whether processes may have gone unseen until now."""
-        if self._links.exists() and self._monitor.threads_are_current:
-            return False
+    def attach(self) -> None:
+        if self._links.exists() and self._are_current:
+            return
         self.detach()  # They must run after the monitor's, so they go behind those.
         draft = self._folder / "links-draft"
         try:
             self._pin_all(draft / "files", self._loader.fentry_hooks())
             has_fentry = True
         except OSError:
-            shutil.rmtree(draft)
+            shutil.rmtree(draft, ignore_errors=True)
             self._pin_all(draft / "files", self._loader.tracepoint_hooks())
             has_fentry = False
         self._configure(has_fentry=has_fentry, calls=tuple(call_meanings(has_fentry)))
         attach = self._loader.on_raw_tracepoint
         self._pin_all(draft, ((name, partial(attach, name, at)) for name, at in _HOOKS.items()))
-        self._monitor.access_stages[const.STAGE_ACCESS] = c_uint32(stage := self._loader.load("on_access_call"))
+        self._monitor.access_stages[const.STAGE_ACCESS] = c_uint32(
+            stage := self._loader.load("on_access_call")
+        )
         os.close(stage)
         draft.rename(self._links)
-        return True
+        self._are_current = True
 
     def _pin_all(self, folder: Path, hooks: Iterator[tuple[str, Callable[[], int]]]) -> None:
         folder.mkdir(parents=True, exist_ok=True)
@@ -205,21 +241,20 @@ class FootprintPrograms:
                 os.close(link)
 
     def detach(self) -> None:
-        self._monitor.access_stages.discard(const.STAGE_ACCESS)
         for folder in list(self._folder.glob("links-*")):
             shutil.rmtree(folder)
-        self.members.clear()
+        self._monitor.forget_members()
 
-    def adopt(self, pid: int, anew: bool = False) -> bool:
-        """Places a running process in its service, and returns whether that was still to do."""
-        try:
-            directory = os.open(f"/proc/{pid}/task/{pid}", os.O_RDONLY)
-        except OSError:
-            return False
-        try:
-            return bool(libbpf.run(self._adopter, directory, anew))
-        finally:
-            os.close(directory)
+    def adopt(self, pid: int, anew: bool = False) -> int:
+        """Places a running process in its service, and returns an enum placement."""
+        with _directory_of(pid) as directory:
+            return libbpf.run(self._adopter, directory, anew) if directory else const.PLACED_BEFORE
+
+    def adopt_files(self, pid: int, descriptors: Iterable[int]) -> None:
+        """Sends a record for each file and socket among these that no entry covers."""
+        with _directory_of(pid) as directory:
+            for descriptor in descriptors if directory else ():
+                libbpf.run(self._file_adopter, directory, descriptor)
 
     def excuse(self, digest: int) -> None:
         """Keeps the kernel from sending this very access again, for a while."""
@@ -234,5 +269,5 @@ class FootprintPrograms:
     def close(self) -> None:
         """Closes the descriptors, and leaves the pins."""
         self.records.close()
-        for descriptor in (self._adopter, *self._maps.values()):
+        for descriptor in (self._adopter, self._file_adopter, *self._maps.values()):
             os.close(descriptor)

@@ -21,6 +21,7 @@ from ebph.kernel.monitor.tables import Tables, layout_folder, map_path, weighty_
 from ebph.kernel.monitor.uprobes import CommandProbe
 
 SOURCE = "monitor/monitor.c"
+ANYONE = 2**64 - 1
 COMMANDS = ("normalize", "tolerize", "sensitize", "reset", "trust")
 
 # In the order of attachment: no thread gets state before its exit can be seen.
@@ -102,7 +103,7 @@ class Monitor:
         for index, stage in enumerate(_STAGES):
             self.tables.stages[index] = ctypes.c_uint32(self._program(stage))
         self.members = Map(self.maps["members"], ctypes.c_uint32, struct.member)
-        self.conditions = Map(self.maps["conditions"], struct.condition_key, ctypes.c_uint64)
+        self._conditions = Map(self.maps["conditions"], struct.condition_key, ctypes.c_uint64)
         self.access_stages = Map(self.maps["access_stages"], ctypes.c_uint32, ctypes.c_uint32)
         self.access_stages[const.STAGE_RESUME] = ctypes.c_uint32(self._program("resume_call"))
         self._replace_call_hooks()
@@ -251,6 +252,22 @@ class Monitor:
         path = ctypes.create_string_buffer(script)
         address = ctypes.addressof(path) if script else 0
         return libbpf.run(self._program("adopt"), directory, own, address, interpreter)
+
+    def set_condition(self, kind: int, id: int, rules: int) -> None:
+        """Says which `programs` rules a user or service satisfies. ANYONE has all that name one."""
+        key = struct.condition_key(kind, id)
+        if rules:
+            self._conditions[key] = ctypes.c_uint64(rules)
+        else:
+            self._conditions.discard(key)
+
+    def ids_with_conditions(self, kind: int) -> set[int]:
+        return {key.id for key, _ in self._conditions.items() if key.kind == kind}
+
+    def forget_members(self) -> None:
+        """Hands no more calls to footprints, and charges no process to a service."""
+        self.access_stages.discard(const.STAGE_ACCESS)
+        self.members.clear()
 
     def forget_threads(self) -> None:
         self._detach("on_fork")  # or a parent could hand its state on just before it lost it

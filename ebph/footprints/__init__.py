@@ -1,0 +1,1 @@
+"""Footprints: what each service runs, opens and connects to."""

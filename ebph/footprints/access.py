@@ -1,0 +1,107 @@
+"""An access, read from the kernel's record of it."""
+
+import contextlib
+import ipaddress
+import os
+import re
+from ctypes import sizeof
+from typing import NamedTuple
+
+from ebph import _procfs
+from ebph.footprints.entries import ACTIONS, PRIVILEGES, PROTOCOLS, Endpoint, Entry
+from ebph.kernel.loader.headers import c_string
+from ebph.kernel.loader.layout import const, struct
+
+_PROTOCOL_NAMES = {number: name for name, number in PROTOCOLS.items()}
+_PROCESS_FOLDER = re.compile(r"^/proc/(\d+|self|thread-self)(?=/|$)(/task/\d+)?")
+
+
+class Access(NamedTuple):
+    """One access. If it was made by a path that leads elsewhere, `as_named` has that path."""
+
+    exact: Entry
+    record: struct.access
+    as_named: Entry | None = None
+
+    def has(self, flag: int) -> bool:
+        return bool(self.record.flags & flag)
+
+    @property
+    def traits(self) -> int:
+        return int(self.record.flags & const.TRAITS)
+
+    @property
+    def serves(self) -> bool:
+        """Returns whether a client may be behind it. A worker may be handed clients by another."""
+        return self.has(const.TRAIT_SERVING) or self.record.peer.kind >= const.PEER_TCP
+
+    @property
+    def given(self) -> str:
+        return os.fsdecode(c_string(self.record.given))
+
+    @property
+    def since_start(self) -> int:
+        return int(self.record.context.event.time - self.record.member.started_at)
+
+    @property
+    def since_signal(self) -> int:
+        return int(self.record.context.event.time - self.record.member.signalled_at)
+
+
+def parse_record(raw: bytes) -> struct.access:
+    return struct.access.from_buffer_copy(raw.ljust(sizeof(struct.access), b"\0"))
+
+
+def names_in(record: struct.access) -> list[str]:
+    return os.fsdecode(bytes(record.names)[: record.size]).split("\0")[-2::-1]
+
+
+def read_access(record: struct.access) -> Access | None:
+    """Returns None for an interpreter's argument that is no file."""
+    action = ACTIONS[record.action]
+    if action == "privilege":
+        return Access(Entry(action, list(PRIVILEGES)[record.privilege]), record)
+    if record.protocol:
+        address = ipaddress.IPv6Address(bytes(record.address))
+        protocol = _PROTOCOL_NAMES[record.protocol]
+        endpoint = Endpoint(protocol, str(address.ipv4_mapped or address), str(record.port))
+        return Access(Entry(action, str(endpoint)), record)
+    path = "/" + "/".join(["..."] * bool(record.flags & const.IS_CUT) + names_in(record))
+    if not record.flags & const.BY_NAME:
+        return Access(Entry(action, path), record)
+    real, exists = _resolve(record, path)
+    if record.flags & const.IS_ARGUMENT and exists is False:
+        return None
+    is_alias = real != path and not record.flags & const.HAS_DOTS
+    return Access(Entry(action, real), record, Entry(action, path) if is_alias else None)
+
+
+def _resolve(record: struct.access, path: str) -> tuple[str, bool | None]:
+    """Returns where the path leads, and whether that is a file. None means that nobody can tell."""
+    context = record.context
+    follows = record.action != const.ACTION_WRITE or record.flags & (
+        const.IS_LINK_TARGET | const.TRAIT_REFUSED
+    )
+    real, exists = os.path.normpath(path), None
+    # A process that is gone has most likely left its root to a parent.
+    for pid in (context.event.pid, *(parent.pid for parent in context.parents if parent.pid)):
+        with contextlib.suppress(OSError):
+            if real.startswith("/proc/") or record.flags & const.IS_CUT:
+                break
+            root = os.readlink(f"/proc/{pid}/root").rstrip("/")
+            whole = _real_path(pid, path) if follows else None
+            folder = None if whole else _real_path(pid, os.path.dirname(path))
+            found = whole or (folder and os.path.join(folder, os.path.basename(path)))
+            real = os.path.normpath(found.removeprefix(root) or "/") if found else real
+            exists = bool(whole)
+            break
+    return _PROCESS_FOLDER.sub(lambda found: "/proc/N" + "/task/N" * bool(found[2]), real), exists
+
+
+def _real_path(pid: int, path: str) -> str | None:
+    if (descriptor := _procfs.open_in_root(pid, os.fsencode(path))) is None:
+        return None
+    try:
+        return os.readlink(f"/proc/self/fd/{descriptor}")
+    finally:
+        os.close(descriptor)

@@ -1,0 +1,97 @@
+"""Writing `new_access` events, at a rate that leaves room for every service."""
+
+import os
+import time
+from collections import OrderedDict
+from dataclasses import dataclass, field
+
+from msgspec.structs import asdict
+
+from ebph._text import decode
+from ebph.footprints import sentences
+from ebph.footprints.access import Access
+from ebph.footprints.document import entry_as_text
+from ebph.footprints.events import NewAccess
+from ebph.footprints.registry import Watched
+from ebph.footprints.severity import Verdict
+from ebph.kernel.loader.layout import const, struct
+from ebph.profiles.alerts import Alerts
+from ebph.profiles.catalog import ProfileEntry
+from ebph.profiles.session import Session
+
+# Each is so many at once, and then one in so many seconds.
+_REPEATS = (3, 60.0)
+_EVENTS_A_SERVICE = (200, 0.5)  # of each severity
+_MOST_REMEMBERED = 8192
+
+
+@dataclass
+class _Allowance:
+    """A token bucket, and what it has refused since it last allowed something."""
+
+    due: float = field(default_factory=time.monotonic)
+    refused: int = 0
+
+    def take(self, at_once: int, interval: float) -> bool:
+        now = time.monotonic()
+        if self.due > now + (at_once - 1) * interval:
+            self.refused += 1
+            return False
+        self.due = max(self.due, now) + interval
+        return True
+
+
+class AccessAlerts:
+    """Describes an access's process as for any alert, and writes the event."""
+
+    def __init__(self, session: Session) -> None:
+        self.lost = 0
+        self._session = session
+        self._alerts = Alerts(session)
+        self._allowances: OrderedDict[tuple[object, ...], _Allowance] = OrderedDict()
+
+    def _allowance(self, *key: object) -> _Allowance:
+        allowance = self._allowances.setdefault(key, _Allowance())
+        self._allowances.move_to_end(key)
+        if len(self._allowances) > _MOST_REMEMBERED:
+            self._allowances.popitem(last=False)
+        return allowance
+
+    def write(
+        self, service: Watched, program: ProfileEntry | None, access: Access, verdict: Verdict
+    ) -> None:
+        assert verdict.severity
+        repeats = self._allowance(service.id, access.exact, verdict.severity)
+        if not repeats.take(*_REPEATS):
+            return
+        # A flood of one danger must not hide another.
+        if not self._allowance(service.id, verdict.severity, verdict.danger).take(
+            *_EVENTS_A_SERVICE
+        ):
+            self.lost += 1
+            return
+        record, exact, footprint = access.record, access.exact, service.footprint
+        peer = struct.peer_event(record.context.event, record.peer)
+        peer.peer.score = 1  # This one access is all that the client has to answer for.
+        process = self._alerts.process(program, record.context.event)
+        alert = self._alerts.describe(
+            process, verdict.severity, 0, record.context, peer if record.peer.kind else None, 1
+        )
+        why = sentences.sentence(footprint, access, verdict, footprint.counts[exact.action] - 1)
+        is_other = access.given not in ("", exact.target) and not access.has(const.IS_LINK_TARGET)
+        event = NewAccess(
+            **asdict(alert),
+            service=service.name,
+            action=exact.action,
+            target=exact.show(),
+            why=why,
+            refused=access.has(const.TRAIT_REFUSED),
+            danger=verdict.danger,
+            given=decode(os.fsencode(access.given)) if is_other else None,
+            count=1 + repeats.refused,
+            entry=entry_as_text(exact, access.traits),
+        )
+        event.container = event.container or footprint.identity.container
+        repeats.refused = 0
+        footprint.alerts += verdict.severity == "high"
+        self._session.events.write(event, why, "WARNING" if verdict.severity == "high" else "INFO")

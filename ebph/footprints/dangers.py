@@ -1,0 +1,149 @@
+"""What makes a new access dangerous. Whether it is also a surprise is for severity.py to say."""
+
+import os
+from typing import Literal
+
+from ebph.footprints import places
+from ebph.footprints.access import Access
+from ebph.footprints.entries import CODE_SUFFIXES, Endpoint, Entry, folders_above, suffix_of
+from ebph.footprints.footprint import Footprint
+from ebph.footprints.programs import INTERPRETERS, family
+from ebph.footprints.sensitive import Kind
+from ebph.kernel.loader.layout import const
+
+Danger = Literal[
+    "own_file", "socket_shell", "persistence", "secret", "program", "port", "privilege", "code",
+    "far_read", "refused",
+]  # fmt: skip
+_CONTENT = "html htm css map png jpg jpeg gif webp avif svg ico woff woff2 ttf mp4 webm pyc mo twig"
+_CONTENT_SUFFIXES = frozenset(_CONTENT.split()) | CODE_SUFFIXES
+_DNS = "53"
+_CLOUD_METADATA = ("169.254.169.254", "169.254.170.2", "fd00:ec2::254")
+
+
+def is_sensitive_endpoint(exact: Entry) -> bool:
+    """Returns whether this is where a cloud hands out its credentials."""
+    if exact.action != "connect" or exact.is_path:
+        return False
+    endpoint = Endpoint.parse(exact.target)
+    return endpoint.address in _CLOUD_METADATA and endpoint.port != _DNS
+
+
+def danger_of(footprint: Footprint, access: Access, sensitive: Kind | None) -> Danger | None:
+    exact = access.exact
+    if access.has(const.TRAIT_OWN_FILE):
+        return "own_file"
+    if access.has(const.TRAIT_SOCKET_INPUT):
+        return "socket_shell"
+    if sensitive == "persistence":
+        return "persistence"
+    if sensitive == "accounts":
+        return "secret" if access.has(const.TRAIT_CHOSEN) and access.serves else None
+    if sensitive:
+        return None if sensitive == "own_secret" and _has_twin(footprint, access) else "secret"
+    if exact.action == "privilege":
+        return "privilege"
+    if exact.action == "exec":
+        is_itself = exact.target in footprint.files and family(exact.target) not in INTERPRETERS
+        return None if is_itself or _has_twin(footprint, access) else "program"
+    if exact.action in ("connect", "listen"):
+        return "port" if _is_new_port(footprint, exact) else None
+    if access.has(const.TRAIT_REFUSED):
+        is_harmless = exact.action == "read" and places.is_system_file(exact.target)
+        is_harmless |= access.has(const.IS_CONSTANT) or "/__pycache__" in exact.target
+        return None if is_harmless else "refused"
+    if exact.action == "write":
+        return "code" if _is_among_code(footprint, access) else None
+    return "far_read" if _is_far(footprint, access) else None
+
+
+def _has_twin(footprint: Footprint, access: Access) -> bool:
+    """Returns whether it has done the same to this file's counterpart in another release."""
+    return any(
+        places.are_twins(entry.target, access.exact.target)
+        and not access.traits & ~footprint.entries[entry].traits
+        for entry in footprint.of_action(access.exact.action)
+    )
+
+
+def _is_new_port(footprint: Footprint, exact: Entry) -> bool:
+    known = list(footprint.of_action(exact.action))
+    if exact.is_path:
+        shapes = {places.shape(each.target) for each in known if each != exact}
+        return (
+            not places.is_system_socket(exact.target) and places.shape(exact.target) not in shapes
+        )
+    new = Endpoint.parse(exact.target)
+    others = [Endpoint.parse(each.target) for each in known if not each.is_path and each != exact]
+    if exact.action == "listen":
+        return not any((each.protocol, each.port) == (new.protocol, new.port) for each in others)
+    # To choose among a name's addresses, libc connects a UDP socket to each.
+    alike = (
+        each for each in others if new.protocol in (each.protocol, "udp") and each.port == new.port
+    )
+    return new.port != _DNS and not any(each.is_public or not new.is_public for each in alike)
+
+
+def _folder_of(entry: Entry) -> str:
+    return os.path.dirname(entry.target) if entry.reach == "exact" else entry.target
+
+
+def _is_among_code(footprint: Footprint, access: Access) -> bool:
+    path = access.exact.target
+    folder, name = os.path.split(path)
+    if "/__pycache__" in path:
+        return False
+    if suffix_of(path) in CODE_SUFFIXES:
+        written = (each for each in footprint.of_action("write") if each.suffix == suffix_of(path))
+        # A cache of compiled templates grows new folders beside those that it has.
+        return not any(_is_beside_or_below(folder, each.target) for each in written)
+    if places.is_among_system_programs(path) or name in (".htaccess", ".user.ini"):
+        return True
+    if places.is_shared(folder) or places.is_temporary(folder):
+        return False
+    if any(_folder_of(each) == folder for each in footprint.of_action("write")):
+        return False  # It keeps its data there too.
+    code = (
+        each
+        for each in footprint.of_action("read", "exec")
+        if each.action == "exec" or each.suffix in CODE_SUFFIXES
+    )
+    return any(_folder_of(each) == folder for each in code)
+
+
+def _is_beside_or_below(folder: str, known: str) -> bool:
+    is_alike = os.path.dirname(folder) == os.path.dirname(known) and places.shape(
+        folder
+    ) == places.shape(known)
+    return is_alike or f"{folder}/".startswith(f"{known}/")
+
+
+def _is_far(footprint: Footprint, access: Access) -> bool:
+    path = access.exact.target
+    if (
+        places.is_system_file(path)
+        or access.has(const.IS_CONSTANT)
+        or _is_known_otherwise(footprint, path)
+    ):
+        return False
+    known = {_folder_of(each) for each in footprint.of_action("read", "write", "exec")}
+    above = [
+        each
+        for each in folders_above(path)
+        if not places.is_shared(each) and not places.is_temporary(each)
+    ]
+    if suffix_of(path) in _CONTENT_SUFFIXES:
+        return not any(f"{each}/".startswith(f"{folder}/") for folder in above for each in known)
+    if "../" in access.given:
+        return os.path.dirname(path) not in known
+    shapes = set(map(places.shape, known))
+    return not any(
+        folder in known
+        or (places.shape(folder) in shapes and not places.is_shared(os.path.dirname(folder)))
+        for folder in above
+    )
+
+
+def _is_known_otherwise(footprint: Footprint, path: str) -> bool:
+    """Returns whether it is a file that the service writes, or runs."""
+    return any(footprint.covering(Entry(action, path), 0, False) for action in ("write", "exec"))

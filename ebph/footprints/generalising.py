@@ -1,0 +1,126 @@
+"""Turning an access into an entry that is as wide as the evidence allows, and no wider."""
+
+import os
+from collections import Counter
+
+from ebph.footprints import places
+from ebph.footprints.entries import (
+    ANY,
+    CODE_SUFFIXES,
+    Endpoint,
+    Entry,
+    folders_above,
+    suffix_of,
+    wider_than,
+)
+from ebph.footprints.footprint import Footprint
+from ebph.kernel.loader.layout import const
+
+MANY_FOLDERS = 8
+MANY_SUFFIXES = 6
+MANY_SHARED_FILES = 16
+SEVERAL_ADDRESSES = 3
+MANY_PORTS = 16
+_NEVER_WHOLE = ("/", "/etc")
+
+
+def learn(footprint: Footprint, exact: Entry, traits: int, is_sensitive: bool) -> None:
+    """Adds an entry that covers the access, and drops those that it makes needless."""
+    if is_sensitive or exact.action in ("exec", "privilege"):
+        footprint.add(exact, traits)
+        return
+    # What it opens or connects to as it starts, it may again at any time. Any free port is not one port.
+    if exact.action != "listen" or not exact.target.endswith(":0"):
+        traits |= const.TRAIT_SERVING
+    entry = exact
+    if not traits & const.TRAIT_REFUSED or "#" in places.shape(os.path.basename(exact.target)):
+        entry = _for_path(footprint, exact) if exact.is_path else _for_endpoint(footprint, exact)
+    if any(entry in wider_than(high) for high in footprint.never_learned):
+        entry = exact
+    _replace_with(footprint, entry, traits)
+
+
+def _for_endpoint(footprint: Footprint, exact: Entry) -> Entry:
+    new = Endpoint.parse(exact.target)
+    known = [
+        Endpoint.parse(each.target)
+        for each in footprint.of_action(exact.action)
+        if not each.is_path
+    ]
+    known = [each for each in known if each.protocol == new.protocol]
+    if (
+        new.is_public
+        and sum(e.port == new.port and e.is_public for e in known) >= SEVERAL_ADDRESSES - 1
+    ):
+        return Entry(exact.action, str(new._replace(address=ANY)))
+    if sum(each.address == new.address for each in known) >= MANY_PORTS - 1:
+        return Entry(exact.action, str(new._replace(port=ANY)))
+    return exact
+
+
+def _for_path(footprint: Footprint, exact: Entry) -> Entry:
+    action, folder, suffix = exact.action, os.path.dirname(exact.target), suffix_of(exact.target)
+    kin = [each for each in footprint.of_action(action) if each.is_path]
+    beside = [
+        each for each in kin if each.reach == "exact" and os.path.dirname(each.target) == folder
+    ]
+    if action in ("connect", "listen"):
+        shapes = {places.shape(each.target) for each in beside if each != exact}
+        return Entry(action, folder, "folder") if places.shape(exact.target) in shapes else exact
+    if places.is_shared(folder) and (folder in _NEVER_WHOLE or len(beside) < MANY_SHARED_FILES):
+        return exact
+    if suffix not in CODE_SUFFIXES:
+        suffixes = {each.suffix for each in kin if each.target == folder} - CODE_SUFFIXES
+        suffix = ANY if action == "read" or len(suffixes) >= MANY_SUFFIXES - 1 else suffix
+    folders = [each.target for each in kin if each.reach != "exact" and each.suffix == suffix]
+    entry = Entry(action, folder, "folder", suffix)
+    for parent in folders_above(folder):
+        if not places.is_shared(parent) and _is_one_of_many(folder, parent, folders):
+            entry = Entry(action, parent, "tree", suffix)
+    return entry
+
+
+def _child_of(parent: str, path: str) -> str:
+    return path[len(parent) + 1 :].partition("/")[0]
+
+
+def _is_one_of_many(folder: str, parent: str, known: list[str]) -> bool:
+    """Returns whether the folder's branch has many siblings, or one that is numbered as it is."""
+    own = _child_of(parent, folder)
+    siblings = {_child_of(parent, each) for each in known if each.startswith(f"{parent}/")} - {own}
+    return len(siblings) >= MANY_FOLDERS - 1 or places.shape(own) in map(places.shape, siblings)
+
+
+def _is_within(narrow: Entry, wide: Entry) -> bool:
+    if narrow.action != wide.action or narrow == wide:
+        return False
+    if narrow.reach == "exact":
+        return not narrow.is_path and ANY not in narrow.target and wide in wider_than(narrow)
+    same_suffix = wide.suffix == narrow.suffix or (
+        wide.suffix == ANY and narrow.suffix not in CODE_SUFFIXES
+    )
+    if wide.reach == "tree":
+        return same_suffix and f"{narrow.target}/".startswith(f"{wide.target}/")
+    return same_suffix and (narrow.reach, narrow.target) == (wide.reach, wide.target)
+
+
+def _replace_with(footprint: Footprint, wide: Entry, traits: int) -> None:
+    footprint.add(wide, traits)
+    traits = footprint.entries[wide].traits
+    for entry, known in list(footprint.entries.items()):
+        if not known.traits & ~traits and _is_within(entry, wide):
+            del footprint.entries[entry]
+
+
+def make_room(footprint: Footprint) -> int:
+    """Forgets the newest entries of the action that has most, until all fit. Returns how many.
+
+    The oldest are the service's real habits, which a flood of new targets must not push out.
+    """
+    forgotten, accepted = 0, {each.entry for each in footprint.accepted}
+    while footprint.is_full:
+        spare = [entry for entry in footprint.entries if entry not in accepted]
+        ((action, _),) = Counter(entry.action for entry in spare).most_common(1)
+        del footprint.entries[next(entry for entry in reversed(spare) if entry.action == action)]
+        forgotten += 1
+    return forgotten

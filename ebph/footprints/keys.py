@@ -1,0 +1,74 @@
+"""The hashes by which the kernel finds an entry or a marker, as bpf/footprints/lookup.c has them."""
+
+import ipaddress
+import os
+import struct
+from functools import reduce
+
+from ebph.footprints.entries import ACTIONS, ANY, PRIVILEGES, PROTOCOLS, Endpoint, Entry
+from ebph.kernel.loader.layout import const
+
+_WORD = 2**64 - 1
+_NAME = struct.Struct(f"<{const.HASHED_NAME_BYTES // 8}Q")
+_REACHES = {"exact": const.REACH_EXACT, "folder": const.REACH_FOLDER, "tree": const.REACH_TREE}
+
+
+def _stir(hash: int, value: int) -> int:
+    for word in (value, 0):
+        hash = (hash ^ word) * 0x9E3779B97F4A7C15 & _WORD
+        hash ^= hash >> 29
+    return hash
+
+
+def _as_word(text: str) -> int:
+    return int.from_bytes(os.fsencode(text), "little")
+
+
+class Keys:
+    """Computes keys under one seed, which lasts as long as the kernel's maps do."""
+
+    def __init__(self, seed: int) -> None:
+        self._seed = seed
+
+    def _name(self, name: str) -> int:
+        raw = os.fsencode(name)
+        words = _NAME.unpack(raw[: _NAME.size].ljust(_NAME.size, b"\0"))
+        return reduce(_stir, words, self._seed ^ len(raw))
+
+    def _path(self, path: str) -> int:
+        return reduce(_stir, map(self._name, filter(None, path.split("/"))), self._seed)
+
+    def _address(self, packed: bytes) -> int:
+        return reduce(_stir, struct.unpack("<QQ", packed), self._seed)
+
+    def _parts(self, entry: Entry) -> tuple[int, int, int]:
+        if entry.action == "privilege":
+            return (
+                const.REACH_ADDRESS,
+                self._address(bytes(16)),
+                list(PRIVILEGES).index(entry.target),
+            )
+        if entry.is_path:
+            suffix = const.ANY_SUFFIX if entry.suffix == ANY else _as_word(entry.suffix)
+            return (
+                _REACHES[entry.reach],
+                self._path(entry.target),
+                suffix * (entry.reach != "exact"),
+            )
+        protocol, address, port = Endpoint.parse(entry.target)
+        detail = PROTOCOLS[protocol] << 32 | (const.ANY_PORT if port == ANY else int(port))
+        if address == ANY:
+            return const.REACH_PUBLIC, 0, detail
+        mapped = ipaddress.IPv6Address(address if ":" in address else f"::ffff:{address}")
+        return const.REACH_ADDRESS, self._address(mapped.packed), detail
+
+    def entry(self, service: int, entry: Entry) -> int:
+        reach, target, detail = self._parts(entry)
+        kind = ACTIONS.index(entry.action) << 8 | reach
+        return reduce(_stir, (service, kind, target, detail), self._seed)
+
+    def marker(self, kind: int, text: str) -> int:
+        if kind == const.MARK_PATH:
+            return _stir(kind + 1, self._path(text))
+        is_name = kind in (const.MARK_NAME, const.MARK_LEAF)
+        return _stir(kind + 1, self._name(text) if is_name else _as_word(text))

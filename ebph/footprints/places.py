@@ -1,0 +1,65 @@
+"""What a path says by itself: whose folder it is, and which of its names are made up on the spot."""
+
+import re
+
+# Many programs have files side by side in these, so knowing one says nothing of the next.
+_SHARED = re.compile(
+    r"/|/(etc|root|home|home/[^/]+|srv|opt|mnt|media|data|boot|dev|run|run/lock|run/user|usr/local/etc"
+    r"|var|var/(lib|log|run|www|cache|spool|backups|mail|local|opt))"
+)
+_TEMPORARY = ("/tmp", "/var/tmp", "/dev/shm")
+# What anyone may read, and libraries do whenever they first need it.
+_SYSTEM = re.compile(
+    r"/(usr/(?!local/etc/)|lib(32|64)?/|s?bin/|sys/|proc/|nix/store/|snap/|run/systemd/|var/lib/sss/"
+    r"|var/cache/(nscd|fontconfig)/|dev/(null|zero|full|u?random|tty|ptmx|pts/)"
+    r"|etc/(ld\.so\.|localtime|timezone|locale|resolv\.conf|hosts$|host\.conf|nsswitch\.conf|gai\.conf"
+    r"|services|protocols|mime\.types|os-release|magic|ssl/|pki/|ca-certificates|crypto-policies/"
+    r"|fonts/|alternatives/|terminfo/|java|php|python|perl|ImageMagick))"
+)
+_SYSTEM_SOCKETS = re.compile(
+    r"/dev/log|(/var)?/run/(nscd/socket|systemd/(journal/.*|notify|userdb/.*|resolve/.*)|avahi-daemon/socket"
+    r"|samba/winbindd/.*)|/var/lib/sss/pipes/.*"
+)
+_PROGRAM_FOLDERS = re.compile(r"/(usr/(local/)?)?(s?bin|lib(32|64|exec)?)/")
+_RANDOM = re.compile(
+    r"[^\W_]*\d[^\W_]*|\b[a-f]{2}\b|[A-Za-z]*[a-z][A-Z]+[a-z]*[A-Z][A-Za-z]*|\btmp\w{6,}"
+)
+
+
+def is_shared(folder: str) -> bool:
+    return bool(_SHARED.fullmatch(folder))
+
+
+def is_temporary(folder: str) -> bool:
+    return folder in _TEMPORARY
+
+
+def is_system_file(path: str) -> bool:
+    return bool(_SYSTEM.match(path))
+
+
+def is_system_socket(path: str) -> bool:
+    return bool(_SYSTEM_SOCKETS.fullmatch(path))
+
+
+def is_among_system_programs(path: str) -> bool:
+    return bool(_PROGRAM_FOLDERS.match(path))
+
+
+def shape(text: str) -> str:
+    """Returns a name or a path with one # for each number, version or random part."""
+    return re.sub(r"#([-._]?#)*", "#", _RANDOM.sub("#", text))
+
+
+def are_twins(one: str, other: str) -> bool:
+    """Returns whether two files have one name, in folders such as releases/41 and releases/42."""
+    (folder, _, name), (other_folder, _, other_name) = one.rpartition("/"), other.rpartition("/")
+    if name != other_name or one == other or shape(folder) != shape(other_folder):
+        return False
+    # The folders of two users or two sites may differ only by a number too.
+    above = ""
+    for mine, theirs in zip(folder.split("/"), other_folder.split("/"), strict=True):
+        if mine != theirs:
+            return not is_shared(above or "/")
+        above = f"{above}/{mine}" if mine else ""
+    return False

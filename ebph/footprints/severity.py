@@ -1,0 +1,185 @@
+"""Whether a new access is learned in silence, reported, or worth waking someone for."""
+
+import os
+import re
+from collections import deque
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from ebph._times import SECOND
+from ebph.events.types import Severity
+from ebph.footprints.access import Access
+from ebph.footprints.dangers import Danger, danger_of
+from ebph.footprints.footprint import Footprint
+from ebph.footprints.programs import LAUNCHERS, PACKAGE_MANAGERS
+from ebph.footprints.sensitive import Kind
+from ebph.kernel.loader.layout import const
+
+LONGEST_START = 60 * SECOND
+RELOAD_TIME = 10 * SECOND
+RELOAD_TIME_WHILE_SERVING = 2 * SECOND
+_REMEMBERED = 256
+_AT_ONCE = ("own_file", "socket_shell", "persistence")
+_SENSITIVE = (*_AT_ONCE, "secret")
+# What it takes to let a user in, however seldom that happens.
+_LOGIN = {
+    "read": re.compile(
+        r"/(etc|run|var|proc)/.*|.*/(authorized_keys2?|\.(hushlogin|pam_environment|google_authenticator))"
+    ),
+    "write": re.compile(r"/(run|var/(run|log|lib/wtmpdb|lib/lastlog)|dev|proc/N)/.*"),
+    "exec": re.compile(r".*/(sshd(-session|-auth)?|login|unix_chkpwd|sss_ssh_authorizedkeys)"),
+    "connect": re.compile(r"/.*"),
+    "privilege": re.compile("root"),
+}
+
+
+class Process(NamedTuple):
+    """A process or one of its parents."""
+
+    pid: int
+    exe: str
+
+    @property
+    def name(self) -> str:
+        return os.path.basename(self.exe)
+
+
+class Verdict(NamedTuple):
+    """What becomes of an access. Without a severity there is no event."""
+
+    severity: Severity | None
+    danger: Danger | None
+    is_learned: bool
+    excuse: str = ""  # why a dangerous access is not high
+
+
+class Judge:
+    """Rates one service's new accesses, and remembers which starts and jobs are being learned."""
+
+    def __init__(self, footprint: Footprint) -> None:
+        self._footprint = footprint
+        self._new_starts: deque[int] = deque(maxlen=_REMEMBERED)  # by their times
+        self._new_jobs: deque[int] = deque(maxlen=_REMEMBERED)  # by their pids
+
+    def is_starting(self, access: Access, learning_time: int) -> bool:
+        return not access.serves and access.since_start < min(LONGEST_START, learning_time)
+
+    def rate(
+        self, access: Access, sensitive: Kind | None, family: Sequence[Process], learning_time: int
+    ) -> Verdict:
+        """Rates an access that no entry covers. `family` is the process, and then its parents."""
+        footprint = self._footprint
+        danger = danger_of(footprint, access, sensitive)
+        if access.has(const.IS_ADOPTED):
+            return Verdict(None, danger, footprint.status == "training")
+        is_starting = self.is_starting(access, learning_time)
+        if is_starting:
+            self._note_start(access, family)
+        if footprint.was_high(access.exact, access.traits):
+            return Verdict("high", danger, False)
+        if _is_package_manager(access, family):
+            return Verdict(None, danger, False)
+        if (
+            danger in _AT_ONCE
+            and self._takes_requests(access)
+            and not is_starting
+            and not _is_login(access, family)
+        ):
+            return Verdict("high", danger, False)
+        if footprint.status == "training":
+            return Verdict(None, danger, True)
+        if not danger:
+            return Verdict("low", None, True)
+        if excuse := self._excuse(access, danger, family, is_starting, learning_time):
+            return Verdict("low", danger, True, excuse)
+        if _may_be_reload(access, danger, sensitive, footprint):
+            return Verdict("low", danger, False, "it had just been told to reload")
+        return Verdict("high", danger, False)
+
+    def _takes_requests(self, access: Access) -> bool:
+        return (
+            access.serves or self._footprint.has_served or any(self._footprint.of_action("listen"))
+        )
+
+    def _note_start(self, access: Access, family: Sequence[Process]) -> None:
+        """Learns the first start that is seen, and the first run of each of a unit's commands."""
+        footprint, member = self._footprint, access.record.member
+        is_by_systemd = access.exact.action == "exec" and len(family) > 1 and family[1].pid == 1
+        if member.started_at not in self._new_starts and (
+            is_by_systemd or not footprint.has_seen_start
+        ):
+            self._new_starts.append(member.started_at)
+        footprint.has_seen_start |= bool(member.flags & const.IS_FROM_START)
+
+    def _excuse(
+        self,
+        access: Access,
+        danger: Danger,
+        family: Sequence[Process],
+        is_starting: bool,
+        learning_time: int,
+    ) -> str | None:
+        footprint, action = self._footprint, access.exact.action
+        if _is_login(access, family):
+            return "that is part of a login"
+        if is_starting and (
+            access.record.member.started_at in self._new_starts or access.has(const.IS_ENTRY)
+        ):
+            return "this start is the first of its kind"
+        if danger in _AT_ONCE:
+            return "it keeps doing that" if footprint.is_restless(danger, learning_time) else None
+        if not access.serves and any(each.name in LAUNCHERS for each in family):
+            return self._excuse_job(access, danger, family)
+        if footprint.is_restless(danger, learning_time):
+            return "it keeps meeting new ones"
+        if footprint.status == "probation" and danger not in _SENSITIVE:
+            return "it is learning again after an upgrade"
+        if is_starting and danger not in (*_SENSITIVE, "program", "privilege"):
+            return "it was starting"
+        if not access.serves and footprint.has_served:
+            if access.since_signal < RELOAD_TIME:
+                return "it had just been told to reload or stop"
+            if action == "read" and not footprint.has_seen_start:
+                return "it was starting a worker"
+        return None
+
+    def _excuse_job(self, access: Access, danger: Danger, family: Sequence[Process]) -> str | None:
+        if danger == "program":
+            self._new_jobs.append(family[0].pid)
+        if danger != "secret":
+            return "a launcher's jobs do what they are told"
+        return "this job is new" if any(each.pid in self._new_jobs for each in family) else None
+
+
+def _is_login(access: Access, family: Sequence[Process]) -> bool:
+    is_gate = access.record.member.flags & const.IS_LOGIN or family[0].name in LAUNCHERS
+    usual = _LOGIN.get(access.exact.action)
+    is_own_work = (
+        access.exact.action == "exec"
+        or family[0].name in (*LAUNCHERS, "login", "unix_chkpwd")
+        or family[0].name.startswith(("sshd", "dropbear"))
+    )
+    return bool(is_gate and is_own_work and usual and usual.fullmatch(access.exact.target))
+
+
+def _is_package_manager(access: Access, family: Sequence[Process]) -> bool:
+    """Returns whether root's package manager does this, with no client behind it."""
+    if access.serves or access.record.context.event.uid:
+        return False
+    # Its own start is judged as any program's is.
+    managers = family[access.exact.action == "exec" :]
+    return any(
+        each.name in PACKAGE_MANAGERS and each.exe.startswith(("/usr/", "/bin/", "/sbin/"))
+        for each in managers
+    )
+
+
+def _may_be_reload(
+    access: Access, danger: Danger, sensitive: Kind | None, footprint: Footprint
+) -> bool:
+    """Returns whether a server of one process may be reading its settings again."""
+    limit = RELOAD_TIME_WHILE_SERVING if access.serves else RELOAD_TIME
+    if access.since_signal >= limit or "../" in access.given or access.exact.action != "read":
+        return False
+    is_usual = access.exact in footprint.entries or not footprint.has_seen_start
+    return is_usual and (danger == "far_read" or sensitive == "own_secret")

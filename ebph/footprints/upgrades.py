@@ -1,0 +1,64 @@
+"""Noticing that a package has replaced a service's own program."""
+
+import asyncio
+import os
+
+from ebph._background import Background
+from ebph._text import decode
+from ebph.events.log import EventLog
+from ebph.footprints.events import ServiceUpgraded
+from ebph.footprints.footprint import Footprint
+from ebph.footprints.registry import Registry, Watched
+from ebph.profiles import packages
+from ebph.profiles.names import Stamp
+
+_PAUSES = (0, 1, 1)  # A package manager puts files in place before it records them.
+
+
+def replaced_files(footprint: Footprint) -> dict[str, Stamp]:
+    stamps = ((path, Stamp.of_file(os.fsencode(path))) for path in footprint.files)
+    return {path: stamp for path, stamp in stamps if stamp and stamp != footprint.files[path]}
+
+
+class Upgrades:
+    """Asks the package managers about replaced programs, and reopens learning if one vouches."""
+
+    def __init__(self, registry: Registry, events: EventLog) -> None:
+        self._registry = registry
+        self._events = events
+        self._background = Background("footprint-upgrades")
+        self._pending: dict[int, asyncio.Future[object]] = {}
+
+    def check(self, service: Watched) -> asyncio.Future[object] | None:
+        """Returns something to wait for if a program has changed, and the verdict is not yet in."""
+        if service.id not in self._pending and (replaced := replaced_files(service.footprint)):
+            service.footprint.files |= replaced
+            self._registry.note_change(service)
+            if service.footprint.status != "training":
+                self._pending[service.id] = self._background.spawn(self._ask(service, replaced))
+        return self._pending.get(service.id)
+
+    async def _ask(self, service: Watched, replaced: dict[str, Stamp]) -> None:
+        try:
+            for pause in _PAUSES:
+                await asyncio.sleep(pause)
+                for path, stamp in replaced.items():
+                    if voucher := await self._background.run(
+                        packages.voucher, os.fsencode(path), stamp
+                    ):
+                        self.reopen(service, decode(os.fsencode(path)), voucher)
+                        return
+        finally:
+            del self._pending[service.id]
+
+    def reopen(self, service: Watched, file: str, voucher: str) -> None:
+        if service.footprint.status == "training":
+            return
+        service.footprint.learn_again("probation")
+        service.footprint.has_seen_start = False
+        self._registry.note_change(service)
+        message = f"{voucher} vouches for a new {file}, so {service.name} learns again, except for sensitive targets"
+        self._events.write(ServiceUpgraded(service.name, file, voucher), message)
+
+    def close(self) -> None:
+        self._background.close(wait=False)

@@ -1,0 +1,315 @@
+"""Footprints at work: reading the kernel's records, and learning or reporting each access."""
+
+import asyncio
+import contextlib
+import os
+from collections.abc import Awaitable, Callable
+
+from ebph._background import Background
+from ebph._errors import Failure, explain_os_error
+from ebph._times import SECOND
+from ebph.events.types import LoggedEvent
+from ebph.feature import Context
+from ebph.footprints import generalising, origins, store
+from ebph.footprints.access import Access, parse_record, read_access
+from ebph.footprints.alerts import AccessAlerts
+from ebph.footprints.clock import Clock, tick_seconds
+from ebph.footprints.dangers import is_sensitive_endpoint
+from ebph.footprints.entries import Entry
+from ebph.footprints.registry import Registry, Watched
+from ebph.footprints.sensitive import Kind, SensitiveFiles
+from ebph.footprints.settings import FootprintsConfig
+from ebph.footprints.severity import Process
+from ebph.footprints.upgrades import Upgrades
+from ebph.kernel.loader.layout import const, struct
+from ebph.kernel.monitor.footprints import FootprintPrograms
+from ebph.profiles.program_rules import service_mode, service_rules
+from ebph.profiles.session import Session
+
+_RECORDS_A_TURN = 128
+_MOST_HELD = 1024
+_CHECK_SECONDS = 10
+
+
+class Watcher:
+    """The footprints of one session of the monitor."""
+
+    def __init__(
+        self,
+        context: Context,
+        session: Session,
+        programs: FootprintPrograms,
+        config: FootprintsConfig,
+    ) -> None:
+        self.session = session
+        self.config = config
+        self.registry = Registry(programs, session.monitor)
+        self.sensitive = SensitiveFiles(config.footprints.sensitive)
+        self.clock = Clock(self.registry, context.events)
+        self.upgrades = Upgrades(self.registry, context.events)
+        self.records = self.lost_entries = 0
+        self._programs = programs
+        self._events = context.events
+        self._background = Background("footprints")
+        self._saved = store.saved(context.paths) if context.options.save else None
+        self._paths, self._live = context.paths, store.live(context.paths)
+        self._alerts = AccessAlerts(session)
+        self._origins = origins.Origins(session, self.registry, self._apply_rules)
+        self._held = 0
+        self._warned_of = 0
+
+    @property
+    def learning_time(self) -> int:
+        return self.config.footprints.learning_time
+
+    @property
+    def lost_accesses(self) -> int:
+        in_kernel = sum(map(self._programs.counter, range(const.FOOTPRINT_COUNTERS)))
+        return in_kernel + self._alerts.lost
+
+    async def open(self, loads: bool) -> None:
+        registry, warn = self.registry, self._events.warning
+        if not self._programs.is_inherited:
+            self._live.clear()
+        saved = list((self._saved or store.saved(self._paths)).load(warn)) if loads else []
+        live = list(self._live.load(warn))
+        registry.restore([*saved, *live])
+        registry.unsaved |= {each.identity.id for each in live}
+        registry.install_markers(self.sensitive)
+        for service in registry:
+            self._apply_rules(service)
+        self._loop = asyncio.get_running_loop()
+        self._loop.add_reader(self._programs.records.descriptor, self.read)
+        self._events.listeners.append(self._on_event)
+        self._repeat(lambda: tick_seconds(self.learning_time), self._tick)
+        self._repeat(lambda: _CHECK_SECONDS, self._check)
+        if self._saved:
+            self._repeat(lambda: self.config.profiles.save_interval / SECOND, self.save)
+
+    def _repeat(self, interval: Callable[[], float], job: Callable[[], Awaitable[object]]) -> None:
+        warn = self._events.repeated_warning
+        self._background.repeat(
+            interval, job, lambda error: warn(f"footprints{job.__name__}", str(error))
+        )
+
+    async def switch_on(self) -> None:
+        programs = self._programs
+        await self._background.run(programs.attach)
+        for pid in await self._background.run(
+            origins.adopt_all, programs, self.session.monitor.tables
+        ):
+            self.read()  # The ring must not fill meanwhile.
+            await self._background.run(origins.adopt_files, programs, pid)
+        self.catch_up()
+
+    async def switch_off(self) -> None:
+        await self._background.run(self._programs.detach)
+
+    def reconfigure(self, config: FootprintsConfig) -> None:
+        self.config, self.sensitive = config, SensitiveFiles(config.footprints.sensitive)
+        self.registry.install_markers(self.sensitive)
+        for service in self.registry:
+            self._apply_rules(service)
+
+    def _apply_rules(self, service: Watched) -> None:
+        rules, identity = self.config.programs, service.footprint.identity
+        service.mode = service_mode(rules, service.name, identity.container)
+        self.session.monitor.set_condition(
+            const.CONDITION_SERVICE,
+            service.id,
+            service_rules(rules, service.name, identity.container),
+        )
+
+    def read(self) -> bool:
+        """Handles one turn's worth of records, and returns whether there may be more."""
+        records = self._programs.records.read(_RECORDS_A_TURN)
+        for record in map(parse_record, records):
+            self.records += 1
+            if record.action >= const.ACTIONS:
+                self._origins.found(record)
+            else:
+                self._handle(record)
+        self.keep()
+        return len(records) == _RECORDS_A_TURN
+
+    def catch_up(self) -> None:
+        """Reads one ring's worth at most, since a flood may never end."""
+        for _ in range(const.ACCESS_RING_BYTES // const.COMMAND_LINE_BYTES // _RECORDS_A_TURN):
+            if not self.read():
+                return
+
+    def kind_of(self, exact: Entry) -> Kind | None:
+        return (
+            "own_secret"
+            if is_sensitive_endpoint(exact)
+            else self.sensitive.kind(exact.action, exact.target)
+        )
+
+    def _handle(self, record: struct.access) -> None:
+        id = self.registry.service_id(record.member)
+        if id == const.NO_SERVICE:
+            return
+        if not (service := self.registry.get(id)):  # The record of its origin was lost.
+            self._programs.adopt(record.context.event.pid, anew=True)
+            return
+        program = self.session.catalog.entry(record.context.event.profile)
+        is_ignored = program and program.ignored and record.action != const.ACTION_EXEC
+        if service.mode != "ignore" and not is_ignored and (access := read_access(record)):
+            self._judge(service, access)
+        else:
+            self._programs.excuse(record.digest)
+
+    def _family(self, record: struct.access) -> list[Process]:
+        catalog, event = self.session.catalog, record.context.event
+        members = [
+            (event.pid, event.profile),
+            *((p.pid, p.profile) for p in record.context.parents if p.pid),
+        ]
+        entries = ((pid, catalog.entry(profile) if profile else None) for pid, profile in members)
+        return [
+            Process(pid, os.fsdecode(entry.origin.path) if entry else "") for pid, entry in entries
+        ]
+
+    def _judge(self, service: Watched, access: Access, may_wait: bool = True) -> None:
+        footprint, sensitive = service.footprint, self.kind_of(access.exact)
+        if access.has(const.IS_LINK_TARGET) and not sensitive:
+            return
+        if footprint.covering(access.exact, access.traits, bool(sensitive)):
+            self._learn_alias(service, access, sensitive)
+            self._programs.excuse(access.record.digest)
+            return
+        verdict = service.judge.rate(
+            access, sensitive, self._family(access.record), self.learning_time
+        )
+        if (
+            verdict.severity == "high"
+            and may_wait
+            and self._held < _MOST_HELD
+            and (pending := self.upgrades.check(service))
+        ):
+            self._held += 1
+            self._background.spawn(self._judge_after(pending, service, access))
+            return
+        program = self.session.catalog.entry(access.record.context.event.profile)
+        if verdict.severity:
+            self.registry.take_counts(service)
+            self._alerts.write(service, program, access, verdict)
+        if verdict.severity == "high":
+            footprint.never_learn(access.exact, access.traits)
+        elif verdict.is_learned:
+            if verdict.danger:
+                footprint.note_novelty(verdict.danger, self.learning_time)
+            if program:
+                footprint.note_profile(program.key)
+            if access.has(const.IS_ENTRY) and program and program.origin.is_host_file:
+                origins.note_own_program(footprint, access.exact.target)
+            self._learn(service, access.exact, self._traits_to_learn(service, access), sensitive)
+            self._learn_alias(service, access, sensitive)
+        else:
+            return
+        self.registry.note_change(service)
+
+    async def _judge_after(
+        self, pending: Awaitable[object], service: Watched, access: Access
+    ) -> None:
+        try:
+            await asyncio.shield(pending)
+        finally:
+            self._held -= 1
+            if self.registry.get(service.id) is service:
+                self._judge(service, access, may_wait=False)
+                self.keep()
+
+    def _traits_to_learn(self, service: Watched, access: Access) -> int:
+        """Returns the access's traits. A service that has had no client yet has no two sides."""
+        is_at_work = not service.footprint.has_served and not service.judge.is_starting(
+            access, self.learning_time
+        )
+        return access.traits | const.TRAIT_SERVING * (access.serves or is_at_work)
+
+    def _learn(self, service: Watched, exact: Entry, traits: int, sensitive: Kind | None) -> None:
+        generalising.learn(service.footprint, exact, traits, bool(sensitive))
+        forgotten = generalising.make_room(service.footprint)
+        self.lost_entries += forgotten
+        self.registry.install(service)
+        self.registry.note_change(service)
+
+    def _learn_alias(self, service: Watched, access: Access, sensitive: Kind | None) -> None:
+        """Learns a path with a link in it too, where the kernel sees only that."""
+        alias = access.as_named
+        if (
+            alias
+            and alias.action != "read"
+            and not sensitive
+            and not service.footprint.covering(alias, access.traits, False)
+        ):
+            self._learn(service, alias, access.traits, self.kind_of(alias))
+
+    def _on_event(self, event: LoggedEvent, _level: str) -> None:
+        if event["type"] == "upgraded":
+            self._loop.call_soon_threadsafe(self._upgraded, dict(event))
+
+    def _upgraded(self, event: dict[str, object]) -> None:
+        """Reopens learning for the services whose own program, or a library of it, was upgraded."""
+        for service in self.registry:
+            if event["exe"] in service.footprint.files and service.footprint.status == "normal":
+                self.upgrades.reopen(service, str(event["file"]), str(event["voucher"]))
+
+    async def _tick(self) -> None:
+        self.clock.tick(self.learning_time, is_watching=self.session.monitor.is_monitoring)
+        self.keep()
+
+    async def _check(self) -> None:
+        for service in self.registry:
+            self.upgrades.check(service)
+            if self.registry.take_counts(service) or service.id in self.registry.unsaved:
+                self.registry.changed.add(service.id)
+        if (lost := self.lost_accesses) > self._warned_of:
+            self._warned_of = lost
+            message = (
+                f"{lost} new accesses went unreported, since they came too fast; see ebph-ps -s"
+            )
+            self._events.repeated_warning("lost_accesses", message)
+
+    def keep(self) -> None:
+        """Writes the live copies of what has changed."""
+        try:
+            self._live.write(self.registry.documents(self.registry.changed))
+            self.registry.changed.clear()
+        except OSError as error:
+            reason = explain_os_error(error)
+            self._events.repeated_warning(
+                "live", f"A crash would lose what footprints learned lately: {reason}"
+            )
+
+    async def save(self) -> int:
+        """Saves the footprints that have changed, and returns how many."""
+        if not self._saved:
+            return 0
+        ids, self.registry.unsaved = self.registry.unsaved, set()
+        try:
+            await self._background.run(self._saved.write, self.registry.documents(ids))
+        except BaseException as error:
+            self.registry.unsaved |= ids
+            if not isinstance(error, OSError):
+                raise
+            raise Failure(
+                f"cannot save footprints ({explain_os_error(error)}); earlier saves are intact"
+            ) from error
+        return len(ids)
+
+    async def close(self, save: bool) -> None:
+        """Closes, and leaves the pins and the live copies."""
+        self._loop.remove_reader(self._programs.records.descriptor)
+        self._events.listeners.remove(self._on_event)
+        self.catch_up()
+        self.upgrades.close()
+        self._background.cancel()
+        await asyncio.sleep(0)  # An access that was held for a verdict is reported now.
+        for service in self.registry:
+            self.registry.take_counts(service)
+        self.registry.changed |= self.registry.unsaved
+        self.keep()
+        with contextlib.closing(self._programs), contextlib.closing(self._background):
+            if save:
+                await self.save()
