@@ -1,5 +1,6 @@
 /* Taking on a process that was already running, with what it has open. The daemon runs these. */
 
+#include "monitor/adoption.c"
 #include "common/compiler.c"
 #include "common/kernel.c"
 #include "footprints/files.c"
@@ -8,17 +9,18 @@
 #include "footprints/origins.c"
 #include "footprints/processes.c"
 #include "footprints/sockets.c"
-#include "monitor/adoption.c"
 
 #define REGULAR_FILE 0100000
 
 INLINE bool is_in_session_of(u64 task, u64 parent)
 {
-    return AT_TASK_SESSION <= 0 || read32(task + AT_TASK_SESSION) == read32(parent + AT_TASK_SESSION);
+    return AT_TASK_SESSION <= 0 ||
+           read32(task + AT_TASK_SESSION) == read32(parent + AT_TASK_SESSION);
 }
 
 /* Returns the kind of origin that a running process begins, or 0. Its parent has been placed. */
-INLINE u32 place_running(struct member *member, struct work *work, struct thread *thread, struct host *host)
+INLINE u32 place_running(struct member *member, struct work *work, struct thread *thread,
+                         struct host *host)
 {
     u64 task = work->task, parent = read64(task + AT_TASK_PARENT);
     struct member *elder = member_of(parent);
@@ -27,7 +29,8 @@ INLINE u32 place_running(struct member *member, struct work *work, struct thread
         member->origin = elder->origin;
         member->flags = elder->flags & (IS_SERVING | IS_LOGIN | IS_CONTAINER);
         member->session = elder->session;
-        if (member->flags & IS_LOGIN && (thread->role != ROLE_LOGIN || !is_in_session_of(task, parent))) {
+        if (member->flags & IS_LOGIN &&
+            (thread->role != ROLE_LOGIN || !is_in_session_of(task, parent))) {
             leave_service(member);
             member->flags = thread->role == ROLE_LOGIN ? IS_SESSION : 0;
         }
@@ -41,7 +44,8 @@ INLINE u32 place_running(struct member *member, struct work *work, struct thread
         member->flags = IS_CONTAINER;
         kind = FOUND_CONTAINER;
     }
-    if (!is_charged(member) && work->search.listens && thread->watched && !(member->flags & IS_SESSION)) {
+    if (!is_charged(member) && work->search.listens && thread->watched &&
+        !(member->flags & IS_SESSION)) {
         member->origin = member->command;
         member->flags = 0;
         kind = FOUND_LISTENER;
@@ -70,7 +74,8 @@ int adopt_member(struct bpf_raw_tracepoint_args *ctx)
     u32 tgid = read32(task + AT_TASK_TGID);
     struct thread *thread = find_thread(tgid);
     struct member *member = members.lookup(&tgid);
-    if (!thread || thread->role == ROLE_DAEMON || (member && member->unit == work->unit && !ctx->args[1]))
+    if (!thread || thread->role == ROLE_DAEMON ||
+        (member && member->unit == work->unit && !ctx->args[1]))
         return 0;
     if (!(member = add_member(tgid, get_zeroes())))
         return 0;
@@ -103,11 +108,13 @@ INLINE void adopt_socket(struct work *work, u64 socket)
         u64 own = read64(socket + AT_UNIX_NAME);
         u64 name = listens ? own : read64(read64(socket + AT_UNIX_PEER) + AT_UNIX_NAME);
         if (name && (listens || !own) &&
-            read_socket_address(work, name + AT_UNIX_NAME_BYTES, read32(name + AT_UNIX_NAME_LENGTH), false))
+            read_socket_address(work, name + AT_UNIX_NAME_BYTES, read32(name + AT_UNIX_NAME_LENGTH),
+                                false))
             examine_unix_address(work);
         return;
     }
-    if ((family != AF_INET && family != AF_INET6) || (protocol != PROTOCOL_TCP && protocol != PROTOCOL_UDP))
+    if ((family != AF_INET && family != AF_INET6) ||
+        (protocol != PROTOCOL_TCP && protocol != PROTOCOL_UDP))
         return;
     if (listens || (field_of(socket, AT_SOCK_PEER_PORT) && !read32(socket + AT_SOCK_BACKLOG)))
         run(FN_EXAMINE_SOCKET_IN_USE, 0);
@@ -123,7 +130,8 @@ int adopt_file(struct bpf_raw_tracepoint_args *ctx)
         return 0;
     u64 file = read64(read64(table + AT_FDTABLE_FILES) + 8 * descriptor);
     u32 type = read32(read64(file + AT_FILE_INODE) + AT_INODE_MODE) & FILE_TYPE;
-    struct work *work = begin_access(member, action_of_open(read32(file + AT_FILE_FLAGS)), IS_ADOPTED);
+    struct work *work =
+        begin_access(member, action_of_open(read32(file + AT_FILE_FLAGS)), IS_ADOPTED);
     if (!work)
         return 0;
     work->task = task;

@@ -1,4 +1,5 @@
-/* The calls that the monitor hands over as they begin. ebph/kernel/loader/access_calls.py lists them. */
+/* The calls that the monitor hands over as they begin. ebph/kernel/loader/access_calls.py lists
+ * them. */
 
 #include "common/arch.c"
 #include "common/call_ids.h"
@@ -92,7 +93,8 @@ INLINE int privilege_of(struct work *work, struct call_meaning *meaning)
     return -1;
 }
 
-INLINE void examine_call(struct member *member, struct work *work, struct footprint_settings *settings, u64 call)
+INLINE void examine_call(struct member *member, struct work *work,
+                         struct footprint_settings *settings, u64 call)
 {
     struct call_meaning *meaning = meaning_of(settings, call);
     u32 kind = meaning->kind, flags = 0;

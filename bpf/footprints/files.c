@@ -140,7 +140,8 @@ int on_open_returned(u64 *arguments)
         if (file)
             examine_open(member, file, flags);
     } else if (begin_access(member, action_of_open(flags), TRAIT_REFUSED) &&
-               take_user_text(work, argument(work, meaning->path), folder_argument(work, meaning->folder))) {
+               take_user_text(work, argument(work, meaning->path),
+                              folder_argument(work, meaning->folder))) {
         run(FN_EXAMINE_NAME, 0);
     }
     return 1;

@@ -162,7 +162,7 @@ struct access {
     u64 address[2]; /* in network order; IPv4 is mapped */
     u32 privilege;
     u32 size;
-    u8 given[256]; /* the start of the path that the call was given */
+    u8 given[256];         /* the start of the path that the call was given */
     u8 names[NAMES_BYTES]; /* from the file up, each followed by a NUL */
 };
 

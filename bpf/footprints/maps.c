@@ -1,8 +1,8 @@
 /* The maps of footprints, and what all their programs begin with. */
 
+#include "monitor/maps.c"
 #include "common/compiler.c"
 #include "footprints/footprints.h"
-#include "monitor/maps.c"
 #include "monitor/members.c"
 #include "monitor/threads.c"
 

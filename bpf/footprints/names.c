@@ -54,7 +54,8 @@ INLINE bool add_name(struct work *work, u64 text, u64 length, u64 dentry)
     if (!depth)
         work->suffix = suffix_of(name, length);
 
-    u64 hash = work->seed ^ length, hashed = length < HASHED_NAME_BYTES ? length : HASHED_NAME_BYTES;
+    u64 hash = work->seed ^ length,
+        hashed = length < HASHED_NAME_BYTES ? length : HASHED_NAME_BYTES;
     __builtin_memset(work->name, 0, sizeof work->name);
     opaque(hashed);
     if (hashed <= HASHED_NAME_BYTES)
@@ -137,7 +138,8 @@ int step_back(void *turn)
     return !position;
 }
 
-/* `size` is what a helper returned for work->text, with the NUL. Returns false if it has no path. */
+/* `size` is what a helper returned for work->text, with the NUL. Returns false if it has no path.
+ */
 INLINE bool take_text(struct work *work, s64 size, s32 folder)
 {
     if (size < 0)
@@ -159,10 +161,12 @@ INLINE bool take_text(struct work *work, s64 size, s32 folder)
 INLINE bool take_user_text(struct work *work, u64 text, s32 folder)
 {
     work->given = text;
-    return text && take_text(work, bpf_probe_read_user_str(work->text, GIVEN_BYTES, (void *)text), folder);
+    return text &&
+           take_text(work, bpf_probe_read_user_str(work->text, GIVEN_BYTES, (void *)text), folder);
 }
 
 INLINE bool take_kernel_text(struct work *work, u64 text, s32 folder)
 {
-    return take_text(work, bpf_probe_read_kernel_str(work->text, GIVEN_BYTES, (void *)text), folder);
+    return take_text(work, bpf_probe_read_kernel_str(work->text, GIVEN_BYTES, (void *)text),
+                     folder);
 }

@@ -93,7 +93,8 @@ INLINE void announce(struct member *member, u32 kind, u64 task, u32 flags)
         return;
     work->task = task;
     if (kind == FOUND_UNIT) {
-        s64 size = bpf_probe_read_kernel_str(work->record.names, HASHED_TEXT_BYTES, (void *)work->unit_name);
+        s64 size = bpf_probe_read_kernel_str(work->record.names, HASHED_TEXT_BYTES,
+                                             (void *)work->unit_name);
         work->record.size = size > 0 ? size : 0;
     }
     run(FN_SEND_ACCESS, true);
@@ -109,7 +110,8 @@ int found_listener(void *unused)
 {
     struct member *member = watched_member();
     /* A session that has run nothing yet is still sshd, forwarding a port for its user. */
-    if (!member || member->flags & IS_SESSION || is_charged(member) || member->origin == member->command)
+    if (!member || member->flags & IS_SESSION || is_charged(member) ||
+        member->origin == member->command)
         return 0;
     leave_service(member);
     enter_service(member, member->command, is_login_program(current_tid()) ? IS_LOGIN : 0);
@@ -118,7 +120,8 @@ int found_listener(void *unused)
 }
 
 /* Only root can start a container from within a service. Anyone else's stays in that service. */
-INLINE bool begins_container(struct member *member, u64 task, struct thread *thread, struct host *host)
+INLINE bool begins_container(struct member *member, u64 task, struct thread *thread,
+                             struct host *host)
 {
     u64 pid = read64(task + AT_TASK_THREAD_PID), level = read32(pid + AT_PID_LEVEL);
     if (level <= host->pid_level || read32(pid + AT_PID_NUMBERS + level * SIZE_UPID) != 1 ||

@@ -115,7 +115,8 @@ INLINE void examine_script_argument(struct member *member, u32 flags)
     struct work *work = begin_access(member, ACTION_EXEC, flags | IS_ARGUMENT);
     if (!work)
         return;
-    u64 memory = read64(work->task + AT_TASK_MEMORY), end = read64(memory + AT_MEMORY_ARGUMENTS_END);
+    u64 memory = read64(work->task + AT_TASK_MEMORY),
+        end = read64(memory + AT_MEMORY_ARGUMENTS_END);
     work->position = read64(memory + AT_MEMORY_ARGUMENTS);
 #pragma unroll
     for (int number = 0; number <= SCRIPT_AMONG; number++) {
@@ -173,7 +174,8 @@ INLINE u64 hash_command(struct work *work, u32 profile, u64 seed)
 }
 
 /* Returns the kind of origin that this exec brings the process into, or 0 if it stays as it is. */
-INLINE u32 place_at_exec(struct member *member, struct work *work, struct thread *thread, struct host *host)
+INLINE u32 place_at_exec(struct member *member, struct work *work, struct thread *thread,
+                         struct host *host)
 {
     bool logs_in = thread->role == ROLE_LOGIN;
     if (member->flags & IS_LOGIN && !logs_in && works_for_a_user(member, work->task))

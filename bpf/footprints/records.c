@@ -43,13 +43,15 @@ INLINE void search_files(struct work *work)
         work->search.kind = PEER_TOO_MANY_FILES;
 }
 
-/* bpf_find_vma passes the mapping second. BCC would take a second parameter for a register's name. */
+/* bpf_find_vma passes the mapping second. BCC would take a second parameter for a register's name.
+ */
 int note_mapping(void *task)
 {
     u64 mapping;
     asm volatile("%0 = r2" : "=r"(mapping));
     struct work *work = get_work();
-    if (work && read64(mapping + AT_MAPPING_FILE) && !(read64(mapping + AT_MAPPING_FLAGS) & VM_WRITE))
+    if (work && read64(mapping + AT_MAPPING_FILE) &&
+        !(read64(mapping + AT_MAPPING_FLAGS) & VM_WRITE))
         work->record.flags |= IS_CONSTANT;
     return 0;
 }
@@ -106,7 +108,8 @@ int send_access(void *is_urgent)
     struct access *record = &work->record;
     u64 now = bpf_ktime_get_ns();
     if (record->action < ACTIONS) {
-        u64 repeated = stir(stir(record->digest, now >> REPEAT_SHIFT), bpf_get_current_pid_tgid() >> 32);
+        u64 repeated =
+            stir(stir(record->digest, now >> REPEAT_SHIFT), bpf_get_current_pid_tgid() >> 32);
         if (is_recent(repeated) ||
             (record->member.flags & IS_LOGIN && works_for_a_user(&record->member, work->task)))
             return 0;
@@ -129,7 +132,8 @@ int send_access(void *is_urgent)
     if (!(record->flags & IS_ADOPTED))
         record->context.event.command_line_length = read_command_line(&record->context, work->task);
     u64 size = fresh(record->size);
-    if (size <= NAMES_BYTES && accesses.ringbuf_output(record, sizeof *record - NAMES_BYTES + size, 0))
+    if (size <= NAMES_BYTES &&
+        accesses.ringbuf_output(record, sizeof *record - NAMES_BYTES + size, 0))
         note_lost_access(&record->member);
     return 0;
 }

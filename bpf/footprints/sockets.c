@@ -32,15 +32,18 @@ int examine_socket_in_use(void *has_any_port)
     struct access *record = &work->record;
     u64 socket = work->search.socket;
     bool listens = record->action == ACTION_LISTEN;
-    record->protocol = field_of(socket, AT_SOCK_PROTOCOL) == PROTOCOL_UDP ? PROTOCOL_UDP : PROTOCOL_TCP;
+    record->protocol =
+        field_of(socket, AT_SOCK_PROTOCOL) == PROTOCOL_UDP ? PROTOCOL_UDP : PROTOCOL_TCP;
     if (!listens)
         record->port = __builtin_bswap16(field_of(socket, AT_SOCK_PEER_PORT));
     else if (!has_any_port)
         record->port = field_of(socket, AT_SOCK_LOCAL_PORT);
     if (field_of(socket, AT_SOCK_FAMILY) == AF_INET6)
-        copy(&record->address, (void *)(socket + (listens ? AT_SOCK_LOCAL_ADDRESS6 : AT_SOCK_PEER_ADDRESS6)));
+        copy(&record->address,
+             (void *)(socket + (listens ? AT_SOCK_LOCAL_ADDRESS6 : AT_SOCK_PEER_ADDRESS6)));
     else
-        record->address[1] = mapped(read32(socket + (listens ? AT_SOCK_LOCAL_ADDRESS : AT_SOCK_PEER_ADDRESS)));
+        record->address[1] =
+            mapped(read32(socket + (listens ? AT_SOCK_LOCAL_ADDRESS : AT_SOCK_PEER_ADDRESS)));
     return run(FN_EXAMINE_TARGET, 0);
 }
 
@@ -55,7 +58,8 @@ int on_tcp_state(struct bpf_raw_tracepoint_args *ctx)
     if (listens)
         run(FN_FOUND_LISTENER, 0);
     struct member *member = charged_member();
-    struct work *work = member ? begin_access(member, listens ? ACTION_LISTEN : ACTION_CONNECT, 0) : NULL;
+    struct work *work =
+        member ? begin_access(member, listens ? ACTION_LISTEN : ACTION_CONNECT, 0) : NULL;
     if (work) {
         work->search.socket = socket;
         run(FN_EXAMINE_SOCKET_IN_USE, member->unnumbered_socket == socket ? 1 : 0);

@@ -68,7 +68,8 @@ INLINE void note_accept(struct thread *thread)
 /* Whether footprints may want the call. Servers send all day, but mostly name no address. */
 INLINE bool may_be_access(u64 call)
 {
-    return IS_ACCESS(call) && (call != CALL_SENDTO || saved_register(user_registers(), AT_ARGUMENT_5));
+    return IS_ACCESS(call) &&
+           (call != CALL_SENDTO || saved_register(user_registers(), AT_ARGUMENT_5));
 }
 
 int on_call(struct bpf_raw_tracepoint_args *ctx)
@@ -106,7 +107,8 @@ int resume_call(struct bpf_raw_tracepoint_args *ctx)
     return 0;
 }
 
-/* Stands in while a call hook is replaced, so that no pair is made across a call that was missed. */
+/* Stands in while a call hook is replaced, so that no pair is made across a call that was missed.
+ */
 int on_unchecked_call(struct bpf_raw_tracepoint_args *ctx)
 {
     struct thread *thread = find_thread(current_tid());

@@ -1,8 +1,8 @@
 /* The maps that the monitor shares with footprints, and the rules that depend on them. */
 
+#include "monitor/members.h"
 #include "common/compiler.c"
 #include "common/kernel.c"
-#include "monitor/members.h"
 
 #define ANYONE (~0ULL)
 

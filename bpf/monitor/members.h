@@ -5,11 +5,11 @@
 #define MAX_RULE_USERS 1024
 
 enum member_flag {
-    IS_SERVING = 1,      /* it, or a process that it comes from, has asked for a client */
-    IS_LOGIN = 2,        /* it runs sshd or login, for nobody yet */
-    IS_FORKED = 4,       /* it has run no program since its fork */
-    IS_FROM_START = 8,   /* its service was known before the start that it belongs to */
-    IS_SESSION = 16,     /* it is still sshd or login, but a user's */
+    IS_SERVING = 1,    /* it, or a process that it comes from, has asked for a client */
+    IS_LOGIN = 2,      /* it runs sshd or login, for nobody yet */
+    IS_FORKED = 4,     /* it has run no program since its fork */
+    IS_FROM_START = 8, /* its service was known before the start that it belongs to */
+    IS_SESSION = 16,   /* it is still sshd or login, but a user's */
     IS_CONTAINER = 32
 };
 

@@ -46,6 +46,8 @@ class Clock:
 
     def tick(self, learning_time: int, is_watching: bool) -> None:
         before, self._ticked_at = self._ticked_at, time.monotonic_ns()
+        # One sign of activity must not count for all of a tick that came late.
+        before = max(before, self._ticked_at - int(2 * tick_seconds(learning_time) * SECOND))
         timed = [
             s for s in self._registry if s.footprint.status != "normal" or s.footprint.novelties
         ]

@@ -38,6 +38,7 @@ IGNORE_PYTHON = {"exe": [sys.executable, os.path.abspath(sys.argv[0])], "mode": 
 
 
 _BUILDS = {
+    "actor": ("actor.c", "-static"),
     "caller": ("caller.c", "-static"),
     "dynamic_caller": ("caller.c",),
     "server": ("server.c",),

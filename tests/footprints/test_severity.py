@@ -1,0 +1,135 @@
+"""What is learned, what is low and what is high."""
+
+import signal
+import time
+
+import pytest
+
+from tests.support.harness import wait_for
+
+
+def test_ordinary_novelty_is_low_once_and_then_known(shop):
+    page = shop.file("www/blog/first.html")
+    assert shop.verdicts("read", page) == [("read", str(page), "low")]
+    assert shop.verdicts("read", shop.file("www/blog/second.html")) == []
+
+
+def test_a_new_program_is_said_in_a_sentence(actor):
+    actor.start().serve()
+    for _ in range(12):
+        actor.do("run", "/usr/bin/true")
+    event = actor.normalize().alarm("run", "/usr/bin/id")
+    assert (
+        event["why"] == f"{actor.name} ran /usr/bin/id, which it never has in 12 runs of 2 programs"
+    )
+    assert f"WARNING: {event['why']}" in actor.daemon.paths.log.read_text()
+
+
+def test_what_was_high_is_never_learned_even_in_training(shop):
+    key = shop.file(".ssh/id_rsa")
+    shop.alarm("read", key)
+    shop.daemon.tolerize(service=shop.name)
+    time.sleep(0.1)  # The kernel sends quick repeats only once.
+    shop.alarm("read", key)
+    assert shop.footprint()["never_learned"] == [{"action": "read", "target": str(key)}]
+    assert str(key) not in shop.known("read")
+
+
+def test_a_sensitive_file_is_learned_exactly(actor):
+    actor.start().serve().do("read", own := actor.file("tls/site.key")).normalize()
+    assert actor.verdicts("read", own) == []
+    assert actor.alarm("read", actor.file("tls/other.key"))["danger"] == "secret"
+
+
+def test_a_key_that_is_read_at_the_start_is_not_for_clients(actor):
+    key = actor.file("tls/site.key")
+    actor.start().listen().do("read", key).do("accept").normalize()
+    assert "for a client" in actor.alarm("read", key)["why"]
+
+
+def test_a_reload_may_read_the_services_own_key_again(actor):
+    key = actor.file("tls/site.key")
+    actor.start().listen().do("read", key).do("accept").normalize()
+    actor.process.send_signal(signal.SIGWINCH)
+    assert actor.verdicts("read", key) == [("read", str(key), "low")]
+    actor.alarm("read", actor.file(".ssh/id_rsa"))
+
+
+def test_users_add_to_the_sensitive_files(shop):
+    settings = shop.file("www/private/settings.json")
+    shop.verdicts("read", settings)
+    assert shop.verdicts("read", settings) == []
+    shop.daemon.configure(footprints={"sensitive": [f"{settings.parent}/*"]})
+    assert shop.alarm("read", settings)["danger"] == "secret"
+
+
+@pytest.mark.parametrize("danger", ["own_file", "memfd", "socket_shell", "persistence"])
+def test_some_things_are_high_from_the_first_second(actor, danger):
+    actor.network.listen("127.0.0.1", 4444)
+    actor.file(".ssh/known")
+    actor.start().serve().do("copy", "/bin/true", dropped := actor.home / "dropped")
+    step = {
+        "own_file": ("run", dropped),
+        "memfd": ("memfd", "/bin/true"),
+        "socket_shell": ("shell", 4444),
+        "persistence": ("write", actor.home / ".ssh/authorized_keys"),
+    }[danger]
+    assert actor.alarm(*step)["danger"] == danger.replace("memfd", "own_file")
+    assert actor.row()["status"] == "training"
+
+
+def test_all_else_is_learned_in_silence_during_training(actor):
+    actor.start().serve().do("run", "/usr/bin/id").do("read", actor.file("config/.env")).do("raw")
+    assert actor.news() == []
+    assert "/usr/bin/id" in actor.known("exec")
+
+
+def test_learning_lasts_for_so_much_activity_and_not_while_idle(actor):
+    actor.daemon.configure(footprints={"learning_time": "2s"})
+    page = actor.file("www/index.html")
+    actor.start().serve()
+    time.sleep(3)
+    assert actor.row()["progress"] < 0.5
+    wait_for(lambda: actor.do("read", page).row()["status"] == "normal", "the end of learning")
+    actor.daemon.event("service_normal", service=actor.name)
+
+
+def test_a_service_that_keeps_meeting_new_programs_is_not_judged_on_them(actor):
+    actor.daemon.configure(footprints={"learning_time": "4s"})
+    page = actor.file("www/index.html")
+    tools = (actor.file(f"tools/{'x' * size}", 0o755, "#!/bin/sh\n") for size in range(1, 250))
+    actor.start().serve()
+    while actor.do("read", page).row()["status"] != "normal":
+        actor.do("run", next(tools))
+        time.sleep(0.2)
+    assert actor.verdicts("run", "/usr/bin/true") == [("exec", "/usr/bin/true", "low")]
+    assert actor.footprint()["not_judged"] == ["program"]
+    assert actor.alarm("raw")["danger"] == "privilege"
+
+
+def test_trust_reopens_learning_but_not_for_secrets(shop):
+    shop.daemon.trust(service=shop.name)
+    assert shop.row()["status"] == "probation"
+    assert ("exec", "/usr/bin/true", "low") in shop.verdicts("run", "/usr/bin/true")
+    shop.alarm("read", shop.file(".ssh/id_rsa"))
+
+
+def test_public_addresses_are_known_by_their_port_once_there_are_several(shop):
+    shop.network.ip("route add local 198.51.100.0/24 dev lo", "route add local 10.0.0.0/8 dev lo")
+    shop.daemon.tolerize(service=shop.name)
+    for last in (1, 2, 3):
+        shop.attempt("connect", f"198.51.100.{last}", 443)
+    shop.normalize()
+    assert "tcp *:443" in shop.known("connect")
+    assert shop.verdicts("connect", "198.51.100.99", 443) == []
+    shop.alarm("connect", "198.51.100.99", 22)
+
+
+def test_random_names_and_many_folders_become_few_entries(actor):
+    actor.file("cache/keep")
+    actor.start().serve()
+    for _ in range(10):
+        actor.do("many", f"{actor.home}/cache/%x/%d.tmp", 5).news()
+    assert len(actor.known("write")) <= 4
+    assert actor.normalize().verdicts("many", f"{actor.home}/cache/%x/%d.tmp", 50) == []
+    actor.alarm("write", actor.home / "cache/shell.php")
