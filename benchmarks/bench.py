@@ -57,11 +57,12 @@ class Bench(Client):
         self.paths.config.write_text(ignore_python + config)
         self.load = compile_c("load.c", folder / "load", "-static")
 
-    def ebphd(self, action: str) -> float:
-        """Returns the seconds that the command took."""
+    def ebphd(self, action: str, cgroup: Path | None = None) -> float:
+        """Returns the seconds that the command took. With `cgroup`, it watches that instead."""
+        scope = f"--cgroup={cgroup}" if cgroup else f"--follow={os.getpid()}"
         command = [str(Path(sys.executable).with_name("ebphd")), action, f"--root={self.folder}"]
         began = time.monotonic()
-        subprocess.run([*command, f"--follow={os.getpid()}"], stdout=subprocess.DEVNULL, check=True)
+        subprocess.run([*command, scope], stdout=subprocess.DEVNULL, check=True)
         return time.monotonic() - began
 
 

@@ -1,0 +1,1 @@
+"""A range of real servers, on which footprints meet ordinary life and harmless misuse."""
