@@ -59,7 +59,8 @@ class Observer:
         try:
             until(lambda: site.units.keys() <= normal().keys(), "learning to end", seconds)
         except TimeoutError as error:
-            raise TimeoutError(self._daemon.services()) from error
+            rows = self._daemon.services()
+            raise TimeoutError({row["name"]: row["progress"] for row in rows}) from error
         return normal()
 
     def catches(self, misuse: Misuse) -> bool:

@@ -18,10 +18,10 @@ from benchmarks.range.site import PAGES, REDIS_PORT, SSH_PORT, Site, request, sq
 _PAUSE = 0.25  # between one visitor's rounds
 _SSH = ("ssh", "-F", "none", "-oBatchMode=yes", "-oStrictHostKeyChecking=no", "-oUserKnownHostsFile=/dev/null")
 _ADMINISTRATION = """
-    id; ps ax >/dev/null; sudo cat /etc/shadow >/dev/null; sudo -i true
+    set -e; id; ps ax >/dev/null; sudo cat /etc/shadow >/dev/null; sudo -i true
     ssh-keygen -q -t ed25519 -N '' -f ~/.ssh/id_ed25519 && cat ~/.ssh/*.pub >>~/.ssh/authorized_keys
     echo 'alias l=ls' >>~/.bashrc; cp /bin/true /tmp/tool && /tmp/tool
-    echo 'select 1' | psql -h 127.0.0.1 -U postgres >/dev/null && echo fini''shed; exit
+    echo 'select 1' | psql -h 127.0.0.1 -U postgres >/dev/null
 """
 _NIGHTLY = """#!/bin/sh
 mkdir -p /srv/backups && cd /srv/backups || exit
@@ -166,8 +166,7 @@ class Life:
     def _log_in(self) -> None:
         tunnel = f"-L/srv/tunnel:127.0.0.1:{REDIS_PORT}"
         login = (*_SSH, "-i", SRV / "laptop", "operator1@127.0.0.1")
-        if "finished" not in (said := run(*login, "-tt", tunnel, input=_ADMINISTRATION)):
-            raise RuntimeError(f"the administrator's session went wrong: {said}")
+        run(*login, "-tt", tunnel, _ADMINISTRATION)
         run("sftp", *login[1:], input="get .ssh/id_ed25519 /srv/fetched\nput /srv/laptop.pub .profile\n")
         self._go_on()
 

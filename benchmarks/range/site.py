@@ -6,6 +6,7 @@ import json
 import os
 import shutil
 import signal
+import textwrap
 from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import urlencode
@@ -135,9 +136,8 @@ class Site:
         return Unit(self._top, "redis.service", command, REDIS_PORT, "cache", reload_signal=None)
 
     def _php(self, shop: Shop) -> Unit:
-        settings = write(
-            "/etc/php/range.conf",
-            f"""[global]
+        lines = f"""
+            [global]
             error_log = /var/log/php-fpm.log
             [www]
             user = {shop.user}
@@ -147,8 +147,8 @@ class Site:
             pm.max_children = 12
             pm.min_spare_servers = 1
             pm.max_spare_servers = 3
-            """,
-        )
+        """
+        settings = write("/etc/php/range.conf", textwrap.dedent(lines))
         command: list[str | Path] = [newest("/usr/sbin/php-fpm[0-9]*"), "-F", "-y", settings]
         return Unit(self._top, shop.service, command, shop.port, "root", shop.environment, signal.SIGUSR2)
 

@@ -1,4 +1,4 @@
-/* The calls that the monitor hands over as they begin. ebph/kernel/loader/access_calls.py lists
+/* The calls that the monitor hands over as they begin. ebph/kernel/loader/access_hooks.py lists
  * them. */
 
 #include "common/arch.c"
@@ -40,15 +40,25 @@ INLINE u64 socket_of(u32 descriptor)
     return read64(read64(file + AT_FILE_PRIVATE) + AT_SOCKET_SOCK);
 }
 
-/* A server answers from its own port. Only a socket that has none yet is calling out. */
-INLINE void examine_call_address(struct work *work, struct call_meaning *meaning)
+/* A server answers from the port that it chose. Only a socket with any port is calling out. */
+INLINE bool calls_out(struct member *member, u64 socket)
 {
-    u64 socket = socket_of(work->arguments[1]);
-    if (meaning->kind == DOES_SEND && field_of(socket, AT_SOCK_FAMILY) != AF_UNIX &&
-        field_of(socket, AT_SOCK_LOCAL_PORT))
+    if (field_of(socket, AT_SOCK_FAMILY) == AF_UNIX)
+        return true;
+    if (!field_of(socket, AT_SOCK_LOCAL_PORT))
+        member->unnumbered_socket = socket;
+    return member->unnumbered_socket == socket;
+}
+
+INLINE void examine_call_address(struct member *member, struct work *work, struct call_meaning *meaning)
+{
+    /* A struct msghdr begins with these two. */
+    u64 place[2] = {argument(work, meaning->path), argument(work, meaning->detail)};
+    if (meaning->kind == DOES_SEND_MESSAGE && (bpf_probe_read_user(place, sizeof place, (void *)place[0]) || !place[0]))
         return;
-    examine_address(meaning->kind == DOES_BIND ? ACTION_LISTEN : ACTION_CONNECT, socket,
-                    argument(work, meaning->path), (u32)argument(work, meaning->detail), true);
+    u64 socket = socket_of(work->arguments[1]);
+    if (meaning->kind < DOES_SEND || calls_out(member, socket))
+        examine_address(meaning->kind == DOES_BIND ? ACTION_LISTEN : ACTION_CONNECT, socket, place[0], (u32)place[1], true);
 }
 
 INLINE void examine_call_path(struct member *member, u32 action, u32 flags, u64 folder, u64 path)
@@ -105,8 +115,8 @@ INLINE void examine_call(struct member *member, struct work *work,
     if (!kind || (kind == DOES_OPEN && settings->has_fentry))
         return;
     read_arguments(&work->arguments[1], call);
-    if (kind == DOES_CONNECT || kind == DOES_BIND || kind == DOES_SEND) {
-        examine_call_address(work, meaning);
+    if (kind >= DOES_CONNECT && kind <= DOES_SEND_MESSAGE) {
+        examine_call_address(member, work, meaning);
         return;
     }
     if (!is_charged(member))

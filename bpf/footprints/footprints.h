@@ -104,6 +104,7 @@ enum call_kind {
     DOES_CONNECT,
     DOES_BIND,
     DOES_SEND,
+    DOES_SEND_MESSAGE,
     DOES_SOCKET,
     DOES_CHMOD,
     DOES_SETUID,

@@ -125,9 +125,11 @@ int step_back(void *turn)
         return 1;
     u64 position = work->position % GIVEN_BYTES, length = work->end - position;
     work->position--;
-    if (position && work->text[position - 1] != '/')
+    u64 before = position - 1;
+    opaque(before);
+    if (before < GIVEN_BYTES && work->text[before] != '/')
         return 0;
-    work->end = position - 1;
+    work->end = before;
     u8 *name = &work->text[position];
     if (length == 2 && name[0] == '.' && name[1] == '.')
         work->record.flags |= HAS_DOTS;

@@ -17,7 +17,7 @@
 
 INLINE struct member *add_member(u32 tgid, struct member *model)
 {
-    if (members.update(&tgid, model))
+    if (!model || members.update(&tgid, model))
         count_loss(COUNT_LOST_MEMBERS);
     return members.lookup(&tgid);
 }

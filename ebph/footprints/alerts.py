@@ -61,7 +61,7 @@ class AccessAlerts:
         self, service: Watched, program: ProfileEntry | None, access: Access, verdict: Verdict
     ) -> None:
         assert verdict.severity
-        repeats = self._allowance(service.id, access.exact, verdict.severity)
+        repeats = self._allowance(service.id, access.exact, verdict.severity, verdict.danger)
         if not repeats.take(*_REPEATS):
             return
         # A flood of one danger must not hide another.

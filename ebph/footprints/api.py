@@ -116,6 +116,7 @@ class FootprintsApi:
         watcher.registry.take_counts(service)
         if command == "normalize":
             watcher.clock.make_normal(service)
+            service.judge.end_starts()
         elif command == "tolerize":
             footprint.learn_again("training")
         elif command == "reset":

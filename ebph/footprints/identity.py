@@ -31,7 +31,8 @@ _APPLICATION = re.compile(r"[A-Za-z_][\w.]*:[A-Za-z_]\w*(\(\))?")
 
 def of_unit(unit: str) -> Identity | None:
     name = _PASSING_INSTANCE.sub("", decode(os.fsencode(unit)))
-    if _PASSING_UNIT.fullmatch(name) or name.removesuffix(".service") in NO_SERVICES:
+    # Debian's ssh.service is the server, and not the client of that name.
+    if _PASSING_UNIT.fullmatch(name) or name.removesuffix(".service") in NO_SERVICES - {"ssh"}:
         return None
     return Identity("unit", name, name)
 

@@ -2,6 +2,7 @@
 
 import os
 import re
+import time
 from collections import deque
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -60,9 +61,18 @@ class Judge:
         self._footprint = footprint
         self._new_starts: deque[int] = deque(maxlen=_REMEMBERED)  # by their times
         self._new_jobs: deque[int] = deque(maxlen=_REMEMBERED)  # by their pids
+        self._starts_ended_at = 0
+
+    def end_starts(self) -> None:
+        """Takes every start so far as over, however recent."""
+        self._starts_ended_at = time.monotonic_ns()
 
     def is_starting(self, access: Access, learning_time: int) -> bool:
-        return not access.serves and access.since_start < min(LONGEST_START, learning_time)
+        return (
+            not access.serves
+            and access.since_start < min(LONGEST_START, learning_time)
+            and access.record.member.started_at > self._starts_ended_at
+        )
 
     def rate(
         self, access: Access, sensitive: Kind | None, family: Sequence[Process], learning_time: int

@@ -152,6 +152,7 @@ def test_what_a_child_does_is_charged_to_the_service(actor):
         (("connect", "127.0.0.1", 4444), "connect", "tcp 127.0.0.1:4444"),
         (("connect", "::1", 4444), "connect", "tcp [::1]:4444"),
         (("udp", "127.0.0.1", 4444), "connect", "udp 127.0.0.1:4444"),
+        (("sendmsg", "127.0.0.1", 4444), "connect", "udp 127.0.0.1:4444"),
         (("listen", 4444), "listen", "tcp 127.0.0.1:4444"),
         (("ptrace",), "privilege", "ptrace"),
         (("raw",), "privilege", "raw_socket"),

@@ -62,6 +62,7 @@ _PRIVILEGES = {
 _ALWAYS: dict[str, _Meaning] = {
     "accept accept4": {"kind": const.DOES_ACCEPT},
     "sendto": {"kind": const.DOES_SEND, "path": 5, "detail": 6},
+    "sendmsg sendmmsg": {"kind": const.DOES_SEND_MESSAGE, "path": 2},
     "socket": {"kind": const.DOES_SOCKET},
     "chmod fchmod": {"kind": const.DOES_CHMOD, "detail": 2},
     "fchmodat fchmodat2": {"kind": const.DOES_CHMOD, "detail": 3},
@@ -88,10 +89,14 @@ def call_meanings(has_fentry: bool, arch: str = ARCH) -> list[struct.call_meanin
 
     def meaning(call: int, name: str) -> _Meaning:
         row = rows.get(name.rpartition(":")[2], {})
-        if call < const.CALLS_URING or row.get("kind", const.DOES_ACCEPT) == const.DOES_ACCEPT:
+        kind = row.get("kind", const.DOES_NOTHING)
+        # Only the machine's own ABI has the struct msghdr that calls.c reads.
+        if kind == const.DOES_SEND_MESSAGE and ":" in name:
+            return {}
+        if call < const.CALLS_URING or kind in (const.DOES_NOTHING, const.DOES_ACCEPT):
             return row
         # An operation's arguments are in its ring, so only the habit of making it can be judged.
-        is_seen_elsewhere = has_fentry and row["kind"] != const.DOES_SOCKET
+        is_seen_elsewhere = has_fentry and kind != const.DOES_SOCKET
         return (
             {}
             if is_seen_elsewhere
@@ -109,9 +114,8 @@ def access_macros(arch: str = ARCH) -> dict[str, str]:
     """Returns C macros for the calls that the monitor hands to footprints."""
     names, meanings = call_names(arch), call_meanings(False, arch)
     wanted = {call for call, meaning in enumerate(meanings) if meaning.kind}
-    wanted -= {
-        names.index(name) for name in _OPENS if name in names
-    }  # They are judged at their end.
+    # Opens are judged at their end.
+    wanted -= {names.index(name) for name in _OPENS if name in names}
 
     def bits(first: int) -> str:
         return f"{sum(1 << call - first for call in wanted if first <= call < first + 64)}ULL"

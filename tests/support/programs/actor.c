@@ -6,7 +6,7 @@
  *   rename A B | link A B | symlink A B | unlink PATH | mkdir PATH | chmod PATH MODE | copy A B
  *   many PATTERN COUNT    creates and deletes COUNT files; a %d in the pattern is random
  *   run PROGRAM ...  | memfd PROGRAM | shell PORT, which gives sh a connection as its input
- *   listen PORT | accept | connect ADDRESS PORT | udp ADDRESS PORT | unix PATH
+ *   listen PORT | accept | connect ADDRESS PORT | udp ADDRESS PORT | sendmsg ADDRESS PORT | unix PATH
  *   ptrace | raw | setuid UID | chdir PATH | chroot PATH
  *   fork                  a child takes the following steps, until `exit`
  */
@@ -31,7 +31,7 @@
 
 enum { LONGEST_LINE = 16384, MOST_WORDS = 16, OPEN_32 = 5 };
 
-static int listener = -1;
+static int listener = -1, by_message;
 
 static int closed(int descriptor)
 {
@@ -134,6 +134,9 @@ static int reach(int type, const char *address, const char *port, int listens)
     setsockopt(made, SOL_SOCKET, SO_REUSEADDR, &yes, sizeof yes);
     if (listens)
         return bind(made, place, size) || listen(made, 8) ? -1 : made;
+    struct msghdr message = {place, size, &(struct iovec){".", 1}, 1, NULL, 0, 0};
+    if (type == SOCK_DGRAM && by_message)
+        return sendmsg(made, &message, 0) < 0 ? -1 : made;
     if (type == SOCK_DGRAM)
         return sendto(made, ".", 1, 0, place, size) < 0 ? -1 : made;
     return connect(made, place, size) ? -1 : made;
@@ -169,6 +172,9 @@ static int step(char **word)
     ON("many") return many(first, atol(second));
     ON("run") return run(first, word + 1, -1, -1);
     ON("connect") return closed(reach(SOCK_STREAM, first, second, 0));
+    by_message = !strcmp(word[0], "sendmsg");
+    if (by_message)
+        word[0] = "udp";
     ON("udp") return closed(reach(SOCK_DGRAM, first, second, 0));
     ON("listen") return listener = reach(SOCK_STREAM | SOCK_NONBLOCK, "127.0.0.1", first, 1);
     ON("accept") return closed(accept(listener, NULL, NULL)) && errno != EAGAIN ? -1 : 0;
