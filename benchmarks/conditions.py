@@ -14,6 +14,7 @@ from pathlib import Path
 
 from benchmarks.bench import Bench
 from ebph.kernel.loader import libbpf
+from ebph.kernel.loader.pins import Pins
 
 CONDITIONS = ("base", "empty_hook", "ebphd")
 _RETURN_ZERO = bytes.fromhex("b700000000000000 9500000000000000")
@@ -92,7 +93,9 @@ def interleave(
             with entering[condition]():
                 for name in random.sample(list(cases), len(cases)):
                     getattr(timings[name], condition).append(cases[name]())
-    _account(daemon, cases, timings)
+    with _profiling(daemon):
+        for name, case in cases.items():
+            timings[name].percent_in_programs = percent_in_programs(daemon, case)
     return timings
 
 
@@ -103,30 +106,31 @@ def _run_time(programs: Iterable[str]) -> tuple[int, int]:
     return sum(map(int, nanoseconds)), sum(map(int, runs))
 
 
-def _account(
-    daemon: Bench, cases: Mapping[str, Callable[[], float]], timings: dict[str, Timings]
-) -> None:
-    """The time in ebphd's programs, less what the accounting itself adds to an empty one."""
-    accounting = libbpf.checked(libbpf.library().bpf_enable_stats(0), "have BPF programs timed")
-    with empty_hook() as empty, _profiling(daemon):
-        descriptors = Path(f"/proc/{daemon.status()['pid']}/fdinfo").iterdir()
-        ours = [str(path) for path in descriptors if "run_cnt" in _text_of(path)]
-        groups = (ours, [f"/proc/self/fdinfo/{empty}"])
-        for name, case in cases.items():
-            before, began = [_run_time(group) for group in groups], time.perf_counter_ns()
-            for _ in range(3):
-                case()
-            elapsed = time.perf_counter_ns() - began
-            (spent, runs), (idle, idle_runs) = (
-                map(operator.sub, _run_time(group), earlier)
-                for group, earlier in zip(groups, before, strict=True)
-            )
-            timings[name].percent_in_programs = 100 * (spent - runs * idle / idle_runs) / elapsed
-    os.close(accounting)
+def _open_programs(daemon: Bench, cleanup: contextlib.ExitStack) -> list[str]:
+    """Returns an fdinfo file for each program on a hook. Its time includes its tail calls'."""
+    ids = set()
+    for pin in filter(Path.is_file, Pins(daemon.paths).folder.glob("**/links-*/**/*")):
+        with libbpf.opened(pin) as link:
+            ids.add(libbpf.linked_program_id(link))
+    descriptors = [libbpf.checked(libbpf.library().bpf_prog_get_fd_by_id(id), "open a program") for id in ids]
+    for descriptor in descriptors:
+        cleanup.callback(os.close, descriptor)
+    return [f"/proc/self/fdinfo/{descriptor}" for descriptor in descriptors]
 
 
-def _text_of(path: Path) -> str:
-    try:
-        return path.read_text()
-    except FileNotFoundError:
-        return ""
+def percent_in_programs(daemon: Bench, case: Callable[[], object]) -> float:
+    """Returns the time in ebphd's programs, less what the accounting adds to an empty one."""
+    with contextlib.ExitStack() as cleanup:
+        accounting = libbpf.checked(libbpf.library().bpf_enable_stats(0), "have BPF programs timed")
+        cleanup.callback(os.close, accounting)
+        empty = cleanup.enter_context(empty_hook())
+        groups = (_open_programs(daemon, cleanup), [f"/proc/self/fdinfo/{empty}"])
+        before, began = [_run_time(group) for group in groups], time.perf_counter_ns()
+        for _ in range(3):
+            case()
+        elapsed = time.perf_counter_ns() - began
+        (spent, runs), (idle, idle_runs) = (
+            map(operator.sub, _run_time(group), earlier)
+            for group, earlier in zip(groups, before, strict=True)
+        )
+    return float(100 * (spent - runs * idle / idle_runs) / elapsed)

@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks.bench import Bench, bench, require_programs
-from benchmarks.footprint import kilobytes, show
+from benchmarks.memory import kilobytes, show
 from benchmarks.testbed import FLOOD_PORT, HOST, PEER, Testbed, build_generator
 from ebph.kernel.loader import libbpf
 from ebph.kernel.network.floods import SPREADINGS, VECTORS

@@ -15,7 +15,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from benchmarks.bench import cpu_seconds, require_programs
-from benchmarks.footprint import kilobytes, show
+from benchmarks.memory import kilobytes, show
 from benchmarks.jailed import TRANSPORTS, WAIT, Jailed, jailed
 from benchmarks.testbed import HOST, HOST_MAC, scatter
 from ebph.client import Reporter

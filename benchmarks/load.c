@@ -3,10 +3,13 @@
  *
  *   load time        for each byte on stdin, prints the best ns a call over a loop of cheap calls
  *   load pair        the same, while a second thread runs that loop on another core
+ *   load serve FILE  listens, and so is a service; as `time`, but after an "o" it opens and closes FILE
  *   load wide        makes 100 distinct calls in all, and exits
  *   load threads N   starts N sleeping threads, prints a line, and waits for the end of stdin
  */
 #define _GNU_SOURCE
+#include <fcntl.h>
+#include <netinet/in.h>
 #include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -24,10 +27,15 @@ static long long nanoseconds(void)
     return now.tv_sec * 1000000000LL + now.tv_nsec;
 }
 
+static const char *served_file;
+static char request;
+
 static long long time_pass(void)
 {
     long long began = nanoseconds();
-    for (int made = 0; made < CALLS_A_PASS; made += 6) {
+    for (int made = 0; request == 'o' && made < CALLS_A_PASS; made++)
+        close(open(served_file, O_RDONLY));
+    for (int made = 0; request != 'o' && made < CALLS_A_PASS; made += 6) {
         syscall(SYS_gettid);
         syscall(SYS_getegid);
         syscall(SYS_getppid);
@@ -80,7 +88,7 @@ static long long best_pass_in_company(void)
 
 static void time_on_request(long long (*measure)(void))
 {
-    for (char request; read(STDIN_FILENO, &request, 1) > 0;)
+    while (read(STDIN_FILENO, &request, 1) > 0)
         dprintf(STDOUT_FILENO, "%f\n", (double)measure() / CALLS_A_PASS);
 }
 
@@ -106,9 +114,12 @@ static int start_threads(long count)
 
 int main(int count, char **arguments)
 {
-    if (count == 3)
+    if (count == 3 && !strcmp(arguments[1], "threads"))
         return start_threads(atol(arguments[2]));
-    if (count == 2 && !strcmp(arguments[1], "time"))
+    if (count == 3 && !listen(socket(AF_INET, SOCK_STREAM, 0), 1)) {
+        served_file = arguments[2];
+        time_on_request(best_pass);
+    } else if (count == 2 && !strcmp(arguments[1], "time"))
         time_on_request(best_pass);
     else if (count == 2 && !strcmp(arguments[1], "pair"))
         time_on_request(best_pass_in_company);

@@ -9,7 +9,7 @@ import time
 from pathlib import Path
 
 from benchmarks.bench import bench, cpu_seconds
-from benchmarks.footprint import run_copies, show
+from benchmarks.memory import run_copies, show
 
 PROFILES = 10_000
 WATCHED_SECONDS = 20

@@ -32,25 +32,25 @@ def _figure(pattern: str, *command: str | Path) -> float:
     return float(match[1])
 
 
-def _on_core(core: int) -> list[str]:
+def on_core(core: int) -> list[str]:
     cores = sorted(os.sched_getaffinity(0))
     return ["taskset", "--cpu-list", str(cores[core % len(cores)])]
 
 
-def _nginx() -> float:
+def time_nginx() -> float:
     url = f"http://127.0.0.1:{servers.NGINX_PORT}/"
     return 1e9 / _figure(
-        r"Requests/sec: +([0-9.]+)", *_on_core(0), "wrk", "-t1", "-c32", "-d1s", url
+        r"Requests/sec: +([0-9.]+)", *on_core(0), "wrk", "-t1", "-c32", "-d1s", url
     )
 
 
 def _redis() -> float:
-    command = [*_on_core(0), "redis-benchmark", "-p", str(servers.REDIS_PORT), "-t", "set", "--csv"]
+    command = [*on_core(0), "redis-benchmark", "-p", str(servers.REDIS_PORT), "-t", "set", "--csv"]
     return 1e9 / _figure(r'"SET","([0-9.]+)"', *command, "-n", "30000")
 
 
 def _x11perf(test: str, repetitions: int) -> float:
-    command = [*_on_core(0), "x11perf", "-display", _DISPLAY, "-repeat", "1", "-subs", "4"]
+    command = [*on_core(0), "x11perf", "-display", _DISPLAY, "-repeat", "1", "-subs", "4"]
     return 1e9 / _figure(r"\( *([0-9.]+)/sec\)", *command, "-reps", str(repetitions), test)
 
 
@@ -71,7 +71,7 @@ def _prepare_build(folder: Path) -> Callable[[], float]:
 
 def start(folder: Path, cleanup: contextlib.ExitStack) -> dict[str, Callable[[], float]]:
     def serve(*command: str | Path) -> None:
-        cleanup.enter_context(servers.running(*_on_core(1), *command))
+        cleanup.enter_context(servers.running(*on_core(1), *command))
 
     serve(*servers.nginx_command(folder, access_log=False))
     serve(*servers.redis_command(folder))
@@ -84,7 +84,7 @@ def start(folder: Path, cleanup: contextlib.ExitStack) -> dict[str, Callable[[],
     while f"@/tmp/.X11-unix/X{_DISPLAY[1:]}" not in Path("/proc/net/unix").read_text():
         time.sleep(0.05)
     return {
-        "nginx, a request": _nginx,
+        "nginx, a request": time_nginx,
         "redis, a SET": _redis,
         "C build": _prepare_build(folder / "build"),
         **{

@@ -1,11 +1,12 @@
 """What makes a new access dangerous. Whether it is also a surprise is for severity.py to say."""
 
 import os
+from itertools import product
 from typing import Literal
 
 from ebph.footprints import places
 from ebph.footprints.access import Access
-from ebph.footprints.entries import CODE_SUFFIXES, Endpoint, Entry, folders_above, suffix_of
+from ebph.footprints.entries import ANY, CODE_SUFFIXES, Endpoint, Entry, folders_above, suffix_of
 from ebph.footprints.footprint import Footprint
 from ebph.footprints.programs import INTERPRETERS, family
 from ebph.footprints.sensitive import Kind
@@ -15,8 +16,12 @@ Danger = Literal[
     "own_file", "socket_shell", "persistence", "secret", "program", "port", "privilege", "code",
     "far_read", "refused",
 ]  # fmt: skip
-_CONTENT = "html htm css map png jpg jpeg gif webp avif svg ico woff woff2 ttf mp4 webm pyc mo twig"
+_CONTENT = """
+    html htm css map png jpg jpeg gif webp avif svg ico woff woff2 ttf mp4 webm pyc mo
+    twig ejs hbs pug njk j2 jinja tpl tmpl mustache vue
+"""
 _CONTENT_SUFFIXES = frozenset(_CONTENT.split()) | CODE_SUFFIXES
+_BOOKKEEPING_SUFFIXES = ("log", "pid", "lock", "out", "err", "")
 _DNS = "53"
 _CLOUD_METADATA = ("169.254.169.254", "169.254.170.2", "fd00:ec2::254")
 
@@ -119,29 +124,40 @@ def _is_beside_or_below(folder: str, known: str) -> bool:
 
 
 def _is_far(footprint: Footprint, access: Access) -> bool:
-    path = access.exact.target
-    if (
-        places.is_system_file(path)
-        or access.has(const.IS_CONSTANT)
-        or _is_known_otherwise(footprint, path)
-    ):
+    path, folder = access.exact.target, os.path.dirname(access.exact.target)
+    if places.is_system_file(path) or access.has(const.IS_CONSTANT):
         return False
-    known = {_folder_of(each) for each in footprint.of_action("read", "write", "exec")}
+    entries = list(footprint.of_action("read", "write", "exec"))
+    known = set(map(_folder_of, entries))
     above = [
         each
         for each in folders_above(path)
         if not places.is_shared(each) and not places.is_temporary(each)
     ]
-    if suffix_of(path) in _CONTENT_SUFFIXES:
-        return not any(f"{each}/".startswith(f"{folder}/") for folder in above for each in known)
-    if "../" in access.given:
-        return os.path.dirname(path) not in known
-    shapes = set(map(places.shape, known))
-    return not any(
-        folder in known
-        or (places.shape(folder) in shapes and not places.is_shared(os.path.dirname(folder)))
-        for folder in above
-    )
+    if suffix_of(path) in _CONTENT_SUFFIXES or places.is_in_library(path):
+        is_near = any(f"{each}/".startswith(f"{top}/") for top in above for each in known)
+        return not is_near and not _is_known_otherwise(footprint, path)
+    # Settings and code often lie in a folder that holds all else, so these vouch for nothing below.
+    served = {
+        _folder_of(each)
+        for each in entries
+        if _holds_content(each, footprint.entries[each].traits) or not access.serves
+    }
+    if _is_known_otherwise(footprint, path):
+        return False
+    if places.is_traversal(access.given):
+        return not any(places.are_counterparts(folder, each) for each in served)
+    if footprint.covering(access.exact, 0, False):
+        return False
+    pairs = [*product(above, served), *product(above[:1], known)]
+    return not any(places.are_counterparts(*pair) for pair in pairs)
+
+
+def _holds_content(entry: Entry, traits: int) -> bool:
+    if entry.action == "write":
+        return entry.suffix not in _BOOKKEEPING_SUFFIXES
+    is_read = entry.action == "read" and entry.reach != "exact" and entry.suffix == ANY
+    return is_read and bool(traits & const.TRAIT_SERVING)
 
 
 def _is_known_otherwise(footprint: Footprint, path: str) -> bool:

@@ -97,6 +97,11 @@ class Footprint:
         """Returns whether this was high before. A client's reading of a key says nothing of a start's."""
         return exact in self.never_learned and not self.never_learned[exact] & ~traits
 
+    def distrusts(self, program: str) -> bool:
+        """Returns whether running this program was high, and has not been accepted."""
+        run = Entry("exec", program)
+        return run in self.never_learned and run not in self.entries
+
     def note_profile(self, key: str) -> None:
         if len(self.profiles) < MOST_PROGRAMS:
             self.profiles.add(key)

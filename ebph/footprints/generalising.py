@@ -29,8 +29,7 @@ def learn(footprint: Footprint, exact: Entry, traits: int, is_sensitive: bool) -
     if is_sensitive or exact.action in ("exec", "privilege"):
         footprint.add(exact, traits)
         return
-    # What it opens or connects to as it starts, it may again at any time. Any free port is not one port.
-    if exact.action != "listen" or not exact.target.endswith(":0"):
+    if not _is_only_for_starts(exact):
         traits |= const.TRAIT_SERVING
     entry = exact
     if not traits & const.TRAIT_REFUSED or "#" in places.shape(os.path.basename(exact.target)):
@@ -38,6 +37,13 @@ def learn(footprint: Footprint, exact: Entry, traits: int, is_sensitive: bool) -
     if any(entry in wider_than(high) for high in footprint.never_learned):
         entry = exact
     _replace_with(footprint, entry, traits)
+
+
+def _is_only_for_starts(exact: Entry) -> bool:
+    """Returns whether doing this as it starts says nothing of doing it for a client."""
+    if exact.action == "read":
+        return not places.is_system_file(exact.target) and suffix_of(exact.target) not in CODE_SUFFIXES
+    return exact.action == "listen" and exact.target.endswith(":0")
 
 
 def _for_endpoint(footprint: Footprint, exact: Entry) -> Entry:

@@ -21,6 +21,8 @@ _SYSTEM_SOCKETS = re.compile(
     r"|samba/winbindd/.*)|/var/lib/sss/pipes/.*"
 )
 _PROGRAM_FOLDERS = re.compile(r"/(usr/(local/)?)?(s?bin|lib(32|64|exec)?)/")
+_LIBRARY = re.compile(r"/(node_modules|(site|dist)-packages|vendor|gems|(open)?j(dk|re)[^/]*)/")
+_PROGRAMS_OWN = re.compile(r"(^|/)(s?bin|lib(64|exec)?)/+$")
 _RANDOM = re.compile(
     r"[^\W_]*\d[^\W_]*|\b[a-f]{2}\b|[A-Za-z]*[a-z][A-Z]+[a-z]*[A-Z][A-Za-z]*|\btmp\w{6,}"
 )
@@ -51,15 +53,31 @@ def shape(text: str) -> str:
     return re.sub(r"#([-._]?#)*", "#", _RANDOM.sub("#", text))
 
 
-def are_twins(one: str, other: str) -> bool:
-    """Returns whether two files have one name, in folders such as releases/41 and releases/42."""
-    (folder, _, name), (other_folder, _, other_name) = one.rpartition("/"), other.rpartition("/")
-    if name != other_name or one == other or shape(folder) != shape(other_folder):
+def is_in_library(path: str) -> bool:
+    return bool(_LIBRARY.search(path))
+
+
+def is_traversal(given: str) -> bool:
+    """Returns whether a path climbs out of a folder. Programs find their own files by bin/.. too."""
+    before, dots, _ = given.partition("../")
+    return bool(dots) and not _PROGRAMS_OWN.search(before)
+
+
+def are_counterparts(one: str, other: str) -> bool:
+    """Returns whether two folders are one, or are as releases/41/app and releases/42/app are."""
+    ours, theirs = one.split("/"), other.split("/")
+    if one == other or len(ours) != len(theirs):
+        return one == other
+    place = next(n for n, pair in enumerate(zip(ours, theirs, strict=True)) if pair[0] != pair[1])
+    # The folders of two users or two sites may be as alike.
+    if is_shared("/".join(ours[:place]) or "/"):
         return False
-    # The folders of two users or two sites may differ only by a number too.
-    above = ""
-    for mine, theirs in zip(folder.split("/"), other_folder.split("/"), strict=True):
-        if mine != theirs:
-            return not is_shared(above or "/")
-        above = f"{above}/{mine}" if mine else ""
-    return False
+    is_other_slot = place + 1 < len(ours) and ours[place + 1 :] == theirs[place + 1 :]
+    return is_other_slot or shape(one) == shape(other)
+
+
+def are_twins(one: str, other: str) -> bool:
+    """Returns whether two files have one name, in folders that are counterparts."""
+    (folder, _, name), (other_folder, _, other_name) = one.rpartition("/"), other.rpartition("/")
+    is_alike = name == other_name and one != other and shape(folder) == shape(other_folder)
+    return is_alike and are_counterparts(folder, other_folder)

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from ebph._times import SECOND
 from ebph.events.types import Severity
+from ebph.footprints import places
 from ebph.footprints.access import Access
 from ebph.footprints.dangers import Danger, danger_of
 from ebph.footprints.footprint import Footprint
@@ -96,6 +97,9 @@ class Judge:
             and not _is_login(access, family)
         ):
             return Verdict("high", danger, False)
+        # What an intruder's program does must not become a habit of the service.
+        if any(footprint.distrusts(each.exe) for each in family):
+            return Verdict("high" if danger else None, danger, False)
         if footprint.status == "training":
             return Verdict(None, danger, True)
         if not danger:
@@ -149,7 +153,7 @@ class Judge:
         if not access.serves and footprint.has_served:
             if access.since_signal < RELOAD_TIME:
                 return "it had just been told to reload or stop"
-            if action == "read" and not footprint.has_seen_start:
+            if action == "read" and not footprint.has_seen_start and _is_worker(access, family):
                 return "it was starting a worker"
         return None
 
@@ -159,6 +163,11 @@ class Judge:
         if danger != "secret":
             return "a launcher's jobs do what they are told"
         return "this job is new" if any(each.pid in self._new_jobs for each in family) else None
+
+
+def _is_worker(access: Access, family: Sequence[Process]) -> bool:
+    is_parents_twin = len(family) > 1 and family[0].exe == family[1].exe
+    return bool(access.record.member.flags & const.IS_FORKED) or is_parents_twin
 
 
 def _is_login(access: Access, family: Sequence[Process]) -> bool:
@@ -189,7 +198,7 @@ def _may_be_reload(
 ) -> bool:
     """Returns whether a server of one process may be reading its settings again."""
     limit = RELOAD_TIME_WHILE_SERVING if access.serves else RELOAD_TIME
-    if access.since_signal >= limit or "../" in access.given or access.exact.action != "read":
+    if access.since_signal >= limit or places.is_traversal(access.given) or access.exact.action != "read":
         return False
     is_usual = access.exact in footprint.entries or not footprint.has_seen_start
     return is_usual and (danger == "far_read" or sensitive == "own_secret")

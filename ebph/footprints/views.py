@@ -68,13 +68,12 @@ def programs_of(watcher: Watcher, service: Watched) -> list[ProfileEntry]:
     running = {
         catalog.entry(thread.profile) for thread in watcher.registry.processes().get(service.id, ())
     }
-    running = {
-        entry
-        for entry in running
-        if entry
-        and Entry("exec", os.fsdecode(entry.origin.path)) not in service.footprint.never_learned
-    }
     entries = running | set(map(catalog.by_key, service.footprint.profiles))
+    entries = {
+        each
+        for each in entries
+        if each and not service.footprint.distrusts(os.fsdecode(each.origin.path))
+    }
     return sorted(
         (each for each in entries if each and not each.ignored), key=lambda each: each.key
     )

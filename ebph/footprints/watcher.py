@@ -154,6 +154,8 @@ class Watcher:
             return
         program = self.session.catalog.entry(record.context.event.profile)
         is_ignored = program and program.ignored and record.action != const.ACTION_EXEC
+        # The kernel takes php-fpm for PHP, but its argument is no script.
+        is_ignored = is_ignored or (program and record.flags & const.IS_ARGUMENT and "fpm" in program.origin.comm)
         if service.mode != "ignore" and not is_ignored and (access := read_access(record)):
             self._judge(service, access)
         else:
@@ -206,6 +208,8 @@ class Watcher:
             self._learn(service, access.exact, self._traits_to_learn(service, access), sensitive)
             self._learn_alias(service, access, sensitive)
         else:
+            if not verdict.danger:
+                self._programs.excuse(access.record.digest)
             return
         self.registry.note_change(service)
 

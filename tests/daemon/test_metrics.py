@@ -49,6 +49,8 @@ def test_prometheus_reads_the_metrics(site, new_program):
     assert (status, get("/other")[0]) == (200, 404)
     assert samples["ebph_events_total", "high", "anomaly"] == 1
     assert samples["ebph_profiles", "normal"] == 1
+    assert samples["ebph_events_total", "high", "new_access"] == 0
+    assert samples["ebph_services", "normal"] == 0
     assert samples["ebph_packets_total", "block_list", "drop"] == 1
     assert "PRIORITY" not in text
 

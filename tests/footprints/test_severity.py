@@ -35,6 +35,28 @@ def test_what_was_high_is_never_learned_even_in_training(shop):
     assert str(key) not in shop.known("read")
 
 
+def test_what_a_high_program_does_is_not_learned(shop):
+    known = shop.do("read", "/dev/null").known("read")
+    event = shop.alarm("run", "/usr/bin/cat", shop.file("www/blog/first.html"))
+    assert (event["action"], shop.known("read")) == ("exec", known)
+
+
+def test_a_folder_that_is_read_only_at_the_start_is_not_for_clients(actor):
+    actor.start().listen().do("read", actor.file("package.json")).do("read", actor.file("conf/db.yml"))
+    actor.do("accept").do("read", actor.file("www/index.html")).normalize()
+    assert actor.alarm("read", f"{actor.home}/www/../conf/db.yml")["danger"] == "far_read"
+    assert actor.alarm("read", actor.file("private/notes.txt"))["danger"] == "far_read"
+    for name in ("conf/errors.yml", "node_modules/a/package.json", "views/500.ejs", "www/a/b.txt"):
+        assert actor.verdicts("read", file := actor.file(name)) == [("read", str(file), "low")]
+
+
+@pytest.mark.parametrize(("old", "new"), [("releases/41", "releases/42"), ("blue", "green")])
+def test_a_new_release_is_as_near_as_the_last(actor, old, new):
+    actor.start().serve().do("read", actor.file(f"{old}/texts/en.json")).normalize()
+    texts = actor.file(f"{new}/texts/en.json")
+    assert actor.verdicts("read", texts) == [("read", str(texts), "low")]
+
+
 def test_a_sensitive_file_is_learned_exactly(actor):
     actor.start().serve().do("read", own := actor.file("tls/site.key")).normalize()
     assert actor.verdicts("read", own) == []

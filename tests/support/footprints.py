@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import subprocess
 
 from tests.support.harness import Running, wait_for
 
@@ -25,9 +26,10 @@ class Actor:
         path.chmod(mode)
         return path
 
-    def start(self, *wrapper, **options):
+    def start(self, **options):
         with self.network.entered():
-            self.process = Running([*map(str, wrapper), self.path], cwd=self.home, **options)
+            options = {"cwd": self.home, "stderr": subprocess.DEVNULL} | options
+            self.process = Running([self.path], **options)
         self._started.append(self.process)
         self.pid = self.process.pid
         return self

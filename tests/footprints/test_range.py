@@ -1,0 +1,27 @@
+"""The short form of the range of real servers."""
+
+import json
+import subprocess
+import sys
+
+import pytest
+
+from tests.support.harness import REPOSITORY
+
+pytestmark = [pytest.mark.host_only, pytest.mark.timeout(900)]
+
+
+@pytest.mark.parametrize("start", [[], ["--adopt"]], ids=["watched", "adopted"])
+def test_misuse_is_high_and_ordinary_life_is_not(workshop, tmp_path, start):
+    report = tmp_path / "findings.json"
+    options = ["--short", "--cache", workshop, "--json", report, *start]
+    subprocess.run([sys.executable, "-m", "benchmarks.range", *options], cwd=REPOSITORY, check=True)
+    findings = json.loads(report.read_text())
+
+    assert len(findings["high"]) == 12
+    assert {event: raised for event, raised in findings["high"].items() if raised} == {}
+    assert findings["statuses"]["200"] > 0.9 * sum(findings["statuses"].values())
+    assert sum(len(kinds) >= 20 for kinds in findings["caught"].values()) == 4
+    for service, kinds in findings["caught"].items():
+        missed = [kind for kind, is_caught in kinds.items() if not is_caught]
+        assert len(missed) <= 0.05 * len(kinds), (service, missed)
