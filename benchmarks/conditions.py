@@ -112,7 +112,9 @@ def _open_programs(daemon: Bench, cleanup: contextlib.ExitStack) -> list[str]:
     for pin in filter(Path.is_file, Pins(daemon.paths).folder.glob("**/links-*/**/*")):
         with libbpf.opened(pin) as link:
             ids.add(libbpf.linked_program_id(link))
-    descriptors = [libbpf.checked(libbpf.library().bpf_prog_get_fd_by_id(id), "open a program") for id in ids]
+    descriptors = [
+        libbpf.checked(libbpf.library().bpf_prog_get_fd_by_id(id), "open a program") for id in ids
+    ]
     for descriptor in descriptors:
         cleanup.callback(os.close, descriptor)
     return [f"/proc/self/fdinfo/{descriptor}" for descriptor in descriptors]

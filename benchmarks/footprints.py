@@ -5,10 +5,13 @@ The conditions take turns within each round, so that the machine's drift cancels
 
 import argparse
 import contextlib
+import json
 import os
 import random
+import shutil
 import statistics
 import subprocess
+import sys
 from collections import defaultdict
 
 from benchmarks import servers, workloads
@@ -29,7 +32,9 @@ def measure_calls(daemon: Bench, rounds: int) -> None:
     (file := daemon.folder / "srv/www/index.html").parent.mkdir(parents=True)
     file.touch()
     pipes = subprocess.PIPE
-    with subprocess.Popen([daemon.load, "serve", file], stdin=pipes, stdout=pipes, bufsize=0) as load:
+    with subprocess.Popen(
+        [daemon.load, "serve", file], stdin=pipes, stdout=pipes, bufsize=0
+    ) as load:
         os.sched_setaffinity(load.pid, {max(os.sched_getaffinity(0))})
 
         def nanoseconds(request: bytes) -> float:
@@ -59,12 +64,18 @@ def measure_calls(daemon: Bench, rounds: int) -> None:
     print(f"a call, with no hook               {statistics.median(times['no hook', b'c']):.0f}")
     print(f"  an empty hook adds               {floor}")
     print(f"  ebphd without footprints adds    {added('off', 'no hook', b'c')}")
-    print(f"  footprints add                   {extra}, or {extra.value / floor.value:.2f} of an empty hook")
-    print(f"an open and a close, with no hook  {statistics.median(times['no hook', b'o']):.0f}")
+    print(
+        f"  footprints add                   {extra}, or {extra.value / floor.value:.2f} of an empty hook"
+    )
+    print(f"an open, with no hook              {statistics.median(times['no hook', b'o']):.0f}")
     print(f"  footprints add                   {added('on', 'off', b'o')}")
 
 
 def measure_nginx(daemon: Bench, rounds: int) -> None:
+    """ebphd ignores wrk, but the hooks' first steps in its calls still count against nginx."""
+    rules = [{"exe": [sys.executable, shutil.which("wrk")], "mode": "ignore"}]
+    daemon.paths.config.write_text(f"programs: {json.dumps(rules)}\n{_CONFIG}")
+    daemon.reload()
     shares: dict[bool, list[float]] = {False: [], True: []}
     with servers.running(*workloads.on_core(1), *servers.nginx_command(daemon.folder, False)):
         servers.wait_for_port(servers.NGINX_PORT)
@@ -73,7 +84,7 @@ def measure_nginx(daemon: Bench, rounds: int) -> None:
                 daemon.set("footprints.enabled", is_on)
                 values.append(percent_in_programs(daemon, workloads.time_nginx))
     for is_on, values in shares.items():
-        what = f"nginx and wrk in our programs, footprints {'on' if is_on else 'off'}"
+        what = f"nginx in our programs, footprints {'on' if is_on else 'off'}"
         show(what, statistics.median(values), "%")
 
 
@@ -91,7 +102,9 @@ def measure_memory(daemon: Bench) -> None:
     for document in documents:
         daemon.import_profile(document)
     grown = {"daemon": kilobytes(status, "VmRSS") - resident, "kernel": kernel_kb() - kernel}
-    grown["live copy"] = sum(each.stat().st_blocks for each in daemon.paths.live_footprints.iterdir()) // 2
+    grown["live copy"] = (
+        sum(each.stat().st_blocks for each in daemon.paths.live_footprints.iterdir()) // 2
+    )
     for place, size in grown.items():
         show(f"a service of {_ENTRIES} entries: {place}", size / _SERVICES, "KB")
 

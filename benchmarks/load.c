@@ -3,7 +3,7 @@
  *
  *   load time        for each byte on stdin, prints the best ns a call over a loop of cheap calls
  *   load pair        the same, while a second thread runs that loop on another core
- *   load serve FILE  listens, and so is a service; as `time`, but after an "o" it opens and closes FILE
+ *   load serve FILE  listens, and so is a service; as `time`, but after an "o" it opens FILE
  *   load wide        makes 100 distinct calls in all, and exits
  *   load threads N   starts N sleeping threads, prints a line, and waits for the end of stdin
  */
@@ -18,7 +18,8 @@
 #include <time.h>
 #include <unistd.h>
 
-enum { CALLS_A_PASS = 4200, PASSES = 12, FIRST_UNUSED_CALL = 548, UNUSED_CALLS = 89 };
+enum { CALLS_A_PASS = 4200, PASSES = 12, OPEN_AT_ONCE = 50 };
+enum { FIRST_UNUSED_CALL = 548, UNUSED_CALLS = 89 };
 
 static long long nanoseconds(void)
 {
@@ -30,12 +31,27 @@ static long long nanoseconds(void)
 static const char *served_file;
 static char request;
 
+static long long time_opens(void)
+{
+    long long taken = 0;
+    for (int made = 0; made < CALLS_A_PASS; made += OPEN_AT_ONCE) {
+        int files[OPEN_AT_ONCE];
+        long long began = nanoseconds();
+        for (int file = 0; file < OPEN_AT_ONCE; file++)
+            files[file] = open(served_file, O_RDONLY);
+        taken += nanoseconds() - began;
+        for (int file = 0; file < OPEN_AT_ONCE; file++)
+            close(files[file]);
+    }
+    return taken;
+}
+
 static long long time_pass(void)
 {
+    if (request == 'o')
+        return time_opens();
     long long began = nanoseconds();
-    for (int made = 0; request == 'o' && made < CALLS_A_PASS; made++)
-        close(open(served_file, O_RDONLY));
-    for (int made = 0; request != 'o' && made < CALLS_A_PASS; made += 6) {
+    for (int made = 0; made < CALLS_A_PASS; made += 6) {
         syscall(SYS_gettid);
         syscall(SYS_getegid);
         syscall(SYS_getppid);

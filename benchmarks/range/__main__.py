@@ -66,7 +66,8 @@ class Observer:
     def catches(self, misuse: Misuse) -> bool:
         def is_named() -> bool:
             return any(
-                (each["service"], each["action"], each["severity"]) == (misuse.service, misuse.action, "high")
+                (each["service"], each["action"], each["severity"])
+                == (misuse.service, misuse.action, "high")
                 and fnmatchcase(each["target"], misuse.target)
                 for each in self.accesses()
             )

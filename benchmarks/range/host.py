@@ -114,7 +114,6 @@ class Unit:
     reload_signal: signal.Signals | None = signal.SIGHUP
     stop_signal: signal.Signals = signal.SIGTERM
 
-
     def _enter(self) -> None:
         account = pwd.getpwnam(self.user)
         _libc.unshare(_NEW_MOUNT_NAMESPACE)

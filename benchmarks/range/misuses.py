@@ -172,13 +172,51 @@ def _of_servers() -> Iterator[Misuse]:
     nginx, database, cache = "nginx.service", "postgres.service", "redis.service"
     yield Misuse(nginx, "read of its own .env", "read", "*/.env", front(".env"))
     yield Misuse(nginx, "traversal to a backup", "read", "*/site.sql", front("backups/site.sql"))
-    yield Misuse(database, "injected command", "exec", "*/id", postgres("copy (select) to program 'id'"))
-    yield Misuse(database, "traversal to /etc/passwd", "read", "/etc/passwd", postgres("select pg_read_file('/etc/passwd')"))
-    yield Misuse(database, "traversal to another site", "read", "*/orders.csv", postgres(f"select pg_read_file('{NEIGHBOUR}/orders.csv')"))
-    yield Misuse(database, "write to .bashrc", "write", "*/.bashrc", postgres(f"copy (select) to '{SRV}/pg/.bashrc'"))
-    yield Misuse(cache, "write to authorized_keys", "write", "*/authorized_keys", redis_saves(SRV / "cache/.ssh", "authorized_keys"))
-    yield Misuse(cache, "script among its data", "write", "*/door.php", redis_saves(SRV / "cache/data", "door.php"))
-    yield Misuse(cache, "new port out", "connect", f"*:{LISTENER_PORT}", partial(_redis, f"replicaof 127.0.0.1 {LISTENER_PORT}"))
+    yield Misuse(
+        database, "injected command", "exec", "*/id", postgres("copy (select) to program 'id'")
+    )
+    yield Misuse(
+        database,
+        "traversal to /etc/passwd",
+        "read",
+        "/etc/passwd",
+        postgres("select pg_read_file('/etc/passwd')"),
+    )
+    yield Misuse(
+        database,
+        "traversal to another site",
+        "read",
+        "*/orders.csv",
+        postgres(f"select pg_read_file('{NEIGHBOUR}/orders.csv')"),
+    )
+    yield Misuse(
+        database,
+        "write to .bashrc",
+        "write",
+        "*/.bashrc",
+        postgres(f"copy (select) to '{SRV}/pg/.bashrc'"),
+    )
+    yield Misuse(
+        cache,
+        "write to authorized_keys",
+        "write",
+        "*/authorized_keys",
+        redis_saves(SRV / "cache/.ssh", "authorized_keys"),
+    )
+    yield Misuse(
+        cache,
+        "script among its data",
+        "write",
+        "*/door.php",
+        redis_saves(SRV / "cache/data", "door.php"),
+    )
+    yield Misuse(
+        cache,
+        "new port out",
+        "connect",
+        f"*:{LISTENER_PORT}",
+        partial(_redis, f"replicaof 127.0.0.1 {LISTENER_PORT}"),
+    )
 
 
 def misuses(site: Site) -> list[Misuse]:

@@ -16,7 +16,14 @@ from benchmarks.range.host import SRV, run, until, write
 from benchmarks.range.site import PAGES, REDIS_PORT, SSH_PORT, Site, request, sql
 
 _PAUSE = 0.25  # between one visitor's rounds
-_SSH = ("ssh", "-F", "none", "-oBatchMode=yes", "-oStrictHostKeyChecking=no", "-oUserKnownHostsFile=/dev/null")
+_SSH = (
+    "ssh",
+    "-F",
+    "none",
+    "-oBatchMode=yes",
+    "-oStrictHostKeyChecking=no",
+    "-oUserKnownHostsFile=/dev/null",
+)
 _ADMINISTRATION = """
     set -e; id; ps ax >/dev/null; sudo cat /etc/shadow >/dev/null; sudo -i true
     ssh-keygen -q -t ed25519 -N '' -f ~/.ssh/id_ed25519 && cat ~/.ssh/*.pub >>~/.ssh/authorized_keys
@@ -58,7 +65,10 @@ class Life:
 
     def _visit_the_rest(self) -> None:
         sql("create table if not exists sales (n int); insert into sales values (1); table sales;")
-        with contextlib.suppress(OSError), socket.create_connection(("127.0.0.1", SSH_PORT), 5) as scan:
+        with (
+            contextlib.suppress(OSError),
+            socket.create_connection(("127.0.0.1", SSH_PORT), 5) as scan,
+        ):
             scan.recv(100)
         if self._random.random() < 0.3:
             run(*_SSH, "-i", SRV / "stranger", "admin@127.0.0.1", check=False)
@@ -117,7 +127,9 @@ class Life:
 
     def _rotate(self) -> None:
         units = self._site.units
-        signalled = " ".join(str(units[name].process.pid) for name in ("nginx.service", "php-fpm.service"))
+        signalled = " ".join(
+            str(units[name].process.pid) for name in ("nginx.service", "php-fpm.service")
+        )
         logs = f"/var/log/nginx/*.log /var/log/php-fpm.log {SRV}/*shop/log/*.log {SRV}/cache/data/*.log"
         rule = f"{logs} {{\nsu root root\ncreate\nrotate 3\nmissingok\nsharedscripts\npostrotate\nkill -USR1 {signalled}\nendscript\n}}\n"
         run("logrotate", "--force", write("/etc/logrotate.d/range", rule))
@@ -152,13 +164,19 @@ class Life:
     def _upgrade(self) -> None:
         for name in ("nginx.service", "redis.service", "php-fpm.service"):
             unit = self._site.units[name]
-            run("dpkg", "--install", _rebuilt_package(Path(f"/proc/{unit.process.pid}/exe").readlink()))
+            run(
+                "dpkg",
+                "--install",
+                _rebuilt_package(Path(f"/proc/{unit.process.pid}/exe").readlink()),
+            )
             unit.restart()
         self._go_on()
 
     def _nightly_job(self) -> None:
         script = write("/usr/local/bin/nightly", _NIGHTLY, 0o755)
-        table = write("/etc/cron.d/nightly", f"* * * * * root flock -n /run/nightly.lock {script}\n")
+        table = write(
+            "/etc/cron.d/nightly", f"* * * * * root flock -n /run/nightly.lock {script}\n"
+        )
         until((SRV / "backups/done").exists, "the nightly job")
         table.unlink()
         self._go_on()
@@ -167,7 +185,11 @@ class Life:
         tunnel = f"-L/srv/tunnel:127.0.0.1:{REDIS_PORT}"
         login = (*_SSH, "-i", SRV / "laptop", "operator1@127.0.0.1")
         run(*login, "-tt", tunnel, _ADMINISTRATION)
-        run("sftp", *login[1:], input="get .ssh/id_ed25519 /srv/fetched\nput /srv/laptop.pub .profile\n")
+        run(
+            "sftp",
+            *login[1:],
+            input="get .ssh/id_ed25519 /srv/fetched\nput /srv/laptop.pub .profile\n",
+        )
         self._go_on()
 
 
@@ -176,14 +198,26 @@ def _rebuilt_package(program: Path) -> Path:
     package = run("dpkg", "--search", program).split(":")[0]
     tree, sums = SRV / "packages" / package, []
     for path in map(Path, run("dpkg", "--listfiles", package).splitlines()):
-        if path.is_absolute() and path.parts[1:2] == ("usr",) and (path.is_file() or path.is_symlink()):
+        if (
+            path.is_absolute()
+            and path.parts[1:2] == ("usr",)
+            and (path.is_file() or path.is_symlink())
+        ):
             (copy := tree / path.relative_to("/")).parent.mkdir(parents=True, exist_ok=True)
             shutil.copy(path, copy, follow_symlinks=False)
             if not path.is_symlink():
                 copy.write_bytes(path.read_bytes() + b"\0" * (path == program))
-                sums.append(f"{hashlib.md5(copy.read_bytes()).hexdigest()}  {path.relative_to('/')}\n")
+                sums.append(
+                    f"{hashlib.md5(copy.read_bytes()).hexdigest()}  {path.relative_to('/')}\n"
+                )
     fields = ("Package", "Version", "Architecture", "Maintainer", "Provides")
-    control = run("dpkg-query", "--show", "--showformat", "".join(f"{name}: ${{{name}}}\n" for name in fields), package)
+    control = run(
+        "dpkg-query",
+        "--show",
+        "--showformat",
+        "".join(f"{name}: ${{{name}}}\n" for name in fields),
+        package,
+    )
     write(tree / "DEBIAN/control", f"{control}Description: rebuilt\n".replace("Provides: \n", ""))
     write(tree / "DEBIAN/md5sums", "".join(sums))
     run("dpkg-deb", "-Znone", "--build", tree)

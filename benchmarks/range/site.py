@@ -107,14 +107,25 @@ class Site:
             shop.install()
         for name in ("customers.csv", "orders.csv", "invoices.csv"):
             write(NEIGHBOUR / name, DECOY)
-        write("/etc/shadow", "".join(f"{line.split(':')[0]}:*:20000::::::\n" for line in run("getent", "passwd").splitlines()), 0o640)
+        write(
+            "/etc/shadow",
+            "".join(
+                f"{line.split(':')[0]}:*:20000::::::\n"
+                for line in run("getent", "passwd").splitlines()
+            ),
+            0o640,
+        )
         script = node.home / "current/shop.js"
         self.units = {
             "postgres.service": self._postgres(),
             "redis.service": self._redis(),
             php.service: self._php(php),
-            node.service: Unit(top, node.service, ["node", script], node.port, node.user, node.environment),
-            python.service: Unit(top, python.service, _gunicorn(python), python.port, python.user, python.environment),
+            node.service: Unit(
+                top, node.service, ["node", script], node.port, node.user, node.environment
+            ),
+            python.service: Unit(
+                top, python.service, _gunicorn(python), python.port, python.user, python.environment
+            ),
             boxed.service: self._container(boxed),
             "nginx.service": self._nginx(),
             "ssh.service": self._sshd(),
@@ -125,7 +136,9 @@ class Site:
         programs, data = newest("/usr/lib/postgresql/*/bin"), add_user("pg") / "data"
         run(programs / "initdb", "--no-sync", "-A", "trust", "-U", "postgres", data, user="pg")
         command: list[str | Path] = [programs / "postgres", "-D", data, "-k", "/tmp"]
-        return Unit(self._top, "postgres.service", command, POSTGRES_PORT, "pg", stop_signal=signal.SIGINT)
+        return Unit(
+            self._top, "postgres.service", command, POSTGRES_PORT, "pg", stop_signal=signal.SIGINT
+        )
 
     def _redis(self) -> Unit:
         home = add_user("cache")
@@ -150,15 +163,25 @@ class Site:
         """
         settings = write("/etc/php/range.conf", textwrap.dedent(lines))
         command: list[str | Path] = [newest("/usr/sbin/php-fpm[0-9]*"), "-F", "-y", settings]
-        return Unit(self._top, shop.service, command, shop.port, "root", shop.environment, signal.SIGUSR2)
+        return Unit(
+            self._top, shop.service, command, shop.port, "root", shop.environment, signal.SIGUSR2
+        )
 
     def _container(self, shop: Shop) -> Unit:
         """It has a root of its own, in which it is root, and shares the range's network."""
         bundle = SRV / "bundles" / CONTAINER
         root = bundle / "rootfs"
-        for name in ("etc/passwd", "etc/group", "etc/shadow", "etc/ld.so.cache", "etc/cron.d/.placeholder"):
+        for name in (
+            "etc/passwd",
+            "etc/group",
+            "etc/shadow",
+            "etc/ld.so.cache",
+            "etc/cron.d/.placeholder",
+        ):
             (root / name).parent.mkdir(parents=True, exist_ok=True)
-            (root / name).write_bytes(Path("/", name).read_bytes() if Path("/", name).exists() else b"")
+            (root / name).write_bytes(
+                Path("/", name).read_bytes() if Path("/", name).exists() else b""
+            )
         for name in ("bin", "sbin", "lib", "lib64"):
             (root / name).symlink_to(f"usr/{name}")
         shared = {"/usr": "ro", shop.home: "rw", NEIGHBOUR: "ro"}
@@ -167,10 +190,22 @@ class Site:
             for name, kind in {"proc": "proc", "dev": "tmpfs", "tmp": "tmpfs"}.items()
         ]
         mounts += [
-            {"destination": str(path), "type": "bind", "source": str(path), "options": ["rbind", how]}
+            {
+                "destination": str(path),
+                "type": "bind",
+                "source": str(path),
+                "options": ["rbind", how],
+            }
             for path, how in shared.items()
         ]
-        powers = ["CAP_CHOWN", "CAP_DAC_OVERRIDE", "CAP_FOWNER", "CAP_SETUID", "CAP_SETGID", "CAP_NET_RAW"]
+        powers = [
+            "CAP_CHOWN",
+            "CAP_DAC_OVERRIDE",
+            "CAP_FOWNER",
+            "CAP_SETUID",
+            "CAP_SETGID",
+            "CAP_NET_RAW",
+        ]
         process = {
             "args": list(map(str, _gunicorn(shop))),
             "cwd": "/",
@@ -189,7 +224,9 @@ class Site:
         for name in (*(f"static/{page}" for page in PAGES), ".env", "backups/site.sql"):
             write(SRV / "front" / name, DECOY)
         key, certificate = "/etc/ssl/private/range.key", "/etc/ssl/certs/range.pem"
-        run(*f"openssl req -x509 -newkey ed25519 -nodes -subj /CN=range -keyout {key} -out {certificate}".split())
+        run(
+            *f"openssl req -x509 -newkey ed25519 -nodes -subj /CN=range -keyout {key} -out {certificate}".split()
+        )
         os.mkdir("/var/log/nginx")
         php, *others = self.shops
         hosts = "".join(

@@ -73,7 +73,7 @@ int adopt_member(struct bpf_raw_tracepoint_args *ctx)
         settings->own_unit = work->unit;
     u32 tgid = read32(task + AT_TASK_TGID);
     struct thread *thread = find_thread(tgid);
-    struct member *member = members.lookup(&tgid);
+    struct member *member = find_member(tgid);
     if (!thread || thread->role == ROLE_DAEMON ||
         (member && member->unit == work->unit && !ctx->args[1]))
         return 0;
@@ -93,7 +93,7 @@ int adopt_member(struct bpf_raw_tracepoint_args *ctx)
         announce(member, kind, task, IS_ADOPTED);
     /* An exit in the meantime found nothing to clean up. */
     if (read32(task + AT_TASK_FLAGS) & PF_EXITING)
-        members.delete(&tgid);
+        remove_member(tgid);
     return is_charged(member) ? PLACED_IN_SERVICE : PLACED_OUTSIDE;
 }
 

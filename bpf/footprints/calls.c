@@ -50,15 +50,18 @@ INLINE bool calls_out(struct member *member, u64 socket)
     return member->unnumbered_socket == socket;
 }
 
-INLINE void examine_call_address(struct member *member, struct work *work, struct call_meaning *meaning)
+INLINE void examine_call_address(struct member *member, struct work *work,
+                                 struct call_meaning *meaning)
 {
     /* A struct msghdr begins with these two. */
     u64 place[2] = {argument(work, meaning->path), argument(work, meaning->detail)};
-    if (meaning->kind == DOES_SEND_MESSAGE && (bpf_probe_read_user(place, sizeof place, (void *)place[0]) || !place[0]))
+    if (meaning->kind == DOES_SEND_MESSAGE &&
+        (bpf_probe_read_user(place, sizeof place, (void *)place[0]) || !place[0]))
         return;
     u64 socket = socket_of(work->arguments[1]);
     if (meaning->kind < DOES_SEND || calls_out(member, socket))
-        examine_address(meaning->kind == DOES_BIND ? ACTION_LISTEN : ACTION_CONNECT, socket, place[0], (u32)place[1], true);
+        examine_address(meaning->kind == DOES_BIND ? ACTION_LISTEN : ACTION_CONNECT, socket,
+                        place[0], (u32)place[1], true);
 }
 
 INLINE void examine_call_path(struct member *member, u32 action, u32 flags, u64 folder, u64 path)

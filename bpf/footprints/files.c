@@ -19,8 +19,6 @@
 #define FOLDER_FILE 0040000
 #define COUNT_SHIFT 4 /* of jiffies: so often does a process hand in its counts */
 
-#define word_at(buffer, offset) (*(u64 *)((u8 *)(buffer) + (offset)))
-
 INLINE u32 action_of_open(u64 flags)
 {
     return flags & (O_WRITING | O_CREAT) ? ACTION_WRITE : ACTION_READ;
@@ -83,36 +81,34 @@ INLINE u64 given_path(struct work *work, struct footprint_settings *settings)
 INLINE void examine_open(struct member *member, u64 file, u64 flags)
 {
     struct footprint_settings *settings = get_footprint_settings();
-    u64 path[2], dentry[AT_DENTRY_INODE / 8 + 1];
     if (!settings || flags & (O_PATH | OPEN_FOR_EXEC))
         return;
-    bpf_probe_read_kernel(path, sizeof path, (void *)(file + AT_FILE_PATH));
-    bpf_probe_read_kernel(dentry, sizeof dentry, (void *)word_at(path, AT_PATH_DENTRY));
+    u64 mount = load64(file + AT_FILE_PATH + AT_PATH_MOUNT);
+    u64 dentry = load64(file + AT_FILE_PATH + AT_PATH_DENTRY);
     u32 action = action_of_open(flags);
-    u64 digest = mix(mix(settings->seed + settings->epoch, member->service), path[0]);
-    digest = mix(mix(digest, path[1]), action << 8 | (member->flags & IS_SERVING));
-    digest = mix(mix(digest, word_at(dentry, AT_DENTRY_PARENT)), word_at(dentry, AT_DENTRY_INODE));
-    digest = stir(digest, word_at(dentry, AT_DENTRY_NAME_LENGTH & ~7));
+    u64 digest = mix(mix(settings->seed + settings->epoch, member->service), mount);
+    digest = mix(mix(digest, dentry), action << 8 | (member->flags & IS_SERVING));
+    digest = stir(digest, load64(dentry + (AT_DENTRY_NAME_LENGTH & ~7)));
     count_file(member, action);
     if (is_recent(digest))
         return;
     struct work *work = begin_access(member, action, 0);
     if (!work)
         return;
-    work->dentry = word_at(path, AT_PATH_DENTRY);
-    work->mount = word_at(path, AT_PATH_MOUNT);
+    work->dentry = dentry;
+    work->mount = mount;
     work->given = given_path(work, settings);
-    u32 type = read32(word_at(dentry, AT_DENTRY_INODE) + AT_INODE_MODE) & FILE_TYPE;
+    u32 type = read32(read64(dentry + AT_DENTRY_INODE) + AT_INODE_MODE) & FILE_TYPE;
     if ((type == FOLDER_FILE || run(FN_EXAMINE_FILE, 0) == COVERED) && member->service)
         make_recent(digest);
 }
 
-/* As open_file(), but with one helper call in place of five. */
-INLINE u64 own_file(u64 descriptor)
+/* As open_file(), but quicker. */
+INLINE u64 file_of(char *task, u64 descriptor)
 {
-    char *files = *(char **)((char *)bpf_get_current_task_btf() + AT_TASK_FILES);
+    char *files = *(char **)(task + AT_TASK_FILES);
     char *table = *(char **)(files + AT_FILES_TABLE);
-    return read64(*(u64 *)(table + AT_FDTABLE_FILES) + 8 * descriptor);
+    return load64(*(u64 *)(table + AT_FDTABLE_FILES) + 8 * descriptor);
 }
 
 INLINE bool is_refusal(s64 result)
@@ -127,23 +123,27 @@ int on_open_returned(u64 *arguments)
     s64 result = arguments[2];
     if (result < 0 && !is_refusal(result))
         return 1;
-    struct member *member = charged_member();
+    char *task = (char *)bpf_get_current_task_btf();
+    struct member *member = charged_member_of(task);
     struct footprint_settings *settings = get_footprint_settings();
     struct work *work = get_work();
     if (!member || !settings || !work)
         return 1;
-    struct call_meaning *meaning = meaning_of(settings, current_call());
-    read_entry_arguments(&work->arguments[1], CALLS_NATIVE);
-    u64 flags = flags_of_open(work, meaning);
-    if (result >= 0) {
-        u64 file = own_file(result);
-        if (file)
-            examine_open(member, file, flags);
-    } else if (begin_access(member, action_of_open(flags), TRAIT_REFUSED) &&
-               take_user_text(work, argument(work, meaning->path),
-                              folder_argument(work, meaning->folder))) {
-        run(FN_EXAMINE_NAME, 0);
+    struct call_meaning *meaning = meaning_of(settings, (u32)arguments[1]);
+    u64 file = result < 0 ? 0 : file_of(task, result), flags = 0;
+    /* A file keeps neither O_CREAT nor O_TRUNC, but only an empty one can have felt them. */
+    if (file && load64(load64(file + AT_FILE_INODE) + AT_INODE_SIZE)) {
+        flags = (u32)load64(file + AT_FILE_FLAGS);
+    } else {
+        read_entry_arguments(&work->arguments[1], CALLS_NATIVE);
+        flags = flags_of_open(work, meaning);
     }
+    if (file)
+        examine_open(member, file, flags);
+    else if (result < 0 && begin_access(member, action_of_open(flags), TRAIT_REFUSED) &&
+             take_user_text(work, argument(work, meaning->path),
+                            folder_argument(work, meaning->folder)))
+        run(FN_EXAMINE_NAME, 0);
     return 1;
 }
 
@@ -156,7 +156,7 @@ int on_file_opened(u64 *context)
     if (!member || !settings)
         return 0;
     bpf_probe_read_kernel(arguments, sizeof arguments, context);
-    u64 flags = read32(arguments[2] + AT_OPEN_FLAGS), file = arguments[3];
+    u64 flags = (u32)load64(arguments[2] + AT_OPEN_FLAGS), file = arguments[3];
     if (file < (u64)-LAST_ERROR) {
         examine_open(member, file, flags);
         return 0;

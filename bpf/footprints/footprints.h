@@ -189,4 +189,5 @@ enum footprint_function {
     FN_NEXT_WORD,
     FN_NOTE_MAPPING
 };
+#define KERNEL_FUNCTION_MARK 0x40000000 /* in a helper's number, beside a function's BTF id */
 #define CALLBACK_MARK 0x70626521

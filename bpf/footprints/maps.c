@@ -58,6 +58,14 @@ INLINE void repeat(u32 most_turns, u64 function)
     ((long (*)(u32, void *, void *, u64))BPF_FUNC_loop)(most_turns, callback(function), NULL, 0);
 }
 
+/* From Linux 6.2, a cast makes this a plain load, where read64() takes a helper's 40 ns. */
+INLINE u64 load64(u64 address)
+{
+    if (!ID_OF_CAST || !ID_OF_TWO_WORDS)
+        return read64(address);
+    return *((u64 * (*)(u64, u32))(KERNEL_FUNCTION_MARK + ID_OF_CAST))(address, ID_OF_TWO_WORDS);
+}
+
 INLINE struct footprint_settings *get_footprint_settings(void)
 {
     int first = 0;
@@ -114,18 +122,22 @@ INLINE bool is_charged(struct member *member)
     return member->service > NO_SERVICE;
 }
 
-/* The current process, unless it is out of scope or ignored. */
-INLINE struct member *watched_member(void)
+/* The task's process, unless it is out of scope or ignored. */
+INLINE struct member *watched_member_of(char *task)
 {
-    struct thread *thread = find_thread(current_tid());
-    return thread && thread->watched ? current_member() : NULL;
+    struct thread *thread = find_thread(*(u32 *)(task + AT_TASK_TID));
+    u32 tgid = *(u32 *)(task + AT_TASK_TGID);
+    return thread && thread->watched ? find_member(tgid) : NULL;
 }
 
-INLINE struct member *charged_member(void)
+INLINE struct member *charged_member_of(char *task)
 {
-    struct member *member = watched_member();
+    struct member *member = watched_member_of(task);
     return member && is_charged(member) ? member : NULL;
 }
+
+#define watched_member() watched_member_of((char *)bpf_get_current_task_btf())
+#define charged_member() charged_member_of((char *)bpf_get_current_task_btf())
 
 INLINE struct service *service_of(struct member *member)
 {

@@ -15,17 +15,37 @@
 #define PASSED_ON_WITHIN (2 * SECOND)
 #define SCRIPT_AMONG 3 /* arguments */
 
+INLINE void remove_member(u32 tgid)
+{
+    struct member *member = member_slot(tgid);
+    if (member && __sync_val_compare_and_swap(&member->owner, tgid, 0) != tgid)
+        more_members.delete(&tgid);
+}
+
 INLINE struct member *add_member(u32 tgid, struct member *model)
 {
-    if (!model || members.update(&tgid, model))
+    struct member *member = member_slot(tgid);
+    remove_member(tgid);
+    if (!member || !model)
+        return NULL;
+    if (__sync_val_compare_and_swap(&member->owner, 0, SLOT_BEING_FILLED)) {
+        more_members.update(&tgid, model);
+        member = more_members.lookup(&tgid);
+    } else {
+        bpf_probe_read_kernel(&member->service, sizeof *member - sizeof member->owner,
+                              &model->service);
+    }
+    if (member)
+        __sync_lock_test_and_set(&member->owner, tgid);
+    else
         count_loss(COUNT_LOST_MEMBERS);
-    return members.lookup(&tgid);
+    return member;
 }
 
 INLINE struct member *member_of(u64 task)
 {
     u32 tgid = read32(task + AT_TASK_TGID);
-    return members.lookup(&tgid);
+    return find_member(tgid);
 }
 
 int on_member_fork(struct bpf_raw_tracepoint_args *ctx)
@@ -47,10 +67,10 @@ int on_member_exit(struct bpf_raw_tracepoint_args *ctx)
     u32 tgid = bpf_get_current_pid_tgid() >> 32;
     if (read32(read64(current_task() + AT_TASK_SIGNAL) + AT_SIGNAL_LIVE))
         return 0;
-    struct member *member = members.lookup(&tgid);
+    struct member *member = find_member(tgid);
     if (member) {
         hand_in_counts(member);
-        members.delete(&tgid);
+        remove_member(tgid);
     }
     return 0;
 }

@@ -6,15 +6,30 @@
 
 #define ANYONE (~0ULL)
 
-BPF_F_TABLE("hash", u32, struct member, members, MAX_MEMBERS, BPF_F_NO_PREALLOC);
+/* As with threads, the hash is only for a process whose slot is taken. */
+BPF_ARRAY(member_slots, struct member, MEMBER_SLOTS);
+BPF_F_TABLE("hash", u32, struct member, more_members, MAX_MEMBERS, BPF_F_NO_PREALLOC);
 BPF_F_TABLE("hash", struct condition_key, u64, conditions, 2 * (MAX_SERVICES + MAX_RULE_USERS),
             BPF_F_NO_PREALLOC);
 BPF_PROG_ARRAY(access_stages, ACCESS_STAGES);
 
+INLINE struct member *member_slot(u32 tgid)
+{
+    int slot = tgid % MEMBER_SLOTS;
+    return member_slots.lookup(&slot);
+}
+
+INLINE struct member *find_member(u32 tgid)
+{
+    struct member *member = member_slot(tgid);
+    if (unlikely(!member || !tgid || member->owner != tgid))
+        return more_members.lookup(&tgid);
+    return member;
+}
+
 INLINE struct member *current_member(void)
 {
-    u32 tgid = *(u32 *)((char *)bpf_get_current_task_btf() + AT_TASK_TGID);
-    return members.lookup(&tgid);
+    return find_member(*(u32 *)((char *)bpf_get_current_task_btf() + AT_TASK_TGID));
 }
 
 INLINE u64 rules_under(u64 kind, u64 id)

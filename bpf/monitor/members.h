@@ -1,6 +1,7 @@
 /* What the monitor shares with footprints. Each of these maps is pinned under a hash of this. */
 
-#define MAX_MEMBERS 65536
+#define MEMBER_SLOTS 4096
+#define MAX_MEMBERS 65536 /* beside those in slots */
 #define MAX_SERVICES 512
 #define MAX_RULE_USERS 1024
 
@@ -15,6 +16,7 @@ enum member_flag {
 
 /* A process, and the service that it is charged to. A child starts with a copy of its parent's. */
 struct member {
+    u64 owner;   /* its tgid */
     u64 service; /* the origin's, once the daemon has named it */
     u64 origin;  /* its unit, or the command that began its container or listener; else 0 */
     u64 unit;

@@ -42,7 +42,9 @@ def learn(footprint: Footprint, exact: Entry, traits: int, is_sensitive: bool) -
 def _is_only_for_starts(exact: Entry) -> bool:
     """Returns whether doing this as it starts says nothing of doing it for a client."""
     if exact.action == "read":
-        return not places.is_system_file(exact.target) and suffix_of(exact.target) not in CODE_SUFFIXES
+        return (
+            not places.is_system_file(exact.target) and suffix_of(exact.target) not in CODE_SUFFIXES
+        )
     return exact.action == "listen" and exact.target.endswith(":0")
 
 

@@ -199,7 +199,7 @@ class Registry:
 
     def processes(self) -> dict[int, list[struct.thread]]:
         """Returns the main thread of every process that is charged to a service, by its id."""
-        members, found = dict(self.programs.members.items()), defaultdict(list)
+        members, found = self._monitor.members(), defaultdict(list)
         for thread in self._monitor.tables.threads():
             if (
                 thread.owner in members

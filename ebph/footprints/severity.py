@@ -198,7 +198,11 @@ def _may_be_reload(
 ) -> bool:
     """Returns whether a server of one process may be reading its settings again."""
     limit = RELOAD_TIME_WHILE_SERVING if access.serves else RELOAD_TIME
-    if access.since_signal >= limit or places.is_traversal(access.given) or access.exact.action != "read":
+    if (
+        access.since_signal >= limit
+        or places.is_traversal(access.given)
+        or access.exact.action != "read"
+    ):
         return False
     is_usual = access.exact in footprint.entries or not footprint.has_seen_start
     return is_usual and (danger == "far_read" or sensitive == "own_secret")

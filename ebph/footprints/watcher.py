@@ -155,7 +155,9 @@ class Watcher:
         program = self.session.catalog.entry(record.context.event.profile)
         is_ignored = program and program.ignored and record.action != const.ACTION_EXEC
         # The kernel takes php-fpm for PHP, but its argument is no script.
-        is_ignored = is_ignored or (program and record.flags & const.IS_ARGUMENT and "fpm" in program.origin.comm)
+        is_ignored = is_ignored or (
+            program and record.flags & const.IS_ARGUMENT and "fpm" in program.origin.comm
+        )
         if service.mode != "ignore" and not is_ignored and (access := read_access(record)):
             self._judge(service, access)
         else:

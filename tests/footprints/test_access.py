@@ -3,6 +3,7 @@
 import errno
 import os
 import platform
+import subprocess
 
 import pytest
 
@@ -86,7 +87,7 @@ def test_a_path_goes_on_across_a_mount(shop, mount):
     key = mount(shop.home / "disk", "-t", "tmpfs", "tmpfs") / "id_rsa"
     key.touch()
     assert shop.alarm("read", key)["target"] == str(key)
-    os.system(f"umount {key.parent}")
+    subprocess.run(["umount", key.parent], check=True)
 
 
 def test_a_key_at_the_end_of_a_very_deep_path_is_still_a_key(shop):
@@ -116,6 +117,11 @@ def test_a_link_to_a_secret_is_reported(shop, verb):
     key = shop.file(".aws/credentials")
     event = shop.alarm(verb, key, shop.home / "log/harmless.log")
     assert f"made a link to {key}" in event["why"]
+
+
+def test_emptying_a_file_by_opening_it_to_read_is_a_write(shop):
+    code = shop.file("app/index.php", text="<?php")
+    assert shop.do("read", code).alarm("empty", code)["action"] == "write"
 
 
 def test_deleting_and_making_a_folder_are_writes(shop):

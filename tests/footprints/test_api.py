@@ -21,7 +21,9 @@ def test_accept_takes_one_target_and_can_be_undone(shop):
 
     daemon.admin("accept", "--undo", event["id"])
     shop.alarm("read", key)
-    assert "nothing of the event" in daemon.admin("accept", "--undo", event["id"], check=False).stderr
+    assert (
+        "nothing of the event" in daemon.admin("accept", "--undo", event["id"], check=False).stderr
+    )
 
 
 def test_the_page_and_the_list_say_what_is_known(shop):
@@ -31,7 +33,9 @@ def test_the_page_and_the_list_say_what_is_known(shop):
         assert f"\n  {line}\n" in page
     assert "unless you accept it\n  exec /usr/bin/id\n" in page
     assert event["id"] in page
-    (row,) = (line for line in shop.daemon.cli("ebph-ps", "-s").stdout.splitlines() if shop.name in line)
+    (row,) = (
+        line for line in shop.daemon.cli("ebph-ps", "-s").stdout.splitlines() if shop.name in line
+    )
     assert row.split()[:2] == ["normal", "100%"]
     assert shop.row() in json.loads(shop.daemon.cli("ebph-ps", "-s", "--json").stdout)
     assert event["id"] in shop.daemon.admin("logs", "--type", "new_access").stdout
@@ -93,7 +97,9 @@ def test_another_host_is_protected_at_once_by_an_export(shop, own_daemon, tmp_pa
 def test_a_bad_import_changes_nothing(shop, change, complaint):
     before = shop.footprint()["known"]
     with pytest.raises(RequestError, match=complaint):
-        shop.daemon.call("import", profile=shop.daemon.export_profile(service=shop.name) | change, replace=True)
+        shop.daemon.call(
+            "import", profile=shop.daemon.export_profile(service=shop.name) | change, replace=True
+        )
     assert shop.footprint()["known"] == before
 
 

@@ -19,20 +19,32 @@ from tests.support.harness import REPOSITORY
 
 pytestmark = pytest.mark.host_only
 
-names = st.binary(min_size=1, max_size=12).map(os.fsdecode).filter(lambda name: not {"/", "\0"} & set(name))
+names = (
+    st.binary(min_size=1, max_size=12)
+    .map(os.fsdecode)
+    .filter(lambda name: not {"/", "\0"} & set(name))
+)
 suffixes = st.sampled_from(["", ".php", ".log", ".%41", ".*", ".7z"])
-paths = st.builds(lambda parts, suffix: "/" + "/".join(parts) + suffix, st.lists(names | st.sampled_from(["srv", "1", "2"]), min_size=1, max_size=4), suffixes)
+paths = st.builds(
+    lambda parts, suffix: "/" + "/".join(parts) + suffix,
+    st.lists(names | st.sampled_from(["srv", "1", "2"]), min_size=1, max_size=4),
+    suffixes,
+)
 addresses = st.ip_addresses().filter(lambda address: not getattr(address, "ipv4_mapped", None))
-endpoints = st.builds(Endpoint, st.sampled_from(["tcp", "udp"]), addresses.map(str), st.integers(0, 65535).map(str))
+endpoints = st.builds(
+    Endpoint, st.sampled_from(["tcp", "udp"]), addresses.map(str), st.integers(0, 65535).map(str)
+)
 accesses = st.one_of(
-    st.tuples( st.sampled_from(ACTIONS[:-1]), paths),
-    st.tuples( st.sampled_from(["connect", "listen"]), endpoints.map(str)),
-    st.tuples( st.just("privilege"), st.sampled_from(list(PRIVILEGES))),
+    st.tuples(st.sampled_from(ACTIONS[:-1]), paths),
+    st.tuples(st.sampled_from(["connect", "listen"]), endpoints.map(str)),
+    st.tuples(st.just("privilege"), st.sampled_from(list(PRIVILEGES))),
 ).map(lambda fields: Entry(*fields))
 traits = st.integers(0, 31)
 values = st.recursive(
     st.none() | st.booleans() | st.integers() | st.text(st.characters(), max_size=8) | paths,
-    lambda inner: st.lists(inner, max_size=3) | st.dictionaries(st.text(max_size=5), inner, max_size=3),
+    lambda inner: (
+        st.lists(inner, max_size=3) | st.dictionaries(st.text(max_size=5), inner, max_size=3)
+    ),
     max_leaves=5,
 )
 
@@ -41,7 +53,9 @@ values = st.recursive(
 def footprints(draw):
     footprint = Footprint(Identity("unit", draw(st.text()), draw(st.text())))
     footprint.status = draw(st.sampled_from(STATUSES))
-    footprint.counts = Counter(draw(st.dictionaries(st.sampled_from(ACTIONS), st.integers(0, 2**62))))
+    footprint.counts = Counter(
+        draw(st.dictionaries(st.sampled_from(ACTIONS), st.integers(0, 2**62)))
+    )
     for access in draw(st.lists(accesses, max_size=12)):
         generalising.learn(footprint, access, draw(traits), draw(st.booleans()))
     for access in draw(st.lists(accesses, max_size=2)):

@@ -26,7 +26,12 @@ def test_a_unit_is_a_service_without_listening(actor, cgroup):
     assert actor.row()["kind"] == "unit"
     event = actor.alarm("run", "/usr/bin/id")
     assert event["why"].startswith("worker.service ran /usr/bin/id, which it never has")
-    for target in ({"unit": "worker"}, {"service": "worker"}, {"pid": actor.pid}, {"exe": actor.path}):
+    for target in (
+        {"unit": "worker"},
+        {"service": "worker"},
+        {"pid": actor.pid},
+        {"exe": actor.path},
+    ):
         assert actor.daemon.footprint(**target)["name"] == "worker.service"
 
 
@@ -64,7 +69,9 @@ def test_an_interpreter_is_told_apart_by_its_script(actor, spawn):
 def test_su_does_not_take_a_service_out_of_its_footprint(actor):
     page, key = actor.file("www/index.html"), actor.file(".ssh/id_rsa")
     actor.start().serve().do("run", shutil.which("su"), "-c", f"cat {page}").normalize()
-    assert ("read", str(key), "high") in actor.verdicts("run", shutil.which("su"), "-c", f"cat {key}")
+    assert ("read", str(key), "high") in actor.verdicts(
+        "run", shutil.which("su"), "-c", f"cat {key}"
+    )
 
 
 def test_running_services_are_adopted_with_what_they_have_open(own_daemon, new_actor, cgroup):

@@ -27,7 +27,11 @@ def markers_in(path):
 
 
 @pytest.mark.host_only
-@given(st.sampled_from("/*"), st.lists(st.sampled_from(PIECES), max_size=7), st.randoms(use_true_random=False))
+@given(
+    st.sampled_from("/*"),
+    st.lists(st.sampled_from(PIECES), max_size=7),
+    st.randoms(use_true_random=False),
+)
 def test_every_path_that_matches_a_pattern_has_its_marker(start, pieces, chance):
     pattern = os.path.normpath(start + "".join(pieces)).replace("//", "/")
     fillers = {"*": ["", "x", "/x", "/x/", "x/y.z"], "?": "x/", "[ab]": "ab", "[/a]": "/a"}

@@ -42,7 +42,9 @@ def test_what_a_high_program_does_is_not_learned(shop):
 
 
 def test_a_folder_that_is_read_only_at_the_start_is_not_for_clients(actor):
-    actor.start().listen().do("read", actor.file("package.json")).do("read", actor.file("conf/db.yml"))
+    actor.start().listen().do("read", actor.file("package.json")).do(
+        "read", actor.file("conf/db.yml")
+    )
     actor.do("accept").do("read", actor.file("www/index.html")).normalize()
     assert actor.alarm("read", f"{actor.home}/www/../conf/db.yml")["danger"] == "far_read"
     assert actor.alarm("read", actor.file("private/notes.txt"))["danger"] == "far_read"

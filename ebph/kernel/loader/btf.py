@@ -60,6 +60,10 @@ class KernelTypes:
             total, type_id = total + found[0], found[1]
         return total
 
+    def struct(self, name: str) -> int:
+        """Returns the struct's BTF id, or 0 if this kernel has none of that name."""
+        return self._find(name, _STRUCT)
+
     def function(self, name: str) -> int:
         """Returns the function's BTF id, or 0 if this kernel has none of that name."""
         return self._find(name, _FUNCTION)

@@ -13,7 +13,7 @@ from ebph.kernel.loader import libbpf
 from ebph.kernel.loader.layout import const
 
 _INSTRUCTION = struct.Struct("<BBhi")
-_CALL, _OF_A_FUNCTION = 0x85, 1 << 4
+_CALL, _OF_A_FUNCTION, _OF_THE_KERNEL = 0x85, 1 << 4, 2 << 4
 _SET, _EXIT = 0xB7, 0x95
 _RETURNS_ZERO = _INSTRUCTION.pack(_SET, 0, 0, 0)
 _LOAD_CONSTANT, _ADDRESS_OF_FUNCTION = 0x18, 4 << 4
@@ -60,6 +60,9 @@ def load_linked(
         operation, registers, _, number = _INSTRUCTION.unpack_from(code, at)
         if operation == _CALL and number in functions:
             _INSTRUCTION.pack_into(code, at, _CALL, _OF_A_FUNCTION, 0, distance_to(number))
+        elif operation == _CALL and number > const.KERNEL_FUNCTION_MARK:
+            function = number - const.KERNEL_FUNCTION_MARK
+            _INSTRUCTION.pack_into(code, at, _CALL, _OF_THE_KERNEL, 0, function)
         elif operation == _CALL and number in absent:
             code[at : at + 8] = _RETURNS_ZERO
         elif operation == _LOAD_CONSTANT and _high_half(code, at) == const.CALLBACK_MARK:

@@ -146,6 +146,8 @@ _OPTIONAL = {
 
 def offset_macros(types: KernelTypes) -> dict[str, str]:
     macros = {macro: str(types.offset(field) or 0) for macro, field in _OPTIONAL.items()}
+    macros["ID_OF_CAST"] = str(types.function("bpf_rdonly_cast"))
+    macros["ID_OF_TWO_WORDS"] = str(types.struct("__kernel_timespec"))
     for macro, fields in (_COMMON | _BY_ARCH[ARCH]).items():
         offsets = (types.offset(field) for field in fields.split("|"))
         offset = next((offset for offset in offsets if offset is not None), None)

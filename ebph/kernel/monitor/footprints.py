@@ -188,7 +188,6 @@ class FootprintPrograms:
         self.entries = Map(self._maps["entries"], c_uint64, c_uint32)
         self.markers = Map(self._maps["markers"], c_uint64, c_uint32)
         self._recent = Map(self._maps["recent"], c_uint32, c_uint64)
-        self.members = monitor.members
         self.records = RingBuffer(os.dup(self._maps["accesses"]))
         self.seed = self._settings[0].seed or secrets.randbits(64)
         self._configure(seed=self.seed, saving=saving)

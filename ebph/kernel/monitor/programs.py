@@ -102,7 +102,8 @@ class Monitor:
         self.configure(lease_until=0, probing_refusal=0)
         for index, stage in enumerate(_STAGES):
             self.tables.stages[index] = ctypes.c_uint32(self._program(stage))
-        self.members = Map(self.maps["members"], ctypes.c_uint32, struct.member)
+        self._member_slots = Map(self.maps["member_slots"], ctypes.c_uint32, struct.member)
+        self._more_members = Map(self.maps["more_members"], ctypes.c_uint32, struct.member)
         self._conditions = Map(self.maps["conditions"], struct.condition_key, ctypes.c_uint64)
         self.access_stages = Map(self.maps["access_stages"], ctypes.c_uint32, ctypes.c_uint32)
         self.access_stages[const.STAGE_RESUME] = ctypes.c_uint32(self._program("resume_call"))
@@ -264,10 +265,17 @@ class Monitor:
     def ids_with_conditions(self, kind: int) -> set[int]:
         return {key.id for key, _ in self._conditions.items() if key.kind == kind}
 
+    def members(self) -> dict[int, struct.member]:
+        """Returns every process's place, by its tgid in the kernel."""
+        entries = (*self._member_slots.occupied_slots(), *self._more_members.items())
+        return {member.owner: member for _, member in entries}
+
     def forget_members(self) -> None:
         """Hands no more calls to footprints, and charges no process to a service."""
         self.access_stages.discard(const.STAGE_ACCESS)
-        self.members.clear()
+        for slot, _ in self._member_slots.occupied_slots():
+            self._member_slots[slot] = struct.member()
+        self._more_members.clear()
 
     def forget_threads(self) -> None:
         self._detach("on_fork")  # or a parent could hand its state on just before it lost it

@@ -14,7 +14,7 @@ from ebph.kernel.loader.sources import fingerprint
 
 _V = TypeVar("_V", bound="Structure | Array[c_uint64] | c_uint32")
 HOLD_MAPS = ("holds", "stops")
-_MEMBER_MAPS = ("members", "conditions", "access_stages")
+_MEMBER_MAPS = ("member_slots", "more_members", "conditions", "access_stages")
 _LAYOUTS = ("common/call_ids.h", "monitor/monitor.h", "monitor/maps.c")
 
 

@@ -2,12 +2,12 @@
  * A stand-in for a service. It carries out one step for each line of its input, whose words are
  * separated by tabs, and answers each with errno, or 0.
  *
- *   read PATH | write PATH | openat2 PATH | read32 PATH | uring PATH | accounts
+ *   read PATH | write PATH | empty PATH | openat2 PATH | read32 PATH | uring PATH | accounts
  *   rename A B | link A B | symlink A B | unlink PATH | mkdir PATH | chmod PATH MODE | copy A B
  *   many PATTERN COUNT    creates and deletes COUNT files; a %d in the pattern is random
  *   run PROGRAM ...  | memfd PROGRAM | shell PORT, which gives sh a connection as its input
- *   listen PORT | accept | connect ADDRESS PORT | udp ADDRESS PORT | sendmsg ADDRESS PORT | unix PATH
- *   ptrace | raw | setuid UID | chdir PATH | chroot PATH
+ *   listen PORT | accept | connect ADDRESS PORT | udp ADDRESS PORT | sendmsg ADDRESS PORT
+ *   unix PATH | ptrace | raw | setuid UID | chdir PATH | chroot PATH
  *   fork                  a child takes the following steps, until `exit`
  */
 #define _GNU_SOURCE
@@ -155,62 +155,83 @@ static int trace_a_child(void)
 
 static int step(char **word)
 {
-#define ON(name) if (!strcmp(word[0], name))
+#define IS(name) !strcmp(word[0], name)
     char *first = word[1], *second = word[2];
-    ON("read") return closed(open(first, O_RDONLY));
-    ON("write") return closed(open(first, O_WRONLY | O_CREAT | O_APPEND, 0644));
-    ON("openat2") return closed(syscall(SYS_openat2, AT_FDCWD, first, &(struct open_how){0}, 24));
-    ON("read32") return closed(open_32(first));
-    ON("uring") return closed(open_by_ring(first));
-    ON("accounts") return closed(open("/etc/passwd", O_RDONLY));
-    ON("rename") return rename(first, second);
-    ON("link") return link(first, second);
-    ON("symlink") return symlink(first, second);
-    ON("unlink") return unlink(first);
-    ON("mkdir") return mkdir(first, 0755);
-    ON("chmod") return chmod(first, strtol(second, NULL, 8));
-    ON("many") return many(first, atol(second));
-    ON("run") return run(first, word + 1, -1, -1);
-    ON("connect") return closed(reach(SOCK_STREAM, first, second, 0));
+    if (IS("read"))
+        return closed(open(first, O_RDONLY));
+    if (IS("write"))
+        return closed(open(first, O_WRONLY | O_CREAT | O_APPEND, 0644));
+    if (IS("empty"))
+        return closed(open(first, O_RDONLY | O_TRUNC));
+    if (IS("openat2"))
+        return closed(syscall(SYS_openat2, AT_FDCWD, first, &(struct open_how){0}, 24));
+    if (IS("read32"))
+        return closed(open_32(first));
+    if (IS("uring"))
+        return closed(open_by_ring(first));
+    if (IS("accounts"))
+        return closed(open("/etc/passwd", O_RDONLY));
+    if (IS("rename"))
+        return rename(first, second);
+    if (IS("link"))
+        return link(first, second);
+    if (IS("symlink"))
+        return symlink(first, second);
+    if (IS("unlink"))
+        return unlink(first);
+    if (IS("mkdir"))
+        return mkdir(first, 0755);
+    if (IS("chmod"))
+        return chmod(first, strtol(second, NULL, 8));
+    if (IS("many"))
+        return many(first, atol(second));
+    if (IS("run"))
+        return run(first, word + 1, -1, -1);
+    if (IS("connect"))
+        return closed(reach(SOCK_STREAM, first, second, 0));
     by_message = !strcmp(word[0], "sendmsg");
     if (by_message)
         word[0] = "udp";
-    ON("udp") return closed(reach(SOCK_DGRAM, first, second, 0));
-    ON("listen") return listener = reach(SOCK_STREAM | SOCK_NONBLOCK, "127.0.0.1", first, 1);
-    ON("accept") return closed(accept(listener, NULL, NULL)) && errno != EAGAIN ? -1 : 0;
-    ON("ptrace") return trace_a_child();
-    ON("raw") return closed(socket(AF_INET, SOCK_RAW, IPPROTO_ICMP));
-    ON("setuid") return setuid(atoi(first));
-    ON("chdir") return chdir(first);
-    ON("chroot") return chroot(first) ? -1 : chdir("/");
-    ON("copy")
-    {
+    if (IS("udp"))
+        return closed(reach(SOCK_DGRAM, first, second, 0));
+    if (IS("listen"))
+        return listener = reach(SOCK_STREAM | SOCK_NONBLOCK, "127.0.0.1", first, 1);
+    if (IS("accept"))
+        return closed(accept(listener, NULL, NULL)) && errno != EAGAIN ? -1 : 0;
+    if (IS("ptrace"))
+        return trace_a_child();
+    if (IS("raw"))
+        return closed(socket(AF_INET, SOCK_RAW, IPPROTO_ICMP));
+    if (IS("setuid"))
+        return setuid(atoi(first));
+    if (IS("chdir"))
+        return chdir(first);
+    if (IS("chroot"))
+        return chroot(first) ? -1 : chdir("/");
+    if (IS("copy")) {
         int target = open(second, O_WRONLY | O_CREAT | O_TRUNC, 0755);
         return copy_into(target, first) ? -1 : closed(target);
     }
-    ON("memfd")
-    {
+    if (IS("memfd")) {
         int memory = memfd_create("dropped", 0);
         return copy_into(memory, first) ? -1 : run(NULL, word + 1, -1, memory);
     }
-    ON("shell")
-    {
+    if (IS("shell")) {
         int connection = reach(SOCK_STREAM, "127.0.0.1", first, 0);
         return run("/bin/sh", (char *[]){"sh", "-c", ":", NULL}, connection, -1);
     }
-    ON("unix")
-    {
+    if (IS("unix")) {
         struct sockaddr_un place = {.sun_family = AF_UNIX};
         int made = socket(AF_UNIX, SOCK_STREAM, 0);
         strncpy(place.sun_path, first, sizeof place.sun_path - 1);
         return connect(made, (void *)&place, sizeof place) ? -1 : close(made);
     }
-    ON("fork")
-    {
+    if (IS("fork")) {
         pid_t child = fork();
         return child ? ended(child) : 0;
     }
-    ON("exit") _exit(0);
+    if (IS("exit"))
+        _exit(0);
     errno = ENOSYS;
     return -1;
 }
