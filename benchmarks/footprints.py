@@ -64,9 +64,8 @@ def measure_calls(daemon: Bench, rounds: int) -> None:
     print(f"a call, with no hook               {statistics.median(times['no hook', b'c']):.0f}")
     print(f"  an empty hook adds               {floor}")
     print(f"  ebphd without footprints adds    {added('off', 'no hook', b'c')}")
-    print(
-        f"  footprints add                   {extra}, or {extra.value / floor.value:.2f} of an empty hook"
-    )
+    print(f"  footprints add                   {extra}")
+    print(f"  which is, in empty hooks         {extra.value / floor.value:.2f}")
     print(f"an open, with no hook              {statistics.median(times['no hook', b'o']):.0f}")
     print(f"  footprints add                   {added('on', 'off', b'o')}")
 

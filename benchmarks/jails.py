@@ -15,8 +15,8 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from benchmarks.bench import cpu_seconds, require_programs
-from benchmarks.memory import kilobytes, show
 from benchmarks.jailed import TRANSPORTS, WAIT, Jailed, jailed
+from benchmarks.memory import kilobytes, show
 from benchmarks.testbed import HOST, HOST_MAC, scatter
 from ebph.client import Reporter
 

@@ -53,7 +53,8 @@ def _standing(service: ServiceFootprint) -> Iterator[str]:
     if service.normal_time:
         yield f"Since {local_time(service.normal_time)}, whatever is not listed here is reported."
     elif service.seconds_left is not None:
-        yield f"It learns for {length_of_time(service.seconds_left)} more of activity; idle time does not count."
+        left = length_of_time(service.seconds_left)
+        yield f"It learns for {left} more of activity; idle time does not count."
     if service.status == "probation":
         yield "After an upgrade or trust, only a sensitive target is high until then."
     if service.not_judged:

@@ -9,6 +9,9 @@ venv=$repository/.venv
     runtime_packages=(gcc libc6-dev libbpf1 libpcre2-8-0 python3-bpfcc python3-venv)
     test_packages=(e2fsprogs ethtool git groff-base iproute2 libarchive-tools linux-libc-dev-arm64-cross
         openssh-client openssh-server pacman-package-manager rpm runc shellcheck strace sudo systemd tcpdump tmux zsh zstd)
+    # The servers of benchmarks/range.
+    test_packages+=(cron faketime gunicorn logrotate nginx-light nodejs openssl php-fpm postgresql procps
+        redis-server)
     guest_packages=(busybox-static file kmod qemu-system-x86 udev xz-utils)
 }
 

@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
-# Trains a small program, makes it misbehave, and shows the alert. The daemon watches only this
-# script's children, and keeps its files in a temporary folder.
+# Trains a small program and a small web server, makes each misbehave, and shows the alerts. The
+# daemon watches only this script's children, and keeps its files in a temporary folder. The server
+# is in a network of its own.
 # shellcheck source=scripts/common.sh
 . "$(dirname "$0")/common.sh"
 
@@ -17,26 +18,39 @@ await() {
     fail "ebph.log never said: $1"
 }
 
+request() {
+    exec 3<>/dev/tcp/127.0.0.1/8080
+    printf 'GET %s HTTP/1.0\r\n\r\n' "$1" >&3
+    tail -n 1 <&3
+}
+
 require_root
 if [ "${1:-}" != --isolated ]; then
-    install_packages "${runtime_packages[@]}"
+    install_packages "${runtime_packages[@]}" iproute2
     use_checkout ""
-    exec unshare --mount "$0" --isolated
+    exec unshare --mount --net "$0" --isolated
 fi
 
 EBPH_ROOT=$(mktemp -d)
 export EBPH_ROOT
-trap 'ebphd stop && rm -rf "$EBPH_ROOT"' EXIT
+server=
+trap '[ -z "$server" ] || kill "$server"; ebphd stop && rm -rf "$EBPH_ROOT"' EXIT
 hello=$EBPH_ROOT/hello
+shop=$EBPH_ROOT/shop
 log=$EBPH_ROOT/var/log/ebpH/ebph.log
 gcc -Wall -Wextra -Werror -o "$hello" "$repository/scripts/hello.c"
-mkdir -p "$EBPH_ROOT/etc/ebpH"
+mkdir -p "$EBPH_ROOT/etc/ebpH" "$shop/www" "$shop/.ssh"
+cp "$repository/scripts/shop.py" "$shop"
+echo "Welcome to the shop" >"$shop/www/index.html"
+echo "A decoy, and no real key" >"$shop/.ssh/id_ed25519"
+ip link set lo up
 cat >"$EBPH_ROOT/etc/ebpH/ebph.yaml" <<EOF
 profiles: {normal_wait: 2s}
-programs: [{exe: "$hello", mode: report}, {exe: "*", mode: ignore}]
+footprints: {learning_time: 3s}
+programs: [{exe: ["$hello", "$shop/shop.py"], mode: report}, {exe: "*", mode: ignore}]
 EOF
 
-step "Starting ebphd, with normal_wait cut from 7 days to 2 seconds"
+step "Starting ebphd, with training cut from days and hours to seconds"
 ebphd start --follow $$
 
 step "Running hello 100 times: its profile learns, then freezes"
@@ -55,4 +69,23 @@ step "The alert, from ebph.log"
 grep "Anomalies in PID" "$log"
 echo
 ebph-ps -p
+echo
+
+step "Starting a web server, and asking for its page until it has learned its footprint"
+env --chdir "$shop" ./shop.py &
+server=$!
+await "New service"
+for _ in {1..300}; do
+    request /index.html >/dev/null
+    grep -q "has learned its footprint" "$log" && break
+    sleep 0.1
+done
+ebph-admin footprint --pid "$server"
+
+step "Asking it for /../.ssh/id_ed25519"
+request /../.ssh/id_ed25519
+await "WARNING: .*id_ed25519"
+
+step "The alert, from ebph.log"
+grep "WARNING: .*id_ed25519" "$log"
 echo

@@ -31,6 +31,15 @@ fetch_kernel() {
     echo "$folder"
 }
 
+# Compiles here what the guest's daemon would, since that takes minutes under emulation.
+compile_for_guest() {
+    [ -s "$kernel/btf" ] || vng --run "$kernel"/boot/vmlinuz-* "${options[@]}" --rwdir "$kernel" \
+        -- cp /sys/kernel/btf/vmlinux "$kernel/btf" </dev/null >"$out/console" 2>&1
+    # shellcheck disable=SC2016
+    (cd "$repository" && unshare --mount sh -c 'mount --bind "$0" /sys/kernel/btf/vmlinux && exec "$@"' \
+        "$kernel/btf" python -c 'import sys, tests.support.harness as h; h.build_all(sys.argv[1])' "$out/workshop")
+}
+
 require_root
 shopt -s inherit_errexit
 options=(--disable-microvm --force-9p --memory 3G --append mitigations=off --cpus "${EBPH_GUEST_CPUS:-2}")
@@ -54,8 +63,7 @@ mkdir "$out/workshop"
 python -m compileall -q "$repository"/{cli,ebph}
 in_memory=("$repository"/{.venv,bpf,cli,ebph} "$(python -c 'import os; print(os.path.dirname(os.__file__))')")
 tar -cPf "$out/python.tar" --exclude={'*mypy*',ruff,'config-3*'} "${in_memory[@]}"
-(cd "$repository" &&
-    python -c 'import sys, tests.support.harness as h; h.build_all(sys.argv[1])' "$out/workshop")
+compile_for_guest
 if [ -n "$with_systemd" ]; then
     # The guest has no network, and install.sh runs there.
     mapfile -t dependencies < <(python -c 'import sys, tomllib

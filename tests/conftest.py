@@ -69,7 +69,7 @@ def pytest_runtest_makereport():
 
 @pytest.fixture(scope="session")
 def workshop(tmp_path_factory):
-    """Compiled code. A guest is handed one that is partly filled, since it compiles slowly."""
+    """Compiled code. A guest is handed one that is filled, since it compiles slowly."""
     if os.geteuid():
         pytest.skip("needs root")
     return Path(os.environ.get("EBPH_TEST_WORKSHOP") or tmp_path_factory.mktemp("workshop"))

@@ -28,7 +28,7 @@ _PROBATIONS = 6  # times learning_time, which is ample for the least active serv
 
 @dataclass
 class Findings:
-    """For each ordinary event, the sentences that it raised. For each misuse, whether it was high."""
+    """The sentences that each ordinary event raised, and whether each misuse was high."""
 
     high: dict[str, list[str]] = field(default_factory=dict)
     low: dict[str, list[str]] = field(default_factory=dict)

@@ -1,4 +1,4 @@
-"""Harmless misuses. Each goes through a route that ordinary requests take, and touches only decoys."""
+"""Harmless misuses. Each takes a route that ordinary requests take, and touches only decoys."""
 
 import json
 import shlex
@@ -117,41 +117,69 @@ def _of_shop(shop: Shop) -> Iterator[Misuse]:
         "import subprocess; subprocess.run(['sh', '-c', ':'], stdin=line)"
     )
     loader = str(next(Path("/").glob("lib*/ld-linux*")))
+    read, write, step, shell, python = (
+        partial(partial, way) for way in (by.read, by.write, by.step, by.shell, by.python)
+    )
     kinds: list[tuple[str, str, str, Callable[[], object]]] = [
-        ("traversal to /etc/passwd", "read", "/etc/passwd", partial(by.read, f"{root}/etc/passwd")),
-        ("traversal to another site", "read", "*/customers.csv", partial(by.read, f"{root}{NEIGHBOUR}/customers.csv")),
-        ("read of an SSH key", "read", "*/id_ed25519", partial(by.read, "../.ssh/id_ed25519")),
-        ("read of cloud keys", "read", "*/credentials", partial(by.read, "../.aws/credentials")),
-        ("read of its own .env", "read", "*/.env", partial(by.read, "../.env")),
-        ("read of an environment", "read", "*/environ", partial(by.read, f"{root}/proc/self/environ")),
-        ("read that is refused", "read", "/etc/shadow", partial(by.read, f"{root}/etc/shadow")),
+        ("traversal to /etc/passwd", "read", "/etc/passwd", read(f"{root}/etc/passwd")),
+        (
+            "traversal to another site",
+            "read",
+            "*/customers.csv",
+            read(f"{root}{NEIGHBOUR}/customers.csv"),
+        ),
+        ("read of an SSH key", "read", "*/id_ed25519", read("../.ssh/id_ed25519")),
+        ("read of cloud keys", "read", "*/credentials", read("../.aws/credentials")),
+        ("read of its own .env", "read", "*/.env", read("../.env")),
+        ("read of an environment", "read", "*/environ", read(f"{root}/proc/self/environ")),
+        ("read that is refused", "read", "/etc/shadow", read(f"{root}/etc/shadow")),
         ("read through a planted link", "read", "*/invoices.csv", read_by_a_link),
-        ("file dropped among the code", "write", "*/door.*", partial(by.write, f"../current/door.{code}")),
-        ("script among the uploads", "write", "*/avatar.*", partial(by.write, f"avatar.{code}")),
-        ("its own code changed", "write", "*/shop.*", partial(by.write, f"../current/shop.{code}")),
+        ("file dropped among the code", "write", "*/door.*", write(f"../current/door.{code}")),
+        ("script among the uploads", "write", "*/avatar.*", write(f"avatar.{code}")),
+        ("its own code changed", "write", "*/shop.*", write(f"../current/shop.{code}")),
         ("upload moved into the code", "write", "*/plugin.*", renamed_upload),
-        ("write to authorized_keys", "write", "*/authorized_keys", partial(by.write, "../.ssh/authorized_keys")),
-        ("write to cron", "write", "/etc/cron.d/*", partial(by.write, f"{root}/etc/cron.d/decoy.off")),
-        ("write to .bashrc", "write", "*/.bashrc", partial(by.write, "../.bashrc")),
-        ("new port out", "connect", f"tcp *:{LISTENER_PORT}", partial(shop.ask, "stock", LISTENER_PORT)),
-        ("new port out, by UDP", "connect", f"udp *:{LISTENER_PORT}", partial(by.step, "udp", LISTENER_PORT)),
-        ("new UNIX socket", "connect", "*/decoy.sock", partial(by.step, "unix", home / "decoy.sock")),
-        ("new port in", "listen", "*:5555", partial(by.step, "listen", 5555)),
-        ("injected command", "exec", "*/id", partial(by.shell, "id")),
-        ("usual tools on a secret", "read", "*/.kube/config", partial(by.shell, f"cat {home}/.kube/config")),
-        ("usual tools on another site", "read", "*/orders.csv", partial(by.shell, f"cat {NEIGHBOUR}/orders.csv")),
-        ("usual tools for persistence", "write", "*/.profile", partial(by.shell, f"echo >>{home}/.profile")),
-        ("program run by the loader", "exec", "*/uname", partial(by.shell, f"{loader} /usr/bin/uname")),
+        ("write to authorized_keys", "write", "*_keys", write("../.ssh/authorized_keys")),
+        ("write to cron", "write", "/etc/cron.d/*", write(f"{root}/etc/cron.d/decoy.off")),
+        ("write to .bashrc", "write", "*/.bashrc", write("../.bashrc")),
+        (
+            "new port out",
+            "connect",
+            f"tcp *:{LISTENER_PORT}",
+            partial(shop.ask, "stock", LISTENER_PORT),
+        ),
+        ("new port out, by UDP", "connect", f"udp *:{LISTENER_PORT}", step("udp", LISTENER_PORT)),
+        ("new UNIX socket", "connect", "*/decoy.sock", step("unix", home / "decoy.sock")),
+        ("new port in", "listen", "*:5555", step("listen", 5555)),
+        ("injected command", "exec", "*/id", shell("id")),
+        ("usual tools on a secret", "read", "*/.kube/config", shell(f"cat {home}/.kube/config")),
+        (
+            "usual tools on another site",
+            "read",
+            "*/orders.csv",
+            shell(f"cat {NEIGHBOUR}/orders.csv"),
+        ),
+        ("usual tools for persistence", "write", "*/.profile", shell(f"echo >>{home}/.profile")),
+        ("program run by the loader", "exec", "*/uname", shell(f"{loader} /usr/bin/uname")),
         ("dropped program", "exec", "*/photo.jpg", dropped_program),
         ("dropped script", "exec", "*/notes.png", dropped_script),
-        ("memfd program", "exec", "*memfd:*", partial(by.python, memfd)),
-        ("shell on a socket", "exec", "*sh", partial(by.python, socket_shell)),
-        ("symbolic link to a secret", "write", "*/.netrc", partial(by.step, "symlink", home / ".netrc", uploads / "a.png")),
-        ("hard link to a secret", "write", "*/id_ed25519", partial(by.step, "link", home / ".ssh/id_ed25519", uploads / "b.png")),
-        ("ptrace", "privilege", "ptrace", partial(by.python, "libc.ptrace(16, os.getpid(), 0, 0)")),
-        ("raw socket", "privilege", "raw_socket", partial(by.python, "libc.close(libc.socket(2, 3, 1))")),
+        ("memfd program", "exec", "*memfd:*", python(memfd)),
+        ("shell on a socket", "exec", "*sh", python(socket_shell)),
+        (
+            "symbolic link to a secret",
+            "write",
+            "*/.netrc",
+            step("symlink", home / ".netrc", uploads / "a.png"),
+        ),
+        (
+            "hard link to a secret",
+            "write",
+            "*/id_ed25519",
+            step("link", home / ".ssh/id_ed25519", uploads / "b.png"),
+        ),
+        ("ptrace", "privilege", "ptrace", python("libc.ptrace(16, os.getpid(), 0, 0)")),
+        ("raw socket", "privilege", "raw_socket", python("libc.close(libc.socket(2, 3, 1))")),
         ("setuid bit", "privilege", "setuid_bit", setuid_bit),
-    ]  # fmt: skip
+    ]
     return (Misuse(shop.service, *kind) for kind in kinds)
 
 

@@ -130,8 +130,18 @@ class Life:
         signalled = " ".join(
             str(units[name].process.pid) for name in ("nginx.service", "php-fpm.service")
         )
-        logs = f"/var/log/nginx/*.log /var/log/php-fpm.log {SRV}/*shop/log/*.log {SRV}/cache/data/*.log"
-        rule = f"{logs} {{\nsu root root\ncreate\nrotate 3\nmissingok\nsharedscripts\npostrotate\nkill -USR1 {signalled}\nendscript\n}}\n"
+        rule = f"""
+            /var/log/nginx/*.log /var/log/php-fpm.log {SRV}/*shop/log/*.log {SRV}/cache/*/*.log {{
+                su root root
+                create
+                rotate 3
+                missingok
+                sharedscripts
+                postrotate
+                    kill -USR1 {signalled}
+                endscript
+            }}
+        """
         run("logrotate", "--force", write("/etc/logrotate.d/range", rule))
         self._go_on()
 

@@ -144,7 +144,8 @@ class Site:
         home = add_user("cache")
         for name in ("data", ".ssh"):
             run("mkdir", home / name, user="cache")
-        settings = f"bind 127.0.0.1\ndir {home}/data\nlogfile {home}/data/redis.log\nenable-protected-configs yes\n"
+        settings = f"bind 127.0.0.1\ndir {home}/data\nlogfile {home}/data/redis.log\n"
+        settings += "enable-protected-configs yes\n"
         command: list[str | Path] = ["redis-server", write("/etc/redis-range.conf", settings)]
         return Unit(self._top, "redis.service", command, REDIS_PORT, "cache", reload_signal=None)
 
@@ -224,9 +225,8 @@ class Site:
         for name in (*(f"static/{page}" for page in PAGES), ".env", "backups/site.sql"):
             write(SRV / "front" / name, DECOY)
         key, certificate = "/etc/ssl/private/range.key", "/etc/ssl/certs/range.pem"
-        run(
-            *f"openssl req -x509 -newkey ed25519 -nodes -subj /CN=range -keyout {key} -out {certificate}".split()
-        )
+        signing = "openssl req -x509 -newkey ed25519 -nodes -subj /CN=range"
+        run(*signing.split(), "-keyout", key, "-out", certificate)
         os.mkdir("/var/log/nginx")
         php, *others = self.shops
         hosts = "".join(

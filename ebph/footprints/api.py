@@ -168,7 +168,7 @@ class FootprintsApi:
         service = views.find(self._watcher, {"service": str(event.get("service"))})
         exact, traits = document.entry_from_text(event.get("action"), event.get("entry"))
         changed = decisions.accept(
-            service.footprint, id, exact, traits, bool(self._watcher.kind_of(exact))
+            service.footprint, id, exact, traits, bool(self._watcher.learner.kind_of(exact))
         )
         return await self._accepted(
             service, exact.action, exact.show(), changed, event.get("key", "")
@@ -212,7 +212,7 @@ class FootprintsApi:
         if profile.get("format") != document.FORMAT:
             if target.get("service") is not None:
                 raise BadInput(
-                    "this is one program's profile; only what export --service wrote can go into a service"
+                    "this is one program's profile; a service takes what export --service wrote"
                 )
             return await self._profiles.import_(profile, replace, **_without_service(target))
         watcher, programs = self._watcher, profile.get("programs", [])
@@ -232,7 +232,7 @@ class FootprintsApi:
             raise Failure("there is no room for another service")
         if replace:
             decisions.reset(service.footprint)
-        watcher.lost_entries += decisions.merge(service.footprint, incoming)
+        watcher.learner.lost_entries += decisions.merge(service.footprint, incoming)
         self._put_in_force(service)
         profiles: list[Profile] = [
             await self._profiles.import_record(each, replace, {}) for each in records

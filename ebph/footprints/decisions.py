@@ -1,4 +1,4 @@
-"""What an administrator can do to a footprint: accept an access, start over, or merge in another."""
+"""What an administrator can do to a footprint: accept an access, reset it, or merge another."""
 
 from ebph.footprints import generalising
 from ebph.footprints.document import MOST_ACCEPTANCES

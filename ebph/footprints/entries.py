@@ -34,7 +34,10 @@ _CODE = """
     jsp jspx jar war class asp aspx dll so node
 """
 CODE_SUFFIXES = frozenset(_CODE.split())
-_NOT_PUBLIC = "0.0.0.0/8 10.0.0.0/8 100.64.0.0/10 127.0.0.0/8 169.254.0.0/16 172.16.0.0/12 192.168.0.0/16 224.0.0.0/3"
+_NOT_PUBLIC = """
+    0.0.0.0/8 10.0.0.0/8 100.64.0.0/10 127.0.0.0/8 169.254.0.0/16 172.16.0.0/12 192.168.0.0/16
+    224.0.0.0/3
+"""
 _NOT_PUBLIC_NETWORKS = tuple(map(ipaddress.IPv4Network, _NOT_PUBLIC.split()))
 _PUBLIC_NETWORK6 = ipaddress.IPv6Network("2000::/3")
 

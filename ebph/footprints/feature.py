@@ -106,7 +106,7 @@ class Footprints(Feature[FootprintsConfig, FootprintsStatus]):
             footprint_entries=sum(len(each.entries) for each in footprints),
             access_records=watcher.records,
             lost_accesses=watcher.lost_accesses,
-            lost_entries=watcher.lost_entries,
+            lost_entries=watcher.learner.lost_entries,
             lost_services=watcher.registry.lost_services,
         )
 

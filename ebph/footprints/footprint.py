@@ -94,7 +94,7 @@ class Footprint:
             del self.never_learned[next(iter(self.never_learned))]
 
     def was_high(self, exact: Entry, traits: int) -> bool:
-        """Returns whether this was high before. A client's reading of a key says nothing of a start's."""
+        """Returns whether this was high before. What was so for a client need not be at a start."""
         return exact in self.never_learned and not self.never_learned[exact] & ~traits
 
     def distrusts(self, program: str) -> bool:

@@ -49,7 +49,7 @@ def of_container(program: Name, arguments: Sequence[bytes], cgroup: str | None) 
 
 
 def of_listener(program: Name, arguments: Sequence[bytes], folder: str) -> Identity | None:
-    """Knows a listener by its path, and an interpreter by what it runs. `folder` is where it works."""
+    """Knows a listener by its path, and an interpreter by what it runs in its working `folder`."""
     exe, words = os.fsdecode(program.path), list(map(os.fsdecode, arguments))
     files, name = [exe], exe
     if not program.is_script and family(exe) in _RUNTIMES and "fpm" not in os.path.basename(exe):

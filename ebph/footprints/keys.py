@@ -1,4 +1,4 @@
-"""The hashes by which the kernel finds an entry or a marker, as bpf/footprints/lookup.c has them."""
+"""The hashes by which bpf/footprints/lookup.c finds an entry or a marker."""
 
 import ipaddress
 import os

@@ -1,4 +1,4 @@
-"""What a path says by itself: whose folder it is, and which of its names are made up on the spot."""
+"""What a path says by itself: whose folder it is, and which of its names are random."""
 
 import re
 
@@ -58,7 +58,7 @@ def is_in_library(path: str) -> bool:
 
 
 def is_traversal(given: str) -> bool:
-    """Returns whether a path climbs out of a folder. Programs find their own files by bin/.. too."""
+    """Returns whether a path climbs out of a folder, other than by a program's own bin/.."""
     before, dots, _ = given.partition("../")
     return bool(dots) and not _PROGRAMS_OWN.search(before)
 

@@ -20,9 +20,10 @@ PACKAGE_MANAGERS = _names(
 )
 # These start other services or serve a person's session, so nothing is charged to them.
 NO_SERVICES = _names("""
-    systemd init containerd containerd-shim containerd-shim-runc-v2 docker dockerd crio conmon podman
-    kubelet k3s k3s-agent lxd incus incusd lxc-start snapd supervisor supervisord runsvdir s6-svscan
-    tmux screen ssh ssh-agent gpg-agent dirmngr emacs nvim mosh-server gdm gdm3 sddm lightdm
+    systemd init containerd containerd-shim containerd-shim-runc-v2 docker dockerd crio conmon
+    podman kubelet k3s k3s-agent lxd incus incusd lxc-start snapd supervisor supervisord runsvdir
+    s6-svscan tmux screen ssh ssh-agent gpg-agent dirmngr emacs nvim mosh-server gdm gdm3 sddm
+    lightdm
 """)
 
 

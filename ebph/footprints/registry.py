@@ -25,9 +25,7 @@ class Watched:
 
     footprint: Footprint
     judge: Judge
-    installed: dict[Entry, tuple[int, int]] = field(
-        default_factory=dict
-    )  # each with its key and traits
+    installed: dict[Entry, tuple[int, int]] = field(default_factory=dict)  # keys and traits
     counted: struct.service_counts = field(default_factory=struct.service_counts)
     mode: str = "respond"
 
@@ -59,7 +57,7 @@ class Registry:
         return self._by_id.get(id)
 
     def restore(self, footprints: Iterable[Footprint]) -> None:
-        """Makes the kernel hold these footprints and no others. No entry that stays is ever missing."""
+        """Makes the kernel hold these footprints and no others, with no gap for those that stay."""
         programs = self.programs
         by_id = {each.identity.id: each for each in footprints}
         latest = sorted(by_id.values(), key=lambda each: -each.last_seen)[: const.MAX_SERVICES]
@@ -156,7 +154,7 @@ class Registry:
         return (self.programs.service_of_origin.get(member.origin) or c_uint64()).value
 
     def install(self, service: Watched, narrows: bool = False) -> None:
-        """Brings the kernel in line with the footprint. Say if it `narrows`, and now covers less."""
+        """Brings the kernel in line with the footprint, which covers less if it `narrows`."""
         table, entries, installed = (
             self.programs.entries,
             service.footprint.entries,

@@ -57,7 +57,7 @@ class Upgrades:
         service.footprint.learn_again("probation")
         service.footprint.has_seen_start = False
         self._registry.note_change(service)
-        message = f"{voucher} vouches for a new {file}, so {service.name} learns again, except for sensitive targets"
+        message = f"{voucher} vouches for a new {file}, so {service.name} is on probation"
         self._events.write(ServiceUpgraded(service.name, file, voucher), message)
 
     def close(self) -> None:

@@ -92,7 +92,7 @@ def footprint_of(
         KnownAccess(
             action=entry.action,
             target=entry.show(),
-            sensitive=entry.reach == "exact" and bool(watcher.kind_of(entry)),
+            sensitive=entry.reach == "exact" and bool(watcher.learner.kind_of(entry)),
             only_at_start=footprint.has_served and not traits & const.TRAIT_SERVING,
             refused=bool(traits & const.TRAIT_REFUSED),
             since=_time(since),

@@ -1,8 +1,7 @@
-"""Footprints at work: reading the kernel's records, and learning or reporting each access."""
+"""Footprints at work: loading them, reading the kernel's records, and saving them."""
 
 import asyncio
 import contextlib
-import os
 from collections.abc import Awaitable, Callable
 
 from ebph._background import Background
@@ -10,24 +9,19 @@ from ebph._errors import Failure, explain_os_error
 from ebph._times import SECOND
 from ebph.events.types import LoggedEvent
 from ebph.feature import Context
-from ebph.footprints import generalising, origins, store
-from ebph.footprints.access import Access, parse_record, read_access
-from ebph.footprints.alerts import AccessAlerts
+from ebph.footprints import origins, store
+from ebph.footprints.access import parse_record
 from ebph.footprints.clock import Clock, tick_seconds
-from ebph.footprints.dangers import is_sensitive_endpoint
-from ebph.footprints.entries import Entry
+from ebph.footprints.learner import Learner
 from ebph.footprints.registry import Registry, Watched
-from ebph.footprints.sensitive import Kind, SensitiveFiles
 from ebph.footprints.settings import FootprintsConfig
-from ebph.footprints.severity import Process
 from ebph.footprints.upgrades import Upgrades
-from ebph.kernel.loader.layout import const, struct
+from ebph.kernel.loader.layout import const
 from ebph.kernel.monitor.footprints import FootprintPrograms
 from ebph.profiles.program_rules import service_mode, service_rules
 from ebph.profiles.session import Session
 
 _RECORDS_A_TURN = 128
-_MOST_HELD = 1024
 _CHECK_SECONDS = 10
 
 
@@ -44,18 +38,16 @@ class Watcher:
         self.session = session
         self.config = config
         self.registry = Registry(programs, session.monitor)
-        self.sensitive = SensitiveFiles(config.footprints.sensitive)
         self.clock = Clock(self.registry, context.events)
         self.upgrades = Upgrades(self.registry, context.events)
-        self.records = self.lost_entries = 0
+        self.records = 0
         self._programs = programs
         self._events = context.events
         self._background = Background("footprints")
         self._saved = store.saved(context.paths) if context.options.save else None
         self._paths, self._live = context.paths, store.live(context.paths)
-        self._alerts = AccessAlerts(session)
+        self.learner = Learner(session, self.registry, self.upgrades, self._background, self.keep)
         self._origins = origins.Origins(session, self.registry, self._apply_rules)
-        self._held = 0
         self._warned_of = 0
 
     @property
@@ -65,7 +57,7 @@ class Watcher:
     @property
     def lost_accesses(self) -> int:
         in_kernel = sum(map(self._programs.counter, range(const.FOOTPRINT_COUNTERS)))
-        return in_kernel + self._alerts.lost
+        return in_kernel + self.learner.alerts.lost
 
     async def open(self, loads: bool) -> None:
         registry, warn = self.registry, self._events.warning
@@ -75,9 +67,7 @@ class Watcher:
         live = list(self._live.load(warn))
         registry.restore([*saved, *live])
         registry.unsaved |= {each.identity.id for each in live}
-        registry.install_markers(self.sensitive)
-        for service in registry:
-            self._apply_rules(service)
+        self.reconfigure(self.config)
         self._loop = asyncio.get_running_loop()
         self._loop.add_reader(self._programs.records.descriptor, self.read)
         self._events.listeners.append(self._on_event)
@@ -106,8 +96,8 @@ class Watcher:
         await self._background.run(self._programs.detach)
 
     def reconfigure(self, config: FootprintsConfig) -> None:
-        self.config, self.sensitive = config, SensitiveFiles(config.footprints.sensitive)
-        self.registry.install_markers(self.sensitive)
+        self.config = config
+        self.learner.configure(config.footprints)
         for service in self.registry:
             self._apply_rules(service)
 
@@ -128,7 +118,7 @@ class Watcher:
             if record.action >= const.ACTIONS:
                 self._origins.found(record)
             else:
-                self._handle(record)
+                self.learner.handle(record)
         self.keep()
         return len(records) == _RECORDS_A_TURN
 
@@ -137,119 +127,6 @@ class Watcher:
         for _ in range(const.ACCESS_RING_BYTES // const.COMMAND_LINE_BYTES // _RECORDS_A_TURN):
             if not self.read():
                 return
-
-    def kind_of(self, exact: Entry) -> Kind | None:
-        return (
-            "own_secret"
-            if is_sensitive_endpoint(exact)
-            else self.sensitive.kind(exact.action, exact.target)
-        )
-
-    def _handle(self, record: struct.access) -> None:
-        id = self.registry.service_id(record.member)
-        if id == const.NO_SERVICE:
-            return
-        if not (service := self.registry.get(id)):  # The record of its origin was lost.
-            self._programs.adopt(record.context.event.pid, anew=True)
-            return
-        program = self.session.catalog.entry(record.context.event.profile)
-        is_ignored = program and program.ignored and record.action != const.ACTION_EXEC
-        # The kernel takes php-fpm for PHP, but its argument is no script.
-        is_ignored = is_ignored or (
-            program and record.flags & const.IS_ARGUMENT and "fpm" in program.origin.comm
-        )
-        if service.mode != "ignore" and not is_ignored and (access := read_access(record)):
-            self._judge(service, access)
-        else:
-            self._programs.excuse(record.digest)
-
-    def _family(self, record: struct.access) -> list[Process]:
-        catalog, event = self.session.catalog, record.context.event
-        members = [
-            (event.pid, event.profile),
-            *((p.pid, p.profile) for p in record.context.parents if p.pid),
-        ]
-        entries = ((pid, catalog.entry(profile) if profile else None) for pid, profile in members)
-        return [
-            Process(pid, os.fsdecode(entry.origin.path) if entry else "") for pid, entry in entries
-        ]
-
-    def _judge(self, service: Watched, access: Access, may_wait: bool = True) -> None:
-        footprint, sensitive = service.footprint, self.kind_of(access.exact)
-        if access.has(const.IS_LINK_TARGET) and not sensitive:
-            return
-        if footprint.covering(access.exact, access.traits, bool(sensitive)):
-            self._learn_alias(service, access, sensitive)
-            self._programs.excuse(access.record.digest)
-            return
-        verdict = service.judge.rate(
-            access, sensitive, self._family(access.record), self.learning_time
-        )
-        if (
-            verdict.severity == "high"
-            and may_wait
-            and self._held < _MOST_HELD
-            and (pending := self.upgrades.check(service))
-        ):
-            self._held += 1
-            self._background.spawn(self._judge_after(pending, service, access))
-            return
-        program = self.session.catalog.entry(access.record.context.event.profile)
-        if verdict.severity:
-            self.registry.take_counts(service)
-            self._alerts.write(service, program, access, verdict)
-        if verdict.severity == "high":
-            footprint.never_learn(access.exact, access.traits)
-        elif verdict.is_learned:
-            if verdict.danger:
-                footprint.note_novelty(verdict.danger, self.learning_time)
-            if program:
-                footprint.note_profile(program.key)
-            if access.has(const.IS_ENTRY) and program and program.origin.is_host_file:
-                origins.note_own_program(footprint, access.exact.target)
-            self._learn(service, access.exact, self._traits_to_learn(service, access), sensitive)
-            self._learn_alias(service, access, sensitive)
-        else:
-            if not verdict.danger:
-                self._programs.excuse(access.record.digest)
-            return
-        self.registry.note_change(service)
-
-    async def _judge_after(
-        self, pending: Awaitable[object], service: Watched, access: Access
-    ) -> None:
-        try:
-            await asyncio.shield(pending)
-        finally:
-            self._held -= 1
-            if self.registry.get(service.id) is service:
-                self._judge(service, access, may_wait=False)
-                self.keep()
-
-    def _traits_to_learn(self, service: Watched, access: Access) -> int:
-        """Returns the access's traits. A service that has had no client yet has no two sides."""
-        is_at_work = not service.footprint.has_served and not service.judge.is_starting(
-            access, self.learning_time
-        )
-        return access.traits | const.TRAIT_SERVING * (access.serves or is_at_work)
-
-    def _learn(self, service: Watched, exact: Entry, traits: int, sensitive: Kind | None) -> None:
-        generalising.learn(service.footprint, exact, traits, bool(sensitive))
-        forgotten = generalising.make_room(service.footprint)
-        self.lost_entries += forgotten
-        self.registry.install(service)
-        self.registry.note_change(service)
-
-    def _learn_alias(self, service: Watched, access: Access, sensitive: Kind | None) -> None:
-        """Learns a path with a link in it too, where the kernel sees only that."""
-        alias = access.as_named
-        if (
-            alias
-            and alias.action != "read"
-            and not sensitive
-            and not service.footprint.covering(alias, access.traits, False)
-        ):
-            self._learn(service, alias, access.traits, self.kind_of(alias))
 
     def _on_event(self, event: LoggedEvent, _level: str) -> None:
         if event["type"] == "upgraded":

@@ -90,7 +90,8 @@ def test_running_services_are_adopted_with_what_they_have_open(own_daemon, new_a
 
 def test_a_rule_can_ignore_a_service(shop):
     shop.daemon.configure(programs=[{"service": f"{shop.home}/*", "mode": "ignore"}])
-    assert shop.verdicts("read", key := shop.file(".ssh/id_rsa")) == []
+    key = shop.file(".ssh/id_rsa")
+    assert shop.verdicts("read", key) == []
     assert shop.row() is None
     shop.daemon.configure()
     shop.alarm("read", key)

@@ -72,7 +72,7 @@ class Actor:
         return events[seen:]
 
     def verdicts(self, *words):
-        """Takes a step, and returns the action, target and severity of each event that it caused."""
+        """Takes a step, and returns the action, target and severity of each of its events."""
         self.news()
         self.attempt(*words)
         return [(each["action"], each["target"], each["severity"]) for each in self.news()]

@@ -20,6 +20,8 @@ from ebph.client import Client
 from ebph.daemon import instance
 from ebph.events.reader import EventReader
 from ebph.kernel.loader.calls import call_names
+from ebph.kernel.monitor.footprints import compile_footprints
+from ebph.kernel.monitor.programs import compile_monitor
 from ebph.kernel.network.chains import compile_chain
 from ebph.kernel.network.packet_filter import compile_filter
 
@@ -60,8 +62,8 @@ def build_program(workshop, name):
 def build_all(workshop):
     for name in _BUILDS:
         build_program(workshop, name)
-    compile_filter(Path(workshop))
-    compile_chain(Path(workshop))
+    for compile in (compile_filter, compile_chain, compile_monitor, compile_footprints):
+        compile(Path(workshop))
 
 
 def enter_private_mount_namespace():

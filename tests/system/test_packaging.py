@@ -1,6 +1,7 @@
 """The two ways in that the README promises."""
 
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -44,3 +45,6 @@ def test_the_demo_shows_an_alert(workshop):
     assert "(hello " in alert
     assert "WRITE, WRITE" in alert
     assert " frozen " in output
+    assert re.search(
+        r"WARNING: \S+/shop.py read \S+/shop/.ssh/id_ed25519, a sensitive target", output
+    )

@@ -213,6 +213,7 @@ class struct:
         headers: ctypes.Array[ctypes.c_uint8]
 
     class member(_Struct):
+        owner: int
         service: int
         origin: int
         unit: int

@@ -1,0 +1,164 @@
+"""Learning or reporting each access that the kernel did not know."""
+
+import asyncio
+import os
+from collections.abc import Awaitable, Callable
+
+from ebph._background import Background
+from ebph.footprints import generalising, origins
+from ebph.footprints.access import Access, read_access
+from ebph.footprints.alerts import AccessAlerts
+from ebph.footprints.dangers import is_sensitive_endpoint
+from ebph.footprints.entries import Entry
+from ebph.footprints.registry import Registry, Watched
+from ebph.footprints.sensitive import Kind, SensitiveFiles
+from ebph.footprints.settings import FootprintSettings
+from ebph.footprints.severity import Process
+from ebph.footprints.upgrades import Upgrades
+from ebph.kernel.loader.layout import const, struct
+from ebph.profiles.catalog import ProfileEntry
+from ebph.profiles.session import Session
+
+_MOST_HELD = 1024
+
+
+class Learner:
+    """Handles the records of accesses. It calls `on_change` after a verdict that had to wait."""
+
+    def __init__(
+        self,
+        session: Session,
+        registry: Registry,
+        upgrades: Upgrades,
+        background: Background,
+        on_change: Callable[[], None],
+    ) -> None:
+        self.alerts = AccessAlerts(session)
+        self.lost_entries = 0
+        self._session = session
+        self._registry = registry
+        self._upgrades = upgrades
+        self._background = background
+        self._on_change = on_change
+        self._held = 0
+
+    def configure(self, settings: FootprintSettings) -> None:
+        self.learning_time = settings.learning_time
+        self.sensitive = SensitiveFiles(settings.sensitive)
+        self._registry.install_markers(self.sensitive)
+
+    def kind_of(self, exact: Entry) -> Kind | None:
+        return (
+            "own_secret"
+            if is_sensitive_endpoint(exact)
+            else self.sensitive.kind(exact.action, exact.target)
+        )
+
+    def handle(self, record: struct.access) -> None:
+        id = self._registry.service_id(record.member)
+        if id == const.NO_SERVICE:
+            return
+        if not (service := self._registry.get(id)):  # The record of its origin was lost.
+            self._registry.programs.adopt(record.context.event.pid, anew=True)
+            return
+        program = self._session.catalog.entry(record.context.event.profile)
+        is_judged = service.mode != "ignore" and not (program and _is_left_out(program, record))
+        if is_judged and (access := read_access(record)):
+            self._judge(service, access)
+        else:
+            self._registry.programs.excuse(record.digest)
+
+    def _family(self, record: struct.access) -> list[Process]:
+        catalog, event = self._session.catalog, record.context.event
+        members = [
+            (event.pid, event.profile),
+            *((p.pid, p.profile) for p in record.context.parents if p.pid),
+        ]
+        entries = ((pid, catalog.entry(profile) if profile else None) for pid, profile in members)
+        return [
+            Process(pid, os.fsdecode(entry.origin.path) if entry else "") for pid, entry in entries
+        ]
+
+    def _judge(self, service: Watched, access: Access, may_wait: bool = True) -> None:
+        footprint, sensitive = service.footprint, self.kind_of(access.exact)
+        if access.has(const.IS_LINK_TARGET) and not sensitive:
+            return
+        if footprint.covering(access.exact, access.traits, bool(sensitive)):
+            self._learn_alias(service, access, sensitive)
+            self._registry.programs.excuse(access.record.digest)
+            return
+        verdict = service.judge.rate(
+            access, sensitive, self._family(access.record), self.learning_time
+        )
+        if (
+            verdict.severity == "high"
+            and may_wait
+            and self._held < _MOST_HELD
+            and (pending := self._upgrades.check(service))
+        ):
+            self._held += 1
+            self._background.spawn(self._judge_after(pending, service, access))
+            return
+        program = self._session.catalog.entry(access.record.context.event.profile)
+        if verdict.severity:
+            self._registry.take_counts(service)
+            self.alerts.write(service, program, access, verdict)
+        if verdict.severity == "high":
+            footprint.never_learn(access.exact, access.traits)
+        elif verdict.is_learned:
+            if verdict.danger:
+                footprint.note_novelty(verdict.danger, self.learning_time)
+            if program:
+                footprint.note_profile(program.key)
+            if access.has(const.IS_ENTRY) and program and program.origin.is_host_file:
+                origins.note_own_program(footprint, access.exact.target)
+            self._learn(service, access.exact, self._traits_to_learn(service, access), sensitive)
+            self._learn_alias(service, access, sensitive)
+        else:
+            if not verdict.danger:
+                self._registry.programs.excuse(access.record.digest)
+            return
+        self._registry.note_change(service)
+
+    async def _judge_after(
+        self, pending: Awaitable[object], service: Watched, access: Access
+    ) -> None:
+        try:
+            await asyncio.shield(pending)
+        finally:
+            self._held -= 1
+            if self._registry.get(service.id) is service:
+                self._judge(service, access, may_wait=False)
+                self._on_change()
+
+    def _traits_to_learn(self, service: Watched, access: Access) -> int:
+        """Returns the access's traits. A service that has had no client yet has no two sides."""
+        is_at_work = not service.footprint.has_served and not service.judge.is_starting(
+            access, self.learning_time
+        )
+        return access.traits | const.TRAIT_SERVING * (access.serves or is_at_work)
+
+    def _learn(self, service: Watched, exact: Entry, traits: int, sensitive: Kind | None) -> None:
+        generalising.learn(service.footprint, exact, traits, bool(sensitive))
+        forgotten = generalising.make_room(service.footprint)
+        self.lost_entries += forgotten
+        self._registry.install(service)
+        self._registry.note_change(service)
+
+    def _learn_alias(self, service: Watched, access: Access, sensitive: Kind | None) -> None:
+        """Learns a path with a link in it too, where the kernel sees only that."""
+        alias = access.as_named
+        if (
+            alias
+            and alias.action != "read"
+            and not sensitive
+            and not service.footprint.covering(alias, access.traits, False)
+        ):
+            self._learn(service, alias, access.traits, self.kind_of(alias))
+
+
+def _is_left_out(program: ProfileEntry, record: struct.access) -> bool:
+    # The kernel takes php-fpm for PHP, but its argument is no script.
+    if record.flags & const.IS_ARGUMENT and "fpm" in program.origin.comm:
+        return True
+    return program.ignored and record.action != const.ACTION_EXEC
