@@ -19,7 +19,7 @@ from benchmarks.bench import Bench, bench, enter_private_network, require_progra
 from benchmarks.conditions import Estimate, empty_hook, percent_in_programs
 from benchmarks.memory import kernel_kb, kilobytes, show, show_resident
 from ebph.footprints.document import to_document
-from ebph.footprints.entries import Entry
+from ebph.footprints.entries import AccessEntry
 from ebph.footprints.footprint import Footprint, Identity
 
 # So many calls that no profile freezes.
@@ -95,7 +95,9 @@ def measure_memory(daemon: Bench) -> None:
     for number in range(_SERVICES):
         footprint = Footprint(Identity("unit", name := f"shop{number}.service", name))
         for folder in range(_ENTRIES):
-            footprint.add(Entry("read", f"/srv/shop{number}/current/folder{folder}", "folder"), 0)
+            footprint.add(
+                AccessEntry("read", f"/srv/shop{number}/current/folder{folder}", "folder"), 0
+            )
         documents.append(to_document(footprint))
     kernel, resident = kernel_kb(), kilobytes(status, "VmRSS")
     for document in documents:

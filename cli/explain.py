@@ -175,7 +175,7 @@ def _profile(explanation: ProfileExplanation) -> Iterator[str]:
     yield from section("To train it again, with no alerts meanwhile", commands.get("tolerize", []))
 
 
-class Acceptance(NamedTuple):
+class AcceptanceReport(NamedTuple):
     """What `accept` did, in words."""
 
     line: str
@@ -183,16 +183,16 @@ class Acceptance(NamedTuple):
     warnings: list[str]
 
 
-def describe_acceptance(answer: object, undo: bool) -> Acceptance:
+def describe_acceptance(answer: object, undo: bool) -> AcceptanceReport:
     if isinstance(answer, dict) and "service" in answer:
         access = typed(answer, AcceptedAccess)
         outcome = (
             "no longer covers" if undo else "now covers" if access.changed else "already covers"
         )
         line = f"The footprint of {access.service.name} {outcome}: {access.action} {access.target}"
-        return Acceptance(line, access.changed, access.warnings)
+        return AcceptanceReport(line, access.changed, access.warnings)
     result = typed(answer, Accepted)
     pairs, profile = counted(result.pairs, "pair"), result.profile
     change = f"Took {pairs} back from" if undo else f"Added {pairs} to"
     line = f"{change} {profile.exe}, whose status is {profile.status}"
-    return Acceptance(line, bool(result.pairs), result.warnings)
+    return AcceptanceReport(line, bool(result.pairs), result.warnings)

@@ -4,7 +4,7 @@ import argparse
 from collections.abc import Sequence
 from datetime import datetime
 
-from ebph.footprints.results import Service
+from ebph.footprints.results import ServiceRow
 from ebph.profiles.results import Process, Profile
 
 from . import common
@@ -61,7 +61,7 @@ def _list_services(arguments: common.Arguments) -> None:
             s.kind,
             s.name,
         ]
-        for s in common.typed(raw, list[Service])
+        for s in common.typed(raw, list[ServiceRow])
     ]
     print_table(["STATUS", *numeric, "KIND", "SERVICE"], rows, numeric)
 

@@ -26,7 +26,7 @@
 #define ANY_PORT 0x10000
 
 /* The FOUND_ ones are no accesses. They ask the daemon which service an origin is. */
-enum action {
+enum access_action {
     ACTION_EXEC,
     ACTION_READ,
     ACTION_WRITE,

@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 from ebph.client import Client
 from ebph.events.types import LoggedEvent
 from ebph.firewall.results import Entry, RemovedEntries
-from ebph.footprints.results import Service, ServiceFootprint
+from ebph.footprints.results import ServiceFootprint, ServiceRow
 from ebph.profiles.results import (
     Inspection,
     Profile,
@@ -20,7 +20,7 @@ from .pages import PairsPage, TextPage
 from .panes import Pane, all_panes, summary
 from .text import Line, clip
 
-_Row: TypeAlias = "Profile | Service | Entry | LoggedEvent"
+_Row: TypeAlias = "Profile | ServiceRow | Entry | LoggedEvent"
 
 _LEAST_SIZE = (40, 14)
 _FAR = 10**6
@@ -136,7 +136,7 @@ class App:
         if not row or f" {key}:" not in f" {_KEYS[self._focus.name]}":
             self._note = "That key is for another list; Tab moves on" * (key in set("epantu"))
             return
-        if key in "pnt" and not _key_of(row) and not isinstance(row, Service):
+        if key in "pnt" and not _key_of(row) and not isinstance(row, ServiceRow):
             self._note = "This alert belongs to no profile"
         elif key in "ep":
             self._open(row, self._explanation if key == "e" else self._pairs)
@@ -144,7 +144,7 @@ class App:
             self._question = _change(key, row)
 
     def _explanation(self, client: Client, row: _Row) -> TextPage:
-        if isinstance(row, Service):
+        if isinstance(row, ServiceRow):
             footprint = typed(client.footprint(service=row.name), ServiceFootprint)
             return TextPage(footprint_page.lines(footprint))
         explained = (
@@ -192,7 +192,7 @@ def _change(key: str, row: _Row) -> tuple[str, Callable[[Client], str]]:
     """Returns the question to ask first, and the change. The row is fixed now, since lists move."""
     if isinstance(row, Entry):
         return f"Unblock {row.address}", partial(_unblock, str(row.address))
-    if isinstance(row, Service):
+    if isinstance(row, ServiceRow):
         method = "normalize" if key == "n" else "tolerize"
         question = f"{method.title()} {row.name} and all its programs"
         return question, partial(_switch_service, method, row.name)

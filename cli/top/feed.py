@@ -12,7 +12,7 @@ from msgspec import to_builtins
 from ebph.client import Client, Error, RequestError
 from ebph.events.types import LoggedEvent
 from ebph.firewall.results import Entry, FirewallStatus
-from ebph.footprints.results import Service
+from ebph.footprints.results import ServiceRow
 from ebph.profiles.results import (
     Process,
     Profile,
@@ -32,7 +32,7 @@ class Readings:
 
     status: Status = dataclasses.field(default_factory=dict)
     profiles: list[Profile] = dataclasses.field(default_factory=list)
-    services: list[Service] = dataclasses.field(default_factory=list)
+    services: list[ServiceRow] = dataclasses.field(default_factory=list)
     held: list[Process] = dataclasses.field(default_factory=list)
     alerts: list[LoggedEvent] = dataclasses.field(default_factory=list)
     bans: list[Entry] = dataclasses.field(default_factory=list)
@@ -90,7 +90,7 @@ class Feed:
         entries = typed(client.lists(newest=_MOST_BANS), list[Entry])
         self.snapshot = Readings(
             status=status,
-            services=typed(client.services() if status.get("services") else [], list[Service]),
+            services=typed(client.services() if status.get("services") else [], list[ServiceRow]),
             held=[each for each in processes if each.held_until],
             alerts=cast(list[LoggedEvent], client.alerts()[::-1]),
             bans=[each for each in entries if each.list != "allow"],

@@ -7,7 +7,7 @@ from typing import Any, Generic, TypeVar
 from ebph.events.types import LoggedEvent
 from ebph.firewall.results import Entry, FirewallStatus
 from ebph.floods.results import DetectorStatus, FloodsStatus
-from ebph.footprints.results import Service
+from ebph.footprints.results import ServiceRow
 from ebph.jails.results import JailsStatus, JailStatus
 from ebph.profiles.results import (
     Process,
@@ -99,7 +99,7 @@ def _profile(row: Profile) -> Line:
     ]
 
 
-def _service(row: Service) -> Line:
+def _service(row: ServiceRow) -> Line:
     short = row.name.rpartition("/")[2]
     return [*_standing(short, row.status, row.progress, row.entries, row.alerts), (row.name, "dim")]
 
@@ -136,7 +136,7 @@ def all_panes() -> list[Pane[Any]]:
             f"{'PROFILES':16}{'STATUS':10}{'TOWARD NORMAL':15} {'CALLS':>6} {'ANOM':>5}  PATH",
             _profile,
         ),
-        Pane[Service](
+        Pane[ServiceRow](
             "services",
             lambda service: service.name,
             lambda service: (service.name, service.kind, service.status),

@@ -8,7 +8,7 @@ from ctypes import sizeof
 from typing import NamedTuple
 
 from ebph import _procfs
-from ebph.footprints.entries import ACTIONS, PRIVILEGES, PROTOCOLS, Endpoint, Entry
+from ebph.footprints.entries import ACTIONS, PRIVILEGES, PROTOCOLS, AccessEntry, NetworkTarget
 from ebph.kernel.loader.headers import c_string
 from ebph.kernel.loader.layout import const, struct
 
@@ -19,9 +19,9 @@ _PROCESS_FOLDER = re.compile(r"^/proc/(\d+|self|thread-self)(?=/|$)(/task/\d+)?"
 class Access(NamedTuple):
     """One access. If it was made by a path that leads elsewhere, `as_named` has that path."""
 
-    exact: Entry
+    exact: AccessEntry
     record: struct.access
-    as_named: Entry | None = None
+    as_named: AccessEntry | None = None
 
     def has(self, flag: int) -> bool:
         return bool(self.record.flags & flag)
@@ -60,20 +60,22 @@ def read_access(record: struct.access) -> Access | None:
     """Returns None for an interpreter's argument that is no file."""
     action = ACTIONS[record.action]
     if action == "privilege":
-        return Access(Entry(action, list(PRIVILEGES)[record.privilege]), record)
+        return Access(AccessEntry(action, list(PRIVILEGES)[record.privilege]), record)
     if record.protocol:
         address = ipaddress.IPv6Address(bytes(record.address))
         protocol = _PROTOCOL_NAMES[record.protocol]
-        endpoint = Endpoint(protocol, str(address.ipv4_mapped or address), str(record.port))
-        return Access(Entry(action, str(endpoint)), record)
+        endpoint = NetworkTarget(protocol, str(address.ipv4_mapped or address), str(record.port))
+        return Access(AccessEntry(action, str(endpoint)), record)
     path = "/" + "/".join(["..."] * bool(record.flags & const.IS_CUT) + names_in(record))
     if not record.flags & const.BY_NAME:
-        return Access(Entry(action, path), record)
+        return Access(AccessEntry(action, path), record)
     real, exists = _resolve(record, path)
     if record.flags & const.IS_ARGUMENT and exists is False:
         return None
     is_alias = real != path and not record.flags & const.HAS_DOTS
-    return Access(Entry(action, real), record, Entry(action, path) if is_alias else None)
+    return Access(
+        AccessEntry(action, real), record, AccessEntry(action, path) if is_alias else None
+    )
 
 
 def _resolve(record: struct.access, path: str) -> tuple[str, bool | None]:

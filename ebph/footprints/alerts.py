@@ -13,7 +13,7 @@ from ebph.footprints.access import Access
 from ebph.footprints.document import entry_as_text
 from ebph.footprints.events import NewAccess
 from ebph.footprints.registry import Watched
-from ebph.footprints.severity import Verdict
+from ebph.footprints.severity import Rating
 from ebph.kernel.loader.layout import const, struct
 from ebph.profiles.alerts import Alerts
 from ebph.profiles.catalog import ProfileEntry
@@ -58,16 +58,14 @@ class AccessAlerts:
         return allowance
 
     def write(
-        self, service: Watched, program: ProfileEntry | None, access: Access, verdict: Verdict
+        self, service: Watched, program: ProfileEntry | None, access: Access, rating: Rating
     ) -> None:
-        assert verdict.severity
-        repeats = self._allowance(service.id, access.exact, verdict.severity, verdict.danger)
+        assert rating.severity
+        repeats = self._allowance(service.id, access.exact, rating.severity, rating.danger)
         if not repeats.take(*_REPEATS):
             return
         # A flood of one danger must not hide another.
-        if not self._allowance(service.id, verdict.severity, verdict.danger).take(
-            *_EVENTS_A_SERVICE
-        ):
+        if not self._allowance(service.id, rating.severity, rating.danger).take(*_EVENTS_A_SERVICE):
             self.lost += 1
             return
         record, exact, footprint = access.record, access.exact, service.footprint
@@ -75,9 +73,9 @@ class AccessAlerts:
         peer.peer.score = 1  # This one access is all that the client has to answer for.
         process = self._alerts.process(program, record.context.event)
         alert = self._alerts.describe(
-            process, verdict.severity, 0, record.context, peer if record.peer.kind else None, 1
+            process, rating.severity, 0, record.context, peer if record.peer.kind else None, 1
         )
-        why = sentences.sentence(footprint, access, verdict, footprint.counts[exact.action] - 1)
+        why = sentences.sentence(footprint, access, rating, footprint.counts[exact.action] - 1)
         is_other = access.given not in ("", exact.target) and not access.has(const.IS_LINK_TARGET)
         event = NewAccess(
             **asdict(alert),
@@ -86,12 +84,12 @@ class AccessAlerts:
             target=exact.show(),
             why=why,
             refused=access.has(const.TRAIT_REFUSED),
-            danger=verdict.danger,
+            danger=rating.danger,
             given=decode(os.fsencode(access.given)) if is_other else None,
             count=1 + repeats.refused,
             entry=entry_as_text(exact, access.traits),
         )
         event.container = event.container or footprint.identity.container
         repeats.refused = 0
-        footprint.alerts += verdict.severity == "high"
-        self._session.events.write(event, why, "WARNING" if verdict.severity == "high" else "INFO")
+        footprint.alerts += rating.severity == "high"
+        self._session.events.write(event, why, "WARNING" if rating.severity == "high" else "INFO")

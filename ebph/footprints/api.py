@@ -14,7 +14,7 @@ from ebph.feature import Context, Method
 from ebph.footprints import decisions, document, views
 from ebph.footprints.footprint import Footprint
 from ebph.footprints.registry import Watched
-from ebph.footprints.results import AcceptedAccess, ImportedService, Service, ServiceFootprint
+from ebph.footprints.results import AcceptedAccess, ImportedService, ServiceFootprint, ServiceRow
 from ebph.footprints.upgrades import replaced_files
 from ebph.footprints.views import ServiceTarget
 from ebph.footprints.watcher import Watcher
@@ -61,7 +61,7 @@ class FootprintsApi:
             )
         return watcher
 
-    async def services(self) -> list[Service]:
+    async def services(self) -> list[ServiceRow]:
         self._watcher.catch_up()
         return views.list_services(self._watcher)
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from ebph import _procfs
 from ebph._times import SECOND
 from ebph.events.log import EventLog
-from ebph.footprints.entries import Endpoint
+from ebph.footprints.entries import NetworkTarget
 from ebph.footprints.events import ServiceNormal
 from ebph.footprints.footprint import Footprint
 from ebph.footprints.registry import Registry, Watched
@@ -91,5 +91,5 @@ class Clock:
 def _awaits_clients(footprint: Footprint) -> bool:
     listens = footprint.of_action("listen")
     return not footprint.has_served and any(
-        e.is_path or Endpoint.parse(e.target).protocol == "tcp" for e in listens
+        e.is_path or NetworkTarget.parse(e.target).protocol == "tcp" for e in listens
     )

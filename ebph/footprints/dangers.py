@@ -6,7 +6,14 @@ from typing import Literal
 
 from ebph.footprints import places
 from ebph.footprints.access import Access
-from ebph.footprints.entries import ANY, CODE_SUFFIXES, Endpoint, Entry, folders_above, suffix_of
+from ebph.footprints.entries import (
+    ANY,
+    CODE_SUFFIXES,
+    AccessEntry,
+    NetworkTarget,
+    folders_above,
+    suffix_of,
+)
 from ebph.footprints.footprint import Footprint
 from ebph.footprints.programs import INTERPRETERS, family
 from ebph.footprints.sensitive import Kind
@@ -26,11 +33,11 @@ _DNS = "53"
 _CLOUD_METADATA = ("169.254.169.254", "169.254.170.2", "fd00:ec2::254")
 
 
-def is_sensitive_endpoint(exact: Entry) -> bool:
+def is_sensitive_endpoint(exact: AccessEntry) -> bool:
     """Returns whether this is where a cloud hands out its credentials."""
     if exact.action != "connect" or exact.is_path:
         return False
-    endpoint = Endpoint.parse(exact.target)
+    endpoint = NetworkTarget.parse(exact.target)
     return endpoint.address in _CLOUD_METADATA and endpoint.port != _DNS
 
 
@@ -71,15 +78,17 @@ def _has_twin(footprint: Footprint, access: Access) -> bool:
     )
 
 
-def _is_new_port(footprint: Footprint, exact: Entry) -> bool:
+def _is_new_port(footprint: Footprint, exact: AccessEntry) -> bool:
     known = list(footprint.of_action(exact.action))
     if exact.is_path:
         shapes = {places.shape(each.target) for each in known if each != exact}
         return (
             not places.is_system_socket(exact.target) and places.shape(exact.target) not in shapes
         )
-    new = Endpoint.parse(exact.target)
-    others = [Endpoint.parse(each.target) for each in known if not each.is_path and each != exact]
+    new = NetworkTarget.parse(exact.target)
+    others = [
+        NetworkTarget.parse(each.target) for each in known if not each.is_path and each != exact
+    ]
     if exact.action == "listen":
         return not any((each.protocol, each.port) == (new.protocol, new.port) for each in others)
     # To choose among a name's addresses, libc connects a UDP socket to each.
@@ -89,7 +98,7 @@ def _is_new_port(footprint: Footprint, exact: Entry) -> bool:
     return new.port != _DNS and not any(each.is_public or not new.is_public for each in alike)
 
 
-def _folder_of(entry: Entry) -> str:
+def _folder_of(entry: AccessEntry) -> str:
     return os.path.dirname(entry.target) if entry.reach == "exact" else entry.target
 
 
@@ -153,7 +162,7 @@ def _is_far(footprint: Footprint, access: Access) -> bool:
     return not any(places.are_counterparts(*pair) for pair in pairs)
 
 
-def _holds_content(entry: Entry, traits: int) -> bool:
+def _holds_content(entry: AccessEntry, traits: int) -> bool:
     if entry.action == "write":
         return entry.suffix not in _BOOKKEEPING_SUFFIXES
     is_read = entry.action == "read" and entry.reach != "exact" and entry.suffix == ANY
@@ -162,4 +171,6 @@ def _holds_content(entry: Entry, traits: int) -> bool:
 
 def _is_known_otherwise(footprint: Footprint, path: str) -> bool:
     """Returns whether it is a file that the service writes, or runs."""
-    return any(footprint.covering(Entry(action, path), 0, False) for action in ("write", "exec"))
+    return any(
+        footprint.covering(AccessEntry(action, path), 0, False) for action in ("write", "exec")
+    )

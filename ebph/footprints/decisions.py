@@ -2,24 +2,26 @@
 
 from ebph.footprints import generalising
 from ebph.footprints.document import MOST_ACCEPTANCES
-from ebph.footprints.entries import Entry
-from ebph.footprints.footprint import Acceptance, Footprint
+from ebph.footprints.entries import AccessEntry
+from ebph.footprints.footprint import AcceptedEntry, Footprint
 
 
-def accept(footprint: Footprint, event: str, exact: Entry, traits: int, is_sensitive: bool) -> bool:
+def accept(
+    footprint: Footprint, event: str, exact: AccessEntry, traits: int, is_sensitive: bool
+) -> bool:
     """Makes this one target known, and no other. Returns whether it was not."""
     footprint.never_learned.pop(exact, None)
     if footprint.covering(exact, traits, is_sensitive):
         return False
     earlier = footprint.entries.get(exact)
-    acceptance = Acceptance(event, exact, earlier.traits if earlier else None)
+    acceptance = AcceptedEntry(event, exact, earlier.traits if earlier else None)
     footprint.accepted = [*footprint.accepted, acceptance][-MOST_ACCEPTANCES:]
     footprint.add(exact, traits)
     generalising.make_room(footprint)
     return True
 
 
-def undo(footprint: Footprint, acceptance: Acceptance) -> None:
+def undo(footprint: Footprint, acceptance: AcceptedEntry) -> None:
     """Takes an acceptance back, with any later one of the same target."""
     entry, place = acceptance.entry, footprint.accepted.index(acceptance)
     footprint.accepted[place:] = [

@@ -15,16 +15,16 @@ from ebph.footprints.entries import (
     ANY,
     PRIVILEGES,
     PROTOCOLS,
+    AccessEntry,
     Action,
-    Endpoint,
-    Entry,
+    NetworkTarget,
     Reach,
     suffix_of,
 )
 from ebph.footprints.footprint import (
     MOST_NEVER_LEARNED,
     MOST_PROGRAMS,
-    Acceptance,
+    AcceptedEntry,
     Footprint,
     Identity,
     Known,
@@ -45,11 +45,11 @@ _Traits = Annotated[int, Meta(ge=0, le=const.TRAITS)]
 _Text = Annotated[str, Meta(max_length=16384)]
 
 
-class NewerFormat(BadInput):
+class NewerFootprint(BadInput):
     """A later ebpH wrote the document."""
 
 
-class _Entry(Struct, omit_defaults=True):
+class _StoredEntry(Struct, omit_defaults=True):
     """An entry, with what one of the document's lists keeps beside it."""
 
     action: Action
@@ -81,9 +81,9 @@ class _Document(Struct):
     has_seen_start: bool
     alerts: _Number
     counts: dict[Action, _Number]
-    entries: Annotated[list[_Entry], Meta(max_length=const.MAX_ENTRIES)]
-    never_learned: Annotated[list[_Entry], Meta(max_length=MOST_NEVER_LEARNED)]
-    accepted: Annotated[list[_Entry], Meta(max_length=MOST_ACCEPTANCES)]
+    entries: Annotated[list[_StoredEntry], Meta(max_length=const.MAX_ENTRIES)]
+    never_learned: Annotated[list[_StoredEntry], Meta(max_length=MOST_NEVER_LEARNED)]
+    accepted: Annotated[list[_StoredEntry], Meta(max_length=MOST_ACCEPTANCES)]
     novelties: Annotated[
         dict[_Text, Annotated[list[_Number], Meta(max_length=3)]], Meta(max_length=64)
     ]
@@ -105,8 +105,10 @@ def _unquoted(text: str) -> str:
     return unquote(text, errors="surrogateescape")
 
 
-def _stored(entry: Entry, traits: int | None, since: int = 0, event: str = "") -> _Entry:
-    return _Entry(
+def _stored(
+    entry: AccessEntry, traits: int | None, since: int = 0, event: str = ""
+) -> _StoredEntry:
+    return _StoredEntry(
         entry.action,
         _quoted(entry.target),
         entry.reach,
@@ -117,41 +119,43 @@ def _stored(entry: Entry, traits: int | None, since: int = 0, event: str = "") -
     )
 
 
-def _is_valid(entry: Entry) -> bool:
+def _is_valid(entry: AccessEntry) -> bool:
     os.fsencode(entry.target + entry.suffix)
     if entry.action == "privilege":
-        return entry.target in PRIVILEGES and entry == Entry(*entry[:2])
+        return entry.target in PRIVILEGES and entry == AccessEntry(*entry[:2])
     if entry.is_path:
         is_suffix = entry.suffix in (ANY, suffix_of(f"a.{entry.suffix}"))
-        is_whole = entry == Entry(*entry[:2])
+        is_whole = entry == AccessEntry(*entry[:2])
         return is_whole or (is_suffix and entry.reach != "exact" and entry.action != "exec")
-    protocol, address, port = endpoint = Endpoint.parse(entry.target)
+    protocol, address, port = endpoint = NetworkTarget.parse(entry.target)
     return (
         entry.action in ("connect", "listen")
-        and entry == Entry(entry.action, str(endpoint))
+        and entry == AccessEntry(entry.action, str(endpoint))
         and protocol in PROTOCOLS
         and (address == ANY or str(ipaddress.ip_address(address)) == address.partition("%")[0])
         and (port == ANY or (str(int(port)) == port and 0 <= int(port) < const.ANY_PORT))
     )
 
 
-def _entry(stored: _Entry) -> Entry:
-    entry = Entry(stored.action, _unquoted(stored.target), stored.reach, _unquoted(stored.suffix))
+def _entry(stored: _StoredEntry) -> AccessEntry:
+    entry = AccessEntry(
+        stored.action, _unquoted(stored.target), stored.reach, _unquoted(stored.suffix)
+    )
     if not _is_valid(entry):
         raise ValueError(f"{stored.target[:100]!r} is no target for {stored.action}")
     return entry
 
 
-def entry_as_text(exact: Entry, traits: int) -> str:
+def entry_as_text(exact: AccessEntry, traits: int) -> str:
     """Returns an event's `entry`."""
     return f"{traits} {_quoted(exact.target)}"
 
 
-def entry_from_text(action: object, text: object) -> tuple[Entry, int]:
+def entry_from_text(action: object, text: object) -> tuple[AccessEntry, int]:
     try:
         traits, _, target = str(text).partition(" ")
         stored = msgspec.convert(
-            {"action": action, "target": target, "traits": int(traits)}, _Entry
+            {"action": action, "target": target, "traits": int(traits)}, _StoredEntry
         )
         return _entry(stored), int(traits)
     except ValueError as error:
@@ -179,7 +183,7 @@ def from_document(raw: object) -> Footprint:
     """Raises BadInput with the reason if this is no whole footprint."""
     version = raw.get("version") if isinstance(raw, dict) and raw.get("format") == FORMAT else None
     if isinstance(version, int) and version > VERSION:
-        raise NewerFormat(f"it is of version {version}, from a newer ebpH")
+        raise NewerFootprint(f"it is of version {version}, from a newer ebpH")
     try:
         document = msgspec.convert(raw, _Document)
         f"{document.key}{document.name}{document.container}".encode()
@@ -192,7 +196,7 @@ def from_document(raw: object) -> Footprint:
             },
             never_learned={_entry(each): each.traits or 0 for each in document.never_learned},
             accepted=[
-                Acceptance(each.event, _entry(each), each.traits) for each in document.accepted
+                AcceptedEntry(each.event, _entry(each), each.traits) for each in document.accepted
             ],
             files={_unquoted(path): Stamp(*stamp) for path, stamp in document.files.items()},
             profiles=set(document.profiles),

@@ -9,7 +9,7 @@ from ebph._text import decode
 from ebph.kernel.loader.layout import const
 
 Action = Literal["exec", "read", "write", "connect", "listen", "privilege"]
-ACTIONS: tuple[Action, ...] = get_args(Action)  # in the order of enum action
+ACTIONS: tuple[Action, ...] = get_args(Action)  # in the order of enum access_action
 Reach = Literal["exact", "folder", "tree"]
 ANY = "*"  # as a suffix, a port or a public address
 PROTOCOLS = {"tcp": 6, "udp": 17}
@@ -42,7 +42,7 @@ _NOT_PUBLIC_NETWORKS = tuple(map(ipaddress.IPv4Network, _NOT_PUBLIC.split()))
 _PUBLIC_NETWORK6 = ipaddress.IPv6Network("2000::/3")
 
 
-class Entry(NamedTuple):
+class AccessEntry(NamedTuple):
     """An action, and the targets for which it is known.
 
     A target is a path, an endpoint or a privilege. A folder or a tree has a suffix, or ANY.
@@ -68,7 +68,7 @@ class Entry(NamedTuple):
         return decode(os.fsencode(text))
 
 
-class Endpoint(NamedTuple):
+class NetworkTarget(NamedTuple):
     """The parts of a target such as `tcp 127.0.0.1:5432`. The address or the port may be ANY."""
 
     protocol: str
@@ -76,7 +76,7 @@ class Endpoint(NamedTuple):
     port: str
 
     @classmethod
-    def parse(cls, target: str) -> "Endpoint":
+    def parse(cls, target: str) -> "NetworkTarget":
         protocol, _, place = target.partition(" ")
         address, _, port = place.rpartition(":")
         return cls(protocol, address.strip("[]"), port)
@@ -109,19 +109,19 @@ def folders_above(path: str) -> Iterator[str]:
         yield path
 
 
-def wider_than(exact: Entry) -> Iterator[Entry]:
+def wider_than(exact: AccessEntry) -> Iterator[AccessEntry]:
     """Yields every entry that would cover this one, unless its target is sensitive."""
     action, target = exact.action, exact.target
     if action in ("exec", "privilege"):
         return
     if not exact.is_path:
-        endpoint = Endpoint.parse(target)
-        yield Entry(action, str(endpoint._replace(port=ANY)))
+        endpoint = NetworkTarget.parse(target)
+        yield AccessEntry(action, str(endpoint._replace(port=ANY)))
         if endpoint.is_public:
-            yield Entry(action, str(endpoint._replace(address=ANY)))
+            yield AccessEntry(action, str(endpoint._replace(address=ANY)))
         return
     suffix = suffix_of(target)
     is_code = suffix in CODE_SUFFIXES
     for each in [suffix] * (is_code or action == "write") + [ANY] * (not is_code):
-        yield Entry(action, os.path.dirname(target), "folder", each)
-        yield from (Entry(action, folder, "tree", each) for folder in folders_above(target))
+        yield AccessEntry(action, os.path.dirname(target), "folder", each)
+        yield from (AccessEntry(action, folder, "tree", each) for folder in folders_above(target))

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
-from ebph.footprints.entries import Action, Entry, wider_than
+from ebph.footprints.entries import AccessEntry, Action, wider_than
 from ebph.kernel.loader.layout import const
 from ebph.profiles.names import Stamp
 
@@ -44,11 +44,11 @@ class Known(NamedTuple):
     since: int
 
 
-class Acceptance(NamedTuple):
+class AcceptedEntry(NamedTuple):
     """An `accept`, with the traits that its entry had before, or None if that was new."""
 
     event: str
-    entry: Entry
+    entry: AccessEntry
     earlier: int | None
 
 
@@ -68,38 +68,38 @@ class Footprint:
     has_seen_start: bool = False
     alerts: int = 0
     counts: Counter[Action] = field(default_factory=Counter)
-    entries: dict[Entry, Known] = field(default_factory=dict)
-    never_learned: dict[Entry, int] = field(default_factory=dict)  # each with its traits
-    accepted: list[Acceptance] = field(default_factory=list)
+    entries: dict[AccessEntry, Known] = field(default_factory=dict)
+    never_learned: dict[AccessEntry, int] = field(default_factory=dict)  # each with its traits
+    accepted: list[AcceptedEntry] = field(default_factory=list)
     novelties: dict[str, list[int]] = field(default_factory=dict)  # by danger, the latest times
     files: dict[str, Stamp] = field(default_factory=dict)  # its own programs, to notice upgrades
     profiles: set[str] = field(default_factory=set)
 
-    def covering(self, exact: Entry, traits: int, is_sensitive: bool) -> Entry | None:
+    def covering(self, exact: AccessEntry, traits: int, is_sensitive: bool) -> AccessEntry | None:
         for entry in (exact, *(() if is_sensitive else wider_than(exact))):
             if (known := self.entries.get(entry)) and not traits & ~known.traits:
                 return entry
         return None
 
-    def of_action(self, *actions: Action) -> Iterator[Entry]:
+    def of_action(self, *actions: Action) -> Iterator[AccessEntry]:
         return (entry for entry in self.entries if entry.action in actions)
 
-    def add(self, entry: Entry, traits: int) -> None:
+    def add(self, entry: AccessEntry, traits: int) -> None:
         known = self.entries.get(entry) or Known(0, int(time.time()))
         self.entries[entry] = known._replace(traits=known.traits | traits)
 
-    def never_learn(self, exact: Entry, traits: int) -> None:
+    def never_learn(self, exact: AccessEntry, traits: int) -> None:
         self.never_learned[exact] = self.never_learned.pop(exact, traits) & traits
         if len(self.never_learned) > MOST_NEVER_LEARNED:
             del self.never_learned[next(iter(self.never_learned))]
 
-    def was_high(self, exact: Entry, traits: int) -> bool:
+    def was_high(self, exact: AccessEntry, traits: int) -> bool:
         """Returns whether this was high before. What was so for a client need not be at a start."""
         return exact in self.never_learned and not self.never_learned[exact] & ~traits
 
     def distrusts(self, program: str) -> bool:
         """Returns whether running this program was high, and has not been accepted."""
-        run = Entry("exec", program)
+        run = AccessEntry("exec", program)
         return run in self.never_learned and run not in self.entries
 
     def note_profile(self, key: str) -> None:

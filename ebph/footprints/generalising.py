@@ -7,8 +7,8 @@ from ebph.footprints import places
 from ebph.footprints.entries import (
     ANY,
     CODE_SUFFIXES,
-    Endpoint,
-    Entry,
+    AccessEntry,
+    NetworkTarget,
     folders_above,
     suffix_of,
     wider_than,
@@ -24,7 +24,7 @@ MANY_PORTS = 16
 _NEVER_WHOLE = ("/", "/etc")
 
 
-def learn(footprint: Footprint, exact: Entry, traits: int, is_sensitive: bool) -> None:
+def learn(footprint: Footprint, exact: AccessEntry, traits: int, is_sensitive: bool) -> None:
     """Adds an entry that covers the access, and drops those that it makes needless."""
     if is_sensitive or exact.action in ("exec", "privilege"):
         footprint.add(exact, traits)
@@ -39,7 +39,7 @@ def learn(footprint: Footprint, exact: Entry, traits: int, is_sensitive: bool) -
     _replace_with(footprint, entry, traits)
 
 
-def _is_only_for_starts(exact: Entry) -> bool:
+def _is_only_for_starts(exact: AccessEntry) -> bool:
     """Returns whether doing this as it starts says nothing of doing it for a client."""
     if exact.action == "read":
         return (
@@ -48,10 +48,10 @@ def _is_only_for_starts(exact: Entry) -> bool:
     return exact.action == "listen" and exact.target.endswith(":0")
 
 
-def _for_endpoint(footprint: Footprint, exact: Entry) -> Entry:
-    new = Endpoint.parse(exact.target)
+def _for_endpoint(footprint: Footprint, exact: AccessEntry) -> AccessEntry:
+    new = NetworkTarget.parse(exact.target)
     known = [
-        Endpoint.parse(each.target)
+        NetworkTarget.parse(each.target)
         for each in footprint.of_action(exact.action)
         if not each.is_path
     ]
@@ -60,13 +60,13 @@ def _for_endpoint(footprint: Footprint, exact: Entry) -> Entry:
         new.is_public
         and sum(e.port == new.port and e.is_public for e in known) >= SEVERAL_ADDRESSES - 1
     ):
-        return Entry(exact.action, str(new._replace(address=ANY)))
+        return AccessEntry(exact.action, str(new._replace(address=ANY)))
     if sum(each.address == new.address for each in known) >= MANY_PORTS - 1:
-        return Entry(exact.action, str(new._replace(port=ANY)))
+        return AccessEntry(exact.action, str(new._replace(port=ANY)))
     return exact
 
 
-def _for_path(footprint: Footprint, exact: Entry) -> Entry:
+def _for_path(footprint: Footprint, exact: AccessEntry) -> AccessEntry:
     action, folder, suffix = exact.action, os.path.dirname(exact.target), suffix_of(exact.target)
     kin = [each for each in footprint.of_action(action) if each.is_path]
     beside = [
@@ -74,17 +74,19 @@ def _for_path(footprint: Footprint, exact: Entry) -> Entry:
     ]
     if action in ("connect", "listen"):
         shapes = {places.shape(each.target) for each in beside if each != exact}
-        return Entry(action, folder, "folder") if places.shape(exact.target) in shapes else exact
+        return (
+            AccessEntry(action, folder, "folder") if places.shape(exact.target) in shapes else exact
+        )
     if places.is_shared(folder) and (folder in _NEVER_WHOLE or len(beside) < MANY_SHARED_FILES):
         return exact
     if suffix not in CODE_SUFFIXES:
         suffixes = {each.suffix for each in kin if each.target == folder} - CODE_SUFFIXES
         suffix = ANY if action == "read" or len(suffixes) >= MANY_SUFFIXES - 1 else suffix
     folders = [each.target for each in kin if each.reach != "exact" and each.suffix == suffix]
-    entry = Entry(action, folder, "folder", suffix)
+    entry = AccessEntry(action, folder, "folder", suffix)
     for parent in folders_above(folder):
         if not places.is_shared(parent) and _is_one_of_many(folder, parent, folders):
-            entry = Entry(action, parent, "tree", suffix)
+            entry = AccessEntry(action, parent, "tree", suffix)
     return entry
 
 
@@ -99,7 +101,7 @@ def _is_one_of_many(folder: str, parent: str, known: list[str]) -> bool:
     return len(siblings) >= MANY_FOLDERS - 1 or places.shape(own) in map(places.shape, siblings)
 
 
-def _is_within(narrow: Entry, wide: Entry) -> bool:
+def _is_within(narrow: AccessEntry, wide: AccessEntry) -> bool:
     if narrow.action != wide.action or narrow == wide:
         return False
     if narrow.reach == "exact":
@@ -112,7 +114,7 @@ def _is_within(narrow: Entry, wide: Entry) -> bool:
     return same_suffix and (narrow.reach, narrow.target) == (wide.reach, wide.target)
 
 
-def _replace_with(footprint: Footprint, wide: Entry, traits: int) -> None:
+def _replace_with(footprint: Footprint, wide: AccessEntry, traits: int) -> None:
     footprint.add(wide, traits)
     traits = footprint.entries[wide].traits
     for entry, known in list(footprint.entries.items()):

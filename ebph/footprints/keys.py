@@ -5,7 +5,7 @@ import os
 import struct
 from functools import reduce
 
-from ebph.footprints.entries import ACTIONS, ANY, PRIVILEGES, PROTOCOLS, Endpoint, Entry
+from ebph.footprints.entries import ACTIONS, ANY, PRIVILEGES, PROTOCOLS, AccessEntry, NetworkTarget
 from ebph.kernel.loader.layout import const
 
 _WORD = 2**64 - 1
@@ -41,7 +41,7 @@ class Keys:
     def _address(self, packed: bytes) -> int:
         return reduce(_stir, struct.unpack("<QQ", packed), self._seed)
 
-    def _parts(self, entry: Entry) -> tuple[int, int, int]:
+    def _parts(self, entry: AccessEntry) -> tuple[int, int, int]:
         if entry.action == "privilege":
             return (
                 const.REACH_ADDRESS,
@@ -55,14 +55,14 @@ class Keys:
                 self._path(entry.target),
                 suffix * (entry.reach != "exact"),
             )
-        protocol, address, port = Endpoint.parse(entry.target)
+        protocol, address, port = NetworkTarget.parse(entry.target)
         detail = PROTOCOLS[protocol] << 32 | (const.ANY_PORT if port == ANY else int(port))
         if address == ANY:
             return const.REACH_PUBLIC, 0, detail
         mapped = ipaddress.IPv6Address(address if ":" in address else f"::ffff:{address}")
         return const.REACH_ADDRESS, self._address(mapped.packed), detail
 
-    def entry(self, service: int, entry: Entry) -> int:
+    def entry(self, service: int, entry: AccessEntry) -> int:
         reach, target, detail = self._parts(entry)
         kind = ACTIONS.index(entry.action) << 8 | reach
         return reduce(_stir, (service, kind, target, detail), self._seed)

@@ -9,11 +9,11 @@ from ebph.footprints import generalising, origins
 from ebph.footprints.access import Access, read_access
 from ebph.footprints.alerts import AccessAlerts
 from ebph.footprints.dangers import is_sensitive_endpoint
-from ebph.footprints.entries import Entry
+from ebph.footprints.entries import AccessEntry
 from ebph.footprints.registry import Registry, Watched
 from ebph.footprints.sensitive import Kind, SensitiveFiles
 from ebph.footprints.settings import FootprintSettings
-from ebph.footprints.severity import Process
+from ebph.footprints.severity import Relative
 from ebph.footprints.upgrades import Upgrades
 from ebph.kernel.loader.layout import const, struct
 from ebph.profiles.catalog import ProfileEntry
@@ -47,7 +47,7 @@ class Learner:
         self.sensitive = SensitiveFiles(settings.sensitive)
         self._registry.install_markers(self.sensitive)
 
-    def kind_of(self, exact: Entry) -> Kind | None:
+    def kind_of(self, exact: AccessEntry) -> Kind | None:
         return (
             "own_secret"
             if is_sensitive_endpoint(exact)
@@ -68,7 +68,7 @@ class Learner:
         else:
             self._registry.programs.excuse(record.digest)
 
-    def _family(self, record: struct.access) -> list[Process]:
+    def _family(self, record: struct.access) -> list[Relative]:
         catalog, event = self._session.catalog, record.context.event
         members = [
             (event.pid, event.profile),
@@ -76,7 +76,7 @@ class Learner:
         ]
         entries = ((pid, catalog.entry(profile) if profile else None) for pid, profile in members)
         return [
-            Process(pid, os.fsdecode(entry.origin.path) if entry else "") for pid, entry in entries
+            Relative(pid, os.fsdecode(entry.origin.path) if entry else "") for pid, entry in entries
         ]
 
     def _judge(self, service: Watched, access: Access, may_wait: bool = True) -> None:
@@ -87,11 +87,11 @@ class Learner:
             self._learn_alias(service, access, sensitive)
             self._registry.programs.excuse(access.record.digest)
             return
-        verdict = service.judge.rate(
+        rating = service.judge.rate(
             access, sensitive, self._family(access.record), self.learning_time
         )
         if (
-            verdict.severity == "high"
+            rating.severity == "high"
             and may_wait
             and self._held < _MOST_HELD
             and (pending := self._upgrades.check(service))
@@ -100,14 +100,14 @@ class Learner:
             self._background.spawn(self._judge_after(pending, service, access))
             return
         program = self._session.catalog.entry(access.record.context.event.profile)
-        if verdict.severity:
+        if rating.severity:
             self._registry.take_counts(service)
-            self.alerts.write(service, program, access, verdict)
-        if verdict.severity == "high":
+            self.alerts.write(service, program, access, rating)
+        if rating.severity == "high":
             footprint.never_learn(access.exact, access.traits)
-        elif verdict.is_learned:
-            if verdict.danger:
-                footprint.note_novelty(verdict.danger, self.learning_time)
+        elif rating.is_learned:
+            if rating.danger:
+                footprint.note_novelty(rating.danger, self.learning_time)
             if program:
                 footprint.note_profile(program.key)
             if access.has(const.IS_ENTRY) and program and program.origin.is_host_file:
@@ -115,7 +115,7 @@ class Learner:
             self._learn(service, access.exact, self._traits_to_learn(service, access), sensitive)
             self._learn_alias(service, access, sensitive)
         else:
-            if not verdict.danger:
+            if not rating.danger:
                 self._registry.programs.excuse(access.record.digest)
             return
         self._registry.note_change(service)
@@ -138,7 +138,9 @@ class Learner:
         )
         return access.traits | const.TRAIT_SERVING * (access.serves or is_at_work)
 
-    def _learn(self, service: Watched, exact: Entry, traits: int, sensitive: Kind | None) -> None:
+    def _learn(
+        self, service: Watched, exact: AccessEntry, traits: int, sensitive: Kind | None
+    ) -> None:
         generalising.learn(service.footprint, exact, traits, bool(sensitive))
         forgotten = generalising.make_room(service.footprint)
         self.lost_entries += forgotten

@@ -1,13 +1,13 @@
 """Naming the service of each origin that the kernel finds, and adopting running processes."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 from ebph import _cgroups, _procfs
 from ebph.footprints import generalising, identity
 from ebph.footprints.access import names_in
 from ebph.footprints.document import MOST_FILES
-from ebph.footprints.entries import Entry
+from ebph.footprints.entries import AccessEntry
 from ebph.footprints.events import NewService
 from ebph.footprints.footprint import Footprint, Identity
 from ebph.footprints.registry import Registry, Watched
@@ -21,20 +21,20 @@ _MOST_FILES_ADOPTED = 256  # of each process
 _MOST_ROUNDS = 3
 
 
+def adopt_in_order(programs: FootprintPrograms, pids: Iterable[int], anew: bool) -> list[int]:
+    """Places these processes, parents first, and returns those that it has put in a service."""
+    started = sorted((status.started, pid) for pid in pids if (status := _procfs.stat(pid)))
+    return [pid for _, pid in started if programs.adopt(pid, anew) == const.PLACED_IN_SERVICE]
+
+
 def adopt_all(programs: FootprintPrograms, tables: Tables) -> list[int]:
-    """Places every process that has no place yet, parents first. Returns those in a service."""
+    """Places every process that has no place yet, and returns those in a service."""
     charged: list[int] = []
+    placed: set[int] = set()
     for _ in range(_MOST_ROUNDS):  # A process may fork before its turn comes.
-        pids = {thread.pid for thread in tables.threads()}
-        started = {pid: status.started for pid in pids if (status := _procfs.stat(pid))}
-        placed = {
-            pid: programs.adopt(pid) for pid in sorted(started, key=lambda pid: (started[pid], pid))
-        }
-        charged += [
-            pid for pid, placement in placed.items() if placement == const.PLACED_IN_SERVICE
-        ]
-        if set(placed.values()) <= {const.PLACED_BEFORE}:
-            break
+        pids = {thread.pid for thread in tables.threads()} - placed
+        charged += adopt_in_order(programs, pids, anew=False)
+        placed |= pids
     return charged
 
 
@@ -77,7 +77,7 @@ class Origins:
             note_own_program(footprint, path)
             # It began before it could be watched, so all that is known of its code is this.
             if not record.member.flags & const.IS_FROM_START and footprint.status == "training":
-                generalising.learn(footprint, Entry("exec", path), 0, False)
+                generalising.learn(footprint, AccessEntry("exec", path), 0, False)
         if entry:
             footprint.note_profile(entry.key)
         if record.action == const.FOUND_LISTENER and not record.flags & const.IS_ADOPTED:

@@ -7,7 +7,7 @@ from ctypes import c_uint32, c_uint64
 from dataclasses import dataclass, field
 
 from ebph.footprints.document import to_document
-from ebph.footprints.entries import ACTIONS, Action, Entry
+from ebph.footprints.entries import ACTIONS, AccessEntry, Action
 from ebph.footprints.footprint import Footprint, Identity
 from ebph.footprints.keys import Keys
 from ebph.footprints.sensitive import SensitiveFiles
@@ -25,7 +25,7 @@ class Watched:
 
     footprint: Footprint
     judge: Judge
-    installed: dict[Entry, tuple[int, int]] = field(default_factory=dict)  # keys and traits
+    installed: dict[AccessEntry, tuple[int, int]] = field(default_factory=dict)  # keys and traits
     counted: struct.service_counts = field(default_factory=struct.service_counts)
     mode: str = "respond"
 
@@ -205,6 +205,16 @@ class Registry:
             ):
                 found[id].append(thread)
         return dict(found)
+
+    def outside(self) -> dict[int, int]:
+        """Returns the origin of each process whose origin has turned out to be no service."""
+        members = self._monitor.members()
+        placed = ((each.pid, members.get(each.owner)) for each in self._monitor.tables.threads())
+        return {
+            pid: member.origin
+            for pid, member in placed
+            if member and self.service_id(member) == const.NO_SERVICE
+        }
 
     def pids(self) -> dict[int, list[int]]:
         return {

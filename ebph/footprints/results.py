@@ -6,7 +6,7 @@ from ebph.events.types import UncheckedEvent
 from ebph.profiles.results import Profile
 
 
-class Service(Struct):
+class ServiceRow(Struct):
     """Where a service's footprint stands."""
 
     name: str
@@ -36,7 +36,7 @@ class KnownAccess(Struct):
     accepted: str | None
 
 
-class ServiceFootprint(Service):
+class ServiceFootprint(ServiceRow):
     """A service, with all that is known of it."""
 
     seconds_left: int | None
@@ -51,7 +51,7 @@ class ServiceFootprint(Service):
 class AcceptedAccess(Struct):
     """The outcome of `accept` for an access. `profile` and `pairs` are as for an anomaly."""
 
-    service: Service
+    service: ServiceRow
     action: str
     target: str
     changed: bool
@@ -60,7 +60,7 @@ class AcceptedAccess(Struct):
     pairs: int = 0
 
 
-class ImportedService(Service):
+class ImportedService(ServiceRow):
     """A service after an import."""
 
     merged: bool

@@ -3,7 +3,7 @@
 from ebph.footprints.access import Access
 from ebph.footprints.entries import PRIVILEGES, Action
 from ebph.footprints.footprint import Footprint
-from ebph.footprints.severity import Verdict
+from ebph.footprints.severity import Rating
 from ebph.kernel.loader.layout import const
 
 # What it did, what it tried, and the nouns for doing it and for an entry.
@@ -54,13 +54,13 @@ def _history(footprint: Footprint, access: Access, count: int) -> str:
     )
 
 
-def sentence(footprint: Footprint, access: Access, verdict: Verdict, count: int) -> str:
+def sentence(footprint: Footprint, access: Access, rating: Rating, count: int) -> str:
     """Returns the event's `why`. `count` is how often the service has done this action before."""
     parts = [f"{footprint.identity.name} {_deed(access)}"]
     if access.has(const.IN_NO_FOLDER):
         parts.append("a program that is only in memory")
-    elif verdict.danger in _DANGERS:
-        parts.append(_DANGERS[verdict.danger])
+    elif rating.danger in _DANGERS:
+        parts.append(_DANGERS[rating.danger])
     if footprint.status != "training":
         parts.append(_history(footprint, access, count))
-    return ", ".join(parts) + (f"; but {verdict.excuse}" if verdict.excuse else "")
+    return ", ".join(parts) + (f"; but {rating.excuse}" if rating.excuse else "")

@@ -35,7 +35,7 @@ _LOGIN = {
 }
 
 
-class Process(NamedTuple):
+class Relative(NamedTuple):
     """A process or one of its parents."""
 
     pid: int
@@ -46,7 +46,7 @@ class Process(NamedTuple):
         return os.path.basename(self.exe)
 
 
-class Verdict(NamedTuple):
+class Rating(NamedTuple):
     """What becomes of an access. Without a severity there is no event."""
 
     severity: Severity | None
@@ -76,46 +76,46 @@ class Judge:
         )
 
     def rate(
-        self, access: Access, sensitive: Kind | None, family: Sequence[Process], learning_time: int
-    ) -> Verdict:
+        self, access: Access, sensitive: Kind | None, family: Sequence[Relative], learning_time: int
+    ) -> Rating:
         """Rates an access that no entry covers. `family` is the process, and then its parents."""
         footprint = self._footprint
         danger = danger_of(footprint, access, sensitive)
         if access.has(const.IS_ADOPTED):
-            return Verdict(None, danger, footprint.status == "training")
+            return Rating(None, danger, footprint.status == "training")
         is_starting = self.is_starting(access, learning_time)
         if is_starting:
             self._note_start(access, family)
         if footprint.was_high(access.exact, access.traits):
-            return Verdict("high", danger, False)
+            return Rating("high", danger, False)
         if _is_package_manager(access, family):
-            return Verdict(None, danger, False)
+            return Rating(None, danger, False)
         if (
             danger in _AT_ONCE
             and self._takes_requests(access)
             and not is_starting
             and not _is_login(access, family)
         ):
-            return Verdict("high", danger, False)
+            return Rating("high", danger, False)
         # What an intruder's program does must not become a habit of the service.
         if any(footprint.distrusts(each.exe) for each in family):
-            return Verdict("high" if danger else None, danger, False)
+            return Rating("high" if danger else None, danger, False)
         if footprint.status == "training":
-            return Verdict(None, danger, True)
+            return Rating(None, danger, True)
         if not danger:
-            return Verdict("low", None, True)
+            return Rating("low", None, True)
         if excuse := self._excuse(access, danger, family, is_starting, learning_time):
-            return Verdict("low", danger, True, excuse)
+            return Rating("low", danger, True, excuse)
         if _may_be_reload(access, danger, sensitive, footprint):
-            return Verdict("low", danger, False, "it had just been told to reload")
-        return Verdict("high", danger, False)
+            return Rating("low", danger, False, "it had just been told to reload")
+        return Rating("high", danger, False)
 
     def _takes_requests(self, access: Access) -> bool:
         return (
             access.serves or self._footprint.has_served or any(self._footprint.of_action("listen"))
         )
 
-    def _note_start(self, access: Access, family: Sequence[Process]) -> None:
+    def _note_start(self, access: Access, family: Sequence[Relative]) -> None:
         """Learns the first start that is seen, and the first run of each of a unit's commands."""
         footprint, member = self._footprint, access.record.member
         is_by_systemd = access.exact.action == "exec" and len(family) > 1 and family[1].pid == 1
@@ -129,7 +129,7 @@ class Judge:
         self,
         access: Access,
         danger: Danger,
-        family: Sequence[Process],
+        family: Sequence[Relative],
         is_starting: bool,
         learning_time: int,
     ) -> str | None:
@@ -157,7 +157,7 @@ class Judge:
                 return "it was starting a worker"
         return None
 
-    def _excuse_job(self, access: Access, danger: Danger, family: Sequence[Process]) -> str | None:
+    def _excuse_job(self, access: Access, danger: Danger, family: Sequence[Relative]) -> str | None:
         if danger == "program":
             self._new_jobs.append(family[0].pid)
         if danger != "secret":
@@ -165,12 +165,12 @@ class Judge:
         return "this job is new" if any(each.pid in self._new_jobs for each in family) else None
 
 
-def _is_worker(access: Access, family: Sequence[Process]) -> bool:
+def _is_worker(access: Access, family: Sequence[Relative]) -> bool:
     is_parents_twin = len(family) > 1 and family[0].exe == family[1].exe
     return bool(access.record.member.flags & const.IS_FORKED) or is_parents_twin
 
 
-def _is_login(access: Access, family: Sequence[Process]) -> bool:
+def _is_login(access: Access, family: Sequence[Relative]) -> bool:
     is_gate = access.record.member.flags & const.IS_LOGIN or family[0].name in LAUNCHERS
     usual = _LOGIN.get(access.exact.action)
     is_own_work = (
@@ -181,7 +181,7 @@ def _is_login(access: Access, family: Sequence[Process]) -> bool:
     return bool(is_gate and is_own_work and usual and usual.fullmatch(access.exact.target))
 
 
-def _is_package_manager(access: Access, family: Sequence[Process]) -> bool:
+def _is_package_manager(access: Access, family: Sequence[Relative]) -> bool:
     """Returns whether root's package manager does this, with no client behind it."""
     if access.serves or access.record.context.event.uid:
         return False

@@ -10,13 +10,13 @@ from pathlib import Path
 from ebph._durable import flush
 from ebph._errors import BadInput, explain_os_error
 from ebph._paths import Paths
-from ebph.footprints.document import NewerFormat, from_document, to_document
+from ebph.footprints.document import NewerFootprint, from_document, to_document
 from ebph.footprints.footprint import Footprint
 
 _LARGEST_FILE = 16 << 20
 
 
-class Store:
+class FootprintStore:
     """A folder with a file for each service, which is replaced atomically."""
 
     def __init__(self, folder: Path, damaged: Path, is_durable: bool) -> None:
@@ -34,9 +34,9 @@ class Store:
                 with path.open("rb") as file:
                     footprint = from_document(json.loads(file.read(_LARGEST_FILE)))
                 if path != self._path(footprint.identity.id):
-                    raise NewerFormat("it is under the wrong name; use ebph-admin import")
+                    raise NewerFootprint("it is under the wrong name; use ebph-admin import")
                 yield footprint
-            except NewerFormat as error:
+            except NewerFootprint as error:
                 self._protected.add(path)
                 warn(f"{path} is left as it is, and not loaded: {error}")
             except (BadInput, ValueError, RecursionError) as error:
@@ -85,13 +85,13 @@ class Store:
         shutil.rmtree(self._folder, ignore_errors=True)
 
 
-def saved(paths: Paths) -> Store:
-    return Store(paths.state / "footprints", paths.state / "damaged", is_durable=True)
+def saved(paths: Paths) -> FootprintStore:
+    return FootprintStore(paths.state / "footprints", paths.state / "damaged", is_durable=True)
 
 
-def live(paths: Paths) -> Store:
+def live(paths: Paths) -> FootprintStore:
     """Returns the copies under /run, which change with the kernel's maps and last as long."""
-    return Store(paths.live_footprints, paths.state / "damaged", is_durable=False)
+    return FootprintStore(paths.live_footprints, paths.state / "damaged", is_durable=False)
 
 
 def save_leftovers(paths: Paths) -> None:

@@ -8,9 +8,9 @@ from msgspec.structs import asdict
 from ebph._errors import BadInput, Failure
 from ebph._times import FOREVER, SECOND, rfc3339
 from ebph.events.types import LoggedEvent
-from ebph.footprints.entries import ACTIONS, Entry
+from ebph.footprints.entries import ACTIONS, AccessEntry
 from ebph.footprints.registry import Watched
-from ebph.footprints.results import KnownAccess, Service, ServiceFootprint
+from ebph.footprints.results import KnownAccess, ServiceFootprint, ServiceRow
 from ebph.footprints.watcher import Watcher
 from ebph.kernel.loader.layout import const
 from ebph.profiles.catalog import ProfileEntry
@@ -30,10 +30,10 @@ def _time(seconds: int) -> str:
     return rfc3339(seconds, "seconds")
 
 
-def describe(watcher: Watcher, service: Watched, pids: list[int]) -> Service:
+def describe(watcher: Watcher, service: Watched, pids: list[int]) -> ServiceRow:
     watcher.registry.take_counts(service)
     footprint = service.footprint
-    return Service(
+    return ServiceRow(
         name=service.name,
         kind=footprint.identity.kind,
         status=footprint.status,
@@ -50,11 +50,11 @@ def describe(watcher: Watcher, service: Watched, pids: list[int]) -> Service:
     )
 
 
-def describe_one(watcher: Watcher, service: Watched) -> Service:
+def describe_one(watcher: Watcher, service: Watched) -> ServiceRow:
     return describe(watcher, service, watcher.registry.pids().get(service.id, []))
 
 
-def list_services(watcher: Watcher) -> list[Service]:
+def list_services(watcher: Watcher) -> list[ServiceRow]:
     pids = watcher.registry.pids()
     shown = (each for each in watcher.registry if each.mode != "ignore")
     return sorted(
@@ -147,7 +147,7 @@ def find(watcher: Watcher, target: ServiceTarget) -> Watched:
         found = found or [
             each
             for each in services
-            if any(Entry("exec", path) in each.footprint.entries for path in paths)
+            if any(AccessEntry("exec", path) in each.footprint.entries for path in paths)
         ]
     else:
         found = by_name(watcher, str(value))

@@ -23,6 +23,7 @@ from ebph.profiles.session import Session
 
 _RECORDS_A_TURN = 128
 _CHECK_SECONDS = 10
+_MOST_SUPERVISORS = 4  # one below the other
 
 
 class Watcher:
@@ -83,14 +84,21 @@ class Watcher:
         )
 
     async def switch_on(self) -> None:
-        programs = self._programs
-        await self._background.run(programs.attach)
-        for pid in await self._background.run(
-            origins.adopt_all, programs, self.session.monitor.tables
-        ):
-            self.read()  # The ring must not fill meanwhile.
-            await self._background.run(origins.adopt_files, programs, pid)
-        self.catch_up()
+        programs, run = self._programs, self._background.run
+        await run(programs.attach)
+        charged = await run(origins.adopt_all, programs, self.session.monitor.tables)
+        # Below a supervisor, a server is seen for itself only once that is known to be no service.
+        settled: set[int] = set()
+        for _ in range(_MOST_SUPERVISORS):
+            self.catch_up()
+            outside = self.registry.outside()
+            if settled.issuperset(outside.values()):
+                break
+            settled.update(outside.values())
+            charged += await run(origins.adopt_in_order, programs, outside, True)
+        for pid in dict.fromkeys(charged):
+            await run(origins.adopt_files, programs, pid)
+            self.catch_up()  # The ring must not fill meanwhile.
 
     async def switch_off(self) -> None:
         await self._background.run(self._programs.detach)

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from ebph._errors import BadInput
 from ebph.footprints import decisions, generalising
 from ebph.footprints.document import entry_as_text, entry_from_text, from_document, to_document
-from ebph.footprints.entries import ACTIONS, PRIVILEGES, Endpoint, Entry
+from ebph.footprints.entries import ACTIONS, PRIVILEGES, AccessEntry, NetworkTarget
 from ebph.footprints.footprint import STATUSES, Footprint, Identity
 from ebph.footprints.keys import Keys
 from tests.support.harness import REPOSITORY
@@ -32,13 +32,16 @@ paths = st.builds(
 )
 addresses = st.ip_addresses().filter(lambda address: not getattr(address, "ipv4_mapped", None))
 endpoints = st.builds(
-    Endpoint, st.sampled_from(["tcp", "udp"]), addresses.map(str), st.integers(0, 65535).map(str)
+    NetworkTarget,
+    st.sampled_from(["tcp", "udp"]),
+    addresses.map(str),
+    st.integers(0, 65535).map(str),
 )
 accesses = st.one_of(
     st.tuples(st.sampled_from(ACTIONS[:-1]), paths),
     st.tuples(st.sampled_from(["connect", "listen"]), endpoints.map(str)),
     st.tuples(st.just("privilege"), st.sampled_from(list(PRIVILEGES))),
-).map(lambda fields: Entry(*fields))
+).map(lambda fields: AccessEntry(*fields))
 traits = st.integers(0, 31)
 values = st.recursive(
     st.none() | st.booleans() | st.integers() | st.text(st.characters(), max_size=8) | paths,
@@ -97,5 +100,5 @@ def test_whatever_was_learned_stays_covered(learned):
 def test_version_1_loads():
     document = json.loads((REPOSITORY / "tests/data/footprint-v1.json").read_text())
     footprint = from_document(document)
-    assert Entry("connect", "tcp 127.0.0.1:5432") in footprint.entries
+    assert AccessEntry("connect", "tcp 127.0.0.1:5432") in footprint.entries
     assert json.loads(json.dumps(to_document(footprint))) == document

@@ -88,6 +88,16 @@ def test_running_services_are_adopted_with_what_they_have_open(own_daemon, new_a
         actor.normalize().alarm("run", "/usr/bin/id")
 
 
+def test_a_server_below_a_supervisor_is_adopted_as_itself(own_daemon, new_actor):
+    daemon = own_daemon()
+    shop = new_actor(daemon)
+    server, shop.path = shop.path, shutil.copy(shop.path, shop.home / "bin/supervisord")
+    shop.start().do("listen", 9001).do("fork").do("become", server).do("listen", 8000)
+    daemon.start()
+    assert [row["name"] for row in daemon.services()] == [str(server)]
+    shop.normalize().alarm("run", "/usr/bin/id")
+
+
 def test_a_rule_can_ignore_a_service(shop):
     shop.daemon.configure(programs=[{"service": f"{shop.home}/*", "mode": "ignore"}])
     key = shop.file(".ssh/id_rsa")

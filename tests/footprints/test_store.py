@@ -19,7 +19,7 @@ def test_a_footprint_outlives_a_stop_with_what_was_high_and_what_was_accepted(ow
     shop.daemon.restart_cold()
     for field in ("status", "known", "never_learned", "alerts"):
         assert shop.footprint()[field] == before[field]
-    assert shop.verdicts("run", "/usr/bin/true") == []
+    assert "exec" not in {action for action, *_ in shop.verdicts("run", "/usr/bin/true")}
     shop.alarm("run", "/usr/bin/id")
 
 

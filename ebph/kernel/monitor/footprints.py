@@ -79,7 +79,7 @@ def _directory_of(pid: int) -> Iterator[int]:
         yield directory
 
 
-class _Loader:
+class _Linker:
     """Loads each program with the functions that it calls, and with work space of its own."""
 
     def __init__(self, code: CompiledObject, maps: Mapping[str, int]) -> None:
@@ -152,7 +152,7 @@ def try_hooks(cache: Path) -> str:
         maps = {name: code.create_map(name) for name in code.map_names}
         for descriptor in maps.values():
             cleanup.callback(os.close, descriptor)
-        loader, ids = _Loader(code, maps), code.description["functions"]
+        loader, ids = _Linker(code, maps), code.description["functions"]
         for name in (*_HOOKS, "on_access_call", "adopt_member", "adopt_file"):
             os.close(loader.load(name))
         with contextlib.suppress(OSError):
@@ -178,7 +178,7 @@ class FootprintPrograms:
         self._folder.mkdir(exist_ok=True)
         own = set(code.map_names) - monitor.maps.keys() - {_PRIVATE_MAP}
         self._maps = {name: code.pinned_map(name, self._folder / name) for name in own}
-        self._loader = _Loader(code, monitor.maps | self._maps)
+        self._loader = _Linker(code, monitor.maps | self._maps)
         self._settings = Map(self._maps["footprint_settings"], c_uint32, struct.footprint_settings)
         self._counters = Map(
             self._maps["footprint_counters"], c_uint32, c_uint64 * libbpf.possible_cpus()

@@ -10,6 +10,7 @@ pytestmark = [pytest.mark.host_only, pytest.mark.beside]
 PROGRAMS = [
     *("monitor/monitor.c", "monitor/replay.c", "firewall/filter.c"),
     *("signatures/chain.c", "signatures/module.c", "timing/timing.c"),
+    "footprints/footprints.c",
 ]
 
 

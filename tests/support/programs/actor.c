@@ -9,6 +9,7 @@
  *   listen PORT | accept | connect ADDRESS PORT | udp ADDRESS PORT | sendmsg ADDRESS PORT
  *   unix PATH | ptrace | raw | setuid UID | chdir PATH | chroot PATH
  *   fork                  a child takes the following steps, until `exit`
+ *   become ACTOR          another copy of this program takes them, in this process
  */
 #define _GNU_SOURCE
 #include <arpa/inet.h>
@@ -230,15 +231,19 @@ static int step(char **word)
         pid_t child = fork();
         return child ? ended(child) : 0;
     }
+    if (IS("become"))
+        return execl(first, first, "answer", NULL);
     if (IS("exit"))
         _exit(0);
     errno = ENOSYS;
     return -1;
 }
 
-int main(void)
+int main(int words_given, char **arguments)
 {
     static char line[LONGEST_LINE];
+    if (words_given > 1 && !strcmp(arguments[1], "answer"))
+        dprintf(1, "0\n");
     for (;;) {
         /* The sender waits for each answer, so a read never holds two lines. */
         ssize_t size = read(0, line, sizeof line);
