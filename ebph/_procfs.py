@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 _OPENAT2 = 437  # on every architecture
 _RESOLVE_IN_ROOT = 0x10
+_RESOLVE_CACHED = 0x20
 _SCHEDULER_CLOCK = 2  # the low bits of what clock_getcpuclockid returns
 _NO_LOGIN = 2**32 - 1
 _libc = ctypes.CDLL(None)
@@ -57,6 +58,12 @@ def login_uid(pid: int) -> int | None:
     """Returns the user who logged in, whom sudo does not change, or None outside any login."""
     text = read(pid, "loginuid")
     return int(text) if text and int(text) != _NO_LOGIN else None
+
+
+def real_uid(pid: int) -> int:
+    """Returns 0 for a process that is gone."""
+    found = re.search(rb"^Uid:\s+(\d+)", read(pid, "status"), re.MULTILINE)
+    return int(found[1]) if found else 0
 
 
 def _numbered(folder: str) -> list[int]:
@@ -151,13 +158,18 @@ def running_script(pid: int) -> Script | None:
     return None
 
 
-def open_in_root(pid: int, path: bytes) -> int | None:
-    """Opens the file that the process would reach by this path, links included."""
+def open_in_root(pid: int, path: bytes, may_wait: bool = True) -> int | None:
+    """Opens the file that the process would reach by this path, links included.
+
+    Unless it `may_wait` for a disk or a file server, it finds only what the kernel has cached.
+    """
     try:
         root = os.open(f"/proc/{pid}/root", os.O_PATH)
     except OSError:
         return None
-    how = (ctypes.c_uint64 * 3)(os.O_PATH | os.O_CLOEXEC, 0, _RESOLVE_IN_ROOT)
+    how = (ctypes.c_uint64 * 3)(
+        os.O_PATH | os.O_CLOEXEC, 0, _RESOLVE_IN_ROOT | _RESOLVE_CACHED * (not may_wait)
+    )
     descriptor = int(_libc.syscall(_OPENAT2, root, path, how, ctypes.c_size_t(ctypes.sizeof(how))))
     os.close(root)
     return descriptor if descriptor >= 0 else None

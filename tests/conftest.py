@@ -5,7 +5,9 @@ import functools
 import itertools
 import os
 import re
+import shutil
 import subprocess
+import tempfile
 from pathlib import Path
 
 import pytest
@@ -15,9 +17,11 @@ from ebph import _cgroups
 from ebph.kernel.network.chains import compile_chain
 from ebph.kernel.network.packet_filter import compile_filter
 from tests.support.alerts import HOSTILE
+from tests.support.footprints import Actor
 from tests.support.harness import (
     IN_GUEST,
     NO_HISTORY,
+    PATIENCE,
     REPOSITORY,
     UNUSED_CALLS,
     Daemon,
@@ -26,6 +30,7 @@ from tests.support.harness import (
     build_program,
     enter_private_mount_namespace,
 )
+from tests.support.namespace import Namespace
 from tests.support.network import Site
 from tests.support.packets import Replayer
 
@@ -252,3 +257,25 @@ def wall(module_site):
     """A site that the module's tests share, filtering with empty lists and no rules."""
     yield module_site
     module_site.reset()
+
+
+@pytest.fixture(scope="session")
+def srv(workshop):
+    """Where services live. It is on a private mount, since what is in /tmp is judged otherwise."""
+    subprocess.run(["mount", "-t", "tmpfs", "-o", "mode=755", "tmpfs", "/srv"], check=True)
+    yield Path("/srv")
+    subprocess.run(["umount", "--lazy", "/srv"], check=True)
+
+
+@pytest.fixture
+def new_actor(build, srv, started):
+    with contextlib.ExitStack() as cleanup:
+
+        def make(daemon):
+            home = Path(tempfile.mkdtemp(dir=srv))
+            home.chmod(0o755)
+            cleanup.callback(shutil.rmtree, home)
+            network = cleanup.enter_context(contextlib.closing(Namespace(PATIENCE)))
+            return Actor(daemon, build("actor"), home, network, started)
+
+        yield make

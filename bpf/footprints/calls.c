@@ -12,6 +12,7 @@
 #include "footprints/names.c"
 #include "footprints/sockets.c"
 
+#define O_NONBLOCK 04000
 #define AF_PACKET 17
 #define AF_XDP 44
 #define SOCK_RAW 3
@@ -21,23 +22,40 @@
 #define PTRACE_ATTACH 16
 #define PTRACE_SEIZE 0x4206
 
-INLINE void note_serving(struct member *member)
-{
-    struct service *service = service_of(member);
-    u32 now = bpf_jiffies64() >> COUNT_SHIFT;
-    if (service && (member->counted_at != now || !(member->flags & IS_SERVING))) {
-        member->counted_at = now;
-        __sync_fetch_and_add(&service->counts.accepts, 1);
-    }
-    member->flags |= IS_SERVING;
-}
-
 INLINE u64 socket_of(u32 descriptor)
 {
     u64 file = open_file(descriptor);
     if ((read32(read64(file + AT_FILE_INODE) + AT_INODE_MODE) & FILE_TYPE) != SOCKET_FILE)
         return 0;
     return read64(read64(file + AT_FILE_PRIVATE) + AT_SOCKET_SOCK);
+}
+
+/* An accept is seen only as it begins. It finds a client if one is queued, and one that blocks had
+ * found a client if the process is back for more. */
+INLINE bool finds_client(struct member *member, u32 descriptor)
+{
+    u64 socket = socket_of(descriptor);
+    bool has_waited = member->flags & HAS_WAITED;
+    if (read32(socket + AT_SOCK_QUEUED) || read32(socket + AT_SOCK_RECEIVED))
+        return true;
+    if (read32(open_file(descriptor) + AT_FILE_FLAGS) & O_NONBLOCK)
+        return false;
+    member->flags |= HAS_WAITED;
+    return has_waited;
+}
+
+INLINE void note_accepting(struct member *member, struct work *work, u64 call)
+{
+    u32 now = bpf_jiffies64() >> COUNT_SHIFT;
+    member->flags |= IS_SERVING;
+    if (member->accepted_at == now || !is_charged(member))
+        return;
+    read_arguments(&work->arguments[1], call);
+    struct service *service = service_of(member);
+    if (service && (call >= CALLS_URING || finds_client(member, work->arguments[1]))) {
+        member->accepted_at = now;
+        __sync_fetch_and_add(&service->counts.accepts, 1);
+    }
 }
 
 /* A server answers from the port that it chose. Only a socket with any port is calling out. */
@@ -112,7 +130,7 @@ INLINE void examine_call(struct member *member, struct work *work,
     struct call_meaning *meaning = meaning_of(settings, call);
     u32 kind = meaning->kind, flags = 0;
     if (kind == DOES_ACCEPT) {
-        note_serving(member);
+        note_accepting(member, work, call);
         return;
     }
     if (!kind || (kind == DOES_OPEN && settings->has_fentry))

@@ -17,7 +17,7 @@
 #define RECENT_SLOTS 65536
 #define WRITTEN_SLOTS 2048
 #define ACCESS_RING_BYTES (4 << 20)
-/* Records for each service, of ordinary accesses and again of urgent ones. */
+/* Records for each service, in each of its budgets. */
 #define RECORDS_AT_ONCE 512
 #define RECORDS_A_SECOND 100
 
@@ -64,7 +64,15 @@ enum access_flag {
 };
 
 /* What a marker is the hash of. */
-enum marker_kind { MARK_PATH, MARK_NAME, MARK_LEAF, MARK_STEM, MARK_SUFFIX, MARK_PROGRAM };
+enum marker_kind {
+    MARK_PATH,
+    MARK_PAIR,
+    MARK_NAME,
+    MARK_LEAF,
+    MARK_STEM,
+    MARK_SUFFIX,
+    MARK_PROGRAM
+};
 
 /* A marker's value. A marked file may be sensitive, and only an exact entry covers it. */
 enum mark {
@@ -146,6 +154,7 @@ struct service {
     u32 written[WRITTEN_SLOTS]; /* hashes of the paths that it has written lately */
 };
 
+enum budget_kind { BUDGET_FILES, BUDGET_MARKED_FILES, BUDGET_OTHER, BUDGET_ORIGINS, BUDGETS };
 enum coverage { NOT_COVERED, COVERED, COVERED_THIS_TIME };
 enum placement { PLACED_BEFORE, PLACED_OUTSIDE, PLACED_IN_SERVICE };
 enum footprint_counter { COUNT_LOST_ACCESSES, COUNT_LOST_MEMBERS, FOOTPRINT_COUNTERS };

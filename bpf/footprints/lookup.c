@@ -50,6 +50,8 @@ int step_down(void *turn)
         work->is_covered = folder_covers(work, REACH_FOLDER);
     u64 at = fresh(work->position) % MAX_DEPTH, name = work->hashes[at];
     work->marks |= marks_of(MARK_STEM, work->stems[at]);
+    if (at + 1 < work->depth)
+        work->marks |= marks_of(MARK_PAIR, stir(work->hashes[(at + 1) % MAX_DEPTH], name));
     work->path = stir(work->path, name);
     work->marks |= marks_of(MARK_NAME, name) | marks_of(MARK_PATH, work->path);
     return 0;
@@ -113,8 +115,8 @@ int examine_path(void *unused)
     record->digest = digest_of(work, work->path, 0);
     if ((!doubts && has_entry(work, REACH_EXACT, work->path, 0)) || is_recent(record->digest))
         return record->flags & IS_CONSTANT ? COVERED_THIS_TIME : COVERED;
-    bool is_ordinary = record->action == ACTION_READ || record->action == ACTION_WRITE;
-    run(FN_SEND_ACCESS, is_marked | !is_ordinary);
+    bool is_file = record->action == ACTION_READ || record->action == ACTION_WRITE;
+    run(FN_SEND_ACCESS, !is_file ? BUDGET_OTHER : is_marked ? BUDGET_MARKED_FILES : BUDGET_FILES);
     return NOT_COVERED;
 }
 
@@ -164,7 +166,7 @@ int examine_target(void *unused)
     record->digest = digest_of(work, address, port);
     if (is_recent(record->digest))
         return COVERED;
-    run(FN_SEND_ACCESS, true);
+    run(FN_SEND_ACCESS, BUDGET_OTHER);
     return NOT_COVERED;
 }
 

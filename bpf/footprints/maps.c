@@ -27,7 +27,7 @@ struct work {
 };
 
 struct budget {
-    u64 due[2];
+    u64 due[BUDGETS];
 };
 
 BPF_ARRAY(footprint_settings, struct footprint_settings, 1);

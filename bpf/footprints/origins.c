@@ -97,7 +97,7 @@ INLINE void announce(struct member *member, u32 kind, u64 task, u32 flags)
                                              (void *)work->unit_name);
         work->record.size = size > 0 ? size : 0;
     }
-    run(FN_SEND_ACCESS, true);
+    run(FN_SEND_ACCESS, BUDGET_ORIGINS);
 }
 
 INLINE bool is_login_program(u32 tid)

@@ -56,9 +56,11 @@ int on_member_fork(struct bpf_raw_tracepoint_args *ctx)
         return 0;
     struct member *child = add_member(tid, parent);
     if (child) {
-        child->flags |= IS_FORKED;
+        child->flags = (child->flags | IS_FORKED) & ~HAS_WAITED;
         child->uncounted[0] = child->uncounted[1] = 0;
     }
+    if (ctx->args[1] & CLONE_NEWUSER && (parent = charged_member()))
+        examine_privilege(parent, PRIVILEGE_USER_NAMESPACE);
     return 0;
 }
 
@@ -104,7 +106,7 @@ int on_member_moved(struct bpf_raw_tracepoint_args *ctx)
     run(FN_FIND_UNIT_OF_TASK, 0);
     if (work->unit != member->unit && begin_access(member, FOUND_MOVED, IS_ADOPTED)) {
         work->task = task;
-        run(FN_SEND_ACCESS, true);
+        run(FN_SEND_ACCESS, BUDGET_ORIGINS);
     }
     return 0;
 }
@@ -181,16 +183,30 @@ INLINE void examine_program(struct member *member, u64 program, u32 flags)
         examine_script_argument(member, flags & IS_ENTRY);
 }
 
-INLINE u64 hash_command(struct work *work, u32 profile, u64 seed)
+INLINE u64 hash_user_text(struct work *work, u64 hash, u64 text, u64 length)
 {
-    u64 memory = read64(work->task + AT_TASK_MEMORY), start = read64(memory + AT_MEMORY_ARGUMENTS);
-    u64 length = read64(memory + AT_MEMORY_ARGUMENTS_END) - start;
     clear_text(work);
     opaque(length);
     if (length > HASHED_TEXT_BYTES)
         length = HASHED_TEXT_BYTES;
-    bpf_probe_read_user(work->text, length, (void *)start);
-    return hash_text(work, stir(seed, profile));
+    bpf_probe_read_user(work->text, length, (void *)text);
+    return hash_text(work, hash);
+}
+
+/* `node app.js` is another service in another folder, and Java names its class last. */
+INLINE u64 hash_command(struct work *work, u32 profile, u64 seed)
+{
+    u64 memory = read64(work->task + AT_TASK_MEMORY), start = read64(memory + AT_MEMORY_ARGUMENTS);
+    u64 end = read64(memory + AT_MEMORY_ARGUMENTS_END),
+        cwd = root_path_of(work->task) - AT_FS_ROOT + AT_FS_CWD;
+    u64 folder = read64(read64(cwd + AT_PATH_DENTRY) + AT_DENTRY_INODE);
+    u64 hash = stir(stir(seed, profile), (u32)bpf_get_current_uid_gid());
+    hash = stir(stir(hash, read64(folder + AT_INODE_SUPER)), read64(folder + AT_INODE_NUMBER));
+    hash =
+        hash_user_text(work, stir(hash, read32(folder + AT_INODE_GENERATION)), start, end - start);
+    if (end - start > HASHED_TEXT_BYTES)
+        hash = hash_user_text(work, hash, end - HASHED_TEXT_BYTES, HASHED_TEXT_BYTES);
+    return hash;
 }
 
 /* Returns the kind of origin that this exec brings the process into, or 0 if it stays as it is. */

@@ -13,6 +13,7 @@
 #define MOST_FILES_SEARCHED 4096
 #define VM_WRITE 2
 #define EBUSY 16
+#define SLASH_ETC 0x6374652f
 
 /* One step of the search for a client, or for a listener. */
 int next_file(void *turn)
@@ -63,8 +64,10 @@ INLINE void describe_given_path(struct work *work)
         return;
     bpf_probe_read_user_str(work->record.given, sizeof work->record.given, (void *)work->given);
     void *task = bpf_get_current_task_btf();
-    /* While another thread changes the mappings, the path has the benefit of the doubt. */
-    if (find_mapping(task, work->given, callback(FN_NOTE_MAPPING), NULL, 0) == -EBUSY)
+    /* While another thread changes the mappings, a path as libc gives it has the benefit of the
+     * doubt. */
+    if (find_mapping(task, work->given, callback(FN_NOTE_MAPPING), NULL, 0) == -EBUSY &&
+        *(u32 *)work->record.given == SLASH_ETC)
         work->record.flags |= IS_CONSTANT;
 }
 
@@ -78,13 +81,14 @@ INLINE bool works_for_a_user(struct member *member, u64 task)
 }
 
 /* Until the daemon has named a service, its user pays, so that nobody can use up the ring. */
-INLINE bool is_within_budget(struct member *member, bool is_urgent, u64 now)
+INLINE bool is_within_budget(struct member *member, u64 kind, u64 now)
 {
     u64 payer = member->service ?: (u32)bpf_get_current_uid_gid();
     struct budget unspent = {}, *budget = budgets.lookup_or_try_init(&payer, &unspent);
     if (!budget)
         return true;
-    u64 *due = is_urgent ? &budget->due[1] : &budget->due[0], interval = SECOND / RECORDS_A_SECOND;
+    opaque(kind);
+    u64 *due = &budget->due[kind % BUDGETS], interval = SECOND / RECORDS_A_SECOND;
     if (*due > now + RECORDS_AT_ONCE * interval)
         return false;
     *due = (*due > now ? *due : now) + interval;
@@ -99,7 +103,7 @@ INLINE void note_lost_access(struct member *member)
         __sync_fetch_and_add(&service->counts.lost, 1);
 }
 
-int send_access(void *is_urgent)
+int send_access(void *budget_kind)
 {
     struct work *work = get_work();
     struct host *host = get_host();
@@ -115,7 +119,8 @@ int send_access(void *is_urgent)
             return 0;
         make_recent(repeated);
     }
-    if (!(record->flags & IS_ADOPTED) && !is_within_budget(&record->member, is_urgent, now)) {
+    if (!(record->flags & IS_ADOPTED) &&
+        !is_within_budget(&record->member, (u64)budget_kind, now)) {
         note_lost_access(&record->member);
         return 0;
     }

@@ -11,7 +11,8 @@ enum member_flag {
     IS_FORKED = 4,     /* it has run no program since its fork */
     IS_FROM_START = 8, /* its service was known before the start that it belongs to */
     IS_SESSION = 16,   /* it is still sshd or login, but a user's */
-    IS_CONTAINER = 32
+    IS_CONTAINER = 32,
+    HAS_WAITED = 64 /* in an accept that blocks */
 };
 
 /* A process, and the service that it is charged to. A child starts with a copy of its parent's. */
@@ -20,7 +21,7 @@ struct member {
     u64 service; /* the origin's, once the daemon has named it */
     u64 origin;  /* its unit, or the command that began its container or listener; else 0 */
     u64 unit;
-    u64 command; /* a hash of its program and arguments */
+    u64 command; /* a hash of its program, arguments, user and working directory */
     u64 started_at;
     u64 signalled_at;
     u64 unnumbered_socket; /* the last that it bound to port 0 */
@@ -28,7 +29,7 @@ struct member {
     u32 session;      /* the audit session in which it ran its program */
     u32 counted_at;   /* in jiffies */
     u32 uncounted[2]; /* reads and writes that are not yet in its service's counts */
-    u32 unused;
+    u32 accepted_at;
 };
 
 enum access_stage { STAGE_ACCESS, STAGE_RESUME, ACCESS_STAGES };

@@ -127,7 +127,7 @@ def _ban(row: Entry) -> Line:
 
 
 def all_panes() -> list[Pane[Any]]:
-    of_alerts = ("comm", "exe", "severity", "type", "message", "peer", "id")
+    of_alerts = ("comm", "exe", "severity", "type", "message", "peer", "id", "action", "target")
     return [
         Pane[Profile](
             "profiles",

@@ -11,7 +11,7 @@ from ebph.events import reader
 from ebph.events.types import LoggedEvent
 
 MOST_ALERTS = 200
-_MOST_SIGNATURES = 50
+_MOST_APART = 50
 _MOST_FOUND = 2000
 _READ_AT_START = 1 << 20
 
@@ -26,19 +26,26 @@ class History:
     def __init__(self, file: Path) -> None:
         self._file = file
         self._latest: deque[LoggedEvent] = deque(maxlen=MOST_ALERTS)
-        # These are kept apart, or a scanner's steady trickle would push every other alert out.
-        self._signatures: deque[LoggedEvent] = deque(maxlen=_MOST_SIGNATURES)
+        # These are kept apart, or a scanner or a deploy would push every other alert out.
+        self._signatures: deque[LoggedEvent] = deque(maxlen=_MOST_APART)
+        self._low_accesses: deque[LoggedEvent] = deque(maxlen=_MOST_APART)
         with contextlib.suppress(OSError):
             for event in reader.tail(file, _READ_AT_START):
                 self.note(event, "")
 
     def note(self, event: LoggedEvent, _level: str) -> None:
-        if _is_worth_keeping(event):
-            (self._signatures if event.get("type") == "signature" else self._latest).append(event)
+        if not _is_worth_keeping(event):
+            return
+        if event.get("type") == "signature":
+            self._signatures.append(event)
+        elif event.get("type") == "new_access" and event.get("severity") == "low":
+            self._low_accesses.append(event)
+        else:
+            self._latest.append(event)
 
     def _in_memory(self) -> list[LoggedEvent]:
-        both = list(self._latest), list(self._signatures)
-        return list(heapq.merge(*both, key=lambda event: event.get("time", "")))
+        lists = map(list, (self._latest, self._signatures, self._low_accesses))
+        return list(heapq.merge(*lists, key=lambda event: event.get("time", "")))
 
     def alerts(self) -> list[LoggedEvent]:
         return [event for event in self._in_memory() if "severity" in event]

@@ -91,7 +91,9 @@ def _resolve(record: struct.access, path: str) -> tuple[str, bool | None]:
             if real.startswith("/proc/") or record.flags & const.IS_CUT:
                 break
             root = os.readlink(f"/proc/{pid}/root").rstrip("/")
-            whole = _real_path(pid, path) if follows else None
+            whole = (
+                _real_path(pid, path, bool(record.flags & const.IS_ARGUMENT)) if follows else None
+            )
             folder = None if whole else _real_path(pid, os.path.dirname(path))
             found = whole or (folder and os.path.join(folder, os.path.basename(path)))
             real = os.path.normpath(found.removeprefix(root) or "/") if found else real
@@ -100,8 +102,8 @@ def _resolve(record: struct.access, path: str) -> tuple[str, bool | None]:
     return _PROCESS_FOLDER.sub(lambda found: "/proc/N" + "/task/N" * bool(found[2]), real), exists
 
 
-def _real_path(pid: int, path: str) -> str | None:
-    if (descriptor := _procfs.open_in_root(pid, os.fsencode(path))) is None:
+def _real_path(pid: int, path: str, may_wait: bool = False) -> str | None:
+    if (descriptor := _procfs.open_in_root(pid, os.fsencode(path), may_wait)) is None:
         return None
     try:
         return os.readlink(f"/proc/self/fd/{descriptor}")

@@ -1,15 +1,13 @@
 """Writing `new_access` events, at a rate that leaves room for every service."""
 
 import os
-import time
-from collections import OrderedDict
-from dataclasses import dataclass, field
 
 from msgspec.structs import asdict
 
 from ebph._text import decode
 from ebph.footprints import sentences
 from ebph.footprints.access import Access
+from ebph.footprints.allowances import Allowances
 from ebph.footprints.document import entry_as_text
 from ebph.footprints.events import NewAccess
 from ebph.footprints.registry import Watched
@@ -19,27 +17,6 @@ from ebph.profiles.alerts import Alerts
 from ebph.profiles.catalog import ProfileEntry
 from ebph.profiles.session import Session
 
-# Each is so many at once, and then one in so many seconds.
-_REPEATS = (3, 60.0)
-_EVENTS_A_SERVICE = (200, 0.5)  # of each severity
-_MOST_REMEMBERED = 8192
-
-
-@dataclass
-class _Allowance:
-    """A token bucket, and what it has refused since it last allowed something."""
-
-    due: float = field(default_factory=time.monotonic)
-    refused: int = 0
-
-    def take(self, at_once: int, interval: float) -> bool:
-        now = time.monotonic()
-        if self.due > now + (at_once - 1) * interval:
-            self.refused += 1
-            return False
-        self.due = max(self.due, now) + interval
-        return True
-
 
 class AccessAlerts:
     """Describes an access's process as for any alert, and writes the event."""
@@ -48,24 +25,18 @@ class AccessAlerts:
         self.lost = 0
         self._session = session
         self._alerts = Alerts(session)
-        self._allowances: OrderedDict[tuple[object, ...], _Allowance] = OrderedDict()
-
-    def _allowance(self, *key: object) -> _Allowance:
-        allowance = self._allowances.setdefault(key, _Allowance())
-        self._allowances.move_to_end(key)
-        if len(self._allowances) > _MOST_REMEMBERED:
-            self._allowances.popitem(last=False)
-        return allowance
+        self._of_target = Allowances(at_once=3, interval=60)
+        self._of_danger = Allowances(at_once=200, interval=0.5)
 
     def write(
         self, service: Watched, program: ProfileEntry | None, access: Access, rating: Rating
     ) -> None:
         assert rating.severity
-        repeats = self._allowance(service.id, access.exact, rating.severity, rating.danger)
-        if not repeats.take(*_REPEATS):
+        repeats = self._of_target[service.id, access.exact, rating.severity, rating.danger]
+        if not repeats.take():
             return
         # A flood of one danger must not hide another.
-        if not self._allowance(service.id, rating.severity, rating.danger).take(*_EVENTS_A_SERVICE):
+        if not self._of_danger[service.id, rating.severity, rating.danger].take():
             self.lost += 1
             return
         record, exact, footprint = access.record, access.exact, service.footprint

@@ -122,7 +122,7 @@ class FootprintsApi:
         elif command == "reset":
             decisions.reset(footprint)
         elif command == "trust" and footprint.status != "training":
-            footprint.files |= replaced_files(footprint)
+            footprint.files |= replaced_files(footprint.files)
             footprint.learn_again("probation")
         self._put_in_force(service)
 

@@ -1,7 +1,6 @@
 """What makes a new access dangerous. Whether it is also a surprise is for severity.py to say."""
 
 import os
-from itertools import product
 from typing import Literal
 
 from ebph.footprints import places
@@ -49,6 +48,8 @@ def danger_of(footprint: Footprint, access: Access, sensitive: Kind | None) -> D
         return "socket_shell"
     if sensitive == "persistence":
         return "persistence"
+    if sensitive == "code":
+        return "code"
     if sensitive == "accounts":
         return "secret" if access.has(const.TRAIT_CHOSEN) and access.serves else None
     if sensitive:
@@ -70,11 +71,15 @@ def danger_of(footprint: Footprint, access: Access, sensitive: Kind | None) -> D
 
 
 def _has_twin(footprint: Footprint, access: Access) -> bool:
-    """Returns whether it has done the same to this file's counterpart in another release."""
+    """Returns whether it has done the same to this file in another release, or to an older key."""
+    path, is_read = access.exact.target, access.exact.action != "exec"
     return any(
-        places.are_twins(entry.target, access.exact.target)
-        and not access.traits & ~footprint.entries[entry].traits
-        for entry in footprint.of_action(access.exact.action)
+        not access.traits & ~footprint.entries[each].traits
+        and (
+            places.are_twins(each.target, path)
+            or (is_read and places.is_renewal(each.target, path))
+        )
+        for each in footprint.of_action(access.exact.action)
     )
 
 
@@ -104,14 +109,14 @@ def _folder_of(entry: AccessEntry) -> str:
 
 def _is_among_code(footprint: Footprint, access: Access) -> bool:
     path = access.exact.target
-    folder, name = os.path.split(path)
+    folder = os.path.dirname(path)
     if "/__pycache__" in path:
         return False
     if suffix_of(path) in CODE_SUFFIXES:
         written = (each for each in footprint.of_action("write") if each.suffix == suffix_of(path))
         # A cache of compiled templates grows new folders beside those that it has.
         return not any(_is_beside_or_below(folder, each.target) for each in written)
-    if places.is_among_system_programs(path) or name in (".htaccess", ".user.ini"):
+    if places.is_among_system_programs(path):
         return True
     if places.is_shared(folder) or places.is_temporary(folder):
         return False
@@ -134,32 +139,44 @@ def _is_beside_or_below(folder: str, known: str) -> bool:
 
 def _is_far(footprint: Footprint, access: Access) -> bool:
     path, folder = access.exact.target, os.path.dirname(access.exact.target)
-    if places.is_system_file(path) or access.has(const.IS_CONSTANT):
+    if access.has(const.IS_CONSTANT):
         return False
     entries = list(footprint.of_action("read", "write", "exec"))
     known = set(map(_folder_of, entries))
-    above = [
-        each
-        for each in folders_above(path)
-        if not places.is_shared(each) and not places.is_temporary(each)
-    ]
-    if suffix_of(path) in _CONTENT_SUFFIXES or places.is_in_library(path):
-        is_near = any(f"{each}/".startswith(f"{top}/") for top in above for each in known)
-        return not is_near and not _is_known_otherwise(footprint, path)
     # Settings and code often lie in a folder that holds all else, so these vouch for nothing below.
     served = {
         _folder_of(each)
         for each in entries
         if _holds_content(each, footprint.entries[each].traits) or not access.serves
     }
-    if _is_known_otherwise(footprint, path):
+    if _is_traversal(access, served):
+        alike = (each for each in served if places.shape(each) == places.shape(folder))
+        return not any(places.are_counterparts(folder, each) for each in alike)
+    if places.is_system_file(path) or _is_known_otherwise(footprint, path):
         return False
-    if places.is_traversal(access.given):
-        return not any(places.are_counterparts(folder, each) for each in served)
     if footprint.covering(access.exact, 0, False):
         return False
-    pairs = [*product(above, served), *product(above[:1], known)]
-    return not any(places.are_counterparts(*pair) for pair in pairs)
+    above = {
+        each.count("/"): each
+        for each in folders_above(path)
+        if not places.is_shared(each) and not places.is_temporary(each)
+    }
+    if suffix_of(path) in _CONTENT_SUFFIXES or places.is_in_library(path):
+        top = above[min(above)] if above else None
+        return not top or not any(f"{each}/".startswith(f"{top}/") for each in known)
+    near = served | {each for each in known if each.count("/") == folder.count("/")}
+    return not any(places.are_counterparts(above.get(each.count("/"), ""), each) for each in near)
+
+
+def _is_traversal(access: Access, served: set[str]) -> bool:
+    path, start = access.exact.target, places.climbs_from(access.given)
+    if start is None or places.is_in_library(path):
+        return False
+    # Programs do climb to their own code and templates, but not from where their content is.
+    if suffix_of(path) in _CONTENT_SUFFIXES or places.is_system_file(path):
+        is_page = suffix_of(path) in _CONTENT_SUFFIXES - CODE_SUFFIXES
+        return access.serves and not is_page and start in map(os.path.basename, served)
+    return True
 
 
 def _holds_content(entry: AccessEntry, traits: int) -> bool:

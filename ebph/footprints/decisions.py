@@ -34,15 +34,16 @@ def undo(footprint: Footprint, acceptance: AcceptedEntry) -> None:
 
 
 def reset(footprint: Footprint) -> None:
-    vars(footprint).update(
-        vars(Footprint(footprint.identity, owner=footprint.owner, files=footprint.files))
-    )
+    kept = {name: getattr(footprint, name) for name in ("identity", "owner", "files", "aliases")}
+    vars(footprint).update(vars(Footprint(**kept)))
 
 
 def merge(footprint: Footprint, incoming: Footprint) -> int:
     """Adds what another host knows. Returns how many entries found no room."""
     for entry, known in incoming.entries.items():
-        if not footprint.was_high(entry, known.traits):
+        if not footprint.was_high(entry, known.traits) and not footprint.covers_what_was_high(
+            entry
+        ):
             footprint.add(entry, known.traits)
     for key in incoming.profiles:
         footprint.note_profile(key)

@@ -22,6 +22,7 @@ from ebph.footprints.entries import (
     suffix_of,
 )
 from ebph.footprints.footprint import (
+    MOST_ALIASES,
     MOST_NEVER_LEARNED,
     MOST_PROGRAMS,
     AcceptedEntry,
@@ -89,11 +90,12 @@ class _Document(Struct):
     ]
     files: Annotated[dict[_Text, tuple[int, int, int]], Meta(max_length=MOST_FILES)]
     profiles: Annotated[list[_Text], Meta(max_length=MOST_PROGRAMS)]
+    aliases: Annotated[list[_Text], Meta(max_length=MOST_ALIASES)]
 
 
 _COPIED = (
     *("status", "since", "normal_since", "last_seen", "owner", "activity", "learning_began"),
-    *("has_served", "has_seen_start", "alerts", "novelties"),
+    *("has_served", "has_seen_start", "alerts", "novelties", "aliases"),
 )
 
 

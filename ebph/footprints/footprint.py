@@ -17,6 +17,7 @@ ServiceKind = Literal["unit", "container", "program"]
 STATUSES: tuple[Status, ...] = ("training", "probation", "normal")
 MOST_NEVER_LEARNED = 256
 MOST_PROGRAMS = 256
+MOST_ALIASES = 32
 _SLICES = 8  # of learning_time
 _RESTLESS_AFTER = 3  # slices with something new
 
@@ -74,6 +75,7 @@ class Footprint:
     novelties: dict[str, list[int]] = field(default_factory=dict)  # by danger, the latest times
     files: dict[str, Stamp] = field(default_factory=dict)  # its own programs, to notice upgrades
     profiles: set[str] = field(default_factory=set)
+    aliases: list[str] = field(default_factory=list)  # other keys, and processes that began it
 
     def covering(self, exact: AccessEntry, traits: int, is_sensitive: bool) -> AccessEntry | None:
         for entry in (exact, *(() if is_sensitive else wider_than(exact))):
@@ -96,6 +98,14 @@ class Footprint:
     def was_high(self, exact: AccessEntry, traits: int) -> bool:
         """Returns whether this was high before. What was so for a client need not be at a start."""
         return exact in self.never_learned and not self.never_learned[exact] & ~traits
+
+    def covers_what_was_high(self, wide: AccessEntry) -> bool:
+        top = wide.target if wide.is_path else ""
+        below = (each for each in self.never_learned if each.target.startswith(top))
+        return any(each.action == wide.action and wide in wider_than(each) for each in below)
+
+    def note_alias(self, alias: str) -> None:
+        self.aliases = [*(each for each in self.aliases if each != alias), alias][-MOST_ALIASES:]
 
     def distrusts(self, program: str) -> bool:
         """Returns whether running this program was high, and has not been accepted."""

@@ -34,7 +34,7 @@ def learn(footprint: Footprint, exact: AccessEntry, traits: int, is_sensitive: b
     entry = exact
     if not traits & const.TRAIT_REFUSED or "#" in places.shape(os.path.basename(exact.target)):
         entry = _for_path(footprint, exact) if exact.is_path else _for_endpoint(footprint, exact)
-    if any(entry in wider_than(high) for high in footprint.never_learned):
+    if footprint.covers_what_was_high(entry):
         entry = exact
     _replace_with(footprint, entry, traits)
 
@@ -42,9 +42,7 @@ def learn(footprint: Footprint, exact: AccessEntry, traits: int, is_sensitive: b
 def _is_only_for_starts(exact: AccessEntry) -> bool:
     """Returns whether doing this as it starts says nothing of doing it for a client."""
     if exact.action == "read":
-        return (
-            not places.is_system_file(exact.target) and suffix_of(exact.target) not in CODE_SUFFIXES
-        )
+        return not places.is_system_file(exact.target) and not places.is_in_library(exact.target)
     return exact.action == "listen" and exact.target.endswith(":0")
 
 

@@ -12,6 +12,7 @@ from ebph.footprints.programs import INTERPRETERS, NO_SERVICES, SHELLS, family
 from ebph.profiles.names import Name
 
 _LONGEST_NAME = 200
+_PEOPLES_UIDS = range(1000, 60000)
 _SHORT_CONTAINER_ID = 12
 # systemd makes an instance for each connection, and a unit for each command of systemd-run.
 _PASSING_INSTANCE = re.compile(r"(?<=@)\d+-.*(?=\.service$)")
@@ -48,7 +49,9 @@ def of_container(program: Name, arguments: Sequence[bytes], cgroup: str | None) 
     return Identity("container", key, name[:_LONGEST_NAME], container[:_LONGEST_NAME])
 
 
-def of_listener(program: Name, arguments: Sequence[bytes], folder: str) -> Identity | None:
+def of_listener(
+    program: Name, arguments: Sequence[bytes], folder: str, uid: int
+) -> Identity | None:
     """Knows a listener by its path, and an interpreter by what it runs in its working `folder`."""
     exe, words = os.fsdecode(program.path), list(map(os.fsdecode, arguments))
     files, name = [exe], exe
@@ -62,8 +65,10 @@ def of_listener(program: Name, arguments: Sequence[bytes], folder: str) -> Ident
         name = " ".join([name, *filter(_APPLICATION.fullmatch, words[1:])][:2])
     root = "" if program.root_kind == "host" else program.key()
     shown = decode(os.fsencode(name))[:_LONGEST_NAME]
+    # A server may listen before or after it takes a system account, so only people are told apart.
+    user = f"{uid}:" if uid in _PEOPLES_UIDS else ""
     return Identity(
-        "program", root + _without_versions(shown), shown, None, () if root else tuple(files)
+        "program", user + root + _without_versions(shown), shown, None, () if root else tuple(files)
     )
 
 

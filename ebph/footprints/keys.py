@@ -70,5 +70,7 @@ class Keys:
     def marker(self, kind: int, text: str) -> int:
         if kind == const.MARK_PATH:
             return _stir(kind + 1, self._path(text))
+        if kind == const.MARK_PAIR:
+            return _stir(kind + 1, _stir(*map(self._name, text.split("/"))))
         is_name = kind in (const.MARK_NAME, const.MARK_LEAF)
         return _stir(kind + 1, self._name(text) if is_name else _as_word(text))

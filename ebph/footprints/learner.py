@@ -81,6 +81,7 @@ class Learner:
 
     def _judge(self, service: Watched, access: Access, may_wait: bool = True) -> None:
         footprint, sensitive = service.footprint, self.kind_of(access.exact)
+        footprint.has_served |= access.record.peer.kind >= const.PEER_TCP
         if access.has(const.IS_LINK_TARGET) and not sensitive:
             return
         if footprint.covering(access.exact, access.traits, bool(sensitive)):

@@ -2,15 +2,17 @@
 
 import os
 from collections.abc import Callable, Iterable
+from itertools import chain
 
 from ebph import _cgroups, _procfs
 from ebph.footprints import generalising, identity
 from ebph.footprints.access import names_in
+from ebph.footprints.allowances import Allowances
 from ebph.footprints.document import MOST_FILES
 from ebph.footprints.entries import AccessEntry
 from ebph.footprints.events import NewService
 from ebph.footprints.footprint import Footprint, Identity
-from ebph.footprints.registry import Registry, Watched
+from ebph.footprints.registry import MOST_SERVICES_A_USER, Registry, Watched
 from ebph.kernel.loader.layout import const, struct
 from ebph.kernel.monitor.footprints import FootprintPrograms
 from ebph.kernel.monitor.tables import Tables
@@ -57,6 +59,7 @@ class Origins:
         self._registry = registry
         self._on_new = on_new
         self._cgroups = _cgroups.CgroupNames()
+        self._admissions = Allowances(at_once=MOST_SERVICES_A_USER, interval=60)
 
     def found(self, record: struct.access) -> None:
         event, programs = record.context.event, self._registry.programs
@@ -66,13 +69,19 @@ class Origins:
             return
         entry = self._session.catalog.entry(event.profile)
         found = self._identify(record, entry.origin if entry and not entry.ignored else None)
-        service = self._service(found, record) if found else None
+        known = self._known(found, record) if found else None
+        service = known or (self._admit(found, record) if found else None)
         self._registry.assign(record.member.origin, service)
         if not found or not service:
             return
+        _note_names(service.footprint, found, event.pid)
+        self._on_new(service)
         footprint = service.footprint
         is_on_host = entry and entry.origin.is_host_file
-        own = found.programs or ([os.fsdecode(entry.origin.path)] if entry and is_on_host else [])
+        is_itself = found.key == footprint.identity.key
+        own = found.programs * is_itself or (
+            [os.fsdecode(entry.origin.path)] if entry and is_on_host else []
+        )
         for path in own:
             note_own_program(footprint, path)
             # It began before it could be watched, so all that is known of its code is this.
@@ -80,7 +89,7 @@ class Origins:
                 generalising.learn(footprint, AccessEntry("exec", path), 0, False)
         if entry:
             footprint.note_profile(entry.key)
-        if record.action == const.FOUND_LISTENER and not record.flags & const.IS_ADOPTED:
+        if not known and record.action == const.FOUND_LISTENER and not _is_adopted(record):
             adopt_files(programs, event.pid)
         self._registry.install(service)
         self._registry.note_change(service)
@@ -91,7 +100,7 @@ class Origins:
         if not program:
             return None
         context, pid = record.context, record.context.event.pid
-        is_adopted = record.flags & const.IS_ADOPTED
+        is_adopted = _is_adopted(record)
         line = (
             _procfs.read(pid, "cmdline")
             if is_adopted
@@ -99,7 +108,9 @@ class Origins:
         )
         arguments = line[: const.COMMAND_LINE_BYTES].rstrip(b"\0").split(b"\0")
         if record.action == const.FOUND_LISTENER:
-            return identity.of_listener(program, arguments, _procfs.working_directory(pid))
+            return identity.of_listener(
+                program, arguments, _procfs.working_directory(pid), _owner(record)
+            )
         cgroup = (
             _cgroups.of_process(pid)
             if is_adopted
@@ -107,19 +118,57 @@ class Origins:
         )
         return identity.of_container(program, arguments, cgroup)
 
-    def _service(self, found: Identity, record: struct.access) -> Watched | None:
-        if service := self._registry.get(found.id):
-            known = service.footprint.identity
-            service.footprint.identity = known._replace(container=found.container)
-        else:
-            is_roots = found.kind == "unit" or record.flags & const.IS_ADOPTED
-            service = self._registry.admit(
-                Footprint(found, owner=0 if is_roots else record.context.event.uid)
-            )
-            if service:
-                self._session.events.write(
-                    NewService(service.name, found.kind), f"New service {service.name}"
-                )
-        if service:
-            self._on_new(service)
+    def _known(self, found: Identity, record: struct.access) -> Watched | None:
+        """Returns the service that this is, even if it has since changed its program or title."""
+        if found.kind == "unit":
+            return self._registry.get(found.id)
+        alike = [each for each in self._registry if each.footprint.identity.kind == found.kind]
+        process, owner = _process_alias(record.context.event.pid), _owner(record)
+        matches = chain(
+            (each for each in alike if _is_adopted(record) and process in each.footprint.aliases),
+            (each for each in alike if each.id == found.id),
+            (each for each in alike if found.key in each.footprint.aliases),
+            (
+                each
+                for each in alike
+                if found.container
+                and (each.footprint.identity.container, each.footprint.owner)
+                == (found.container, owner)
+            ),
+        )
+        return next(matches, None)
+
+    def _admit(self, found: Identity, record: struct.access) -> Watched | None:
+        owner = _owner(record)
+        if owner and not self._admissions[owner].take():
+            self._registry.lost_services += 1
+            return None
+        if service := self._registry.admit(Footprint(found, owner=owner)):
+            event = NewService(service.name, found.kind)
+            self._session.events.write(event, f"New service {service.name}")
         return service
+
+
+def _is_adopted(record: struct.access) -> bool:
+    return bool(record.flags & const.IS_ADOPTED)
+
+
+def _owner(record: struct.access) -> int:
+    """Returns the user whose share of the services this one counts against."""
+    if record.action == const.FOUND_UNIT:
+        return 0
+    event = record.context.event
+    return _procfs.real_uid(event.pid) if _is_adopted(record) else int(event.uid)
+
+
+def _process_alias(pid: int) -> str:
+    process = _procfs.stat(pid)
+    return f"process {pid} {process and process.started}"
+
+
+def _note_names(footprint: Footprint, found: Identity, pid: int) -> None:
+    footprint.identity = footprint.identity._replace(container=found.container)
+    if found.kind != "unit":
+        footprint.note_alias(_process_alias(pid))
+    if found.kind == "container" and found.key != footprint.identity.key:
+        footprint.note_alias(found.key)

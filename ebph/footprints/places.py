@@ -1,5 +1,6 @@
 """What a path says by itself: whose folder it is, and which of its names are random."""
 
+import functools
 import re
 
 # Many programs have files side by side in these, so knowing one says nothing of the next.
@@ -10,7 +11,7 @@ _SHARED = re.compile(
 _TEMPORARY = ("/tmp", "/var/tmp", "/dev/shm")
 # What anyone may read, and libraries do whenever they first need it.
 _SYSTEM = re.compile(
-    r"/(usr/(?!local/etc/)|lib(32|64)?/|s?bin/|sys/|proc/|nix/store/|snap/|run/systemd/|var/lib/sss/"
+    r"/(usr/(local/)?(s?bin|lib[^/]*|share|include)/|lib(32|64)?/|s?bin/|sys/|proc/|nix/store/|snap/|run/systemd/|var/lib/sss/"
     r"|var/cache/(nscd|fontconfig)/|dev/(null|zero|full|u?random|tty|ptmx|pts/)"
     r"|etc/(ld\.so\.|localtime|timezone|locale|resolv\.conf|hosts$|host\.conf|nsswitch\.conf|gai\.conf"
     r"|services|protocols|mime\.types|os-release|magic|ssl/|pki/|ca-certificates|crypto-policies/"
@@ -22,10 +23,9 @@ _SYSTEM_SOCKETS = re.compile(
 )
 _PROGRAM_FOLDERS = re.compile(r"/(usr/(local/)?)?(s?bin|lib(32|64|exec)?)/")
 _LIBRARY = re.compile(r"/(node_modules|(site|dist)-packages|vendor|gems|(open)?j(dk|re)[^/]*)/")
-_PROGRAMS_OWN = re.compile(r"(^|/)(s?bin|lib(64|exec)?)/+$")
-_RANDOM = re.compile(
-    r"[^\W_]*\d[^\W_]*|\b[a-f]{2}\b|[A-Za-z]*[a-z][A-Z]+[a-z]*[A-Z][A-Za-z]*|\btmp\w{6,}"
-)
+_PROGRAMS_OWN = ("bin", "sbin", "lib", "lib64", "libexec")
+_WORD = re.compile(r"\btmp\w{6,}|[^\W_]+")
+_RANDOM = re.compile(r"\d|^[a-f]{2}$|^tmp.{6}|[a-z][A-Z]+[a-z]*[A-Z]")
 
 
 def is_shared(folder: str) -> bool:
@@ -48,19 +48,22 @@ def is_among_system_programs(path: str) -> bool:
     return bool(_PROGRAM_FOLDERS.match(path))
 
 
+@functools.lru_cache(maxsize=2048)
 def shape(text: str) -> str:
     """Returns a name or a path with one # for each number, version or random part."""
-    return re.sub(r"#([-._]?#)*", "#", _RANDOM.sub("#", text))
+    marked = _WORD.sub(lambda word: "#" if _RANDOM.search(word[0]) else word[0], text)
+    return re.sub(r"#([-._]?#)*", "#", marked)
 
 
 def is_in_library(path: str) -> bool:
     return bool(_LIBRARY.search(path))
 
 
-def is_traversal(given: str) -> bool:
-    """Returns whether a path climbs out of a folder, other than by a program's own bin/.."""
+def climbs_from(given: str) -> str | None:
+    """Returns the name of the folder that a path climbs out of, unless that is a program's own."""
     before, dots, _ = given.partition("../")
-    return bool(dots) and not _PROGRAMS_OWN.search(before)
+    name = before.rstrip("/").rpartition("/")[2]
+    return name if dots and name not in _PROGRAMS_OWN else None
 
 
 def are_counterparts(one: str, other: str) -> bool:
@@ -77,7 +80,14 @@ def are_counterparts(one: str, other: str) -> bool:
 
 
 def are_twins(one: str, other: str) -> bool:
-    """Returns whether two files have one name, in folders that are counterparts."""
+    """Returns whether two files have one name, in folders that differ only by a number."""
     (folder, _, name), (other_folder, _, other_name) = one.rpartition("/"), other.rpartition("/")
     is_alike = name == other_name and one != other and shape(folder) == shape(other_folder)
     return is_alike and are_counterparts(folder, other_folder)
+
+
+def is_renewal(one: str, other: str) -> bool:
+    """Returns whether two files are as privkey1.pem and privkey2.pem in one folder are."""
+    (folder, _, name), (other_folder, _, other_name) = one.rpartition("/"), other.rpartition("/")
+    is_alike = re.sub(r"\d+", "#", name) == re.sub(r"\d+", "#", other_name)
+    return is_alike and folder == other_folder and one != other

@@ -92,28 +92,25 @@ class Registry:
         return service
 
     def admit(self, footprint: Footprint) -> Watched | None:
-        """Adds a new service, if need be in place of one that is not running."""
+        """Adds a new service, if need be in place of another."""
         own = [each for each in self if each.footprint.owner == footprint.owner]
-        rivals = own if footprint.owner and len(own) >= MOST_SERVICES_A_USER else []
-        if not rivals and len(self._by_id) >= const.MAX_SERVICES:
-            rivals = own if footprint.owner else list(self)
-            if not rivals:
-                self.lost_services += 1
-                return None
-        if rivals:
+        is_over_share = footprint.owner and len(own) >= MOST_SERVICES_A_USER
+        if is_over_share or len(self._by_id) >= const.MAX_SERVICES:
             self.lost_services += 1
             running = self.pids()
-            if not (idle := [each for each in rivals if each.id not in running]):
+            spare = [each for each in own if each.id not in running]
+            spare += [each for each in self if each.footprint.owner and not footprint.owner]
+            if not spare:
                 return None
-            self.remove(
-                min(
-                    idle,
-                    key=lambda each: (
-                        each.footprint.status != "training",
-                        each.footprint.last_seen,
-                    ),
+
+            def worth(each: Watched) -> tuple[bool, bool, int]:
+                return (
+                    each.id in running,
+                    each.footprint.status != "training",
+                    each.footprint.last_seen,
                 )
-            )
+
+            self.remove(min(spare, key=worth))
         footprint.identity = self._named_apart(footprint.identity)
         footprint.last_seen = int(time.time())
         service = self._add(footprint)

@@ -11,7 +11,7 @@ from ebph.footprints.programs import INTERPRETERS, SHELLS
 from ebph.kernel.loader.layout import const
 
 # A service's own secrets are those that it may read again when it reloads.
-Kind = Literal["persistence", "secret", "own_secret", "accounts"]
+Kind = Literal["persistence", "secret", "own_secret", "accounts", "code"]
 Marker = tuple[int, str]  # an enum marker_kind, and a text
 
 # A * also matches a /, so */etc/shadow is found in a chroot and on a mounted disk too.
@@ -42,11 +42,20 @@ _TABLE: dict[Kind, str] = {
         */credentials */credentials.json */.git/config
     """,
     "accounts": "*/etc/passwd */etc/group",
+    "code": "*/.htaccess */.user.ini",
 }
-_PUBLIC = "*.pub */known_hosts */known_hosts2 */.env.example */.env.dist /usr/share/*"
+_KNOWN_HOSTS = "*/.ssh/known_hosts*"
+_PUBLIC = """
+    *.pub */.env.example */.env.dist /usr/share/doc/* /usr/share/keyrings/* /usr/share/dns/*
+    /usr/share/ca-certificates/*
+"""
 _WILDCARD = re.compile(r"[*?[]")
 _STEM_BYTES = 4
-_MARKS = {"persistence": const.MARKS_WRITE, "accounts": const.MARKS_READ | const.MARKS_ACCOUNTS}
+_MARKS = {
+    "persistence": const.MARKS_WRITE,
+    "code": const.MARKS_WRITE,
+    "accounts": const.MARKS_READ | const.MARKS_ACCOUNTS,
+}
 
 
 def marker_of(pattern: str) -> Marker:
@@ -57,6 +66,8 @@ def marker_of(pattern: str) -> Marker:
     # Within brackets a / is no separator, so nothing after one is relied on.
     later = [] if "[" in pattern else range(wild[0] + 1, len(names))
     if literal := [place for place in later if place not in wild and names[place]]:
+        if literal[-1] - 1 in literal:
+            return const.MARK_PAIR, "/".join(names[literal[-1] - 1 : literal[-1] + 1])
         is_leaf = literal[-1] == len(names) - 1
         return const.MARK_LEAF if is_leaf else const.MARK_NAME, names[literal[-1]]
     if wild[0] > 1:
@@ -94,10 +105,12 @@ class SensitiveFiles:
         self._users, self._public = _any_of(self._listed), _any_of(_PUBLIC.split())
 
     def kind(self, action: str, path: str) -> Kind | None:
+        if fnmatch.fnmatchcase(path, _KNOWN_HOSTS):
+            return None
         # A folder that is made, moved or linked to stands for what is in it.
         spellings = (path, f"{path}/") if action == "write" else (path,)
         wanted = {
-            "write": ("persistence", "secret", "own_secret"),
+            "write": ("persistence", "secret", "own_secret", "code"),
             "read": ("secret", "own_secret", "accounts"),
         }
         for kind, pattern in self._by_kind.items():

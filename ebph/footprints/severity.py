@@ -81,8 +81,10 @@ class Judge:
         """Rates an access that no entry covers. `family` is the process, and then its parents."""
         footprint = self._footprint
         danger = danger_of(footprint, access, sensitive)
+        is_distrusted = any(footprint.distrusts(each.exe) for each in family)
         if access.has(const.IS_ADOPTED):
-            return Rating(None, danger, footprint.status == "training")
+            is_suspect = access.exact in footprint.never_learned or is_distrusted
+            return Rating(None, danger, footprint.status == "training" and not is_suspect)
         is_starting = self.is_starting(access, learning_time)
         if is_starting:
             self._note_start(access, family)
@@ -98,7 +100,7 @@ class Judge:
         ):
             return Rating("high", danger, False)
         # What an intruder's program does must not become a habit of the service.
-        if any(footprint.distrusts(each.exe) for each in family):
+        if is_distrusted:
             return Rating("high" if danger else None, danger, False)
         if footprint.status == "training":
             return Rating(None, danger, True)
@@ -200,9 +202,16 @@ def _may_be_reload(
     limit = RELOAD_TIME_WHILE_SERVING if access.serves else RELOAD_TIME
     if (
         access.since_signal >= limit
-        or places.is_traversal(access.given)
+        or places.climbs_from(access.given) is not None
         or access.exact.action != "read"
     ):
         return False
-    is_usual = access.exact in footprint.entries or not footprint.has_seen_start
+    is_usual = (
+        not footprint.has_seen_start
+        or any(
+            each == access.exact or places.is_renewal(each.target, access.exact.target)
+            for each in footprint.of_action("read")
+        )
+        or bool(not sensitive and footprint.covering(access.exact, 0, False))
+    )
     return is_usual and (danger == "far_read" or sensitive == "own_secret")

@@ -2,12 +2,12 @@
 
 import asyncio
 import os
+from collections.abc import Mapping
 
 from ebph._background import Background
 from ebph._text import decode
 from ebph.events.log import EventLog
 from ebph.footprints.events import ServiceUpgraded
-from ebph.footprints.footprint import Footprint
 from ebph.footprints.registry import Registry, Watched
 from ebph.profiles import packages
 from ebph.profiles.names import Stamp
@@ -15,9 +15,9 @@ from ebph.profiles.names import Stamp
 _PAUSES = (0, 1, 1)  # A package manager puts files in place before it records them.
 
 
-def replaced_files(footprint: Footprint) -> dict[str, Stamp]:
-    stamps = ((path, Stamp.of_file(os.fsencode(path))) for path in footprint.files)
-    return {path: stamp for path, stamp in stamps if stamp and stamp != footprint.files[path]}
+def replaced_files(files: Mapping[str, Stamp]) -> dict[str, Stamp]:
+    stamps = ((path, Stamp.of_file(os.fsencode(path))) for path in files)
+    return {path: stamp for path, stamp in stamps if stamp and stamp != files[path]}
 
 
 class Upgrades:
@@ -29,9 +29,17 @@ class Upgrades:
         self._background = Background("footprint-upgrades")
         self._pending: dict[int, asyncio.Future[object]] = {}
 
+    async def check_all(self) -> None:
+        """Looks at the files off the event loop, since an idle service's disk may hang."""
+        for service in self._registry:
+            if await self._background.run(replaced_files, dict(service.footprint.files)):
+                self.check(service)
+
     def check(self, service: Watched) -> asyncio.Future[object] | None:
         """Returns something to wait for if a program has changed, and the verdict is not yet in."""
-        if service.id not in self._pending and (replaced := replaced_files(service.footprint)):
+        if service.id not in self._pending and (
+            replaced := replaced_files(service.footprint.files)
+        ):
             service.footprint.files |= replaced
             self._registry.note_change(service)
             if service.footprint.status != "training":

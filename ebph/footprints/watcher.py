@@ -74,6 +74,7 @@ class Watcher:
         self._events.listeners.append(self._on_event)
         self._repeat(lambda: tick_seconds(self.learning_time), self._tick)
         self._repeat(lambda: _CHECK_SECONDS, self._check)
+        self._repeat(lambda: _CHECK_SECONDS, self.upgrades.check_all)
         if self._saved:
             self._repeat(lambda: self.config.profiles.save_interval / SECOND, self.save)
 
@@ -152,7 +153,6 @@ class Watcher:
 
     async def _check(self) -> None:
         for service in self.registry:
-            self.upgrades.check(service)
             if self.registry.take_counts(service) or service.id in self.registry.unsaved:
                 self.registry.changed.add(service.id)
         if (lost := self.lost_accesses) > self._warned_of:

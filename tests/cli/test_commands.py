@@ -145,7 +145,9 @@ def test_logs_rotate_and_follow_misses_nothing(own_daemon, spawn, tmp_path):
 def test_doctor_finds_this_host_fit(ebph):
     report = json.loads(ebph.admin("doctor", "--json").stdout)
     assert report["ok"]
-    assert {"BCC", "BTF", "programs"} <= {check["check"] for check in report["checks"]}
+    checks = {check["check"]: check for check in report["checks"]}
+    assert {"BCC", "BTF", "programs"} <= checks.keys()
+    assert ebph.status()["footprint_hooks"] in str(checks["footprints"])
 
 
 def test_doctor_and_start_say_how_to_get_bcc(mount, tmp_path):

@@ -85,3 +85,15 @@ def test_in_a_pipe_it_prints_once(ebph, program):
     assert program.path.name in ebph.cli("ebph-top").stdout
     snapshot = json.loads(ebph.cli("ebph-top", "--json").stdout)
     assert str(program) in [profile["exe"] for profile in snapshot["profiles"]]
+
+
+def test_a_service_has_a_pane_a_page_and_alerts(own_daemon, new_actor, open_top):
+    shop = new_actor(own_daemon().start()).start().serve()
+    top = open_top(shop.daemon)
+    top.shows("SERVICES", "training")
+    top.press("Tab", "e").shows("Listens on", "tcp 127.0.0.1:8000")
+    top.press("q", "n", "y").shows("is now normal")
+    shop.alarm("raw")
+    top.press("/", *"raw_socket", "Enter", "Tab").shows("privilege raw_socket")
+    top.press("a", "y")
+    wait_for(lambda: shop.known("privilege"), "the acceptance")

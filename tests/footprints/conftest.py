@@ -1,36 +1,4 @@
-import contextlib
-import shutil
-import subprocess
-import tempfile
-from pathlib import Path
-
 import pytest
-
-from tests.support.footprints import Actor
-from tests.support.harness import PATIENCE
-from tests.support.namespace import Namespace
-
-
-@pytest.fixture(scope="session")
-def srv(workshop):
-    """Where services live. It is on a private mount, since what is in /tmp is judged otherwise."""
-    subprocess.run(["mount", "-t", "tmpfs", "-o", "mode=755", "tmpfs", "/srv"], check=True)
-    yield Path("/srv")
-    subprocess.run(["umount", "--lazy", "/srv"], check=True)
-
-
-@pytest.fixture
-def new_actor(build, srv, started):
-    with contextlib.ExitStack() as cleanup:
-
-        def make(daemon):
-            home = Path(tempfile.mkdtemp(dir=srv))
-            home.chmod(0o755)
-            cleanup.callback(shutil.rmtree, home)
-            network = cleanup.enter_context(contextlib.closing(Namespace(PATIENCE)))
-            return Actor(daemon, build("actor"), home, network, started)
-
-        yield make
 
 
 @pytest.fixture

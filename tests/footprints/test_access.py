@@ -194,3 +194,14 @@ def test_a_hostile_name_stays_text(shop):
         assert "[bold]" in text
         assert "\x1b[2J" not in text
         assert "\u202e" not in text
+
+
+def test_a_common_folder_name_does_not_send_known_files_to_the_daemon(shop):
+    shop.do("read", shop.file("www/private/first.pdf"))
+    before = records(shop)
+    shop.do("read", shop.file("www/private/config"))
+    assert records(shop) == before
+
+
+def test_a_user_namespace_is_a_privilege(shop):
+    assert shop.verdicts("namespace") == [("privilege", "user_namespace", "high")]

@@ -1,7 +1,10 @@
 """One service cannot grow without end, nor take what the others need."""
 
+import shutil
+
 import pytest
 
+from ebph.footprints.registry import MOST_SERVICES_A_USER
 from ebph.kernel.loader.layout import const
 
 pytestmark = pytest.mark.host_only
@@ -41,3 +44,14 @@ def test_repeats_of_one_alarm_are_few(shop):
     for _ in range(300):
         shop.do("run", "/usr/bin/true")
     assert 1 <= sum(each["severity"] == "high" for each in shop.news()) <= 4
+
+
+def test_one_user_cannot_take_every_place_for_a_service(own_daemon, new_actor):
+    daemon = own_daemon().start()
+    crowd = new_actor(daemon)
+    for number in range(MOST_SERVICES_A_USER + 6):
+        copy = crowd.home / f"bin/server{number}"
+        crowd.start([shutil.copy(crowd.path, copy)], user=1234).do("listen", 9000 + number)
+    assert len(daemon.services()) == MOST_SERVICES_A_USER
+    assert daemon.status()["lost_services"] == 6
+    new_actor(daemon).start().serve().normalize().alarm("raw")

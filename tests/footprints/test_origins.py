@@ -1,6 +1,9 @@
 """What a service is: a unit, a container or a listener, with all that it starts."""
 
 import shutil
+from pathlib import Path
+
+import pytest
 
 from tests.support.harness import inside, wait_for
 
@@ -59,9 +62,10 @@ def test_a_listener_is_the_same_service_from_its_next_start(shop):
 
 def test_an_interpreter_is_told_apart_by_its_script(actor, spawn):
     perl = "use Socket; socket(S, PF_INET, SOCK_STREAM, 0); listen(S, 1); <STDIN>"
-    for name in ("one.pl", "two.pl"):
+    for name in ("a/one.pl", "a/two.pl", "b/one.pl"):
+        script = actor.file(name, text=perl)
         with actor.network.entered():
-            process = spawn("perl", "-w", name, cwd=actor.file(name, text=perl).parent)
+            process = spawn("perl", "-w", script.name, cwd=script.parent)
         row = wait_for(lambda pid=process.pid: service_of(actor.daemon, pid), "the script")
         assert row["name"] == str(actor.home / name)
 
@@ -105,3 +109,52 @@ def test_a_rule_can_ignore_a_service(shop):
     assert shop.row() is None
     shop.daemon.configure()
     shop.alarm("read", key)
+
+
+def test_another_persons_copy_of_a_listener_is_another_service(shop):
+    first = shop.row()
+    shop.start(user=1234).listen(8001)
+    assert shop.row()["name"].startswith(f"{first['name']}#")
+    assert shop.row()["status"] == "training"
+
+
+@pytest.fixture
+def boxed(actor, cgroup):
+    """An actor that starts as the first process of a container named shop-1."""
+    shutil.copy(actor.path, actor.home / "bin/server")
+
+    def start():
+        wrapper = ["unshare", "--pid", "--fork", "--kill-child", "--mount", f"--root={actor.home}"]
+        actor.start(command=[*wrapper, "/bin/shop"], **inside(cgroup / "shop-1"))
+        actor.do("chdir", "/")
+        actor.name = "shop-1"
+        actor.pid = int(Path(f"/proc/{actor.pid}/task/{actor.pid}/children").read_text())
+        return actor
+
+    yield start
+    actor.process.finish()
+
+
+def test_a_container_is_the_same_service_when_it_is_adopted_or_started_again(boxed):
+    shop = boxed().do("become", "/bin/server").serve().normalize()
+    assert (shop.row()["kind"], shop.row()["container"]) == ("container", "shop-1")
+    shop.daemon.off()
+    shop.daemon.on()
+    assert (shop.row()["name"], shop.row()["status"]) == ("shop-1", "normal")
+    shop.process.finish()
+    boxed().do("become", "/bin/server").serve()
+    assert shop.file("etc/shadow").exists()
+    event = shop.alarm("read", "/etc/shadow")
+    assert (event["target"], event["container"]) == ("/etc/shadow", "shop-1")
+
+
+@pytest.mark.parametrize("field", ["container", "service", "user"])
+def test_a_rule_names_a_container_a_service_or_a_user(boxed, program, field):
+    value = "nobody" if field == "user" else "shop-*"
+    shop, other = boxed().serve(), program.start("pause").paused()
+    shop.daemon.configure(programs=[{field: value, "mode": "report"}])
+    if field == "user":
+        assert shop.do("chdir", "/").daemon.process(shop.pid)["mode"] == "respond"
+    shop.do("setuid", 65534)
+    assert shop.do("chdir", "/").daemon.process(shop.pid)["mode"] == "report"
+    assert shop.daemon.process(other.pid)["mode"] == "respond"

@@ -22,6 +22,7 @@ def markers_in(path):
     found = {(const.MARK_LEAF, names[-1]), (const.MARK_SUFFIX, suffix_of(path))}
     for depth, name in enumerate(names, 1):
         found |= {(const.MARK_NAME, name), (const.MARK_STEM, os.fsdecode(os.fsencode(name)[:4]))}
+        found.add((const.MARK_PAIR, "/".join(names[depth - 2 : depth])))
         found.add((const.MARK_PATH, "/" + "/".join(names[:depth])))
     return found
 
@@ -56,7 +57,7 @@ def test_the_kernel_lets_no_folder_cover_anything_in_the_table(actor):
         for pattern in patterns.split():
             path = "/" + pattern.replace("*", f"x{chance.randrange(10**6)}").lstrip("/")
             actor.file(path[1:])
-            actor.do(action := "write" if kind == "persistence" else "read", path)
+            actor.do(action := "write" if kind in ("persistence", "code") else "read", path)
             expected.add((action, path))
     assert {(e["action"], e["target"]) for e in actor.news() if e["severity"] == "high"} == expected
 

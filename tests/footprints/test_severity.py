@@ -45,7 +45,7 @@ def test_a_folder_that_is_read_only_at_the_start_is_not_for_clients(actor):
     actor.start().listen().do("read", actor.file("package.json")).do(
         "read", actor.file("conf/db.yml")
     )
-    actor.do("accept").do("read", actor.file("www/index.html")).normalize()
+    actor.accept().do("read", actor.file("www/index.html")).normalize()
     assert actor.alarm("read", f"{actor.home}/www/../conf/db.yml")["danger"] == "far_read"
     assert actor.alarm("read", actor.file("private/notes.txt"))["danger"] == "far_read"
     for name in ("conf/errors.yml", "node_modules/a/package.json", "views/500.ejs", "www/a/b.txt"):
@@ -67,13 +67,13 @@ def test_a_sensitive_file_is_learned_exactly(actor):
 
 def test_a_key_that_is_read_at_the_start_is_not_for_clients(actor):
     key = actor.file("tls/site.key")
-    actor.start().listen().do("read", key).do("accept").normalize()
+    actor.start().listen().do("read", key).accept().normalize()
     assert "for a client" in actor.alarm("read", key)["why"]
 
 
 def test_a_reload_may_read_the_services_own_key_again(actor):
     key = actor.file("tls/site.key")
-    actor.start().listen().do("read", key).do("accept").normalize()
+    actor.start().listen().do("read", key).accept().normalize()
     actor.process.send_signal(signal.SIGWINCH)
     assert actor.verdicts("read", key) == [("read", str(key), "low")]
     actor.alarm("read", actor.file(".ssh/id_rsa"))
@@ -157,3 +157,49 @@ def test_random_names_and_many_folders_become_few_entries(actor):
     assert len(actor.known("write")) <= 4
     assert actor.normalize().verdicts("many", f"{actor.home}/cache/%x/%d.tmp", 50) == []
     actor.alarm("write", actor.home / "cache/shell.php")
+
+
+def test_asking_for_clients_is_no_activity_until_one_comes(actor):
+    actor.daemon.configure(footprints={"learning_time": "1s"})
+    actor.start().listen()
+    for _ in range(20):
+        actor.do("accept")
+        time.sleep(0.1)
+    assert actor.row()["progress"] < 0.5
+    wait_for(lambda: actor.accept().row()["status"] == "normal", "the end of learning")
+
+
+def test_code_that_is_read_at_the_start_is_not_for_a_traversal(actor):
+    settings = actor.file("settings.py")
+    actor.start().listen().do("read", settings).accept().do("read", actor.file("www/index.html"))
+    assert actor.normalize().alarm("read", "www/../settings.py")["target"] == str(settings)
+    lazy = actor.file("errors.py")
+    actor.file("tools/run.py")
+    assert actor.verdicts("read", "tools/../errors.py") == [("read", str(lazy), "low")]
+
+
+def test_a_renewed_key_is_as_known_as_the_last(actor):
+    actor.start().serve().do("read", actor.file("tls/privkey1.pem")).normalize()
+    renewed = actor.file("tls/privkey2.pem")
+    assert actor.verdicts("read", renewed) == [("read", str(renewed), "low")]
+
+
+def test_no_folder_of_uploads_covers_a_web_servers_settings(actor):
+    actor.start().serve().file("uploads/keep")
+    for suffix in ("jpg", "png", "gif", "pdf", "txt", "webp"):
+        actor.do("write", f"uploads/a.{suffix}")
+    assert actor.normalize().known("write") == {f"{actor.home}/uploads/*"}
+    assert actor.alarm("write", "uploads/.htaccess")["danger"] == "code"
+
+
+def test_known_hosts_gives_no_persistence(actor):
+    known_hosts = actor.file(".ssh/known_hosts")
+    assert actor.start().serve().verdicts("write", known_hosts) == []
+
+
+def test_adoption_does_not_learn_what_was_high(shop):
+    shop.alarm("listen", 4444)
+    shop.daemon.tolerize(service=shop.name)
+    shop.daemon.off()
+    shop.daemon.on()
+    assert shop.known("listen") == {"tcp 127.0.0.1:8000"}

@@ -57,7 +57,7 @@ def replace(program):
     draft = program.path.with_name("draft")
     draft.write_bytes(program.path.read_bytes() + b"changed")
     draft.chmod(0o755)
-    draft.replace(program)
+    draft.replace(program.path)
 
 
 def test_an_unvouched_replacement_is_judged_against_the_old_profile(ebph, program):
@@ -200,3 +200,21 @@ def test_a_vouched_script_or_interpreter_starts_a_probation(ebph, program, insta
     subprocess.run([script])
     event = ebph.event("upgraded", exe=script)
     assert (event["kind"], event["file"]) == (kind, str(files[kind]))
+
+
+def test_a_vouched_upgrade_puts_its_service_on_probation(ebph, new_actor, install):
+    shop = new_actor(ebph).start().serve().normalize()
+    shop.process.finish()
+    install(2, {shop.path: shop.path.read_bytes() + b"2"})
+    shop.start().serve().do("run", "/usr/bin/true")
+    assert ebph.event("service_upgraded", service=shop.name)["voucher"] == "dpkg:shop"
+    assert ebph.event("new_access", service=shop.name, target="/usr/bin/true")["severity"] == "low"
+    shop.alarm("read", shop.file(".ssh/id_rsa"))
+
+
+def test_a_replacement_that_nobody_vouches_for_reopens_no_learning(ebph, new_actor):
+    shop = new_actor(ebph).start().serve().normalize()
+    shop.process.finish()
+    replace(shop)
+    shop.start().serve().do("run", "/usr/bin/true")
+    assert ebph.event("new_access", service=shop.name, target="/usr/bin/true")["severity"] == "high"

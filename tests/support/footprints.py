@@ -3,6 +3,7 @@
 import os
 import shutil
 import subprocess
+from socket import SOCK_STREAM
 
 from tests.support.harness import Running, wait_for
 
@@ -26,10 +27,10 @@ class Actor:
         path.chmod(mode)
         return path
 
-    def start(self, **options):
+    def start(self, command=None, **options):
         with self.network.entered():
             options = {"cwd": self.home, "stderr": subprocess.DEVNULL} | options
-            self.process = Running([self.path], **options)
+            self.process = Running(command or [self.path], **options)
         self._started.append(self.process)
         self.pid = self.process.pid
         return self
@@ -49,7 +50,12 @@ class Actor:
         return self
 
     def serve(self):
-        return self.listen().do("accept")
+        return self.listen().accept()
+
+    def accept(self):
+        with self.network.socket("127.0.0.1", SOCK_STREAM) as client:
+            client.connect(("127.0.0.1", 8000))
+            return self.do("accept")
 
     def row(self):
         return next((row for row in self.daemon.services() if self.pid in row["pids"]), None)

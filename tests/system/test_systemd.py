@@ -59,6 +59,23 @@ def test_install_and_start(client):
     subprocess.run(["systemd-analyze", "verify", user_unit], check=True)
 
 
+def test_a_unit_has_a_footprint_in_the_sandbox(client):
+    assert "systemd-journald.service" in {row["name"] for row in client.services()}
+    orders, key = Path("/run/t/orders"), Path("/run/t/id_rsa")
+    os.mkfifo(orders)
+    key.touch()
+    script = f"while read -r file <{orders}; do cat $$file; done"
+    subprocess.run(["systemd-run", "--unit=shop", "sh", "-c", script], check=True)
+    orders.write_text("/etc/hostname\n")
+    wait_for(lambda: "/etc/hostname" in str(client.footprint(unit="shop")["known"]))
+    client.normalize(service="shop")
+    orders.write_text(f"{key}\n")
+    (event,) = wait_for(
+        lambda: [each for each in client.alerts() if each.get("target") == str(key)]
+    )
+    assert (event["service"], event["severity"]) == ("shop.service", "high")
+
+
 def test_reload_applies_good_settings_and_fails_on_bad_ones(client):
     PATHS.config.write_text(HOLDING)
     systemctl("reload")

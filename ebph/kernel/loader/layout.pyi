@@ -225,7 +225,7 @@ class struct:
         session: int
         counted_at: int
         uncounted: ctypes.Array[ctypes.c_uint32]
-        unused: int
+        accepted_at: int
 
     class meter(_Struct):
         brief: struct.tally_window

@@ -76,6 +76,8 @@ _COMMON = {
     "AT_SOCK_PEER_ADDRESS": "sock_common.skc_daddr",
     "AT_SOCK_PEER_PORT": "sock_common.skc_dport",
     "AT_SOCK_PROTOCOL": "sock.sk_protocol",
+    "AT_SOCK_QUEUED": "sock.sk_ack_backlog",
+    "AT_SOCK_RECEIVED": "sock.sk_receive_queue.qlen",
     "AT_SOCK_STATE": "sock_common.skc_state",
     "AT_SOCK_TYPE": "sock.sk_type",
     "AT_SUPER_MAGIC": "super_block.s_magic",

@@ -7,7 +7,7 @@
  *   many PATTERN COUNT    creates and deletes COUNT files; a %d in the pattern is random
  *   run PROGRAM ...  | memfd PROGRAM | shell PORT, which gives sh a connection as its input
  *   listen PORT | accept | connect ADDRESS PORT | udp ADDRESS PORT | sendmsg ADDRESS PORT
- *   unix PATH | ptrace | raw | setuid UID | chdir PATH | chroot PATH
+ *   unix PATH | ptrace | raw | namespace | setuid UID | chdir PATH | chroot PATH
  *   fork                  a child takes the following steps, until `exit`
  *   become ACTOR          another copy of this program takes them, in this process
  */
@@ -17,6 +17,7 @@
 #include <fcntl.h>
 #include <linux/io_uring.h>
 #include <linux/openat2.h>
+#include <sched.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -230,6 +231,12 @@ static int step(char **word)
     if (IS("fork")) {
         pid_t child = fork();
         return child ? ended(child) : 0;
+    }
+    if (IS("namespace")) {
+        pid_t child = syscall(SYS_clone, CLONE_NEWUSER | SIGCHLD, 0, 0, 0, 0);
+        if (!child)
+            _exit(0);
+        return child < 0 ? -1 : ended(child);
     }
     if (IS("become"))
         return execl(first, first, "answer", NULL);
