@@ -152,6 +152,8 @@ INLINE void examine_call(struct member *member, struct work *work,
         flags = IS_UNRESOLVED;
     if (kind == DOES_DELETE || kind == DOES_RENAME)
         flags = IS_DELETION;
+    if (kind == DOES_MAKE_FOLDER)
+        flags = IS_FOLDER;
     if (kind == DOES_SYMLINK)
         flags = IS_LINK_TARGET;
     u32 action = kind == DOES_OPEN ? action_of_open(flags_of_open(work, meaning)) : ACTION_WRITE;

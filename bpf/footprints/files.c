@@ -7,6 +7,7 @@
 #include "footprints/lookup.c"
 #include "footprints/maps.c"
 #include "footprints/names.c"
+#include "footprints/records.c"
 
 #define EPERM 1
 #define EACCES 13
@@ -74,6 +75,21 @@ INLINE u64 given_path(struct work *work, struct footprint_settings *settings)
     return meaning->kind == DOES_OPEN ? argument(work, meaning->path) : 0;
 }
 
+/* A worker may never accept, and be handed its clients by another process. */
+INLINE void look_for_clients(struct member *member, struct work *work)
+{
+    struct service *service = service_of(member);
+    u32 now = bpf_jiffies64();
+    if (!service || !service->counts.accepts || member->accepted_at == now)
+        return;
+    member->accepted_at = now;
+    work->record.flags = IS_ADOPTED; /* so that only its own files are searched */
+    search_files(work);
+    bool has_client = work->search.socket;
+    member->flags |= has_client ? IS_SERVING : 0;
+    work->record.flags = has_client ? TRAIT_SERVING : 0;
+}
+
 /*
  * A file that was covered before is known by its place in the kernel's cache of names, which spares
  * the walk. A name's hash depends on its folder, so a rename changes the digest.
@@ -95,11 +111,17 @@ INLINE void examine_open(struct member *member, u64 file, u64 flags)
     struct work *work = begin_access(member, action, 0);
     if (!work)
         return;
+    bool was_serving = member->flags & IS_SERVING;
+    if (!was_serving)
+        look_for_clients(member, work);
     work->dentry = dentry;
     work->mount = mount;
     work->given = given_path(work, settings);
     u32 type = read32(read64(dentry + AT_DENTRY_INODE) + AT_INODE_MODE) & FILE_TYPE;
-    if ((type == FOLDER_FILE || run(FN_EXAMINE_FILE, 0) == COVERED) && member->service)
+    if ((type != FOLDER_FILE && run(FN_EXAMINE_FILE, 0) != COVERED) || !member->service)
+        return;
+    /* Another worker must not pass for one without clients by this digest. */
+    if (was_serving || !(member->flags & IS_SERVING || work->marks & MARKS_READ))
         make_recent(digest);
 }
 
@@ -186,7 +208,13 @@ INLINE void examine_change(u64 path, u64 dentry, u32 flags)
 
 #define hook_argument(context, number) read64((u64)((context) + (number)))
 
-/* The rest are on the security_path_ functions. This is for mkdir and mknod. */
+/* The rest are on the security_path_ functions. */
+int on_make_folder(u64 *context)
+{
+    examine_change(hook_argument(context, 0), hook_argument(context, 1), IS_FOLDER);
+    return 0;
+}
+
 int on_create(u64 *context)
 {
     examine_change(hook_argument(context, 0), hook_argument(context, 1), 0);

@@ -60,7 +60,8 @@ enum access_flag {
     IS_ENTRY = 0x8000,    /* this exec brought the process into the service */
     IS_ADOPTED = 0x10000,
     IS_UNRESOLVED = 0x20000, /* no entry covers it */
-    IS_DELETION = 0x40000
+    IS_DELETION = 0x40000,
+    IS_FOLDER = 0x80000
 };
 
 /* What a marker is the hash of. */
@@ -106,6 +107,7 @@ enum call_kind {
     DOES_ACCEPT,
     DOES_OPEN,
     DOES_WRITE,
+    DOES_MAKE_FOLDER,
     DOES_DELETE,
     DOES_RENAME,
     DOES_SYMLINK,

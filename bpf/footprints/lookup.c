@@ -31,10 +31,8 @@ INLINE bool has_entry(struct work *work, u64 reach, u64 target, u64 detail)
 INLINE bool folder_covers(struct work *work, u64 reach)
 {
     bool is_code = work->marks & MARKS_CODE;
-    if ((is_code || work->record.action == ACTION_WRITE) &&
-        has_entry(work, reach, work->path, work->suffix))
-        return COVERED;
-    return !is_code && has_entry(work, reach, work->path, ANY_SUFFIX);
+    return (!is_code && has_entry(work, reach, work->path, ANY_SUFFIX)) ||
+           has_entry(work, reach, work->path, work->suffix);
 }
 
 /* Goes down one name. Every marker on the way counts, so it goes on after a folder has matched. */

@@ -15,7 +15,7 @@ INLINE bool is_letter(u8 character)
     return (u8)((character | 0x20) - 'a') < 26;
 }
 
-/* The bytes after the last dot as one word, or 0 if they are too many or start with no letter. */
+/* The bytes after the last dot as one word, or 0 if they are too many or look random. */
 INLINE u64 suffix_of(u8 *name, u64 length)
 {
     u64 suffix = 0;
@@ -27,6 +27,8 @@ INLINE u64 suffix_of(u8 *name, u64 length)
             return 0;
         if (name[at] == '.')
             return is_letter(suffix) ? suffix : 0;
+        if ((u8)(name[at] - 'A') < 26)
+            return 0;
         suffix = suffix << 8 | name[at];
     }
     return 0;

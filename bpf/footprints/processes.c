@@ -264,5 +264,11 @@ int on_member_exec(struct bpf_raw_tracepoint_args *ctx)
         announce(member, entered, current_task(), 0);
     if (is_charged(member))
         examine_program(member, ctx->args[2], entered ? IS_ENTRY : 0);
+    /* A server that runs itself again is starting a worker, which has no client yet. */
+    struct thread *parent =
+        find_thread(read32(read64(current_task() + AT_TASK_PARENT) + AT_TASK_TID));
+    if (parent && parent->profile == thread->profile && thread->role != ROLE_SHELL &&
+        thread->role != ROLE_LOGIN && !(member->flags & IS_LOGIN))
+        member->flags &= ~IS_SERVING;
     return 0;
 }

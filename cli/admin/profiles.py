@@ -50,7 +50,7 @@ def _change_profiles(arguments: Arguments) -> None:
     raw = call(arguments, *targets.NAMES_WITH_SERVICE)
     profiles = typed(raw, list[Profile])
     answer(arguments, raw, *footprints.state_lines(arguments), *map(_state_line, profiles))
-    for profile in profiles:
+    for profile in profiles if arguments.service is None else ():
         if caveat := _caveat(arguments, profile):
             print(printable(f"ebph-admin: {profile.exe} {caveat}"), file=sys.stderr)
 
@@ -140,14 +140,18 @@ def add_commands(add: AddCommand) -> None:
     for name, does in _PROFILE_COMMANDS.items():
         targets.add_flags(add(name, _change_profiles, does), service=True)
     targets.add_flags(add("inspect", _inspect, "show a profile and its pairs"))
-    exporter = add("export", _export, "print a profile, to import elsewhere or as a seccomp filter")
+    exporter = add(
+        "export",
+        _export,
+        "print a profile or a service, to import elsewhere or as a seccomp filter",
+    )
     targets.add_flags(exporter, service=True)
     exporter.add_argument(
         "--format",
         choices=["profile", "seccomp", "systemd"],
         help="seccomp is an OCI document, and systemd a drop-in (default: profile)",
     )
-    importer = add("import", _import, "merge an exported profile into this host's")
+    importer = add("import", _import, "merge an exported profile or service into this host's")
     importer.add_argument("file", metavar="FILE", help="or - for standard input")
     importer.add_argument("--replace", action="store_true", help="empty this host's profile first")
     targets.add_flags(importer, required=False, service=True)

@@ -33,7 +33,18 @@ class Access(NamedTuple):
     @property
     def serves(self) -> bool:
         """Returns whether a client may be behind it. A worker may be handed clients by another."""
-        return self.has(const.TRAIT_SERVING) or self.record.peer.kind >= const.PEER_TCP
+        return self.has(const.TRAIT_SERVING) or self.has_client
+
+    @property
+    def has_client(self) -> bool:
+        return self.record.peer.kind not in (const.PEER_NONE, const.PEER_TOO_MANY_FILES)
+
+    @property
+    def command_line(self) -> list[str]:
+        context = self.record.context
+        return os.fsdecode(bytes(context.command_line)[: context.event.command_line_length]).split(
+            "\0"
+        )
 
     @property
     def given(self) -> str:
@@ -92,9 +103,9 @@ def _resolve(record: struct.access, path: str) -> tuple[str, bool | None]:
                 break
             root = os.readlink(f"/proc/{pid}/root").rstrip("/")
             whole = (
-                _real_path(pid, path, bool(record.flags & const.IS_ARGUMENT)) if follows else None
+                real_path(pid, path, bool(record.flags & const.IS_ARGUMENT)) if follows else None
             )
-            folder = None if whole else _real_path(pid, os.path.dirname(path))
+            folder = None if whole else real_path(pid, os.path.dirname(path))
             found = whole or (folder and os.path.join(folder, os.path.basename(path)))
             real = os.path.normpath(found.removeprefix(root) or "/") if found else real
             exists = bool(whole)
@@ -102,7 +113,7 @@ def _resolve(record: struct.access, path: str) -> tuple[str, bool | None]:
     return _PROCESS_FOLDER.sub(lambda found: "/proc/N" + "/task/N" * bool(found[2]), real), exists
 
 
-def _real_path(pid: int, path: str, may_wait: bool = False) -> str | None:
+def real_path(pid: int, path: str, may_wait: bool = False) -> str | None:
     if (descriptor := _procfs.open_in_root(pid, os.fsencode(path), may_wait)) is None:
         return None
     try:

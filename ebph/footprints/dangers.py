@@ -1,6 +1,9 @@
 """What makes a new access dangerous. Whether it is also a surprise is for severity.py to say."""
 
+import contextlib
 import os
+import re
+from itertools import islice
 from typing import Literal
 
 from ebph.footprints import places
@@ -28,6 +31,9 @@ _CONTENT = """
 """
 _CONTENT_SUFFIXES = frozenset(_CONTENT.split()) | CODE_SUFFIXES
 _BOOKKEEPING_SUFFIXES = ("log", "pid", "lock", "out", "err", "")
+_SERVER_CODE = ("php", "py", "rb", "jsp", "cgi")
+_MOST_LISTED = 100
+_TELLING_NAME = re.compile(r"(passw|secret|token|credential|database)[^/]*$", re.IGNORECASE)
 _DNS = "53"
 _CLOUD_METADATA = ("169.254.169.254", "169.254.170.2", "fd00:ec2::254")
 
@@ -63,6 +69,7 @@ def danger_of(footprint: Footprint, access: Access, sensitive: Kind | None) -> D
         return "port" if _is_new_port(footprint, exact) else None
     if access.has(const.TRAIT_REFUSED):
         is_harmless = exact.action == "read" and places.is_system_file(exact.target)
+        is_harmless |= exact.action == "write" and bool(footprint.covering(exact, 0, False))
         is_harmless |= access.has(const.IS_CONSTANT) or "/__pycache__" in exact.target
         return None if is_harmless else "refused"
     if exact.action == "write":
@@ -110,7 +117,7 @@ def _folder_of(entry: AccessEntry) -> str:
 def _is_among_code(footprint: Footprint, access: Access) -> bool:
     path = access.exact.target
     folder = os.path.dirname(path)
-    if "/__pycache__" in path:
+    if "/__pycache__" in path or access.has(const.IS_FOLDER):
         return False
     if suffix_of(path) in CODE_SUFFIXES:
         written = (each for each in footprint.of_action("write") if each.suffix == suffix_of(path))
@@ -120,14 +127,26 @@ def _is_among_code(footprint: Footprint, access: Access) -> bool:
         return True
     if places.is_shared(folder) or places.is_temporary(folder):
         return False
-    if any(_folder_of(each) == folder for each in footprint.of_action("write")):
+    if any(each.target == folder for each in footprint.of_action("write") if each.reach != "exact"):
         return False  # It keeps its data there too.
     code = (
         each
         for each in footprint.of_action("read", "exec")
         if each.action == "exec" or each.suffix in CODE_SUFFIXES
     )
-    return any(_folder_of(each) == folder for each in code)
+    return any(_folder_of(each) == folder for each in code) or _holds_code(access, folder)
+
+
+def _holds_code(access: Access, folder: str) -> bool:
+    """Looks into the folder, since an interpreter may have read its code before it was watched."""
+    with (
+        contextlib.suppress(OSError),
+        os.scandir(f"/proc/{access.record.context.event.pid}/root{folder}") as files,
+    ):
+        # Many folders of uploads have an index.php, only to hide their listing.
+        names = (each.name for each in islice(files, _MOST_LISTED) if each.name != "index.php")
+        return any(suffix_of(name) in _SERVER_CODE for name in names)
+    return False
 
 
 def _is_beside_or_below(folder: str, known: str) -> bool:
@@ -154,8 +173,8 @@ def _is_far(footprint: Footprint, access: Access) -> bool:
         return not any(places.are_counterparts(folder, each) for each in alike)
     if places.is_system_file(path) or _is_known_otherwise(footprint, path):
         return False
-    if footprint.covering(access.exact, 0, False):
-        return False
+    if footprint.covering(access.exact, 0, False):  # It reads this folder, but not for clients.
+        return suffix_of(path) not in _CONTENT_SUFFIXES and bool(_TELLING_NAME.search(path))
     above = {
         each.count("/"): each
         for each in folders_above(path)

@@ -1,5 +1,6 @@
 """A footprint as JSON, as it is saved and exported. docs/footprints.md describes the format."""
 
+import contextlib
 import ipaddress
 import os
 import string
@@ -143,9 +144,10 @@ def _entry(stored: _StoredEntry) -> AccessEntry:
     entry = AccessEntry(
         stored.action, _unquoted(stored.target), stored.reach, _unquoted(stored.suffix)
     )
-    if not _is_valid(entry):
-        raise ValueError(f"{stored.target[:100]!r} is no target for {stored.action}")
-    return entry
+    with contextlib.suppress(ValueError):
+        if _is_valid(entry):
+            return entry
+    raise ValueError(f"{stored.target[:100]!r} is no target for {stored.action}")
 
 
 def entry_as_text(exact: AccessEntry, traits: int) -> str:

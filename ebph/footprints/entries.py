@@ -99,7 +99,9 @@ class NetworkTarget(NamedTuple):
 def suffix_of(path: str) -> str:
     """Returns what suffix_of() does in names.c."""
     _, dot, suffix = os.fsencode(os.path.basename(path)).rpartition(b".")
-    is_suffix = dot and len(suffix) <= const.LONGEST_SUFFIX and suffix[:1].isalpha()
+    is_suffix = (
+        dot and len(suffix) <= const.LONGEST_SUFFIX and suffix[:1].isalpha() and suffix.islower()
+    )
     return os.fsdecode(suffix) if is_suffix else ""
 
 
@@ -122,6 +124,6 @@ def wider_than(exact: AccessEntry) -> Iterator[AccessEntry]:
         return
     suffix = suffix_of(target)
     is_code = suffix in CODE_SUFFIXES
-    for each in [suffix] * (is_code or action == "write") + [ANY] * (not is_code):
+    for each in [suffix] + [ANY] * (not is_code):
         yield AccessEntry(action, os.path.dirname(target), "folder", each)
         yield from (AccessEntry(action, folder, "tree", each) for folder in folders_above(target))

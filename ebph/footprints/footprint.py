@@ -108,7 +108,7 @@ class Footprint:
         self.aliases = [*(each for each in self.aliases if each != alias), alias][-MOST_ALIASES:]
 
     def distrusts(self, program: str) -> bool:
-        """Returns whether running this program was high, and has not been accepted."""
+        """Returns whether the service has run this program only when that was high."""
         run = AccessEntry("exec", program)
         return run in self.never_learned and run not in self.entries
 

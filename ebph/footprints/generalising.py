@@ -24,6 +24,16 @@ MANY_PORTS = 16
 _NEVER_WHOLE = ("/", "/etc")
 
 
+def learn_folder(footprint: Footprint, exact: AccessEntry, traits: int) -> None:
+    """Learns the making of a folder. Unless it is one of many, no file beside it is covered."""
+    beside = (each for each in footprint.of_action("write") if each.reach == "exact")
+    count = sum(os.path.dirname(each.target) == os.path.dirname(exact.target) for each in beside)
+    if count >= MANY_FOLDERS or "#" in places.shape(os.path.basename(exact.target)):
+        learn(footprint, exact, traits, False)
+    else:
+        footprint.add(exact, traits | const.TRAIT_SERVING)
+
+
 def learn(footprint: Footprint, exact: AccessEntry, traits: int, is_sensitive: bool) -> None:
     """Adds an entry that covers the access, and drops those that it makes needless."""
     if is_sensitive or exact.action in ("exec", "privilege"):
@@ -79,7 +89,8 @@ def _for_path(footprint: Footprint, exact: AccessEntry) -> AccessEntry:
         return exact
     if suffix not in CODE_SUFFIXES:
         suffixes = {each.suffix for each in kin if each.target == folder} - CODE_SUFFIXES
-        suffix = ANY if action == "read" or len(suffixes) >= MANY_SUFFIXES - 1 else suffix
+        is_any = action == "read" and not places.is_temporary(folder)
+        suffix = ANY if is_any or len(suffixes) >= MANY_SUFFIXES - 1 else suffix
     folders = [each.target for each in kin if each.reach != "exact" and each.suffix == suffix]
     entry = AccessEntry(action, folder, "folder", suffix)
     for parent in folders_above(folder):

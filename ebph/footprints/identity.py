@@ -55,8 +55,8 @@ def of_listener(
     """Knows a listener by its path, and an interpreter by what it runs in its working `folder`."""
     exe, words = os.fsdecode(program.path), list(map(os.fsdecode, arguments))
     files, name = [exe], exe
-    if not program.is_script and family(exe) in _RUNTIMES and "fpm" not in os.path.basename(exe):
-        code, is_file = _code_of(family(exe), words[1:])
+    if not program.is_script and is_runtime(exe):
+        code, is_file = code_of(exe, words[1:])
         files += [os.path.normpath(os.path.join(folder, code))] * is_file
         name = files[-1] if is_file else f"{os.path.basename(exe)} {code}".strip()
     if os.path.basename(files[-1]) in NO_SERVICES:
@@ -77,8 +77,13 @@ def _without_versions(path: str) -> str:
     return re.sub(r"(?<=/)(releases?|versions|builds|deploys|deployments)/[^/]+/", r"\1/*/", path)
 
 
-def _code_of(runtime: str, words: list[str]) -> tuple[str, bool]:
+def is_runtime(exe: str) -> bool:
+    return family(exe) in _RUNTIMES and "fpm" not in os.path.basename(exe)
+
+
+def code_of(exe: str, words: list[str]) -> tuple[str, bool]:
     """Returns the script, jar, module or main class, and whether that is a file."""
+    runtime = family(exe)
     with_value = _OPTIONS_WITH_VALUE.get(runtime.removesuffix("js"), "").split()
     remaining = iter(words)
     for word in remaining:

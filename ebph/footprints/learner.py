@@ -81,7 +81,7 @@ class Learner:
 
     def _judge(self, service: Watched, access: Access, may_wait: bool = True) -> None:
         footprint, sensitive = service.footprint, self.kind_of(access.exact)
-        footprint.has_served |= access.record.peer.kind >= const.PEER_TCP
+        footprint.has_served |= access.has_client
         if access.has(const.IS_LINK_TARGET) and not sensitive:
             return
         if footprint.covering(access.exact, access.traits, bool(sensitive)):
@@ -113,7 +113,7 @@ class Learner:
                 footprint.note_profile(program.key)
             if access.has(const.IS_ENTRY) and program and program.origin.is_host_file:
                 origins.note_own_program(footprint, access.exact.target)
-            self._learn(service, access.exact, self._traits_to_learn(service, access), sensitive)
+            self._learn(service, access, access.exact, sensitive)
             self._learn_alias(service, access, sensitive)
         else:
             if not rating.danger:
@@ -140,11 +140,14 @@ class Learner:
         return access.traits | const.TRAIT_SERVING * (access.serves or is_at_work)
 
     def _learn(
-        self, service: Watched, exact: AccessEntry, traits: int, sensitive: Kind | None
+        self, service: Watched, access: Access, exact: AccessEntry, sensitive: Kind | None
     ) -> None:
-        generalising.learn(service.footprint, exact, traits, bool(sensitive))
-        forgotten = generalising.make_room(service.footprint)
-        self.lost_entries += forgotten
+        traits = self._traits_to_learn(service, access)
+        if access.has(const.IS_FOLDER) and not sensitive:
+            generalising.learn_folder(service.footprint, exact, traits)
+        else:
+            generalising.learn(service.footprint, exact, traits, bool(sensitive))
+        self.lost_entries += generalising.make_room(service.footprint)
         self._registry.install(service)
         self._registry.note_change(service)
 
@@ -157,7 +160,7 @@ class Learner:
             and not sensitive
             and not service.footprint.covering(alias, access.traits, False)
         ):
-            self._learn(service, alias, access.traits, self.kind_of(alias))
+            self._learn(service, access, alias, self.kind_of(alias))
 
 
 def _is_left_out(program: ProfileEntry, record: struct.access) -> bool:

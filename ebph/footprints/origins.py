@@ -1,12 +1,13 @@
 """Naming the service of each origin that the kernel finds, and adopting running processes."""
 
+import contextlib
 import os
 from collections.abc import Callable, Iterable
 from itertools import chain
 
 from ebph import _cgroups, _procfs
 from ebph.footprints import generalising, identity
-from ebph.footprints.access import names_in
+from ebph.footprints.access import names_in, real_path
 from ebph.footprints.allowances import Allowances
 from ebph.footprints.document import MOST_FILES
 from ebph.footprints.entries import AccessEntry
@@ -42,6 +43,21 @@ def adopt_all(programs: FootprintPrograms, tables: Tables) -> list[int]:
 
 def adopt_files(programs: FootprintPrograms, pid: int) -> None:
     programs.adopt_files(pid, sorted(_procfs.descriptors(pid))[:_MOST_FILES_ADOPTED])
+
+
+def running_code(pid: int) -> list[str]:
+    """Returns the paths of its executable and of its script, as the process has them."""
+    with contextlib.suppress(OSError):
+        root, exe = (os.readlink(f"/proc/{pid}/{name}").rstrip("/") for name in ("root", "exe"))
+        words = os.fsdecode(_procfs.read(pid, "cmdline")).split("\0")
+        code, is_file = (
+            identity.code_of(exe, words[1:]) if identity.is_runtime(exe) else ("", False)
+        )
+        script = (
+            real_path(pid, os.path.join(_procfs.working_directory(pid), code)) if is_file else None
+        )
+        return [path.removeprefix(root) for path in (exe, script) if path]
+    return []
 
 
 def note_own_program(footprint: Footprint, path: str) -> None:
@@ -87,10 +103,22 @@ class Origins:
             # It began before it could be watched, so all that is known of its code is this.
             if not record.member.flags & const.IS_FROM_START and footprint.status == "training":
                 generalising.learn(footprint, AccessEntry("exec", path), 0, False)
+        if not record.member.flags & const.IS_FROM_START:
+            self.learn_running(service, event.pid)
         if entry:
             footprint.note_profile(entry.key)
         if not known and record.action == const.FOUND_LISTENER and not _is_adopted(record):
             adopt_files(programs, event.pid)
+        self._registry.install(service)
+        self._registry.note_change(service)
+
+    def learn_running(self, service: Watched, pid: int) -> None:
+        """Learns what a process runs that began before it could be watched."""
+        footprint = service.footprint
+        for path in running_code(pid) if footprint.status == "training" else ():
+            if (run := AccessEntry("exec", path)) not in footprint.never_learned:
+                generalising.learn(footprint, run, 0, False)
+        generalising.make_room(footprint)
         self._registry.install(service)
         self._registry.note_change(service)
 

@@ -186,6 +186,8 @@ class Registry:
         )
         service.counted, footprint = counts, service.footprint
         footprint.counts += news
+        if news["listen"] and service.judge.awaits_listening:
+            footprint.has_seen_start, service.judge.awaits_listening = True, False
         footprint.has_served |= counts.accepts > 0
         if is_active := bool(news.total() or counts.accepts != earlier.accepts):
             footprint.last_seen = int(time.time())

@@ -19,7 +19,7 @@ _DANGERS = {
     "socket_shell": "a shell whose input is a network socket",
     "persistence": "a place that gives persistence",
     "secret": "a sensitive target",
-    "code": "where code is kept",
+    "code": "as code or among code",
     "far_read": "far from all that it reads",
 }
 

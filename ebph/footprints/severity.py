@@ -13,6 +13,7 @@ from ebph.footprints import places
 from ebph.footprints.access import Access
 from ebph.footprints.dangers import Danger, danger_of
 from ebph.footprints.footprint import Footprint
+from ebph.footprints.identity import code_of, is_runtime
 from ebph.footprints.programs import LAUNCHERS, PACKAGE_MANAGERS
 from ebph.footprints.sensitive import Kind
 from ebph.kernel.loader.layout import const
@@ -62,7 +63,9 @@ class Judge:
         self._footprint = footprint
         self._new_starts: deque[int] = deque(maxlen=_REMEMBERED)  # by their times
         self._new_jobs: deque[int] = deque(maxlen=_REMEMBERED)  # by their pids
+        self._suspects: deque[Relative] = deque(maxlen=_REMEMBERED)  # each ran as high
         self._starts_ended_at = 0
+        self.awaits_listening = False
 
     def end_starts(self) -> None:
         """Takes every start so far as over, however recent."""
@@ -79,9 +82,19 @@ class Judge:
         self, access: Access, sensitive: Kind | None, family: Sequence[Relative], learning_time: int
     ) -> Rating:
         """Rates an access that no entry covers. `family` is the process, and then its parents."""
+        rating = self._rate(access, sensitive, family, learning_time)
+        if rating.severity == "high" and access.exact.action == "exec":
+            self._suspects.append(family[0])
+        return rating
+
+    def _rate(
+        self, access: Access, sensitive: Kind | None, family: Sequence[Relative], learning_time: int
+    ) -> Rating:
         footprint = self._footprint
         danger = danger_of(footprint, access, sensitive)
-        is_distrusted = any(footprint.distrusts(each.exe) for each in family)
+        is_distrusted = any(
+            each in self._suspects or footprint.distrusts(each.exe) for each in family
+        )
         if access.has(const.IS_ADOPTED):
             is_suspect = access.exact in footprint.never_learned or is_distrusted
             return Rating(None, danger, footprint.status == "training" and not is_suspect)
@@ -90,7 +103,9 @@ class Judge:
             self._note_start(access, family)
         if footprint.was_high(access.exact, access.traits):
             return Rating("high", danger, False)
-        if _is_package_manager(access, family):
+        if _is_package_manager(access, family) or (
+            danger == "program" and _runs_a_worker(footprint, access, family)
+        ):
             return Rating(None, danger, False)
         if (
             danger in _AT_ONCE
@@ -125,7 +140,10 @@ class Judge:
             is_by_systemd or not footprint.has_seen_start
         ):
             self._new_starts.append(member.started_at)
-        footprint.has_seen_start |= bool(member.flags & const.IS_FROM_START)
+        # A unit's reload and stop commands come this way too, but only a real start listens.
+        if member.flags & const.IS_FROM_START:
+            self.awaits_listening = True
+            footprint.has_seen_start |= not any(footprint.of_action("listen"))
 
     def _excuse(
         self,
@@ -149,7 +167,7 @@ class Judge:
         if footprint.is_restless(danger, learning_time):
             return "it keeps meeting new ones"
         if footprint.status == "probation" and danger not in _SENSITIVE:
-            return "it is learning again after an upgrade"
+            return "it is on probation"
         if is_starting and danger not in (*_SENSITIVE, "program", "privilege"):
             return "it was starting"
         if not access.serves and footprint.has_served:
@@ -165,6 +183,23 @@ class Judge:
         if danger != "secret":
             return "a launcher's jobs do what they are told"
         return "this job is new" if any(each.pid in self._new_jobs for each in family) else None
+
+
+def _runs_a_worker(footprint: Footprint, access: Access, family: Sequence[Relative]) -> bool:
+    """Returns whether an interpreter runs itself again on a script, as Node's cluster does.
+
+    This is never learned, since the kernel would then let `node -e` pass too.
+    """
+    if footprint.status == "training" or len(family) < 2 or family[0].exe != family[1].exe:
+        return False
+    if not is_runtime(family[0].exe):
+        return False
+    if not access.has(const.IS_ARGUMENT):  # The script has a record of its own.
+        return not access.serves or code_of(family[0].exe, access.command_line[1:])[1]
+    return any(
+        each == access.exact or places.are_twins(each.target, access.exact.target)
+        for each in footprint.of_action("exec")
+    )
 
 
 def _is_worker(access: Access, family: Sequence[Relative]) -> bool:
@@ -198,20 +233,16 @@ def _is_package_manager(access: Access, family: Sequence[Relative]) -> bool:
 def _may_be_reload(
     access: Access, danger: Danger, sensitive: Kind | None, footprint: Footprint
 ) -> bool:
-    """Returns whether a server of one process may be reading its settings again."""
+    """Returns whether a server of one process may be doing again what it does as it starts."""
     limit = RELOAD_TIME_WHILE_SERVING if access.serves else RELOAD_TIME
-    if (
-        access.since_signal >= limit
-        or places.climbs_from(access.given) is not None
-        or access.exact.action != "read"
-    ):
+    if access.since_signal >= limit or places.climbs_from(access.given) is not None:
         return False
-    is_usual = (
-        not footprint.has_seen_start
-        or any(
-            each == access.exact or places.is_renewal(each.target, access.exact.target)
-            for each in footprint.of_action("read")
-        )
-        or bool(not sensitive and footprint.covering(access.exact, 0, False))
+    is_usual = footprint.covering(access.exact, 0, bool(sensitive)) or any(
+        places.is_renewal(each.target, access.exact.target) for each in footprint.of_action("read")
     )
-    return is_usual and (danger == "far_read" or sensitive == "own_secret")
+    if access.exact.action == "read":
+        is_setting = danger == "far_read" or sensitive == "own_secret"
+        return is_setting and bool(is_usual or not footprint.has_seen_start)
+    return danger == "program" and bool(
+        is_usual or not (footprint.has_seen_start or access.has_client)
+    )

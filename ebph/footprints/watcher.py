@@ -100,6 +100,10 @@ class Watcher:
         for pid in dict.fromkeys(charged):
             await run(origins.adopt_files, programs, pid)
             self.catch_up()  # The ring must not fill meanwhile.
+        for id, pids in self.registry.pids().items():
+            for pid in set(pids).intersection(charged):
+                if service := self.registry.get(id):
+                    self._origins.learn_running(service, pid)
 
     async def switch_off(self) -> None:
         await self._background.run(self._programs.detach)

@@ -1,7 +1,10 @@
 """What is learned, what is low and what is high."""
 
+import os
+import shutil
 import signal
 import time
+from socket import SOCK_STREAM
 
 import pytest
 
@@ -203,3 +206,64 @@ def test_adoption_does_not_learn_what_was_high(shop):
     shop.daemon.off()
     shop.daemon.on()
     assert shop.known("listen") == {"tcp 127.0.0.1:8000"}
+
+
+def test_its_own_temporary_files_do_not_open_all_of_tmp(actor):
+    actor.file("tmp/dump.sql")
+    actor.start().serve().do("chroot", actor.home)
+    actor.do("write", "/tmp/phpAb3dEf").do("read", "/tmp/phpAb3dEf").normalize()
+    assert actor.verdicts("write", "/tmp/.Sem.BdKBmZ") == []
+    assert actor.alarm("read", "/tmp/dump.sql")["danger"] == "far_read"
+
+
+def test_a_file_beside_code_is_high_even_if_that_code_was_never_read(actor):
+    actor.file("app/shop.py")
+    actor.start().serve().do("mkdir", "app/__pycache__").normalize()
+    assert actor.alarm("write", "app/payload")["danger"] == "code"
+
+
+def test_a_refusal_of_its_own_log_is_low(shop):
+    shop.do("setuid", 65534)
+    assert shop.verdicts("write", "log/access.log")[0][2] == "low"
+
+
+def test_a_reload_may_run_again_what_the_start_ran(actor):
+    actor.start().listen().do("run", "/usr/bin/true").accept().normalize()
+    actor.process.send_signal(signal.SIGWINCH)
+    assert actor.verdicts("run", "/usr/bin/true") == [("exec", "/usr/bin/true", "low")]
+    actor.alarm("raw")
+
+
+CLUSTER = """
+const cluster = require("cluster"), fs = require("fs");
+if (cluster.isPrimary) {
+  cluster.on("exit", () => cluster.fork()).fork();
+} else {
+  fs.readFileSync(".env");
+  require("net").createServer((client) => client.on("data", (order) => {
+    eval(String(order));
+    client.end(String(process.pid));
+  })).listen(8000, "127.0.0.1", () => console.log("ready"));
+}
+"""
+
+
+@pytest.mark.host_only
+def test_a_cluster_replaces_its_workers_and_their_clients_still_count(actor):
+    def ask(order):
+        with actor.network.socket("127.0.0.1", SOCK_STREAM) as client:
+            client.connect(("127.0.0.1", 8000))
+            client.send(order.encode())
+            client.recv(20)
+        return [each["target"] for each in actor.news() if each["severity"] == "high"]
+
+    secret, page = actor.file(".env"), f"fs.readFileSync('{actor.file('www/index.html')}')"
+    actor.name = str(actor.file("app.js", text=CLUSTER))
+    ready = actor.start(["node", "app.js"]).process.stdout.readline
+    assert (ready(), ask(page)) == (b"ready\n", [])
+    actor.normalize()
+    for _ in range(2):
+        assert (ask("process.exit()"), ready(), ask(page)) == ([], b"ready\n", [])
+    assert ask("fs.readFileSync('.env')") == [str(secret)]
+    injected = "require('child_process').spawnSync(process.execPath, ['-e', '0'])"
+    assert ask(injected) == [os.path.realpath(shutil.which("node"))]

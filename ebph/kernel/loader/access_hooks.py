@@ -6,7 +6,7 @@ from ebph.kernel.loader.layout import const, struct
 # Each program, by the kernel function that it goes on. The first was renamed in Linux 7.
 OPEN_FUNCTIONS = ("do_filp_open", "do_file_open")
 ENTERED_FUNCTIONS = {
-    "security_path_mkdir": "on_create",
+    "security_path_mkdir": "on_make_folder",
     "security_path_mknod": "on_create",
     "security_path_unlink": "on_delete",
     "security_path_rmdir": "on_delete",
@@ -32,8 +32,10 @@ _TWO_PATHS = {"path": 1, "second_path": 2}
 _TWO_PATHS_AT = {"folder": 1, "path": 2, "second_folder": 3, "second_path": 4}
 # Where fentry loads, the functions above see these.
 _WITHOUT_FENTRY: dict[str, _Meaning] = {
-    "mkdir mknod truncate truncate64": {"kind": const.DOES_WRITE, "path": 1},
-    "mkdirat mknodat": {"kind": const.DOES_WRITE, "folder": 1, "path": 2},
+    "mkdir": {"kind": const.DOES_MAKE_FOLDER, "path": 1},
+    "mkdirat": {"kind": const.DOES_MAKE_FOLDER, "folder": 1, "path": 2},
+    "mknod truncate truncate64": {"kind": const.DOES_WRITE, "path": 1},
+    "mknodat": {"kind": const.DOES_WRITE, "folder": 1, "path": 2},
     "unlink rmdir": {"kind": const.DOES_DELETE, "path": 1},
     "unlinkat": {"kind": const.DOES_DELETE, "folder": 1, "path": 2},
     "rename": {"kind": const.DOES_RENAME, **_TWO_PATHS},
