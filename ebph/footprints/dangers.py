@@ -31,7 +31,7 @@ _CONTENT = """
 """
 _CONTENT_SUFFIXES = frozenset(_CONTENT.split()) | CODE_SUFFIXES
 _BOOKKEEPING_SUFFIXES = ("log", "pid", "lock", "out", "err", "")
-_SERVER_CODE = ("php", "py", "rb", "jsp", "cgi")
+_SERVER_CODE = ("php", "py", "rb", "jsp", "jar", "war", "cgi")
 _MOST_LISTED = 100
 _TELLING_NAME = re.compile(r"(passw|secret|token|credential|database)[^/]*$", re.IGNORECASE)
 _DNS = "53"
@@ -145,7 +145,7 @@ def _holds_code(access: Access, folder: str) -> bool:
     ):
         # Many folders of uploads have an index.php, only to hide their listing.
         names = (each.name for each in islice(files, _MOST_LISTED) if each.name != "index.php")
-        return any(suffix_of(name) in _SERVER_CODE for name in names)
+        return any(suffix_of(name) in _SERVER_CODE or name == "node_modules" for name in names)
     return False
 
 

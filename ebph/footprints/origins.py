@@ -75,6 +75,7 @@ class Origins:
         self._registry = registry
         self._on_new = on_new
         self._cgroups = _cgroups.CgroupNames()
+        self._searches = Allowances(at_once=20, interval=1)
         self._admissions = Allowances(at_once=MOST_SERVICES_A_USER, interval=60)
 
     def found(self, record: struct.access) -> None:
@@ -107,10 +108,23 @@ class Origins:
             self.learn_running(service, event.pid)
         if entry:
             footprint.note_profile(entry.key)
-        if not known and record.action == const.FOUND_LISTENER and not _is_adopted(record):
-            adopt_files(programs, event.pid)
+        if record.action == const.FOUND_LISTENER and not _is_adopted(record):
+            self._adopt_workers(record)
+            if not known:
+                adopt_files(programs, event.pid)
         self._registry.install(service)
         self._registry.note_change(service)
+
+    def _adopt_workers(self, record: struct.access) -> None:
+        """Takes in the copies of itself that a server started before it listened."""
+        event, registry = record.context.event, self._registry
+        if not self._searches[event.uid].take():
+            return
+        threads = self._session.monitor.tables.threads()
+        copies = {each.pid for each in threads if each.profile == event.profile}
+        children = {pid for pid in copies if (s := _procfs.stat(pid)) and s.parent == event.pid}
+        if children:
+            adopt_in_order(registry.programs, children.difference(*registry.pids().values()), True)
 
     def learn_running(self, service: Watched, pid: int) -> None:
         """Learns what a process runs that began before it could be watched."""

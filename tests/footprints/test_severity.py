@@ -260,8 +260,10 @@ def test_a_cluster_replaces_its_workers_and_their_clients_still_count(actor):
     secret, page = actor.file(".env"), f"fs.readFileSync('{actor.file('www/index.html')}')"
     actor.name = str(actor.file("app.js", text=CLUSTER))
     ready = actor.start(["node", "app.js"]).process.stdout.readline
-    assert (ready(), ask(page)) == (b"ready\n", [])
-    actor.normalize()
+    assert ready() == b"ready\n"
+    assert len(wait_for(actor.row, "the cluster")["pids"]) == 2
+    assert ask(page) == []
+    assert f"{actor.home}/www/*" in actor.normalize().known("read")
     for _ in range(2):
         assert (ask("process.exit()"), ready(), ask(page)) == ([], b"ready\n", [])
     assert ask("fs.readFileSync('.env')") == [str(secret)]
