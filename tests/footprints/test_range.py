@@ -8,7 +8,7 @@ import pytest
 
 from tests.support.harness import REPOSITORY
 
-pytestmark = [pytest.mark.host_only, pytest.mark.timeout(900)]
+pytestmark = [pytest.mark.host_only, pytest.mark.beside, pytest.mark.timeout(900)]
 
 
 @pytest.mark.parametrize("start", [[], ["--adopt"]], ids=["watched", "adopted"])
