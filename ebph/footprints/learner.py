@@ -88,9 +88,8 @@ class Learner:
             self._learn_alias(service, access, sensitive)
             self._registry.programs.excuse(access.record.digest)
             return
-        rating = service.judge.rate(
-            access, sensitive, self._family(access.record), self.learning_time
-        )
+        family = self._family(access.record)
+        rating = service.judge.rate(access, sensitive, family, self.learning_time)
         if (
             rating.severity == "high"
             and may_wait
@@ -105,7 +104,7 @@ class Learner:
             self._registry.take_counts(service)
             self.alerts.write(service, program, access, rating)
         if rating.severity == "high":
-            footprint.never_learn(access.exact, access.traits)
+            service.judge.note_high(access, family[0])
         elif rating.is_learned:
             if rating.danger:
                 footprint.note_novelty(rating.danger, self.learning_time)

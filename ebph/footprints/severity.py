@@ -71,6 +71,11 @@ class Judge:
         """Takes every start so far as over, however recent."""
         self._starts_ended_at = time.monotonic_ns()
 
+    def note_high(self, access: Access, process: Relative) -> None:
+        self._footprint.never_learn(access.exact, access.traits)
+        if access.exact.action == "exec":
+            self._suspects.append(process)
+
     def is_starting(self, access: Access, learning_time: int) -> bool:
         return (
             not access.serves
@@ -82,14 +87,6 @@ class Judge:
         self, access: Access, sensitive: Kind | None, family: Sequence[Relative], learning_time: int
     ) -> Rating:
         """Rates an access that no entry covers. `family` is the process, and then its parents."""
-        rating = self._rate(access, sensitive, family, learning_time)
-        if rating.severity == "high" and access.exact.action == "exec":
-            self._suspects.append(family[0])
-        return rating
-
-    def _rate(
-        self, access: Access, sensitive: Kind | None, family: Sequence[Relative], learning_time: int
-    ) -> Rating:
         footprint = self._footprint
         danger = danger_of(footprint, access, sensitive)
         is_distrusted = any(
