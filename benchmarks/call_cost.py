@@ -45,7 +45,8 @@ def one_round(daemon: Bench, caller: Caller) -> tuple[float, float, float]:
 
 def main() -> None:
     # So many calls that the training profile never freezes.
-    with bench("profiles: {min_stable_calls: 1000000000000}") as daemon:
+    config = "profiles: {min_stable_calls: 1000000000000}\nfootprints: {enabled: false}"
+    with bench(config) as daemon:
         daemon.ebphd("start")
         callers = [
             Caller(daemon.load, state, threads)

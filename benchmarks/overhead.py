@@ -15,7 +15,10 @@ from benchmarks.conditions import Timings, interleave
 Results = dict[str, dict[str, Timings]]
 _SUITES = {"micro": 80, "workloads": 30, "lmbench": 12}  # and their rounds
 # So many calls that no profile freezes, and the figures do not depend on when one would.
-_CONFIG = "profiles: {enabled: false, min_stable_calls: 1000000000000}"
+_CONFIG = """
+profiles: {enabled: false, min_stable_calls: 1000000000000}
+footprints: {enabled: false}
+"""
 
 
 def print_table(title: str, results: dict[str, Timings]) -> None:

@@ -15,7 +15,7 @@ from ebph.footprints.clock import Clock, tick_seconds
 from ebph.footprints.learner import Learner
 from ebph.footprints.registry import Registry, Watched
 from ebph.footprints.settings import FootprintsConfig
-from ebph.footprints.upgrades import Upgrades
+from ebph.footprints.upgrades import Upgrades, replaced_files
 from ebph.kernel.loader.layout import const
 from ebph.kernel.monitor.footprints import FootprintPrograms
 from ebph.profiles.program_rules import service_mode, service_rules
@@ -149,6 +149,7 @@ class Watcher:
         """Reopens learning for the services whose own program, or a library of it, was upgraded."""
         for service in self.registry:
             if event["exe"] in service.footprint.files and service.footprint.status == "normal":
+                service.footprint.files |= replaced_files(service.footprint.files)
                 self.upgrades.reopen(service, str(event["file"]), str(event["voucher"]))
 
     async def _tick(self) -> None:

@@ -209,7 +209,8 @@ def test_a_vouched_upgrade_puts_its_service_on_probation(ebph, new_actor, instal
     shop.start().serve().do("run", "/usr/bin/true")
     assert ebph.event("service_upgraded", service=shop.name)["voucher"] == "dpkg:shop"
     assert ebph.event("new_access", service=shop.name, target="/usr/bin/true")["severity"] == "low"
-    shop.alarm("read", shop.file(".ssh/id_rsa"))
+    shop.do("read", key := shop.file(".ssh/id_rsa"))
+    assert ebph.event("new_access", target=str(key))["severity"] == "high"
 
 
 def test_a_replacement_that_nobody_vouches_for_reopens_no_learning(ebph, new_actor):
