@@ -14,6 +14,15 @@ _MOST_CALLS = 6
 _MOST_GROUPS = 100_000
 _MOST_ADDRESSES = 10
 _RANKS = {"high": 2, "low": 1}
+# These come for most programs or services, so a line for each would bury the rest.
+_ROUTINE = ("new_profile", "normal")
+_ROUTINE_IN_BRIEF = (
+    "tolerize_limit",
+    "upgraded",
+    "new_service",
+    "service_normal",
+    "service_upgraded",
+)
 _TELLING_FIELDS = {
     "exec_refused": "target",
     "new_executable": "parent_exe",
@@ -60,12 +69,16 @@ class Group(Struct):
     addresses: list[str] = []
     last: str = ""
     id: str | None = None
+    triggers: list[str] = []
 
     def add(self, event: LoggedEvent) -> None:
         self.count += 1
         self.last = event["time"]
         if _rank(event.get("severity")) >= _rank(self.severity):
             self.severity, self.id = event.get("severity"), event.get("id")
+        trigger = "new_access" if event["type"] == "new_access" else event.get("trigger")
+        if trigger and trigger not in self.triggers:
+            self.triggers.append(trigger)
         peer = event.get("peer")
         is_certain = peer and peer.get("certain")
         address = peer["address"] if peer and is_certain else event.get("address", event.get("src"))
@@ -77,14 +90,28 @@ def _rank(severity: str | None) -> int:
     return _RANKS.get(severity or "", 0)
 
 
-def digest(events: Iterable[LoggedEvent]) -> list[Group]:
-    """Returns the most severe groups first, and then the most frequent."""
+def _identity(event: LoggedEvent, is_brief: bool) -> tuple[str | None, str | None, str, str]:
+    type, is_folded = event["type"], is_brief and event.get("severity") == "low"
+    if type in _ROUTINE or (is_brief and type in _ROUTINE_IN_BRIEF):
+        return None, None, type, ""
+    if is_folded and event.get("trigger") == "login":
+        return None, None, "logins", ""
+    # A service's low alerts are many and alike, and `ebph-admin incidents` tells them apart.
+    if is_folded and (service := event.get("service")):
+        return None, None, "service", service
+    return event.get("key"), event.get("exe"), type, behaviour(event)
+
+
+def digest(events: Iterable[LoggedEvent], is_brief: bool = False) -> list[Group]:
+    """Returns the most severe groups first, and then the most frequent.
+
+    In brief, as for a screen, each service has one group for all its low alerts.
+    """
     groups: dict[tuple[str | None, str | None, str, str], Group] = {}
     for event in events:
-        # Most programs are new once, so a line for each would bury the rest.
-        is_routine = event["type"] in ("new_profile", "normal")
-        key, exe = (None, None) if is_routine else (event.get("key"), event.get("exe"))
-        identity = (key, exe, event["type"], behaviour(event))
+        if event["type"] == "incident":  # Its alerts are counted.
+            continue
+        identity = _identity(event, is_brief)
         if len(groups) >= _MOST_GROUPS and identity not in groups:
             identity = (None, None, event["type"], "(others)")
         groups.setdefault(identity, Group(*identity, first=event["time"])).add(event)
@@ -95,6 +122,9 @@ def print_digest(groups: list[Group]) -> None:
     def cells(group: Group) -> list[object]:
         what = f"{group.type}: {group.behaviour}".removesuffix(": ")
         sources = f" (from {', '.join(group.addresses[:3])})" if group.addresses else ""
+        if group.type == "service":
+            causes = ", ".join(each.replace("_", " ") for each in group.triggers)
+            what, sources = f"{group.behaviour}: {causes or 'anomaly'}", ""
         last = wording.local_time(group.last, "%m-%d %H:%M")
         return [group.count, group.severity, last, group.id, group.exe, what + sources]
 

@@ -1,12 +1,13 @@
 """An explanation from the daemon as lines of text, for ebph-admin explain and ebph-top."""
 
 import shlex
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import groupby
 from typing import NamedTuple
 
 from ebph.events.types import LoggedEvent
 from ebph.footprints.results import AcceptedAccess
+from ebph.incidents.results import AcceptedIncident, IncidentExplanation
 from ebph.profiles.results import (
     Accepted,
     EventExplanation,
@@ -16,7 +17,7 @@ from ebph.profiles.results import (
     Training,
 )
 
-from . import wording
+from . import incident_page, wording
 from .common import aligned, typed
 from .wording import counted, length_of_time, local_time, section
 
@@ -24,7 +25,9 @@ _MOST_LISTED = 12
 _MOST_EVENTS = 5
 
 
-def lines(answer: object) -> list[str]:
+def lines(answer: object, with_pairs: bool = False) -> list[str]:
+    if isinstance(answer, dict) and "incident" in answer:
+        return list(incident_page.lines(typed(answer, IncidentExplanation), with_pairs))
     if isinstance(answer, dict) and "event" in answer:
         return list(_event(typed(answer, EventExplanation)))
     return list(_profile(typed(answer, ProfileExplanation)))
@@ -38,8 +41,10 @@ def _event(explanation: EventExplanation) -> Iterator[str]:
     event, anomalies = explanation.event, explanation.anomalies
     severity = f" ({event['severity']})" if "severity" in event else ""
     yield f"{event['type']}{severity} {event['id']}, at {local_time(event['time'])}"
-    if event not in anomalies:
-        yield event["message"]
+    if event not in anomalies or "why" in event:
+        yield event.get("why") or event["message"]
+    if "incident" in event:
+        yield f"It is part of the incident {event['incident']}."
     yield from section("The lines that caused it", event.get("lines", []))
     sources = [f"{each['address']} {each['share']:.0%}" for each in event.get("top_sources", ())]
     yield from section("Its top sources, by a sample; they may be forged", sources)
@@ -91,15 +96,9 @@ def _context(event: LoggedEvent, anomalies: list[LoggedEvent]) -> dict[str, obje
     return {label: value for label, value in rows.items() if value}
 
 
-def marked_sequence(anomaly: LoggedEvent) -> str:
-    unexpected = anomaly.get("unexpected", ())
-    calls = (f"[{call}]" if n in unexpected else call for n, call in enumerate(anomaly["sequence"]))
-    return " ".join(calls)
-
-
 def _calls(explanation: EventExplanation) -> list[str]:
     anomalies = sorted(explanation.anomalies, key=lambda each: each["began"])
-    sequences = (f"PID {each['pid']}: {marked_sequence(each)}" for each in anomalies)
+    sequences = (f"PID {each['pid']}: {wording.marked_sequence(each)}" for each in anomalies)
     body = list(dict.fromkeys(sequences))
     body[_MOST_EVENTS:] = [f"and {len(body[_MOST_EVENTS:])} more"] * (len(body) > _MOST_EVENTS)
     if (usual := explanation.usual) and usual.calls:
@@ -132,8 +131,11 @@ def _training(profile: Profile, training: Training) -> Iterator[str]:
     runs = f"has been started {counted(training.runs, 'time')}{last}"
     yield f"It {runs if training.runs else 'has not been seen to start'}."
     if profile.status == "probation":
-        cause = "an upgrade" if training.upgraded else "too many scattered anomalies"
-        yield f"It is on probation after {cause}: it reports, but nothing responds."
+        yield "It is on probation after " + (
+            "an upgrade: it reports, but nothing responds."
+            if training.upgraded
+            else "too many scattered anomalies: it learns those that are low."
+        )
 
 
 def _obstacles(profile: Profile, training: Training) -> Iterator[str]:
@@ -142,11 +144,11 @@ def _obstacles(profile: Profile, training: Training) -> Iterator[str]:
     if needed := training.quiet_calls_needed:
         quiet, least = profile.last_mod_count, training.min_stable_calls
         rule = "profiles.min_stable_calls" if needed == least else "3/4 of all its calls"
-        yield f"To freeze, it needs {needed:,} calls in a row with no new pair ({rule})."
+        yield f"To freeze, it needs {needed:,} calls with hardly a new pair ({rule})."
         yield f"It has made {quiet:,}, so {max(0, needed - quiet):,} are to go. Then it must wait."
     elif training.seconds_left is not None:
         left = length_of_time(training.seconds_left)
-        yield f"It is frozen, and turns normal in {left} unless it makes a new pair."
+        yield f"It is frozen, and turns normal in {left} unless it learns much more."
     elif training.waits_for:
         yield "It is frozen, and stays so, since its wait is forever."
     if training.waits_for and training.last_learned:
@@ -181,9 +183,19 @@ class AcceptanceReport(NamedTuple):
     line: str
     changed: bool
     warnings: list[str]
+    details: Sequence[str] = ()
 
 
 def describe_acceptance(answer: object, undo: bool) -> AcceptanceReport:
+    if isinstance(answer, dict) and "incident" in answer:
+        whole = typed(answer, AcceptedIncident)
+        parts = [describe_acceptance(each, undo) for each in whole.results]
+        outcome = "is no longer accepted" if undo else "is accepted"
+        line, details = (
+            f"The incident {whole.incident.id} {outcome}",
+            (p.line for p in parts if p.changed),
+        )
+        return AcceptanceReport(line, True, whole.warnings, list(details))
     if isinstance(answer, dict) and "service" in answer:
         access = typed(answer, AcceptedAccess)
         outcome = (

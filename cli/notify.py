@@ -9,7 +9,7 @@ import shlex
 import shutil
 import subprocess
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 
 from ratelimit import RateLimitException, limits
 
@@ -54,14 +54,13 @@ class Notifier:
             self._latest, self._held_back = None, 0
 
     def _deliver(self, event: LoggedEvent, held_back: int) -> None:
-        title = printable(f"ebpH: {event['type'].replace('_', ' ')} ({event.get('severity')})")[
-            :100
-        ]
-        body = printable(str(event.get("message", "")))
+        kind = f"incident {event['incident']}" if "title" in event else event["type"]
+        title = printable(f"ebpH: {kind.replace('_', ' ')} ({event.get('severity')})")[:100]
+        body = printable(str(event.get("title") or event.get("message", "")))
         if len(body) > _LONGEST_MESSAGE:
             body = body[:_LONGEST_MESSAGE].rpartition(" ")[0] + " ..."
         if held_back:
-            body += f" ({held_back} more held back; see ebph-admin logs)"
+            body += f" ({held_back} more held back; see ebph-admin incidents)"
         event |= {"held_back": held_back}
         if self._echo:
             common.print_json(event)
@@ -70,6 +69,19 @@ class Notifier:
                 channel(event, title, body)
             except (Failure, OSError, subprocess.SubprocessError) as error:
                 print(printable(f"ebph-notify: {error}"), file=sys.stderr)
+
+
+def _one_for_each_incident(events: Iterable[LoggedEvent | None]) -> Iterator[LoggedEvent | None]:
+    """Yields each alert that opens or raises an incident, with its title, and None for the rest."""
+    titles: dict[str, str] = {}
+    for event in events:
+        if event and event["type"] == "incident":
+            titles[event.get("alert", "")] = event.get("title", "")
+        elif event and event.get("id") in titles:
+            yield event | {"title": titles.pop(event["id"])}
+        else:
+            # An older daemon's alerts are in no incident.
+            yield None if event and "incident" in event else event
 
 
 def _run(command: list[str], event: LoggedEvent, title: str, body: str) -> None:
@@ -121,21 +133,21 @@ def _watch(arguments: common.Arguments) -> None:
     try:
         reader = EventReader(path, from_start=False)
         print(printable(f"ebph-notify: following {path}"), file=sys.stderr, flush=True)
-        for event in reader.follow():
+        for event in _one_for_each_incident(reader.follow()):
             notifier.offer(event if event and is_severe_enough(event, arguments.severity) else None)
     except PermissionError as error:
         raise common.unreadable_events(path) from error
 
 
 def build_parser() -> argparse.ArgumentParser:
-    parser = common.new_parser("ebph-notify", "Notify about ebpH's alerts as they come.")
+    parser = common.new_parser("ebph-notify", "Notify about each of ebpH's incidents as it opens.")
     parser.add_argument(
         "--command",
         help="run this instead of notify-send, with no shell. It gets a title and a message as"
-        " two more arguments, and the event as JSON on standard input",
+        " two more arguments, and the incident's first alert as JSON on standard input",
     )
     parser.add_argument(
-        "--webhook", metavar="URL", help="post the event as JSON instead (default: $EBPH_WEBHOOK)"
+        "--webhook", metavar="URL", help="post that alert as JSON instead (default: $EBPH_WEBHOOK)"
     )
     parser.add_argument("--timeout", type=_period, default="10s", help="of one post (default: 10s)")
     parser.add_argument("--retries", type=int, default=3, help="of a post that failed (default: 3)")

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from datetime import datetime
 
-from ebph.events.types import Peer
+from ebph.events.types import LoggedEvent, Peer
 
 _DOUBTS = {
     "several_connections": "the process had several clients",
@@ -47,11 +47,19 @@ def counted(amount: int, noun: str) -> str:
 
 
 def peer(fields: Peer) -> str:
+    if fields["doubt"] == "forgeable":
+        return f"{fields['address']}, unless the packets were forged"
     where = f"{fields['address']} port {fields['port']}, connected to port {fields['local_port']}"
     if fields["certain"]:
         return where
     doubt = _DOUBTS.get(fields["doubt"] or "", fields["doubt"])
     return f"uncertain, since {doubt}" + (f"; perhaps {where}" if fields["address"] else "")
+
+
+def marked_sequence(anomaly: LoggedEvent) -> str:
+    unexpected = anomaly.get("unexpected", ())
+    calls = (f"[{call}]" if n in unexpected else call for n, call in enumerate(anomaly["sequence"]))
+    return " ".join(calls)
 
 
 def section(title: str, body: list[str], limit: int = 1000) -> Iterator[str]:

@@ -1,6 +1,7 @@
 """Where the daemon's files are."""
 
 import os
+import shlex
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -23,6 +24,11 @@ class Paths:
         self.cache = self.root / "var/cache/ebpH"
         self.log = self.root / "var/log/ebpH/ebph.log"
         self.events = self.root / "var/log/ebpH/events.jsonl"
+
+    def admin_command(self, *words: object) -> str:
+        """Returns an ebph-admin command for this daemon, ready to be pasted into a shell."""
+        flags = () if self.root == Path("/") else ("--root", self.root)
+        return shlex.join(map(str, ("ebph-admin", *flags, *words)))
 
 
 @contextmanager

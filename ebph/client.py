@@ -177,12 +177,16 @@ class Client:
         """Returns the latest events that have a severity, oldest first."""
         return self._objects("alerts")
 
+    def incidents(self, *, severity: str = "low") -> list[_Object]:
+        """Returns the incidents of at least this severity: high ones first, then the latest."""
+        return self._objects("incidents", severity=severity)
+
     def explain(self, id: str | None = None, **target: Unpack[Target]) -> _Object:
-        """Returns what is known about an event, or about where a profile stands."""
+        """Returns what is known about an incident or an event, or about where a profile stands."""
         return self._object("explain", id=id, **target)
 
     def accept(self, id: str, *, undo: bool = False) -> _Object:
-        """Makes this event's access or the pairs of its burst normal, or takes that back."""
+        """Makes the behaviour behind an incident or an event normal, or takes that back."""
         return self._object("accept", id=id, undo=undo)
 
     def subscribe(

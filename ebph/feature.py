@@ -130,6 +130,10 @@ class Feature(Protocol[S, T]):
         """
         return
 
+    async def finish(self) -> None:
+        """Is told that every feature has closed, so that no more alerts will come."""
+        return
+
     @staticmethod
     def check(settings: S) -> None:
         """Raises Failure if a daemon could not start with these settings. No daemon need run."""

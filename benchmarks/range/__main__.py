@@ -1,83 +1,41 @@
-"""Trains footprints on real servers, and prints what they then catch and what they raise falsely.
+"""Lets ebphd learn real servers, and prints what it then catches and what it raises falsely.
 
-The only setting is `learning_time`, and ebphd is given no command.
+The only settings are `learning_time` and `normal_wait`, and ebphd is given no command.
 """
 
 import argparse
 import contextlib
 import json
+import random
+import shutil
 import socket
 import threading
-from collections import Counter
-from collections.abc import Iterator
+import time
+from collections.abc import Callable, Iterator
 from dataclasses import asdict, dataclass, field
-from fnmatch import fnmatchcase
 from pathlib import Path
-from typing import Any
 
-from benchmarks.bench import Bench, bench, require_programs
-from benchmarks.range.host import private_host, until
-from benchmarks.range.misuses import LISTENER_PORT, Misuse, misuses
+from benchmarks.bench import bench, require_programs
+from benchmarks.range.host import private_host
+from benchmarks.range.misuses import LISTENER_PORT, misuses
+from benchmarks.range.observer import Observer, Outcome
 from benchmarks.range.ordinary import Life
 from benchmarks.range.site import PACKAGES, Site
-from ebph.events.reader import EventReader
 
-_ALERT_SECONDS = 3  # A verdict may wait for the package manager's.
-_PROBATIONS = 6  # times learning_time, which is ample for the least active service
+_PROBATIONS = 6  # times the wait, which is ample for the least active service
 
 
 @dataclass
 class Findings:
-    """The sentences that each ordinary event raised, and whether each misuse was high."""
+    """The sentences that each ordinary event raised, and what each misuse did."""
 
+    normal_after: dict[str, float | None] = field(default_factory=dict)
     high: dict[str, list[str]] = field(default_factory=dict)
     low: dict[str, list[str]] = field(default_factory=dict)
-    caught: dict[str, dict[str, bool]] = field(default_factory=dict)
+    digest: list[str] = field(default_factory=list)
+    misuses: dict[str, dict[str, Outcome]] = field(default_factory=dict)
     entries: dict[str, int] = field(default_factory=dict)
     statuses: dict[int, int] = field(default_factory=dict)
-
-
-class Observer:
-    """Reads the daemon's events and services, as a person would."""
-
-    def __init__(self, daemon: Bench) -> None:
-        self._daemon = daemon
-        self._reader = EventReader(daemon.paths.events, from_start=True)
-
-    def accesses(self) -> list[Any]:
-        """Returns the `new_access` events since the last call."""
-        self._daemon.services()
-        return [event for event in self._reader.read() if event["type"] == "new_access"]
-
-    def await_normal(self, site: Site, seconds: float) -> dict[str, int]:
-        """Returns how many entries each service has, once all are normal."""
-
-        def normal() -> dict[str, int]:
-            rows = self._daemon.services()
-            return {row["name"]: row["entries"] for row in rows if row["status"] == "normal"}
-
-        try:
-            until(lambda: site.units.keys() <= normal().keys(), "learning to end", seconds)
-        except TimeoutError as error:
-            rows = self._daemon.services()
-            raise TimeoutError({row["name"]: row["progress"] for row in rows}) from error
-        return normal()
-
-    def catches(self, misuse: Misuse) -> bool:
-        def is_named() -> bool:
-            return any(
-                (each["service"], each["action"], each["severity"])
-                == (misuse.service, misuse.action, "high")
-                and fnmatchcase(each["target"], misuse.target)
-                for each in self.accesses()
-            )
-
-        self.accesses()
-        misuse.commit()
-        with contextlib.suppress(TimeoutError):
-            until(is_named, "an alert", _ALERT_SECONDS)
-            return True
-        return False
 
 
 @contextlib.contextmanager
@@ -94,55 +52,78 @@ def _listener(port: int) -> Iterator[None]:
         yield
 
 
-def _exercise(daemon: Bench, site: Site, life: Life, learning_time: int) -> Findings:
-    observer, findings = Observer(daemon), Findings()
+def _at_random(life: Life, seconds: float, seed: int) -> Iterator[tuple[str, Callable[[], None]]]:
+    events, chance, end = list(life.events().items()), random.Random(seed), time.time() + seconds
+    while time.time() < end:
+        yield chance.choice(events)
+
+
+def _live(observer: Observer, life: Life, wait: int, arguments: argparse.Namespace) -> Findings:
+    findings, patience = Findings(), 60 + _PROBATIONS * wait
 
     def note(name: str) -> None:
-        events = observer.accesses()
-        findings.high[name] = [each["why"] for each in events if each["severity"] == "high"]
-        findings.low[name] = [each["why"] for each in events if each["severity"] == "low"]
-        print(f"{name:32}{len(findings.high[name]):5}{len(findings.low[name]):5}", flush=True)
-        for why in findings.high[name]:
-            print(f"    {why!a}")
+        alerts = observer.alerts()
+        high, low = (
+            [each.get("why", each["message"]) for each in alerts if each["severity"] == severity]
+            for severity in ("high", "low")
+        )
+        findings.high.setdefault(name, []).extend(high)
+        findings.low.setdefault(name, []).extend(low)
+        print(f"{name:32}{len(high):5}{len(low):5}", *map(ascii, high), sep="\n    ", flush=True)
 
-    print(f"{'Ordinary life':32} high  low")
-    patience = 60 + _PROBATIONS * learning_time
-    findings.entries = observer.await_normal(site, patience)
+    findings.normal_after = observer.await_profiles(patience)
+    print(f"{'Server':32} seconds until normal")
+    for name, seconds in findings.normal_after.items():
+        print(f"{name:32}{'never' if seconds is None else round(seconds):>8}")
+    print(f"\n{'Ordinary life':32} high  low")
+    findings.entries = observer.await_footprints(patience)
     note("training")
-    for name, happen in life.events().items():
+    soak = _at_random(life, 60 * arguments.soak, arguments.seed)
+    for name, happen in soak if arguments.soak else life.events().items():
         happen()
-        observer.await_normal(site, patience)
+        if not arguments.soak:
+            observer.await_footprints(patience)
         note(name)
-    with _listener(LISTENER_PORT), _listener(LISTENER_PORT + 1):
-        for misuse in misuses(site):
-            findings.caught.setdefault(misuse.service, {})[misuse.kind] = observer.catches(misuse)
-    findings.statuses = dict(life.statuses)
+    findings.digest = observer.admin("logs", "--digest")
+    print("", *findings.digest, sep="\n")
     return findings
 
 
-def _print_misuses(findings: Findings) -> None:
-    print(f"\n{'Misuses':32} high   of  entries")
-    for service, kinds in findings.caught.items():
-        print(f"{service:32}{sum(kinds.values()):5}{len(kinds):5}{findings.entries[service]:9}")
-        for kind in (kind for kind, is_caught in kinds.items() if not is_caught):
-            print(f"    missed: {kind}")
-    statuses = Counter(findings.statuses)
-    print(f"\n{statuses.total():,} ordinary requests, of which {statuses[200]:,} succeeded")
+def _misuse(observer: Observer, site: Site, findings: Findings) -> None:
+    with _listener(LISTENER_PORT), _listener(LISTENER_PORT + 1):
+        for misuse in misuses(site):
+            findings.misuses.setdefault(misuse.service, {})[misuse.kind] = observer.watch(misuse)
+    print(f"\n{'Misuses':32}   of high  as one incident  entries")
+    for service, kinds in findings.misuses.items():
+        caught = sum(each.is_caught for each in kinds.values())
+        told = sum(each.is_told for each in kinds.values())
+        print(f"{service:32}{len(kinds):5}{caught:5}{told:17}{findings.entries[service]:9}")
+        for kind, outcome in kinds.items():
+            if not (outcome.is_caught and outcome.is_told):
+                print(f"    {kind}: {'' if outcome.is_caught else 'missed; '}{outcome.incidents!a}")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--short", action="store_true", help="learn for 10 s, and not for 60 s")
+    parser.add_argument("--short", action="store_true", help="wait 10 s to learn, and not 60 s")
     parser.add_argument("--adopt", action="store_true", help="start the services before ebphd")
+    parser.add_argument(
+        "--soak", type=float, default=0, metavar="MINUTES", help="only ordinary events, at random"
+    )
+    parser.add_argument("--seed", type=int, default=1, help="of the soak")
     parser.add_argument("--json", type=Path, metavar="FILE", help="also write every finding there")
+    parser.add_argument("--events", type=Path, metavar="FILE", help="copy the event log there")
     parser.add_argument("--cache", type=Path, metavar="FOLDER", help="keep compiled code there")
     arguments = parser.parse_args()
     require_programs(PACKAGES)
-    learning_time, event_seconds = (10, 1.5) if arguments.short else (60, 10)
+    wait, event_seconds = (10, 1.5) if arguments.short else (60, 10)
     with contextlib.ExitStack() as cleanup:
         output = cleanup.enter_context(arguments.json.open("w")) if arguments.json else None
+        copy = cleanup.enter_context(arguments.events.open("w")) if arguments.events else None
         daemon = cleanup.enter_context(bench())
-        daemon.paths.config.write_text(f"footprints: {{learning_time: {learning_time}s}}\n")
+        daemon.paths.config.write_text(
+            f"footprints: {{learning_time: {wait}s}}\nprofiles: {{normal_wait: {wait}s}}\n"
+        )
         if arguments.cache:
             daemon.paths.cache.parent.mkdir(parents=True)
             daemon.paths.cache.symlink_to(arguments.cache.resolve())
@@ -154,12 +135,19 @@ def main() -> None:
             unit.start()
         if arguments.adopt:
             daemon.ebphd("start", top)
-        life = Life(site, event_seconds)
+        life, observer = Life(site, event_seconds), Observer(daemon, site)
         with life.visitors():
-            findings = _exercise(daemon, site, life, learning_time)
-        _print_misuses(findings)
+            findings = _live(observer, life, wait, arguments)
+            if not arguments.soak:
+                _misuse(observer, site, findings)
+        findings.statuses = dict(life.statuses)
+        total, good = life.statuses.total(), life.statuses[200]
+        print(f"\n{total:,} ordinary requests, of which {good:,} succeeded")
         if output:
             json.dump(asdict(findings), output, indent=1)
+        if copy:
+            with daemon.paths.events.open() as events:
+                shutil.copyfileobj(events, copy)
 
 
 if __name__ == "__main__":

@@ -26,6 +26,7 @@ _SSH = (
 )
 _ADMINISTRATION = """
     set -e; id; ps ax >/dev/null; sudo cat /etc/shadow >/dev/null; sudo -i true
+    rm -f ~/.ssh/id_*
     ssh-keygen -q -t ed25519 -N '' -f ~/.ssh/id_ed25519 && cat ~/.ssh/*.pub >>~/.ssh/authorized_keys
     echo 'alias l=ls' >>~/.bashrc; cp /bin/true /tmp/tool && /tmp/tool
     echo 'select 1' | psql -h 127.0.0.1 -U postgres >/dev/null
@@ -183,6 +184,7 @@ class Life:
         self._go_on()
 
     def _nightly_job(self) -> None:
+        (SRV / "backups/done").unlink(missing_ok=True)
         script = write("/usr/local/bin/nightly", _NIGHTLY, 0o755)
         table = write(
             "/etc/cron.d/nightly", f"* * * * * root flock -n /run/nightly.lock {script}\n"
@@ -192,6 +194,7 @@ class Life:
         self._go_on()
 
     def _log_in(self) -> None:
+        (SRV / "tunnel").unlink(missing_ok=True)
         tunnel = f"-L/srv/tunnel:127.0.0.1:{REDIS_PORT}"
         login = (*_SSH, "-i", SRV / "laptop", "operator1@127.0.0.1")
         run(*login, "-tt", tunnel, _ADMINISTRATION)
@@ -207,6 +210,7 @@ def _rebuilt_package(program: Path) -> Path:
     """Returns a package like the program's own, in which the program has one more byte."""
     package = run("dpkg", "--search", program).split(":")[0]
     tree, sums = SRV / "packages" / package, []
+    shutil.rmtree(tree, ignore_errors=True)
     for path in map(Path, run("dpkg", "--listfiles", package).splitlines()):
         if (
             path.is_absolute()

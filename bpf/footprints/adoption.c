@@ -9,6 +9,7 @@
 #include "footprints/origins.c"
 #include "footprints/processes.c"
 #include "footprints/sockets.c"
+#include "monitor/requests.c"
 
 #define REGULAR_FILE 0100000
 
@@ -87,7 +88,7 @@ int adopt_member(struct bpf_raw_tracepoint_args *ctx)
     u32 kind = place_running(member, work, thread, host);
     if (kind && thread->role == ROLE_LOGIN)
         member->flags |= IS_LOGIN;
-    if (thread->accepts ? thread->has_accepted : work->search.kind && work->search.listens)
+    if (is_for_client(thread) ? thread->has_accepted : work->search.kind && work->search.listens)
         member->flags |= IS_SERVING;
     if (kind)
         announce(member, kind, task, IS_ADOPTED);

@@ -9,9 +9,8 @@
 #include "footprints/names.c"
 #include "footprints/origins.c"
 #include "monitor/refusal.c"
+#include "monitor/requests.c"
 
-/* SIGHUP, SIGINT, SIGQUIT, SIGUSR1, SIGUSR2, SIGTERM and SIGWINCH. */
-#define RELOAD_SIGNALS (1 << 1 | 1 << 2 | 1 << 3 | 1 << 10 | 1 << 12 | 1 << 15 | 1 << 28)
 #define PASSED_ON_WITHIN (2 * SECOND)
 #define SCRIPT_AMONG 3 /* arguments */
 
@@ -80,8 +79,7 @@ int on_member_exit(struct bpf_raw_tracepoint_args *ctx)
 /* A process that serves clients may pass a reload on, but cannot begin one. */
 int on_member_signalled(struct bpf_raw_tracepoint_args *ctx)
 {
-    u64 signal = (u32)ctx->args[0];
-    if (signal >= 32 || !(RELOAD_SIGNALS >> signal & 1))
+    if (!is_reload_signal(ctx->args[0]))
         return 0;
     struct member *target = member_of(ctx->args[2]), *sender = current_member();
     u64 now = bpf_ktime_get_ns();

@@ -8,6 +8,7 @@
 #include "monitor/events.c"
 #include "monitor/paths.c"
 #include "monitor/peers.c"
+#include "monitor/requests.c"
 
 #define REPEAT_SHIFT 26 /* of nanoseconds: a process's repeats within 67 ms are sent once */
 #define MOST_FILES_SEARCHED 4096
@@ -76,8 +77,7 @@ INLINE bool works_for_a_user(struct member *member, u64 task)
 {
     if (AT_TASK_SESSION > 0 && read32(task + AT_TASK_SESSION) != member->session)
         return true;
-    return member->flags & IS_FORKED && member->flags & IS_SERVING &&
-           read32(read64(task + AT_TASK_SIGNAL) + AT_SIGNAL_LEADS_SESSION);
+    return member->flags & IS_FORKED && member->flags & IS_SERVING && leads_session(task);
 }
 
 /* Until the daemon has named a service, its user pays, so that nobody can use up the ring. */
@@ -133,9 +133,10 @@ int send_access(void *budget_kind)
     if (!thread)
         return 0;
     describe_event(&record->context.event, 0, thread->profile, thread);
-    read_parents(&record->context, work->task, host);
+    read_family(&record->context, work->task, thread, host);
     if (!(record->flags & IS_ADOPTED))
-        record->context.event.command_line_length = read_command_line(&record->context, work->task);
+        record->context.event.command_line_length =
+            read_command_line(record->context.command_line, COMMAND_LINE_BYTES, work->task);
     u64 size = fresh(record->size);
     if (size <= NAMES_BYTES &&
         accesses.ringbuf_output(record, sizeof *record - NAMES_BYTES + size, 0))

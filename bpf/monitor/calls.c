@@ -14,6 +14,7 @@
 #include "monitor/monitor.h"
 #include "monitor/pairs.c"
 #include "monitor/policy.c"
+#include "monitor/requests.c"
 #include "monitor/signals.c"
 #include "monitor/states.c"
 #include "monitor/threads.c"
@@ -56,13 +57,6 @@ INLINE bool take_known_call(struct thread *thread, u64 call)
     push_call(&thread->window, call);
     thread->pending++;
     return true;
-}
-
-INLINE void note_accept(struct thread *thread)
-{
-    thread->accepts++;
-    thread->has_accepted = 1;
-    thread->turned_at = bpf_jiffies64();
 }
 
 /* Whether footprints may want the call. Servers send all day, but mostly name no address. */
@@ -148,6 +142,37 @@ INLINE u32 score_of(u32 distances, u64 call, struct settings *settings)
     return count_bits(distances) << is_weighty;
 }
 
+INLINE u32 is_housekeeping(u64 call)
+{
+    u64 place = call - HOUSEKEEPING_FROM, is_near = ((place >> 6) - 1) >> 63;
+    /* Without a branch, or the verifier would walk every subset of the window. */
+    opaque(is_near);
+    return HOUSEKEEPING_CALLS >> place % 64 & is_near;
+}
+
+/* A runtime manages its memory at any moment, so every pair with such a call is new at some time.
+ */
+INLINE bool is_only_housekeeping(struct thread *thread, struct pairs *matrix, u32 missing)
+{
+    u32 slots = -is_housekeeping(thread->call);
+#pragma unroll
+    for (int slot = 0; slot < WINDOW; slot++)
+        slots |= is_housekeeping(thread->window.calls[slot]) << slot;
+    return !(missing & ~slots) && index_of(matrix, thread->call);
+}
+
+INLINE void learn_call(struct thread *thread, struct profile *profile, struct pairs *matrix,
+                       struct settings *settings, u32 untrained, u64 now)
+{
+    if (is_only_housekeeping(thread, matrix, untrained) || take_trickle(profile))
+        __sync_fetch_and_add(&profile->last_mod_count, 1);
+    else
+        note_modification(thread->profile, profile);
+    learn_pairs(thread->profile, matrix, &thread->window, thread->call, untrained);
+    note_lesson(profile, thread->call, now);
+    note_new_pairs(&thread->episode, score_of(untrained, thread->call, settings));
+}
+
 INLINE void judge_call(struct thread *thread, struct profile *profile, struct pairs *matrix,
                        struct settings *settings, u64 now)
 {
@@ -172,12 +197,11 @@ INLINE void judge_call(struct thread *thread, struct profile *profile, struct pa
         __sync_fetch_and_add(&profile->last_mod_count, 1);
         assign_index(matrix, thread->call);
     } else if (!anomalous || !thread->frame.dense) {
-        learn_pairs(id, matrix, &thread->window, thread->call, untrained);
-        note_modification(id, profile);
-        note_lesson(profile, thread->call, now);
-        note_new_pairs(&thread->episode, score_of(untrained, thread->call, settings));
-        if (!anomalous && settings->log_new_sequences)
-            report_call(EVENT_NEW_SEQUENCE, thread, profile, untrained, now);
+        learn_call(thread, profile, matrix, settings, untrained, now);
+        /* The daemon takes a request's pairs back if that request turns out to be an attack. */
+        if (!anomalous && (settings->log_new_sequences || is_for_client(thread)) &&
+            !report_call(EVENT_NEW_SEQUENCE, thread, profile, untrained, now))
+            count(COUNT_LOST_EVENTS, !!settings->log_new_sequences);
     }
     __sync_fetch_and_add(&profile->train_count, 1);
     count(COUNT_CALLS, 1);
@@ -191,6 +215,8 @@ INLINE bool catch_up(struct thread *thread, struct profile *profile, struct sett
 {
     flush_calls(thread, profile);
     apply_pardon(thread);
+    if (thread->has_accepted && !profile->serves)
+        profile->serves = 1;
     if (thread->generation != (u32)settings->generation) {
         thread->generation = settings->generation;
         forget_history(thread);

@@ -7,35 +7,66 @@
 #include "common/kernel.c"
 #include "monitor/events.c"
 #include "monitor/maps.c"
+#include "monitor/members.c"
 #include "monitor/monitor.h"
 #include "monitor/peers.c"
+#include "monitor/requests.c"
 #include "monitor/threads.c"
 
 #define CONTEXT_INTERVAL (SECOND / 10)
 #define LONGEST_ADDRESS 128
+#define STATE_CLOSED 7
+#define FOLDER_FILE 0040000
+#define EXECUTE_BITS 0111
 
-INLINE void read_parents(struct context_event *record, u64 task, struct host *host)
+INLINE void read_standing(struct standing *standing, u64 leader, struct thread *thread)
 {
+    *standing =
+        (struct standing){read64(leader + AT_TASK_STARTED), .session = audit_session(leader),
+                          .leads_session = leads_session(leader)};
+    if (!thread)
+        return;
+    standing->request = thread->request;
+    standing->role = thread->role;
+    standing->has_accepted = thread->has_accepted;
+}
+
+INLINE void read_family(struct context_event *record, u64 task, struct thread *thread,
+                        struct host *host)
+{
+    read_standing(&record->own, leader_of(task), thread);
 #pragma nounroll
     for (int i = 0; i < PARENTS; i++) {
         struct parent *parent = &record->parents[i];
         task = leader_of(read64(task + AT_TASK_PARENT));
         struct thread *known = find_thread(read32(task + AT_TASK_TID));
         parent->profile = known ? known->profile : 0;
+        read_standing(&record->of_parents[i], task, known);
         parent->pid = visible_id(task, host);
         copy(&parent->comm, (void *)(task + AT_TASK_COMM));
     }
 }
 
 /* Returns the whole line's length, or 0 if it is not in memory. */
-INLINE u64 read_command_line(struct context_event *record, u64 task)
+INLINE u64 read_command_line(u8 *line, u64 room, u64 task)
 {
     u64 memory = read64(task + AT_TASK_MEMORY), start = read64(memory + AT_MEMORY_ARGUMENTS);
     u64 length = read64(memory + AT_MEMORY_ARGUMENTS_END) - start, kept = length;
     opaque(kept);
-    if (kept > COMMAND_LINE_BYTES)
-        kept = COMMAND_LINE_BYTES;
-    return bpf_probe_read_user(record->command_line, kept, (void *)start) ? 0 : length;
+    if (kept > room)
+        kept = room;
+    return bpf_probe_read_user(line, kept, (void *)start) ? 0 : length;
+}
+
+INLINE void keep_command_line(struct thread *thread, struct settings *settings)
+{
+    int place = thread->pid % COMMAND_SLOTS;
+    struct command_slot *slot = command_slots.lookup(&place);
+    if (!slot || !settings->log_command_lines)
+        return;
+    slot->pid = thread->pid;
+    slot->started = read64(current_task() + AT_TASK_STARTED);
+    slot->length = read_command_line(slot->line, sizeof slot->line, current_task());
 }
 
 INLINE void report_context(struct thread *thread, struct settings *settings)
@@ -50,9 +81,14 @@ INLINE void report_context(struct thread *thread, struct settings *settings)
     }
     describe_event(&record->event, EVENT_CONTEXT, thread->profile, thread);
     thread->described_at = record->event.time;
-    read_parents(record, current_task(), host);
+    read_family(record, current_task(), thread, host);
+    struct member *member = current_member();
+    record->service = member ? member->service : 0;
+    record->origin = member ? member->origin : 0;
+    record->member_flags = member ? member->flags : 0;
     if (settings->log_command_lines)
-        record->event.command_line_length = read_command_line(record, current_task());
+        record->event.command_line_length =
+            read_command_line(record->command_line, COMMAND_LINE_BYTES, current_task());
     events.ringbuf_submit(record, 0);
 }
 
@@ -91,7 +127,6 @@ INLINE void report_subjects(struct inquiry *work, struct thread *thread, struct 
     u32 subjects = settings->subjects[call % CALL_IDS];
     if (!subjects)
         return;
-    read_arguments(work->arguments, call);
     if (subjects & SUBJECT_MESSAGE) {
         u64 message[2];
         bpf_probe_read_user(message, sizeof message, (void *)work->arguments[1]);
@@ -110,6 +145,33 @@ INLINE void report_subjects(struct inquiry *work, struct thread *thread, struct 
             thread->unread_call = call;
         }
     }
+}
+
+INLINE u32 type_of_file(u64 file)
+{
+    return read32(read64(file + AT_FILE_INODE) + AT_INODE_MODE) & FILE_TYPE;
+}
+
+/* A connection that the process made, and that was refused or reset. */
+INLINE bool has_failed(u64 file)
+{
+    u64 socket = read64(read64(file + AT_FILE_PRIVATE) + AT_SOCKET_SOCK);
+    return type_of_file(file) == SOCKET_FILE &&
+           (u16)read32(socket + AT_SOCK_PROTOCOL) == PROTOCOL_TCP &&
+           (u8)read32(socket + AT_SOCK_STATE) == STATE_CLOSED &&
+           read32(socket + AT_SOCK_PEER_ADDRESS) && !read32(socket + AT_SOCK_BACKLOG);
+}
+
+/* What the call's arguments say for it, or against it. */
+INLINE void report_evidence(struct inquiry *work, struct thread *thread)
+{
+    u32 call = thread->call;
+    u64 file = call < CALLS_URING ? open_file(work->arguments[0]) : 0;
+    u64 mode = IS_CHMOD(call) ? work->arguments[1] : IS_CHMOD_AT(call) ? work->arguments[2] : 0;
+    if (mode & EXECUTE_BITS && (IS_CHMOD_AT(call) || type_of_file(file) != FOLDER_FILE))
+        report_subject(work, thread, call, SUBJECT_MADE_EXECUTABLE, 0);
+    else if (file && has_failed(file))
+        report_subject(work, thread, call, SUBJECT_FAILED_PEER, 0);
 }
 
 /* We cannot bring a page into memory, but the call that was given the path has done so by now. */
@@ -152,7 +214,9 @@ int on_anomaly(struct bpf_raw_tracepoint_args *ctx)
         return 0;
     if (bpf_ktime_get_ns() - thread->described_at >= CONTEXT_INTERVAL)
         report_context(thread, settings);
+    read_arguments(work->arguments, thread->call);
     report_subjects(work, thread, settings);
+    report_evidence(work, thread);
     begin_search(&work->search, current_task());
     stages.call(ctx, STAGE_PEER);
     return 0;

@@ -7,12 +7,12 @@
 #include "monitor/maps.c"
 #include "monitor/monitor.h"
 #include "monitor/policy.c"
+#include "monitor/requests.c"
 
 #define SIGCONT 18
 #define SIGSTOP 19
 #define SIGTTOU 22
 #define STOP_SIGNALS (0xfULL << (SIGSTOP - 1))
-#define SENT_BY_KERNEL 1
 
 INLINE void identify_process(struct process_key *key, u64 task, struct host *host)
 {

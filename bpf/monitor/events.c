@@ -14,6 +14,7 @@ INLINE void describe_event(struct event *event, u32 type, u32 profile, struct th
         return;
     event->pid = thread->pid;
     event->tid = thread->tid;
+    event->request = thread->request;
     event->lfc = thread->frame.lfc;
     event->score = thread->frame.score;
     event->burst = thread->frame.burst.began;
@@ -120,8 +121,6 @@ INLINE bool report_call(u32 type, struct thread *thread, struct profile *profile
     if (!may_report_call(type, thread, missing, now)) {
         if (type == EVENT_ANOMALY)
             skip_anomaly(thread);
-        else
-            count(COUNT_LOST_EVENTS, 1);
         return false;
     }
     describe_event(&event, type, thread->profile, thread);

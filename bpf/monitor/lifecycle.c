@@ -12,6 +12,7 @@
 #include "monitor/paths.c"
 #include "monitor/policy.c"
 #include "monitor/refusal.c"
+#include "monitor/requests.c"
 #include "monitor/threads.c"
 
 #define LOGIN_GRACE (30 * SECOND)
@@ -45,7 +46,7 @@ int on_fork(struct bpf_raw_tracepoint_args *ctx)
     child->described_at = child->unread_path = child->has_accepted = 0;
     if (child->pid == child->tid) {
         child->forked_by = current_tid();
-        child->parent_accepts = parent->accepts;
+        child->parent_request = parent->request;
         child->frame.peer_is_inherited = 1;
     }
     child->episode = (struct episode){};
@@ -135,6 +136,7 @@ INLINE void switch_program(struct scratch *work, struct thread *thread, u32 list
     /* Run by anyone else, such a program earns neither that grace nor a blind eye. */
     if (listed >= ROLE_LOGIN && !runs_as_root(current_task()))
         listed = ROLE_SYSTEM;
+    note_login(thread, listed);
     thread->role = role_after(listed, thread->role);
     enter_profile(work, thread, settings);
     if (thread->frame.lfc)
@@ -165,6 +167,7 @@ int on_exec(struct bpf_raw_tracepoint_args *ctx)
     forget_history(thread);
     report_unread_program(thread, program);
     thread->described_at = 0;
+    keep_command_line(thread, settings);
     u32 listed = listed_role(work);
     if (must_refuse(thread, settings) &&
         !is_way_back_in(listed, read64(program + AT_BINPRM_FILE)) &&

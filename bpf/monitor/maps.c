@@ -62,6 +62,8 @@ BPF_F_TABLE("hash", struct tile_key, struct tile, tiles, MAX_EXTRA_TILES, BPF_F_
 BPF_F_TABLE("hash", struct name, struct alias, aliases, MAX_NAMES, BPF_F_NO_PREALLOC);
 BPF_TABLE("lru_hash", struct library_key, u8, libraries, 8192);
 BPF_TABLE("lru_hash", u64, u8, reported_pairs, 8192);
+BPF_TABLE("lru_hash", u32, u64, reloads, 4096); /* by pid, when it was last told to */
+BPF_ARRAY(command_slots, struct command_slot, COMMAND_SLOTS);
 
 BPF_F_TABLE("hash", struct name, u32, roles, 4096, BPF_F_NO_PREALLOC);
 BPF_F_TABLE("hash", struct unit_name, struct unit, units, 2 * MAX_UNITS, BPF_F_NO_PREALLOC);

@@ -10,4 +10,5 @@
 #include "monitor/lifecycle.c"
 #include "monitor/peers.c"
 #include "monitor/refusal.c"
+#include "monitor/requests.c"
 #include "monitor/signals.c"

@@ -51,6 +51,10 @@ struct pairs {
 #define PATH_BYTES 896
 #define SCATTER_BUCKETS 16
 #define RECENT_LESSONS 4
+/* Each so many quiet calls allow one call with a new pair, and only so many can be saved up. */
+#define CALLS_A_TRICKLE 100
+#define LONGEST_TRICKLE 1024
+#define QUIET_SHIFT 27
 
 /* From STATE_PROBATION on, calls are judged against the test set. */
 enum state { STATE_TRAINING, STATE_FROZEN, STATE_PROBATION, STATE_PROBATION_FROZEN, STATE_NORMAL };
@@ -90,10 +94,13 @@ struct profile {
     u64 last_run;
     u64 pardoned_at; /* frames last touched before this are void */
     u64 rules;       /* a bit for each `programs` rule that this executable satisfies */
-    u64 classified;  /* the daemon has filled in the rules */
+    u16 classified;  /* the daemon has filled in the rules */
+    u16 serves;      /* it has been seen with a client, or with a socket for clients */
+    u32 quiet_since; /* the training clock, shifted by QUIET_SHIFT */
     u32 was_normal;
     u32 upgraded; /* the probation follows a vouched upgrade */
-    u64 newest_bucket;
+    u32 newest_bucket;
+    u32 trickled; /* calls with a new pair that did not restart last_mod_count */
     struct scatter_bucket scattered[SCATTER_BUCKETS];
     u64 episodes;
     u64 surprise_count;
@@ -148,6 +155,13 @@ enum role {
     ROLE_OWN,
     ROLE_DAEMON
 };
+
+/*
+ * A thread's `request` says whom it works for, and passes to the threads and processes that it
+ * starts. Its two low bits are one of these. Above them, an odd one has the time of its accept.
+ */
+enum request_kind { FOR_NOBODY, FOR_CLIENT, FOR_LOGIN, FOR_LOGIN_CLIENT };
+#define REQUEST_TIME_SHIFT 8
 
 struct window {
     u16 calls[WINDOW]; /* newest first */
@@ -230,8 +244,8 @@ struct thread {
     u32 skipped_score;
     u32 skipped_pairs; /* some of them had pairs that no record holds */
     u32 just_reported; /* the score of this call, if it has a record */
-    u32 accepts;
-    u32 parent_accepts; /* at the fork */
+    u32 request;
+    u32 parent_request; /* at the fork */
     u32 forked_by;
     u32 has_accepted; /* itself, and not only before it was forked */
     u32 turned_at;    /* in jiffies: its last accept or signal, which may bring other work */
@@ -258,7 +272,14 @@ struct thread {
 enum stage { STAGE_JUDGE, STAGE_LIBRARY, STAGE_ANOMALY, STAGE_PEER, STAGES };
 enum scope { SCOPE_HOST, SCOPE_FOLLOW, SCOPE_CGROUP };
 
-enum subject { SUBJECT_PATH = 0, SUBJECT_MESSAGE = 0x40, SUBJECT_ADDRESS = 0x80 };
+/* The last two are only in records, and have no bytes. */
+enum subject {
+    SUBJECT_PATH = 0,
+    SUBJECT_MESSAGE = 0x40,
+    SUBJECT_ADDRESS = 0x80,
+    SUBJECT_FAILED_PEER = 0x100,
+    SUBJECT_MADE_EXECUTABLE
+};
 
 struct settings {
     u64 scope;
@@ -384,7 +405,8 @@ struct event {
         u64 changed_pid;         /* STOPPED, ADOPT */
     };
     u64 burst;
-    u64 skipped_pairs;
+    u32 skipped_pairs;
+    u32 request;
 };
 
 struct named_event {
@@ -398,10 +420,35 @@ struct parent {
     u8 comm[16];
 };
 
+struct standing {
+    u64 started; /* on the boot clock */
+    u32 request;
+    u32 session; /* the audit session */
+    u32 role;
+    u16 has_accepted;
+    u16 leads_session;
+};
+
 struct context_event {
     struct event event;
     struct parent parents[PARENTS];
     u8 command_line[COMMAND_LINE_BYTES];
+    struct standing own;
+    struct standing of_parents[PARENTS];
+    u64 service; /* these three are the process's struct member's */
+    u64 origin;
+    u64 member_flags;
+};
+
+/* The latest programs to be run, by pid, since a parent may be gone before the daemon looks. */
+#define COMMAND_SLOTS 1024
+#define KEPT_COMMAND_BYTES 496
+
+struct command_slot {
+    u64 started; /* the process's, on the boot clock */
+    u32 pid;
+    u32 length; /* before it was cut */
+    u8 line[KEPT_COMMAND_BYTES];
 };
 
 struct subject_event {

@@ -9,6 +9,7 @@
 #include "monitor/maps.c"
 #include "monitor/monitor.h"
 #include "monitor/policy.c"
+#include "monitor/requests.c"
 #include "monitor/threads.c"
 
 #define FILE_TYPE 0170000
@@ -89,8 +90,8 @@ INLINE bool move_to_parent(struct search *search)
     struct thread *child = find_thread(read32(search->task + AT_TASK_TID));
     struct thread *parent = find_thread(tid);
     if (!child || !parent || !parent->watched || parent->role != ROLE_NONE ||
-        child->forked_by != tid || child->parent_accepts != parent->accepts ||
-        child->accepts != parent->accepts)
+        child->forked_by != tid || child->parent_request != parent->request ||
+        child->request != parent->request)
         return false;
     u64 generations = search->generations + 1;
     begin_search(search, task);
@@ -102,7 +103,7 @@ INLINE bool move_to_parent(struct search *search)
 INLINE bool may_be_another_threads(u64 task, struct thread *thread)
 {
     return read32(read64(task + AT_TASK_SIGNAL) + AT_SIGNAL_LIVE) > 1 &&
-           (!thread->accepts || thread->has_accepted);
+           (!is_for_client(thread) || thread->has_accepted);
 }
 
 INLINE void describe_peer(struct peer *peer, struct search *search)
@@ -189,6 +190,10 @@ int find_peer(struct bpf_raw_tracepoint_args *ctx)
     struct thread *thread = find_thread(current_tid());
     if (!settings || !thread)
         return 0;
+    u32 id = thread->profile;
+    struct profile *profile = profiles.lookup(&id);
+    if (profile && !search->generations && (search->listens || search->takes_datagrams))
+        profile->serves = 1;
     describe_peer(&work->peer, search);
     charge_peer(thread, &work->peer);
     report_peer(thread, settings);

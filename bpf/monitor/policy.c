@@ -80,7 +80,7 @@ INLINE bool is_exempt(struct thread *thread)
     struct profile *profile = profiles.lookup(&id);
     if (thread->mode != MODE_RESPOND || thread->role != ROLE_NONE || thread->pid == 1)
         return true;
-    if (profile && (profile->state == STATE_PROBATION || profile->state == STATE_PROBATION_FROZEN))
+    if (profile && profile->upgraded)
         return true;
     return thread->grace_until && bpf_ktime_get_ns() < thread->grace_until;
 }

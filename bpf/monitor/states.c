@@ -5,6 +5,7 @@
 #include "monitor/maps.c"
 #include "monitor/monitor.h"
 #include "monitor/pairs.c"
+#include "monitor/requests.c"
 
 #define LARGEST_BATCH 256
 
@@ -33,7 +34,7 @@ INLINE void restart_counts(struct profile *profile)
 {
     __sync_fetch_and_add(&profile->restarts, 1);
     profile->train_count = 0;
-    profile->last_mod_count = 0;
+    profile->last_mod_count = profile->trickled = profile->quiet_since = 0;
 }
 
 /* How many more calls must pass without a new pair before the profile freezes. */
@@ -46,21 +47,43 @@ INLINE u64 calls_until_frozen(struct profile *profile, struct settings *settings
     return needed > stable ? needed - stable : 0;
 }
 
+/* After a busy start, a server could take many times its wait to make three times the calls. */
+INLINE bool has_long_been_quiet(struct profile *profile, struct settings *settings, u64 wait)
+{
+    if (!profile->serves || profile->last_mod_count < settings->min_stable_calls)
+        return false;
+    u32 now = training_clock(settings) >> QUIET_SHIFT, since = profile->quiet_since ?: now;
+    profile->quiet_since = since;
+    return now - since > wait >> QUIET_SHIFT;
+}
+
 INLINE void freeze_if_stable(struct profile *profile, struct settings *settings)
 {
     u64 state = profile->state;
-    if (state == STATE_NORMAL || is_frozen(state) || calls_until_frozen(profile, settings))
-        return;
     u64 wait = profile->upgraded ? settings->upgrade_wait : settings->normal_wait;
+    if (state == STATE_NORMAL || is_frozen(state) ||
+        (calls_until_frozen(profile, settings) && !has_long_been_quiet(profile, settings, wait)))
+        return;
     profile->normal_time = training_clock(settings) + wait;
     change_state(profile, state, state + 1);
+}
+
+/* Whether the quiet run can bear one more call with a new pair. Rare pairs never cease. */
+INLINE bool take_trickle(struct profile *profile)
+{
+    u32 earned = profile->last_mod_count / CALLS_A_TRICKLE;
+    s32 left = earned - profile->trickled;
+    if (left <= 0)
+        return false;
+    profile->trickled = earned - (left < LONGEST_TRICKLE ? left : LONGEST_TRICKLE) + 1;
+    return true;
 }
 
 INLINE void note_modification(u32 id, struct profile *profile)
 {
     u64 state = profile->state;
     __sync_fetch_and_add(&profile->modifications, 1);
-    profile->last_mod_count = 0;
+    profile->last_mod_count = profile->trickled = profile->quiet_since = 0;
     if (is_frozen(state) && change_state(profile, state, state - 1))
         restart_counts(profile);
     touch(id);
@@ -150,7 +173,9 @@ INLINE u64 add_scattered(struct profile *profile, struct settings *settings, u64
 INLINE void count_scattered(struct thread *thread, struct profile *profile,
                             struct settings *settings, u64 anomalies)
 {
-    if (!anomalies || profile->state != STATE_NORMAL)
+    /* A client must not be able to cause a probation. The daemon teaches a server what is harmless.
+     */
+    if (!anomalies || profile->state != STATE_NORMAL || profile->serves || is_for_client(thread))
         return;
     u64 recent = add_scattered(profile, settings, anomalies);
     if (recent <= settings->anomaly_limit || !change_state(profile, STATE_NORMAL, STATE_PROBATION))

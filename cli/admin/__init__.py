@@ -22,7 +22,7 @@ from . import (
 )
 
 # In the order of the help and of the status.
-_FEATURES = (footprints, firewall, floods, signatures, jails)
+_FEATURES = (triage, footprints, firewall, floods, signatures, jails)
 
 
 def build_parser() -> argparse.ArgumentParser:
@@ -33,7 +33,7 @@ def build_parser() -> argparse.ArgumentParser:
     add = functools.partial(common.add_command, commands)
     daemon.add_commands(add, [feature.status_rows for feature in _FEATURES])
     profiles.add_switches(add)
-    for module in (settings, profiles, triage, *_FEATURES, logs, host):
+    for module in (settings, profiles, *_FEATURES, logs, host):
         module.add_commands(add)
     return parser
 

@@ -99,7 +99,7 @@ def _show(arguments: common.Arguments) -> None:
         for each in to_builtins(digest.digest(events)) if arguments.digest else events:
             common.print_json(each)
     elif arguments.digest:
-        digest.print_digest(digest.digest(events))
+        digest.print_digest(digest.digest(events, is_brief=True))
     else:
         for event in events:
             print(printable(_as_text(event)), flush=arguments.follow)

@@ -12,8 +12,8 @@ from . import terminal
 from .app import App
 from .feed import Feed
 
-_KEYS = """Keys: Tab moves between lists, / filters, Enter or e explains, p shows a profile's pairs,
-a accepts an alert, n normalizes, t tolerizes, u unblocks, and q goes back or quits."""
+_KEYS = """Keys: Tab moves between lists, / filters, Enter or e explains, p shows the pairs,
+a accepts an incident or an alert, n normalizes, t tolerizes, u unblocks, and q goes back or quits."""
 _SIZE_IN_A_PIPE = (100, 40)
 
 
@@ -36,7 +36,7 @@ def _show(arguments: common.Arguments) -> None:
 
 def build_parser() -> argparse.ArgumentParser:
     parser = common.new_parser(
-        "ebph-top", "Watch profiles, alerts and bans, and act on them. In a pipe it prints once."
+        "ebph-top", "Watch incidents, profiles and bans, and act on them. In a pipe it prints once."
     )
     parser.epilog = _KEYS
     parser.add_argument(

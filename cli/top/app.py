@@ -8,6 +8,7 @@ from ebph.client import Client
 from ebph.events.types import LoggedEvent
 from ebph.firewall.results import Entry, RemovedEntries
 from ebph.footprints.results import ServiceFootprint, ServiceRow
+from ebph.incidents.results import IncidentRow
 from ebph.profiles.results import (
     Inspection,
     Profile,
@@ -20,7 +21,7 @@ from .pages import PairsPage, TextPage
 from .panes import Pane, all_panes, summary
 from .text import Line, clip
 
-_Row: TypeAlias = "Profile | ServiceRow | Entry | LoggedEvent"
+_Row: TypeAlias = "IncidentRow | Profile | ServiceRow | Entry | LoggedEvent"
 
 _LEAST_SIZE = (40, 14)
 _FAR = 10**6
@@ -31,6 +32,7 @@ _MOVES = {
     **{"home": (-_FAR, -_FAR), "end": (_FAR, 0)},
 }
 _KEYS = {
+    "incidents": "e:explain p:pairs a:accept",
     "profiles": "e:explain p:pairs n:normalize t:tolerize",
     "services": "e:footprint n:normalize t:tolerize",
     "held": "e:explain p:pairs t:tolerize",
@@ -38,8 +40,8 @@ _KEYS = {
     "bans": "u:unblock",
 }
 # The most of the height that each takes.
-_SHARES = {"services": 0.2, "held": 0.15, "alerts": 0.3, "bans": 0.15}
-_HIDDEN_IF_EMPTY = ("services", "held")
+_SHARES = {"incidents": 0.25, "services": 0.15, "held": 0.1, "alerts": 0.2, "bans": 0.12}
+_HIDDEN_IF_EMPTY = ("incidents", "services", "held")
 
 
 class App:
@@ -49,7 +51,7 @@ class App:
         self.is_done = False
         self._feed = feed
         self._panes = all_panes()
-        self._focus = self._panes[0]
+        self._focus = self._panes[0 if feed.snapshot.incidents else 1]
         self._filter = ""
         self._is_typing = False
         self._note = ""
@@ -70,12 +72,12 @@ class App:
         for pane in self._panes:
             pane.update(snapshot, self._filter)
         room = height - len(lines)
-        heights = {pane.name: self._height(pane, room) for pane in self._panes[1:]}
-        heights["profiles"] = room - sum(heights.values())
+        heights = {p.name: self._height(p, room) for p in self._panes if p.name in _SHARES}
+        heights["profiles"] = max(0, room - sum(heights.values()))
         for pane in self._panes:
             if heights[pane.name]:
                 lines += pane.lines(width, heights[pane.name], pane is self._focus)
-        return lines
+        return lines[:height]
 
     def _height(self, pane: Pane[Any], room: int) -> int:
         if pane.name in _HIDDEN_IF_EMPTY and not pane.rows and pane is not self._focus:
@@ -136,7 +138,9 @@ class App:
         if not row or f" {key}:" not in f" {_KEYS[self._focus.name]}":
             self._note = "That key is for another list; Tab moves on" * (key in set("epantu"))
             return
-        if key in "pnt" and not _key_of(row) and not isinstance(row, ServiceRow):
+        if isinstance(row, IncidentRow) and key in "ep":
+            self._open(row, partial(_incident_page, row.id, key == "p"))
+        elif key in "pnt" and not _key_of(row) and not isinstance(row, ServiceRow):
             self._note = "This alert belongs to no profile"
         elif key in "ep":
             self._open(row, self._explanation if key == "e" else self._pairs)
@@ -181,6 +185,10 @@ class App:
         self._note = note
 
 
+def _incident_page(id: str, with_pairs: bool, client: Client, _row: _Row) -> TextPage:
+    return TextPage(explain.lines(client.explain(id), with_pairs))
+
+
 def _key_of(row: _Row) -> str:
     """Returns the key of the row's profile, which is empty if it has none."""
     if isinstance(row, dict):
@@ -190,6 +198,8 @@ def _key_of(row: _Row) -> str:
 
 def _change(key: str, row: _Row) -> tuple[str, Callable[[Client], str]]:
     """Returns the question to ask first, and the change. The row is fixed now, since lists move."""
+    if isinstance(row, IncidentRow):
+        return f"Accept incident {row.id} as normal for {row.subject}", partial(_accept, row.id)
     if isinstance(row, Entry):
         return f"Unblock {row.address}", partial(_unblock, str(row.address))
     if isinstance(row, ServiceRow):

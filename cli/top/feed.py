@@ -13,6 +13,7 @@ from ebph.client import Client, Error, RequestError
 from ebph.events.types import LoggedEvent
 from ebph.firewall.results import Entry, FirewallStatus
 from ebph.footprints.results import ServiceRow
+from ebph.incidents.results import IncidentRow
 from ebph.profiles.results import (
     Process,
     Profile,
@@ -31,6 +32,7 @@ class Readings:
     """What the daemon last said, and the rates since the time before."""
 
     status: Status = dataclasses.field(default_factory=dict)
+    incidents: list[IncidentRow] = dataclasses.field(default_factory=list)
     profiles: list[Profile] = dataclasses.field(default_factory=list)
     services: list[ServiceRow] = dataclasses.field(default_factory=list)
     held: list[Process] = dataclasses.field(default_factory=list)
@@ -40,7 +42,7 @@ class Readings:
     problem: str | None = None
 
     def as_json(self) -> object:
-        names = ("status", "profiles", "services", "held", "alerts", "bans")
+        names = ("status", "incidents", "profiles", "services", "held", "alerts", "bans")
         return to_builtins({name: getattr(self, name) for name in names})
 
 
@@ -88,8 +90,11 @@ class Feed:
         totals, seconds, self._counted_at = _totals(status), now - self._counted_at, now
         processes = typed(client.processes() if status["held"] else [], list[Process])
         entries = typed(client.lists(newest=_MOST_BANS), list[Entry])
+        has_incidents = any(status.get("incidents_by_severity", {}).values())
+        incidents = typed(client.incidents() if has_incidents else [], list[IncidentRow])
         self.snapshot = Readings(
             status=status,
+            incidents=[each for each in incidents if not each.accepted],
             services=typed(client.services() if status.get("services") else [], list[ServiceRow]),
             held=[each for each in processes if each.held_until],
             alerts=cast(list[LoggedEvent], client.alerts()[::-1]),

@@ -8,6 +8,7 @@ from ebph.events.types import LoggedEvent
 from ebph.firewall.results import Entry, FirewallStatus
 from ebph.floods.results import DetectorStatus, FloodsStatus
 from ebph.footprints.results import ServiceRow
+from ebph.incidents.results import IncidentRow
 from ebph.jails.results import JailsStatus, JailStatus
 from ebph.profiles.results import (
     Process,
@@ -92,6 +93,16 @@ def _standing(name: str, status: str, progress: float, count: int, alarms: int) 
     ]
 
 
+def _incident(row: IncidentRow) -> Line:
+    return [
+        (fit(row.id, 16), "dim"),
+        (local_time(row.last, "%H:%M:%S  "), "dim"),
+        (fit(row.severity, 5), row.severity),
+        (f"{amount(row.count):>5}  ", ""),
+        (row.title, "bold" if row.severity == "high" else ""),
+    ]
+
+
 def _profile(row: Profile) -> Line:
     return [
         *_standing(row.comm, row.status, row.progress, row.train_count, row.anomalies),
@@ -129,6 +140,13 @@ def _ban(row: Entry) -> Line:
 def all_panes() -> list[Pane[Any]]:
     of_alerts = ("comm", "exe", "severity", "type", "message", "peer", "id", "action", "target")
     return [
+        Pane[IncidentRow](
+            "incidents",
+            lambda incident: incident.id,
+            lambda incident: (incident.id, incident.severity, incident.title),
+            f"{'INCIDENTS':16}{'LAST':10}SEV  COUNT  WHAT",
+            _incident,
+        ),
         Pane[Profile](
             "profiles",
             lambda profile: profile.key,

@@ -12,6 +12,7 @@ from ebph.feature import Feature
 from ebph.firewall.feature import Firewall
 from ebph.floods.feature import Floods
 from ebph.footprints.feature import Footprints
+from ebph.incidents.feature import Incidents
 from ebph.jails.feature import Jails
 from ebph.profiles.feature import Profiles
 from ebph.response.feature import Response
@@ -22,6 +23,7 @@ FEATURES: list[type[Feature[Any, Any]]] = [
     Profiles,
     Response,
     Footprints,
+    Incidents,
     Firewall,
     Floods,
     Signatures,

@@ -116,6 +116,8 @@ class Service:
             await self._context.bans.close()
             for feature in reversed(self._context.features):
                 await feature.close(restarting, save)
+            for feature in self._context.features:
+                await feature.finish()
         if not restarting:
             self._pins.remove()
 

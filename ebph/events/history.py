@@ -4,11 +4,12 @@ import contextlib
 import heapq
 import re
 from collections import deque
+from collections.abc import Iterable
 from pathlib import Path
 
 from ebph._errors import BadInput, Failure
 from ebph.events import reader
-from ebph.events.types import LoggedEvent
+from ebph.events.types import LoggedEvent, is_alert
 
 MOST_ALERTS = 200
 _MOST_APART = 50
@@ -17,7 +18,7 @@ _READ_AT_START = 1 << 20
 
 
 def _is_worth_keeping(event: LoggedEvent) -> bool:
-    return "severity" in event or "burst" in event
+    return is_alert(event) or "burst" in event
 
 
 class History:
@@ -29,6 +30,7 @@ class History:
         # These are kept apart, or a scanner or a deploy would push every other alert out.
         self._signatures: deque[LoggedEvent] = deque(maxlen=_MOST_APART)
         self._low_accesses: deque[LoggedEvent] = deque(maxlen=_MOST_APART)
+        self._recalled: deque[LoggedEvent] = deque(maxlen=MOST_ALERTS)
         with contextlib.suppress(OSError):
             for event in reader.tail(file, _READ_AT_START):
                 self.note(event, "")
@@ -43,17 +45,23 @@ class History:
         else:
             self._latest.append(event)
 
+    def recall(self, events: Iterable[LoggedEvent]) -> None:
+        """Lets these be found for a while, though the logs may have lost them."""
+        self._recalled.extend(events)
+
     def _in_memory(self) -> list[LoggedEvent]:
         lists = map(list, (self._latest, self._signatures, self._low_accesses))
         return list(heapq.merge(*lists, key=lambda event: event.get("time", "")))
 
     def alerts(self) -> list[LoggedEvent]:
-        return [event for event in self._in_memory() if "severity" in event]
+        return [event for event in self._in_memory() if is_alert(event)]
 
     def with_field(self, name: str, value: str | int) -> list[LoggedEvent]:
         """Returns the newest events whose field has this value, oldest first."""
         stored = reader.search(self._file, name, value, _MOST_FOUND)
-        found = {event["id"]: event for event in (*stored, *self._in_memory())}
+        found = {
+            event["id"]: event for event in (*list(self._recalled), *stored, *self._in_memory())
+        }
         return sorted((e for e in found.values() if e.get(name) == value), key=lambda e: e["time"])
 
     def event(self, id: str) -> LoggedEvent:

@@ -20,10 +20,17 @@ from ratelimit import limits
 from ebph._paths import Paths
 from ebph._text import printable
 from ebph._times import rfc3339
+from ebph.events.provenance import Provenance
 from ebph.events.schema import name_of
-from ebph.events.types import Event, LoggedEvent, Severity, Warned
+from ebph.events.types import Event, LoggedEvent, Severity, Warned, is_alert
 
 Level = Literal["DEBUG", "INFO", "WARNING", "ERROR"]
+_UNKNOWN = Provenance()
+
+
+def _as_logged(event: Event, message: str) -> LoggedEvent:
+    start = {"id": secrets.token_hex(6), "time": rfc3339(time.time())}
+    return cast(LoggedEvent, start | msgspec.to_builtins(event) | {"message": message})
 
 
 def _share_with_group(target: int | Path) -> None:
@@ -98,15 +105,29 @@ class EventLog:
         self.echo_events = True
         self.counts: Counter[tuple[str, str]] = Counter()  # by type and severity
         self.listeners: list[Callable[[LoggedEvent, str], None]] = []  # called from any thread
+        # This gives an alert its `incident`, and returns whether the alert opens or raises that.
+        self.file_alert: Callable[[LoggedEvent, Provenance], bool] = lambda *_: False
         if echo:
             _never_block_on_stderr()
 
-    def write(self, event: Event, message: str, level: Level = "INFO") -> LoggedEvent:
+    def write(
+        self, event: Event, message: str, level: Level = "INFO", provenance: Provenance = _UNKNOWN
+    ) -> LoggedEvent:
         """Writes the event to both logs, hands it to the listeners, and returns it as logged."""
-        now, fields = time.time(), msgspec.to_builtins(event)
-        start = {"id": secrets.token_hex(6), "time": rfc3339(now)}
-        logged = cast(LoggedEvent, start | fields | {"message": message})
-        self._write(now, level, message, json.dumps(logged))
+        logged = _as_logged(event, message)
+        if is_alert(logged):
+            self.file_alert(logged, provenance)
+        return self._publish(logged, level)
+
+    def write_if_news(self, alert: Event, message: str, level: Level, known: Provenance) -> bool:
+        """Counts the alert in its incident, and writes it only if it opens or raises that."""
+        logged = _as_logged(alert, message)
+        return self.file_alert(logged, known) and bool(self._publish(logged, level))
+
+    def _publish(self, logged: LoggedEvent, level: Level) -> LoggedEvent:
+        now = time.time()
+        logged["time"] = rfc3339(now)  # Its incident's event may have come in between.
+        self._write(now, level, logged["message"], json.dumps(logged))
         with self._lock:
             self.counts[logged["type"], logged.get("severity", "")] += 1
         for listener in self.listeners:

@@ -25,6 +25,10 @@ def json_schema(types: Sequence[type[Event]]) -> dict[str, object]:
     _, definitions = msgspec.json.schema_components([_Envelope, *types])
     envelope = definitions.pop(_Envelope.__name__)
     by_name = {name_of(type): definitions.pop(type.__name__) for type in types}
+    # The log adds this field. An older release's alerts lack it.
+    for each in by_name.values():
+        if "severity" in each["properties"]:
+            each["properties"].setdefault("incident", {"type": "string"})
     cases = [
         {"if": {"properties": {"type": {"const": name}}}, "then": {"$ref": f"#/$defs/{name}"}}
         for name in by_name

@@ -9,6 +9,7 @@ from msgspec import Meta, Struct
 
 Severity = Literal["low", "high"]
 SEVERITIES = ("low", "high")
+Trigger = Literal["request", "signal", "start", "job", "login", "failing_peer", "load"]
 Count = Annotated[int, Meta(ge=0)]
 Time = Annotated[
     str,
@@ -110,6 +111,9 @@ class LoggedEvent(TypedDict, total=False):
     severity: Severity
     burst: str | None
     dry_run: bool
+    incident: str
+    why: str
+    trigger: Trigger | None
     # These name a program and a process.
     key: str
     comm: str
@@ -133,8 +137,10 @@ class LoggedEvent(TypedDict, total=False):
     pairs: NamedPairs
     pairs_complete: bool
     # These describe an access.
-    service: str
+    service: str | None
     action: str
+    refused: bool
+    count: int
     target: str
     given: str | None
     entry: str
@@ -148,6 +154,12 @@ class LoggedEvent(TypedDict, total=False):
     sid: int
     msg: str
     src: str
+    dropped: bool
+    # These are of other types.
+    file: str
+    cause: str
+    alert: str
+    title: str
     # The notifier adds this, which is in no log.
     held_back: int
 
@@ -157,6 +169,10 @@ if TYPE_CHECKING:
     UncheckedEvent = LoggedEvent
 else:
     UncheckedEvent = dict
+
+
+def is_alert(event: LoggedEvent) -> bool:
+    return "severity" in event and event.get("type") != "incident"
 
 
 def is_severe_enough(event: LoggedEvent, least: str) -> bool:

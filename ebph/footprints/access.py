@@ -51,12 +51,16 @@ class Access(NamedTuple):
         return os.fsdecode(c_string(self.record.given))
 
     @property
+    def time(self) -> int:
+        return int(self.record.context.event.time)
+
+    @property
     def since_start(self) -> int:
-        return int(self.record.context.event.time - self.record.member.started_at)
+        return int(self.time - self.record.member.started_at)
 
     @property
     def since_signal(self) -> int:
-        return int(self.record.context.event.time - self.record.member.signalled_at)
+        return int(self.time - self.record.member.signalled_at)
 
 
 def parse_record(raw: bytes) -> struct.access:

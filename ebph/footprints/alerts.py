@@ -4,17 +4,20 @@ import os
 
 from msgspec.structs import asdict
 
+from ebph._allowances import Allowances
 from ebph._text import decode
+from ebph.events.provenance import Provenance
 from ebph.footprints import sentences
 from ebph.footprints.access import Access
-from ebph.footprints.allowances import Allowances
 from ebph.footprints.document import entry_as_text
 from ebph.footprints.events import NewAccess
 from ebph.footprints.registry import Watched
 from ebph.footprints.severity import Rating
 from ebph.kernel.loader.layout import const, struct
-from ebph.profiles.alerts import Alerts
+from ebph.profiles.alerts import Alerts, file_link
 from ebph.profiles.catalog import ProfileEntry
+from ebph.profiles.family import Family
+from ebph.profiles.lessons import request_key
 from ebph.profiles.session import Session
 
 
@@ -33,13 +36,16 @@ class AccessAlerts:
     ) -> None:
         assert rating.severity
         repeats = self._of_target[service.id, access.exact, rating.severity, rating.danger]
-        if not repeats.take():
+        record, exact, footprint = access.record, access.exact, service.footprint
+        is_high, is_repeat = rating.severity == "high", not repeats.take()
+        if is_high:
+            self._session.lessons.note_high(request_key(record.context.event), access.time)
+        elif is_repeat:
             return
         # A flood of one danger must not hide another.
-        if not self._of_danger[service.id, rating.severity, rating.danger].take():
+        if not is_repeat and not self._of_danger[service.id, rating.severity, rating.danger].take():
             self.lost += 1
             return
-        record, exact, footprint = access.record, access.exact, service.footprint
         peer = struct.peer_event(record.context.event, record.peer)
         peer.peer.score = 1  # This one access is all that the client has to answer for.
         process = self._alerts.process(program, record.context.event)
@@ -57,10 +63,26 @@ class AccessAlerts:
             refused=access.has(const.TRAIT_REFUSED),
             danger=rating.danger,
             given=decode(os.fsencode(access.given)) if is_other else None,
-            count=1 + repeats.refused,
+            count=1 if is_repeat else 1 + repeats.refused,
             entry=entry_as_text(exact, access.traits),
         )
         event.container = event.container or footprint.identity.container
+        provenance, events = self._provenance(service, access, is_high), self._session.events
+        if is_repeat:
+            # The same access may be part of another command, and so of a new incident.
+            if events.write_if_news(event, why, "WARNING", provenance):
+                repeats.refused -= 1
+                footprint.alerts += 1
+            return
         repeats.refused = 0
-        footprint.alerts += rating.severity == "high"
-        self._session.events.write(event, why, "WARNING" if rating.severity == "high" else "INFO")
+        footprint.alerts += is_high
+        events.write(event, why, "WARNING" if is_high else "INFO", provenance)
+
+    def _provenance(self, service: Watched, access: Access, is_high: bool) -> Provenance:
+        context = access.record.context
+        family = Family(self._session, context.event, context)
+        found = family.provenance([request_key(context.event)], is_high=is_high)
+        link = file_link(service.name, access.exact.show())
+        if is_high and access.exact.action == "write":
+            return found._replace(links=[*found.links, link])
+        return found._replace(follows=[*found.follows, *[link.key] * is_high])

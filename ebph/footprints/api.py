@@ -1,9 +1,7 @@
 """The socket API's methods for services. Some wrap the profiles' methods of the same name."""
 
 import asyncio
-import shlex
 from collections.abc import Awaitable, Callable, Iterable, Iterator
-from pathlib import Path
 from typing import Any, Unpack, cast
 
 from msgspec.structs import asdict
@@ -135,15 +133,13 @@ class FootprintsApi:
     async def explain(self, id: str | None = None, **target: Unpack[ProfileTarget]) -> object:
         result = await self._wrapped["explain"](id, **target)
         if isinstance(result, EventExplanation) and result.event["type"] == "new_access":
-            event, watcher, root = result.event, self._current(), self._context.paths.root
+            event, watcher = result.event, self._current()
             services = views.by_name(watcher, str(event.get("service"))) if watcher else []
             result.profile = result.training = None
             result.accepted = any(
                 each.event == id for s in services for each in s.footprint.accepted
             )
-            command = shlex.join(
-                ["ebph-admin", *(() if root == Path("/") else ("--root", str(root))), "accept"]
-            )
+            command = self._context.paths.admin_command("accept")
             if result.accepted:
                 result.commands["reject"].insert(0, f"{command} --undo {id}")
             elif services and event.get("severity") == "high":

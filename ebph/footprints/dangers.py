@@ -34,6 +34,7 @@ _BOOKKEEPING_SUFFIXES = ("log", "pid", "lock", "out", "err", "")
 _SERVER_CODE = ("php", "py", "rb", "jsp", "jar", "war", "cgi")
 _MOST_LISTED = 100
 _TELLING_NAME = re.compile(r"(passw|secret|token|credential|database)[^/]*$", re.IGNORECASE)
+_ANYONES_TREES = ("/proc/", "/sys/", "/dev/", "/run/", "/usr/lib", "/usr/share", "/lib", "/etc/ssl")
 _DNS = "53"
 _CLOUD_METADATA = ("169.254.169.254", "169.254.170.2", "fd00:ec2::254")
 
@@ -44,6 +45,19 @@ def is_sensitive_endpoint(exact: AccessEntry) -> bool:
         return False
     endpoint = NetworkTarget.parse(exact.target)
     return endpoint.address in _CLOUD_METADATA and endpoint.port != _DNS
+
+
+def knows_folder(footprint: Footprint, folder: str) -> bool:
+    """Returns whether the service may well list this folder: it uses something in the same tree."""
+    top = "/".join(os.path.normpath(folder).split("/")[:3])
+    if (
+        top.startswith(_ANYONES_TREES)
+        or places.is_temporary(folder)
+        or places.is_in_library(folder)
+    ):
+        return True
+    used = (each.target for each in footprint.of_action("read", "write", "exec"))
+    return top.count("/") > 1 and any(f"{each}/".startswith(f"{top}/") for each in used)
 
 
 def danger_of(footprint: Footprint, access: Access, sensitive: Kind | None) -> Danger | None:

@@ -6,9 +6,9 @@ from collections.abc import Callable, Iterable
 from itertools import chain
 
 from ebph import _cgroups, _procfs
+from ebph._allowances import Allowances
 from ebph.footprints import generalising, identity
 from ebph.footprints.access import names_in, real_path
-from ebph.footprints.allowances import Allowances
 from ebph.footprints.document import MOST_FILES
 from ebph.footprints.entries import AccessEntry
 from ebph.footprints.events import NewService

@@ -13,11 +13,6 @@ SHELLS = _names("sh bash dash ash zsh ksh mksh csh tcsh fish busybox")
 INTERPRETERS = SHELLS - {"busybox"} | _names(
     "python pypy perl ruby node nodejs php lua luajit tclsh"
 )
-# A launcher runs whatever it is told to.
-LAUNCHERS = _names("cron crond atd anacron fcron")
-PACKAGE_MANAGERS = _names(
-    "dpkg apt apt-get unattended-upgrade rpm dnf dnf-3 dnf5 yum zypper pacman apk"
-)
 # These start other services or serve a person's session, so nothing is charged to them.
 NO_SERVICES = _names("""
     systemd init containerd containerd-shim containerd-shim-runc-v2 docker dockerd crio conmon

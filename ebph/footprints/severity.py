@@ -14,13 +14,12 @@ from ebph.footprints.access import Access
 from ebph.footprints.dangers import Danger, danger_of
 from ebph.footprints.footprint import Footprint
 from ebph.footprints.identity import code_of, is_runtime
-from ebph.footprints.programs import LAUNCHERS, PACKAGE_MANAGERS
 from ebph.footprints.sensitive import Kind
 from ebph.kernel.loader.layout import const
+from ebph.profiles.launchers import LAUNCHERS, is_package_manager
+from ebph.profiles.triggers import RELOAD_TIME, RELOAD_TIME_WHILE_SERVING
 
 LONGEST_START = 60 * SECOND
-RELOAD_TIME = 10 * SECOND
-RELOAD_TIME_WHILE_SERVING = 2 * SECOND
 _REMEMBERED = 256
 _AT_ONCE = ("own_file", "socket_shell", "persistence")
 _SENSITIVE = (*_AT_ONCE, "secret")
@@ -221,10 +220,7 @@ def _is_package_manager(access: Access, family: Sequence[Relative]) -> bool:
         return False
     # Its own start is judged as any program's is.
     managers = family[access.exact.action == "exec" :]
-    return any(
-        each.name in PACKAGE_MANAGERS and each.exe.startswith(("/usr/", "/bin/", "/sbin/"))
-        for each in managers
-    )
+    return any(is_package_manager(each.exe) for each in managers)
 
 
 def _may_be_reload(

@@ -3,23 +3,24 @@
 import asyncio
 import contextlib
 from collections.abc import Awaitable, Callable
+from functools import partial
 
 from ebph._background import Background
 from ebph._errors import Failure, explain_os_error
 from ebph._times import SECOND
 from ebph.events.types import LoggedEvent
 from ebph.feature import Context
-from ebph.footprints import origins, store
+from ebph.footprints import dangers, origins, store
 from ebph.footprints.access import parse_record
 from ebph.footprints.clock import Clock, tick_seconds
 from ebph.footprints.learner import Learner
 from ebph.footprints.registry import Registry, Watched
 from ebph.footprints.settings import FootprintsConfig
 from ebph.footprints.upgrades import Upgrades, replaced_files
-from ebph.kernel.loader.layout import const
+from ebph.kernel.loader.layout import const, struct
 from ebph.kernel.monitor.footprints import FootprintPrograms
 from ebph.profiles.program_rules import service_mode, service_rules
-from ebph.profiles.session import Session
+from ebph.profiles.session import FootprintView, Session
 
 _RECORDS_A_TURN = 128
 _CHECK_SECONDS = 10
@@ -72,6 +73,7 @@ class Watcher:
         self._loop = asyncio.get_running_loop()
         self._loop.add_reader(self._programs.records.descriptor, self.read)
         self._events.listeners.append(self._on_event)
+        self.session.footprint_of = self._view
         self._repeat(lambda: tick_seconds(self.learning_time), self._tick)
         self._repeat(lambda: _CHECK_SECONDS, self._check)
         self._repeat(lambda: _CHECK_SECONDS, self.upgrades.check_all)
@@ -141,6 +143,15 @@ class Watcher:
             if not self.read():
                 return
 
+    def _view(self, context: struct.context_event) -> FootprintView | None:
+        member = struct.member(service=context.service, origin=context.origin)
+        if not (service := self.registry.get(self.registry.service_id(member))):
+            return None
+        self.catch_up()  # Its verdict on the same request may still be in the ring.
+        judges = service.footprint.status != "training" and service.mode != "ignore"
+        knows_folder = partial(dangers.knows_folder, service.footprint)
+        return FootprintView(service.name, knows_folder if judges else None)
+
     def _on_event(self, event: LoggedEvent, _level: str) -> None:
         if event["type"] == "upgraded":
             self._loop.call_soon_threadsafe(self._upgraded, dict(event))
@@ -198,6 +209,7 @@ class Watcher:
         """Closes, and leaves the pins and the live copies."""
         self._loop.remove_reader(self._programs.records.descriptor)
         self._events.listeners.remove(self._on_event)
+        self.session.footprint_of = lambda _: None
         self.catch_up()
         self.upgrades.close()
         self._background.cancel()

@@ -43,11 +43,11 @@ def without(cells: Cells, others: Cells) -> Cells:
     return {cell: distances for cell, distances in left if distances}
 
 
-def _union(sets: Iterable[Cells]) -> Cells:
-    union = Cells()
+def union(sets: Iterable[Cells]) -> Cells:
+    joined = Cells()
     for cells in sets:
-        union |= {cell: distances | union.get(cell, 0) for cell, distances in cells.items()}
-    return union
+        joined |= {cell: distances | joined.get(cell, 0) for cell, distances in cells.items()}
+    return joined
 
 
 def find(entry: ProfileEntry, burst: str) -> Acceptance | None:
@@ -59,15 +59,17 @@ def accept(monitor: Monitor, entry: ProfileEntry, burst: str, event: str, cells:
     pairs = read_pairs(monitor.tables, entry.id)
     normal = pairs.as_cells(pairs.test)
     # A pair that two acceptances need stays until both are undone.
-    learned = without(normal, _union(each.cells for each in entry.accepted))
+    learned = without(normal, union(each.cells for each in entry.accepted))
     earlier = find(entry, burst)
-    claimed = _union([without(cells, learned), earlier.cells if earlier else {}])
+    claimed = union([without(cells, learned), earlier.cells if earlier else {}])
     kept = [each for each in entry.accepted if each is not earlier]
     kept += [Acceptance(burst, event, int(time.time()), claimed)] if claimed else []
     if len(kept) > MOST_ACCEPTANCES:
         final = kept.pop(0).cells
         kept = [each._replace(cells=without(each.cells, final)) for each in kept]
     entry.accepted = tuple(kept)
+    entry.never_learned = without(entry.never_learned, cells)
+    entry.overruled_at = time.monotonic_ns()
     for cell, distances in cells.items():
         monitor.control(const.CONTROL_TEACH, entry.id, *cell, distances, const.SET_TEST)
     monitor.control(const.CONTROL_PARDON, entry.id)
@@ -78,7 +80,7 @@ def accept(monitor: Monitor, entry: ProfileEntry, burst: str, event: str, cells:
 def undo(monitor: Monitor, entry: ProfileEntry, acceptance: Acceptance) -> int:
     """Takes an acceptance back, and returns how many pairs are normal no longer."""
     entry.accepted = tuple(each for each in entry.accepted if each is not acceptance)
-    removed = without(acceptance.cells, _union(each.cells for each in entry.accepted))
+    removed = without(acceptance.cells, union(each.cells for each in entry.accepted))
     for cell, distances in removed.items():
         monitor.control(const.CONTROL_UNTEACH, entry.id, *cell, distances)
     entry.revision += 1

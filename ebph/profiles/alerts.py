@@ -6,6 +6,7 @@ from msgspec.structs import asdict
 
 from ebph import _cgroups
 from ebph._text import decode
+from ebph.events.provenance import CauseLink, Provenance
 from ebph.events.types import Severity
 from ebph.kernel.loader.headers import c_string
 from ebph.kernel.loader.layout import struct
@@ -14,11 +15,19 @@ from ebph.profiles.bursts import burst_id
 from ebph.profiles.catalog import ProfileEntry
 from ebph.profiles.context import command_line_in, parents_in
 from ebph.profiles.events import Alert, ProcessEvent
+from ebph.profiles.lessons import request_key
 from ebph.profiles.session import Session
 from ebph.profiles.users import UserNames
+from ebph.profiles.verdicts import Setting, Verdicts
 
 _T = TypeVar("_T")
 _MOST_THREADS_REMEMBERED = 1024
+_PLANTED_SECONDS = 60
+
+
+def file_link(service: str | None, path: str) -> CauseLink:
+    """Returns the tie between planting a file and using it, which may take a request each."""
+    return CauseLink(("file", service, path), _PLANTED_SECONDS)
 
 
 class Alerts:
@@ -29,6 +38,7 @@ class Alerts:
 
     def __init__(self, session: Session) -> None:
         self._session = session
+        self.verdicts = Verdicts(session)
         self._cgroups = _cgroups.CgroupNames()
         self._users = UserNames()
         self._contexts: dict[int, struct.context_event] = {}
@@ -39,6 +49,10 @@ class Alerts:
 
     def note_peer(self, record: struct.peer_event) -> None:
         _remember(self._peers, record.event.tid, record)
+
+    def context_of(self, tid: int) -> struct.context_event | None:
+        """Returns the thread's latest context, since the kernel sends only ten a second."""
+        return self._contexts.get(tid)
 
     def threshold(self, profile: int) -> int:
         """Returns the score from which the profile's anomalies are high."""
@@ -64,7 +78,6 @@ class Alerts:
 
         `needed_score` is what the peer must account for by itself, to be certain.
         """
-        context = context or self._contexts.get(process.tid)  # It may have been lost.
         shows_command_line = self._session.config.log.command_lines
         return Alert(
             **asdict(process),
@@ -81,17 +94,29 @@ class Alerts:
         peer = self._peers.get(event.tid)
         return peer if peer and event.burst and peer.event.burst == event.burst else None
 
-    def describe_exec(self, entry: ProfileEntry, event: struct.event) -> Alert:
+    def describe_exec(self, entry: ProfileEntry, event: struct.event) -> tuple[Alert, Setting]:
+        """Returns a high alert about an exec, and where that happened."""
         process, peer = self.process(entry, event), self.peer_at_exec(event)
+        context = self.context_of(event.tid)
         needed_score = min(event.score, self.threshold(event.profile))
-        return self.describe(process, "high", event.burst, None, peer, needed_score)
+        alert = self.describe(process, "high", event.burst, context, peer, needed_score)
+        return alert, self.verdicts.setting(process, event, context, peer)
 
-    def write(self, alert: Alert, message: str, peer: struct.peer_event | None = None) -> None:
+    def provenance_of_exec(self, alert: Alert, setting: Setting, event: struct.event) -> Provenance:
+        is_high = alert.severity == "high"
+        if is_high:
+            self._session.lessons.note_high(request_key(event), event.time)
+        found = setting.family.provenance([request_key(event)], is_high=is_high)
+        return found.in_burst(event.burst)
+
+    def write(
+        self, alert: Alert, message: str, provenance: Provenance, peer: struct.peer_event | None
+    ) -> None:
         """Writes the alert, and tells the listener if its peer is certain enough to ban.
 
         Give the `peer` record unless the alert is nothing that a client should be banned for.
         """
-        logged = self._session.events.write(alert, message, "WARNING")
+        logged = self._session.events.write(alert, message, "WARNING", provenance)
         is_certain = alert.severity == "high" and alert.peer and alert.peer["certain"]
         if is_certain and peer and peer.event.may_respond:
             self._session.listener.peer_is_guilty(logged)

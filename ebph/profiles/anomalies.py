@@ -2,22 +2,26 @@
 
 import asyncio
 import time
+from ctypes import sizeof
 
 from msgspec.structs import asdict
 
 from ebph._text import decode
-from ebph._times import SECOND, rfc3339
+from ebph._times import FOREVER, SECOND, rfc3339
+from ebph.events.provenance import Provenance
 from ebph.kernel.loader.calls import call_names
 from ebph.kernel.loader.headers import c_string
 from ebph.kernel.loader.layout import const, struct
-from ebph.profiles import acceptance, explanation
-from ebph.profiles.alerts import Alerts
+from ebph.profiles import acceptance, evidence, explanation
+from ebph.profiles.alerts import Alerts, file_link
 from ebph.profiles.bursts import Burst, Coalescer
 from ebph.profiles.catalog import ProfileEntry
 from ebph.profiles.context import describe_subject
 from ebph.profiles.events import Anomaly, NewSequence
+from ebph.profiles.lessons import Lesson
 from ebph.profiles.pairs import read_pairs
 from ebph.profiles.session import Session
+from ebph.profiles.verdicts import AnomalyVerdict, Setting
 from ebph.profiles.vouching import Vouching
 
 _FLUSH_INTERVAL = 0.1
@@ -29,6 +33,7 @@ class Anomalies:
     def __init__(self, session: Session, alerts: Alerts, vouching: Vouching) -> None:
         self._session = session
         self._alerts = alerts
+        self._verdicts = alerts.verdicts
         self._vouching = vouching
         self._tables = session.catalog.tables
         self._bursts = Coalescer()
@@ -41,22 +46,31 @@ class Anomalies:
             self._vouching.check_script(entry)
             process = self._alerts.process(entry, event)
             process.comm = decode(c_string(event.comm))
-            burst = self._bursts.begin(event, process, now)
+            burst = self._bursts.begin(entry, event, process, now)
+            profile = self._tables.profiles.get(entry.id)
+            burst.calls = self._verdicts.troubles.count(entry.id, profile)
             if event.type == const.EVENT_SKIPPED:  # A bare count does not say.
-                profile = self._tables.profiles.get(entry.id)
                 burst.after_upgrade = bool(profile and profile.upgraded)
         burst.add(event, now)
         if not self._flush_timer:
             self._flush_timer = asyncio.get_running_loop().call_later(_FLUSH_INTERVAL, self._flush)
 
     def note_context(self, event: struct.event, record: bytes) -> None:
-        context = struct.context_event.from_buffer_copy(record)
+        # A release's hooks may have left shorter records in the ring.
+        whole = record.ljust(sizeof(struct.context_event), b"\0")
+        context = struct.context_event.from_buffer_copy(whole)
         self._alerts.note_context(context)
         if (burst := self._bursts.find(event)) and not burst.context:
             burst.context = context
 
     def note_subject(self, event: struct.event, record: bytes) -> None:
-        if (burst := self._bursts.find(event)) and (subject := describe_subject(record)):
+        if not (burst := self._bursts.find(event)):
+            return
+        if event.subject_kind == const.SUBJECT_FAILED_PEER:
+            self._verdicts.troubles.note_failure(event)
+        elif event.subject_kind == const.SUBJECT_MADE_EXECUTABLE:
+            burst.note_executable(event)
+        elif subject := describe_subject(record):
             burst.add_subject(event.call, subject)
 
     def note_peer(self, event: struct.event, record: bytes) -> None:
@@ -95,30 +109,71 @@ class Anomalies:
         process, sequence = burst.process, [call_names()[call] for call in burst.sequence]
         calls = ", ".join(sequence).upper() or f"{burst.count} more"
         subject = f"PID {process.pid} ({process.comm} {process.key}): {calls}"
-        if not burst.is_anomaly:
+        if burst.is_anomaly:
+            self._report_anomaly(burst, sequence, f"Anomalies in {subject}")
+            return
+        for request, cells in burst.cells_by_request.items():
+            times = burst.first.time, burst.ended
+            self._session.lessons.offer(
+                Lesson(burst.entry, request, *times, {}, evidence.telling(cells))
+            )
+        if self._session.config.profiles.log_new_sequences:
             learned = NewSequence(**asdict(process), sequence=sequence, count=burst.count)
             self._session.events.write(learned, f"New sequence in {subject}")
-            return
-        threshold = self._alerts.threshold(burst.first.profile)
+
+    def _report_anomaly(self, burst: Burst, sequence: list[str], message: str) -> None:
+        process, first = burst.process, burst.first
+        context = burst.context or self._alerts.context_of(process.tid)
+        setting = self._verdicts.setting(process, first, context, burst.peer)
+        pairs = read_pairs(self._tables, first.profile)
+        verdict = self._verdicts.rate(burst, setting, pairs)
+        self._learn_from(burst, setting, verdict)
+        needed_score = min(burst.score, self._alerts.threshold(first.profile))
         alert = self._alerts.describe(
-            process,
-            "high" if burst.score >= threshold and not burst.after_upgrade else "low",
-            burst.token,
-            burst.context,
-            burst.peer,
-            needed_score=min(burst.score, threshold),
+            process, verdict.severity, burst.token, context, burst.peer, needed_score
         )
-        pairs = read_pairs(self._tables, burst.first.profile)
         anomaly = Anomaly(
             **asdict(alert),
+            service=setting.service,
+            trigger=verdict.trigger,
+            why=verdict.why,
             sequence=sequence,
             unexpected=explanation.unexpected(pairs, burst.sequence, burst.missing),
             count=burst.count,
             lfc=burst.lfc,
             score=burst.score,
-            began=rfc3339((time.time_ns() + burst.first.time - time.monotonic_ns()) / SECOND),
+            began=rfc3339((time.time_ns() + first.time - time.monotonic_ns()) / SECOND),
             touched=burst.touched,
             pairs=acceptance.named(burst.cells),
             pairs_complete=burst.cells_complete,
         )
-        self._alerts.write(anomaly, f"Anomalies in {subject}", burst.peer)
+        self._alerts.write(anomaly, message, _provenance(burst, setting, verdict), burst.peer)
+
+    def _learn_from(self, burst: Burst, setting: Setting, verdict: AnomalyVerdict) -> None:
+        lessons, entry, began = self._session.lessons, burst.entry, burst.first.time
+        is_high, scales = verdict.severity == "high", verdict.scales
+        if not scales:
+            if is_high:
+                lessons.keep_out(entry, burst.cells, began)
+            return
+        # The kernel gives these no probation, by which any other program follows slow change.
+        is_served = setting.known.serves or burst.is_for_client
+        may_learn = self._session.config.profiles.anomaly_limit < FOREVER
+        is_taught = is_served and may_learn and verdict.trigger != "login"
+        for request, cells in burst.cells_by_request.items():
+            if is_high and request in verdict.requests:
+                lessons.note_high(request, burst.ended)
+                lessons.keep_out(entry, evidence.telling(cells), began)
+            else:
+                harmless = scales.harmless(cells) if is_taught else {}
+                telling = evidence.telling(cells)
+                lessons.offer(Lesson(entry, request, began, burst.ended, harmless, telling))
+
+
+def _provenance(burst: Burst, setting: Setting, verdict: AnomalyVerdict) -> Provenance:
+    found = setting.family.provenance(verdict.requests, burst.ended, verdict.severity == "high")
+    files = [file_link(setting.service, path) for path in burst.made_executable]
+    # In a server, a burst may run on from one client's request into the next's.
+    found = found.in_burst(burst.token, follows=not (verdict.scales and burst.is_for_client))
+    follows = [*found.follows, *(each.key for each in files)]
+    return found._replace(follows=follows, links=[*found.links, *files])

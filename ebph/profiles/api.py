@@ -14,6 +14,7 @@ from ebph.feature import Method
 from ebph.kernel.loader.layout import const
 from ebph.kernel.monitor.programs import COMMANDS
 from ebph.profiles import archive, housekeeping, record, sandbox, switching, upgrades, views
+from ebph.profiles.acceptance import without
 from ebph.profiles.catalog import ProfileEntry, is_detecting
 from ebph.profiles.pairs import read_pairs
 from ebph.profiles.results import (
@@ -179,4 +180,7 @@ class ProfilesApi:
                 session.command("normalize", entry)
         # This comes only now, or normalizing would accept the other host's anomalies.
         await run(merge, const.SET_TRAIN)
+        local_pairs = read_pairs(catalog.tables, entry.id)
+        unknown = without(incoming.never_learned, local_pairs.as_cells(local_pairs.test))
+        session.lessons.keep_out(entry, unknown, time.monotonic_ns())
         return ImportedProfile(**asdict(describe(session, entry)), merged=not replace)

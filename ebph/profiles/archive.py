@@ -8,6 +8,7 @@ from ebph._errors import BadInput, Failure
 from ebph.kernel.loader.calls import ARCH, call_names
 from ebph.kernel.loader.layout import const, struct
 from ebph.kernel.monitor.programs import Monitor
+from ebph.profiles.acceptance import without
 from ebph.profiles.catalog import (
     Aliases,
     Catalog,
@@ -56,6 +57,7 @@ def snapshot(
         surprises=surprises_of(profile),
         trained_since=entry.trained_since,
         accepted=entry.accepted,
+        never_learned=entry.never_learned,
     )
 
 
@@ -120,6 +122,7 @@ def _remember(entry: ProfileEntry, record: Record) -> None:
     entry.last_run = record.last_run
     entry.trained_since = record.trained_since
     entry.accepted = record.accepted
+    entry.never_learned = record.never_learned
 
 
 def install(catalog: Catalog, record: Record) -> ProfileEntry:
@@ -208,4 +211,6 @@ def merge(monitor: Monitor, entry: ProfileEntry, pairs: Pairs, which: int) -> No
     """Adds one of the two sets to the same set of the profile."""
     for cell in pairs.cells(pairs.test if which == const.SET_TEST else pairs.train):
         monitor.control(const.CONTROL_TEACH, entry.id, *cell, which)
+    if which == const.SET_TEST:
+        entry.never_learned = without(entry.never_learned, pairs.as_cells(pairs.test))
     entry.revision += 1

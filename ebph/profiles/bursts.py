@@ -1,15 +1,20 @@
 """Joining the kernel's records of single calls into one report for each burst."""
 
 import hashlib
+from collections import Counter
 from collections.abc import Container
 from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
 
 from ebph.events.types import Touched
-from ebph.kernel.loader.calls import weighty_calls
+from ebph.kernel.loader.calls import call_names, weighty_calls
 from ebph.kernel.loader.layout import const, struct
+from ebph.profiles import evidence
+from ebph.profiles.catalog import ProfileEntry
 from ebph.profiles.events import ProcessEvent
+from ebph.profiles.evidence import OddCall
+from ebph.profiles.lessons import RequestKey, request_key
 from ebph.profiles.pairs import Cells
 
 _QUIET = 0.2  # seconds without a record that end a burst
@@ -17,6 +22,8 @@ _LONGEST = 1.0  # a burst that goes on is reported once in this time
 _LONGEST_WAIT = 20.0
 _LONGEST_SEQUENCE = 64
 _MOST_CELLS = 4096
+_MOST_REQUESTS = 256
+_MOST_ALIKE = 16
 _MOST_OPEN = 10000
 _MOST_TOUCHED = 16  # and as many again of the calls that count twice
 
@@ -39,6 +46,7 @@ def burst_id(token: int) -> str | None:
 class Burst:
     """One thread's run of anomalous or new calls, while it is collected for one event."""
 
+    entry: ProfileEntry
     first: struct.event
     process: ProcessEvent
     opened: float
@@ -48,6 +56,12 @@ class Burst:
     missing: dict[int, int] = field(default_factory=dict)  # by place in the sequence
     cells: Cells = field(default_factory=dict)  # the missing pairs
     cells_complete: bool = True
+    cells_by_request: dict[RequestKey, Cells] = field(default_factory=dict)
+    oddities: list[OddCall] = field(default_factory=list)
+    made_executable: list[str] = field(default_factory=list)
+    last_opened: str = ""
+    calls: tuple[int, int, int] = (0, 0, 0)  # a reading of the profile's calls, as it began
+    ended: int = 0  # the time of its latest record
     touched: list[Touched] = field(default_factory=list)
     context: struct.context_event | None = None
     peer: struct.peer_event | None = None  # the record of the client that accounts for most
@@ -57,17 +71,22 @@ class Burst:
     score: int = 0
     serial: int | None = None
     after_upgrade: bool = False
+    _odd_calls: Counter[tuple[int, str | None]] = field(default_factory=Counter)
 
     @property
     def is_anomaly(self) -> bool:
         return bool(self.first.type != const.EVENT_NEW_SEQUENCE)
 
     @property
+    def is_for_client(self) -> bool:
+        return bool(self.first.request & const.FOR_CLIENT)
+
+    @property
     def due(self) -> float:
         return max(min(self.extended + _QUIET, self.opened + _LONGEST), self.not_before)
 
     def add(self, event: struct.event, now: float) -> None:
-        self.extended = now
+        self.extended, self.ended = now, event.time
         self.count += event.skipped
         self.lfc, self.score = max(self.lfc, event.lfc), max(self.score, event.score)
         self.cells_complete &= not event.skipped_pairs
@@ -86,17 +105,44 @@ class Burst:
             self.sequence += [*reversed(window[:known_calls_between]), event.call]
             self.missing[len(self.sequence) - 1] = event.missing
             del self.sequence[_LONGEST_SEQUENCE:]
-        for slot, earlier in enumerate(window):
-            if event.missing >> slot & 1:
-                self._add_pair((event.call, earlier), slot)
+        self._add_pairs(event, window)
+        if self.is_anomaly and not evidence.is_ordinary(event.call):
+            self._add_oddity(event)
 
-    def _add_pair(self, cell: tuple[int, int], slot: int) -> None:
-        if cell in self.cells or len(self.cells) < _MOST_CELLS:
-            self.cells[cell] = self.cells.get(cell, 0) | 1 << slot
-        else:
-            self.cells_complete = False
+    def _add_pairs(self, event: struct.event, window: list[int]) -> None:
+        key, by_request = request_key(event), self.cells_by_request
+        has_room = key in by_request or len(by_request) < _MOST_REQUESTS
+        of_request = by_request.setdefault(key, {}) if has_room else {}
+        for slot, earlier in enumerate(window):
+            if not event.missing >> slot & 1:
+                continue
+            if (cell := (event.call, earlier)) in self.cells or len(self.cells) < _MOST_CELLS:
+                self.cells[cell] = self.cells.get(cell, 0) | 1 << slot
+                of_request[cell] = of_request.get(cell, 0) | 1 << slot
+            else:
+                self.cells_complete = False
+
+    def _add_oddity(self, event: struct.event) -> None:
+        is_listing = call_names()[event.call] in evidence.LISTINGS
+        folder = self.last_opened if is_listing and self.last_opened.startswith("/") else None
+        # The limit is for each call, so that many opens cannot crowd out the one that tells.
+        self._odd_calls[event.call, folder] += 1
+        if self._odd_calls[event.call, folder] <= _MOST_ALIKE:
+            self.oddities.append(OddCall(event, folder=folder))
+
+    def note_executable(self, event: struct.event) -> None:
+        """Notes that the latest call, a chmod, lets a file be run."""
+        latest = (each for each in reversed(self.oddities) if each.event.call == event.call)
+        # A new folder is often given its mode at once.
+        is_folder = any("mkdir" in call_names()[call] for call, _ in self._odd_calls)
+        if (odd := next(latest, None)) and not is_folder:
+            self.oddities[self.oddities.index(odd)] = odd._replace(makes_executable=True)
+            named = (each for each in self.touched[-1:] if each["call"] == call_names()[event.call])
+            self.made_executable += [each["path"] for each in named]
 
     def add_subject(self, call: int, subject: Touched) -> None:
+        if subject["call"].startswith("open"):
+            self.last_opened = subject["path"]
         room = _MOST_TOUCHED * (2 if call in weighty_calls() else 1)
         if len(self.touched) < room and subject not in self.touched:
             self.touched.append(subject)
@@ -123,9 +169,11 @@ class Coalescer:
     def find(self, event: struct.event) -> Burst | None:
         return self._open.get(self._key(event))
 
-    def begin(self, event: struct.event, process: ProcessEvent, now: float) -> Burst:
+    def begin(
+        self, entry: ProfileEntry, event: struct.event, process: ProcessEvent, now: float
+    ) -> Burst:
         not_before = self._reported.get(self._key(event), 0)
-        burst = self._open[self._key(event)] = Burst(event, process, now, now, not_before)
+        burst = self._open[self._key(event)] = Burst(entry, event, process, now, now, not_before)
         return burst
 
     def of_profile(self, profile: int) -> list[Burst]:

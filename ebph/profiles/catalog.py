@@ -11,6 +11,7 @@ from ebph.kernel.loader.layout import const, struct
 from ebph.kernel.monitor.tables import Tables
 from ebph.profiles import progress
 from ebph.profiles.names import Name, Stamp
+from ebph.profiles.pairs import Cells
 from ebph.profiles.progress import is_frozen
 from ebph.profiles.record import Acceptance, Record
 from ebph.profiles.results import Profile
@@ -34,6 +35,9 @@ class ProfileEntry:
     last_run: int = 0
     trained_since: int = 0  # 0 if a saved profile did not say
     accepted: tuple[Acceptance, ...] = ()
+    never_learned: Cells = field(default_factory=dict)  # the pairs of high alerts
+    overruled_at: int = 0  # when a command last settled what the pairs so far are worth
+    is_unvouched: bool = False  # One of its files was replaced, and nothing vouches for that.
     revision: int = 0  # counts changes that the kernel's counters do not show
     saved_as: tuple[int, ...] | None = None
     checked_runs: int = -1  # when a script's file was last looked at

@@ -27,7 +27,11 @@ def parents_in(context: struct.context_event, catalog: Catalog) -> list[Parent]:
 
 
 def command_line_in(context: struct.context_event) -> list[str] | None:
-    kept, length = bytes(context.command_line), context.event.command_line_length
+    return split_command_line(bytes(context.command_line), context.event.command_line_length)
+
+
+def split_command_line(kept: bytes, length: int) -> list[str] | None:
+    """Returns the words of a command line of this length, of which the start was kept."""
     # A server that sets its own title pads it with NULs.
     line = kept[:length].rstrip(b"\0")
     arguments = [decode(argument) for argument in line.split(b"\0")]

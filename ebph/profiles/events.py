@@ -14,6 +14,7 @@ from ebph.events.types import (
     Severity,
     Time,
     Touched,
+    Trigger,
 )
 
 
@@ -47,7 +48,15 @@ class Alert(ProcessEvent):
     peer: Peer | None
 
 
-class Anomaly(Alert, tag="anomaly"):
+class RatedAlert(Alert):
+    """The fields that say why a profile's alert has its severity."""
+
+    service: str | None
+    trigger: Annotated[Trigger | None, Meta(description="What set it off, if that is known.")]
+    why: Annotated[str, Meta(description="A sentence.")]
+
+
+class Anomaly(RatedAlert, tag="anomaly"):
     """A thread departed from its profile."""
 
     sequence: Annotated[list[str], Meta(description="Call names, oldest first.")]
@@ -64,7 +73,7 @@ class Anomaly(Alert, tag="anomaly"):
     pairs_complete: bool
 
 
-class NewExecutable(Alert, tag="new_executable"):
+class NewExecutable(RatedAlert, tag="new_executable"):
     """A normal program ran one that had no profile."""
 
     parent_key: str
@@ -89,6 +98,7 @@ class TolerizeLimit(ProcessEvent, tag="tolerize_limit"):
 
     lfc: Count
     burst: BurstId
+    count: Annotated[Count, Meta(description="With the bursts that had no event of their own.")]
 
 
 class AnomalyLimit(ProcessEvent, tag="anomaly_limit"):
@@ -96,6 +106,7 @@ class AnomalyLimit(ProcessEvent, tag="anomaly_limit"):
 
     count: Count
     burst: BurstId
+    severity: Severity
 
 
 class NewProfile(ProfileEvent, tag="new_profile"):

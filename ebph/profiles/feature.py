@@ -91,6 +91,8 @@ class Profiles(Feature[ProfilesConfig, ProfilesStatus]):
         if self._loads:
             store = session.store or Store(context.paths.state)
             archive.load(session.catalog, store, events.warning)
+        for entry in session.catalog.entries():  # It may have turned normal while no daemon ran.
+            session.lessons.enforce(entry)
         monitor.attach_process_hooks()
         session.adopter.exclude_ourselves()
         records = RecordReader(session)
@@ -127,6 +129,7 @@ class Profiles(Feature[ProfilesConfig, ProfilesStatus]):
         (session, records, _), self._opened = self._opened, None
         asyncio.get_running_loop().remove_reader(session.monitor.events.descriptor)
         records.finish()
+        session.lessons.close()
         session.background.cancel()
         session.listener.closing()
         try:

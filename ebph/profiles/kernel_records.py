@@ -5,6 +5,7 @@ from ctypes import sizeof
 
 from msgspec.structs import asdict
 
+from ebph._allowances import Allowances
 from ebph.kernel.loader.layout import const, struct
 from ebph.profiles import upgrades
 from ebph.profiles.alerts import Alerts
@@ -36,6 +37,8 @@ class RecordReader:
         self.alerts = Alerts(session)
         self.vouching = Vouching(session, on_trusted=self._relearn)
         self._session = session
+        self._tables = session.catalog.tables
+        self._dense_bursts = Allowances(at_once=3, interval=600)
         self._anomalies = anomalies = Anomalies(session, self.alerts, self.vouching)
         self._handlers: dict[int, _Handler] = {
             const.EVENT_CONTEXT: anomalies.note_context,
@@ -121,31 +124,51 @@ class RecordReader:
         upgrades.note_first_run(entry)
         self.vouching.check_script(entry)
         if starter := self._session.catalog.entry(event.started_by):
-            alert = asdict(self.alerts.describe_exec(entry, event))
-            # Running a newly deployed program is nothing that a client should be banned for.
-            self.alerts.write(
-                NewExecutable(**alert, parent_key=starter.key, parent_exe=starter.origin.exe),
-                f"PID {event.pid} ({starter.label}) ran {entry.origin.exe}, new on this host",
-                peer=None,
-            )
+            self._new_executable(entry, event, starter)
+
+    def _new_executable(
+        self, entry: ProfileEntry, event: struct.event, starter: ProfileEntry
+    ) -> None:
+        alert, setting = self.alerts.describe_exec(entry, event)
+        alert.severity, trigger = self.alerts.verdicts.rate_exec(setting, event)
+        # Without a name of its own, the service is the program that ran this one.
+        service = starter.origin.exe if setting.service == entry.origin.exe else setting.service
+        ran = f"ran {entry.origin.exe}, new on this host"
+        new = NewExecutable(
+            **asdict(alert),
+            service=service,
+            trigger=trigger,
+            why=f"{service or starter.origin.exe} {ran}",
+            parent_key=starter.key,
+            parent_exe=starter.origin.exe,
+        )
+        provenance = self.alerts.provenance_of_exec(alert, setting, event)
+        # Running a newly deployed program is nothing that a client should be banned for.
+        self.alerts.write(new, f"PID {event.pid} ({starter.label}) {ran}", provenance, peer=None)
 
     def _normal(self, entry: ProfileEntry, _event: struct.event) -> None:
         entry.accepted = ()  # Its training now vouches for those pairs.
+        self._session.lessons.enforce(entry)
+        self.alerts.verdicts.troubles.count(entry.id, self._tables.profiles.get(entry.id))
         message = f"Profile ({entry.label}) is now normal"
         self._session.events.write(TurnedNormal(*entry.identity()), message)
 
     def _tolerize_limit(self, entry: ProfileEntry, event: struct.event) -> None:
+        if not (allowance := self._dense_bursts[entry.id]).take():
+            return
         process = asdict(self.alerts.process(entry, event))
+        count, allowance.refused = 1 + allowance.refused, 0
         self._session.events.write(
-            TolerizeLimit(**process, lfc=event.lfc, burst=burst_id(event.burst)),
+            TolerizeLimit(**process, lfc=event.lfc, burst=burst_id(event.burst), count=count),
             f"Tolerize limit exceeded in PID {event.pid} ({entry.label}): burst not learned",
             "WARNING",
         )
 
     def _anomaly_limit(self, entry: ProfileEntry, event: struct.event) -> None:
         process = asdict(self.alerts.process(entry, event))
+        count, burst = event.recent_anomalies, burst_id(event.burst)
         self._session.events.write(
-            AnomalyLimit(**process, count=event.recent_anomalies, burst=burst_id(event.burst)),
+            AnomalyLimit(**process, count=count, burst=burst, severity="low"),
             f"Anomaly limit exceeded in PID {event.pid} ({entry.label}): on probation",
             "WARNING",
         )

@@ -39,6 +39,10 @@ class Pairs:
             return 0
         return self.test[self.calls.index(call) * len(self.calls) + self.calls.index(earlier)]
 
+    def is_normal_call(self, call: int) -> bool:
+        row = self.calls.index(call) * len(self.calls) if call in self.calls else len(self.test)
+        return any(self.test[row : row + len(self.calls)])
+
     def as_cells(self, matrix: bytes) -> Cells:
         return {(call, earlier): distances for call, earlier, distances in self.cells(matrix)}
 

@@ -5,7 +5,7 @@ import hashlib
 import json
 import operator
 import zlib
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Annotated, NamedTuple, TypedDict
 from urllib.parse import quote_from_bytes, unquote_to_bytes
 
@@ -24,6 +24,7 @@ _ADDED_IN_VERSION: dict[int, dict[str, object]] = {
     3: {"trained_since": 0, "accepted": []},
 }
 MOST_ACCEPTANCES = 100
+MOST_NEVER_LEARNED = 4096  # cells
 STATES = ("training", "frozen", "probation", "probation_frozen", "normal")
 _COUNTS = ("train_count", "last_mod_count", "anomalies", "runs", "wait_left")
 _LATEST_TIME = 2**37
@@ -71,6 +72,7 @@ class Record:
     surprises: tuple[tuple[int, int], ...] = ()
     trained_since: int = 0
     accepted: tuple[Acceptance, ...] = ()
+    never_learned: Cells = field(default_factory=dict)
 
 
 class ProfileDocument(TypedDict):
@@ -87,6 +89,7 @@ _Wide = int | str
 _Time = Annotated[int, Meta(ge=0, lt=_LATEST_TIME)]
 _Call = Annotated[int, Meta(ge=0, lt=const.CALL_IDS)]
 _Byte = Annotated[int, Meta(ge=0, le=255)]
+_SavedCells = list[tuple[_Call, _Call, _Byte]]
 _Peak = Annotated[int, Meta(ge=0, lt=1 << const.SURPRISE_EPISODE)]
 
 
@@ -106,10 +109,10 @@ class _SavedAcceptance(Struct):
     burst: str
     event: str
     time: _Time
-    cells: list[tuple[_Call, _Call, _Byte]]
+    cells: _SavedCells
 
 
-class _SavedProfile(Struct):
+class _SavedProfile(Struct, omit_defaults=True):
     """The `profile` of a document."""
 
     arch: str
@@ -135,6 +138,7 @@ class _SavedProfile(Struct):
     ignored_calls: tuple[_Call, ...]
     calls: tuple[_Call, ...]
     pairs: bytes
+    never_learned: Annotated[_SavedCells, Meta(max_length=MOST_NEVER_LEARNED)] = []
 
 
 def to_document(record: Record) -> ProfileDocument:
@@ -154,6 +158,7 @@ def to_document(record: Record) -> ProfileDocument:
         surprises=[(str(episode), peak) for episode, peak in record.surprises],
         trained_since=record.trained_since,
         accepted=list(map(_dump_acceptance, record.accepted)),
+        never_learned=_dump_cells(record.never_learned),
         ignored_calls=record.pairs.ignored,
         calls=record.pairs.calls,
         pairs=zlib.compress(record.pairs.train + record.pairs.test),
@@ -205,6 +210,7 @@ def _parse(saved: _SavedProfile) -> Record:
         surprises=tuple((_wide(n, most_episodes), peak) for n, peak in saved.surprises),
         trained_since=saved.trained_since,
         accepted=tuple(map(_parse_acceptance, saved.accepted)),
+        never_learned=_parse_cells(saved.never_learned),
         **{name: _wide(getattr(saved, name), 2**63) for name in _COUNTS},
     )
 
@@ -216,14 +222,21 @@ def _wide(value: _Wide, limit: int = 2**64) -> int:
     return number
 
 
+def _dump_cells(cells: Cells) -> _SavedCells:
+    return [(*cell, distances) for cell, distances in cells.items()]
+
+
+def _parse_cells(saved: _SavedCells) -> Cells:
+    return {(call, earlier): distances for call, earlier, distances in saved}
+
+
 def _dump_acceptance(acceptance: Acceptance) -> _SavedAcceptance:
-    cells = [(*cell, distances) for cell, distances in acceptance.cells.items()]
-    return _SavedAcceptance(acceptance.burst, acceptance.event, acceptance.time, cells)
+    burst, event, time, cells = acceptance
+    return _SavedAcceptance(burst, event, time, _dump_cells(cells))
 
 
 def _parse_acceptance(saved: _SavedAcceptance) -> Acceptance:
-    cells = {(call, earlier): distances for call, earlier, distances in saved.cells}
-    return Acceptance(saved.burst, saved.event, saved.time, cells)
+    return Acceptance(saved.burst, saved.event, saved.time, _parse_cells(saved.cells))
 
 
 def _dump_stamp(stamp: Stamp) -> str:

@@ -2,16 +2,18 @@
 
 import time
 from collections.abc import Callable, Collection
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 from ebph._background import Background
 from ebph._errors import Failure, explain_os_error
 from ebph.events.types import LoggedEvent
 from ebph.feature import Context
+from ebph.kernel.loader.layout import struct
 from ebph.kernel.monitor.programs import Monitor
 from ebph.kernel.monitor.tables import blank_pairs
 from ebph.profiles import archive
 from ebph.profiles.catalog import Catalog, ProfileEntry
+from ebph.profiles.lessons import Lessons
 from ebph.profiles.pairs import set_ignored
 from ebph.profiles.policy import Policy
 from ebph.profiles.scope import Adopter, Scope
@@ -47,6 +49,13 @@ class Listener:
         return {}
 
 
+class FootprintView(NamedTuple):
+    """What profiles need of a process's service. `knows_folder` is None during its training."""
+
+    name: str
+    knows_folder: Callable[[str], bool] | None
+
+
 class Session:
     """The open monitor, its profiles and its settings. Slow work goes to `background`, in order."""
 
@@ -58,6 +67,9 @@ class Session:
         self.listener = Listener()
         self.store = Store(context.paths.state) if context.options.save else None
         self.catalog = Catalog(monitor.tables, self._classify)
+        self.lessons = Lessons(monitor, self.catalog)
+        # Footprints replace this while they run.
+        self.footprint_of: Callable[[struct.context_event], FootprintView | None] = lambda _: None
         self.scope = Scope(context.options.follow, context.options.cgroup)
         self.adopter = Adopter(monitor, self.scope)
         self._policy = Policy(config.programs)
@@ -107,7 +119,11 @@ class Session:
 
     def command(self, name: str, entry: ProfileEntry) -> None:
         self.monitor.command(name, entry.id)
+        if name in ("tolerize", "reset"):
+            entry.never_learned, entry.overruled_at = {}, time.monotonic_ns()
         if name != "sensitize":
+            entry.is_unvouched = False
+            self.lessons.enforce(entry)
             self.listener.profile_pardoned(entry)
 
     def reset(self, entry: ProfileEntry, ignored_calls: Collection[int]) -> None:

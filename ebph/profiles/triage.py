@@ -2,9 +2,7 @@
 
 import asyncio
 import contextlib
-import shlex
 from collections.abc import Callable, Iterator
-from pathlib import Path
 from typing import Unpack
 
 from ebph._addresses import parse_address
@@ -48,6 +46,7 @@ class TriageApi:
         self._context = context
         self._history = context.history
         self._current = current
+        self._command = context.paths.admin_command
 
     def methods(self) -> list[Method]:
         return [Method("explain", self.explain), Method("accept", self.accept, changes=True)]
@@ -63,11 +62,6 @@ class TriageApi:
             return result
         entry = await find_one(required(self._current()).catalog, target)
         return await asyncio.to_thread(self._explain_profile, entry)
-
-    def _command(self, *words: object) -> str:
-        root = self._context.paths.root
-        flags = () if root == Path("/") else ("--root", root)
-        return shlex.join(map(str, ("ebph-admin", *flags, *words)))
 
     def _explain_profile(self, entry: ProfileEntry) -> ProfileExplanation:
         catalog = required(self._current()).catalog

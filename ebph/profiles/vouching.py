@@ -91,6 +91,7 @@ class Vouching:
             self._report(entry, change, "low", verdict, voucher)
 
     def _alert(self, entry: ProfileEntry, change: Replacement) -> None:
+        entry.is_unvouched = True
         verdict = "; nothing vouches for it. If it is yours, run ebph-admin trust"
         self._report(entry, change, "high", verdict)
 

@@ -30,6 +30,8 @@ _WEIGHTY = """
     fchmodat fchmodat2 setuid setreuid setresuid capset mount unshare setns init_module finit_module
     bpf io_uring_setup
 """
+# A runtime makes these whenever its memory asks for it. Their numbers lie within 64 of each other.
+_HOUSEKEEPING = "brk mmap munmap mremap mprotect madvise"
 # The arguments, counted from 0, that say what a call touches.
 _SUBJECTS = {
     (const.SUBJECT_PATH, 0): """
@@ -110,6 +112,7 @@ def call_macros(arch: str = ARCH) -> dict[str, str]:
         return "(" + " || ".join(f"(call) == {call}" for call in ids_of(*wanted)) + ")"
 
     special = [names.index("mmap"), *ids_of("sigreturn", "rt_sigreturn", "accept", "accept4")]
+    housekeeping = list(map(names.index, _HOUSEKEEPING.split()))
     return {
         f"ARCH_{arch.upper()}": "1",
         "CALL_EXECVE": str(names.index("execve")),
@@ -117,6 +120,10 @@ def call_macros(arch: str = ARCH) -> dict[str, str]:
         "CALL_MMAP": str(names.index("mmap")),
         # A bit for each, by its id modulo 64, so that most calls pay for one test.
         "MAY_BE_SPECIAL": f"{sum({1 << call % 64 for call in special})}ULL",
+        "HOUSEKEEPING_FROM": str(min(housekeeping)),
+        "HOUSEKEEPING_CALLS": f"{sum(1 << call - min(housekeeping) for call in housekeeping)}ULL",
+        "IS_CHMOD(call)": is_any_of("chmod", "fchmod"),
+        "IS_CHMOD_AT(call)": is_any_of("fchmodat", "fchmodat2"),
         "IS_ACCEPT(call)": is_any_of("accept", "accept4"),
         "IS_SIGRETURN(call)": is_any_of("sigreturn", "rt_sigreturn"),
         "IS_RESTART_SYSCALL(call)": is_any_of("restart_syscall"),

@@ -64,6 +64,12 @@ class struct:
         returned: int
         nanoseconds: int
 
+    class command_slot(_Struct):
+        started: int
+        pid: int
+        length: int
+        line: ctypes.Array[ctypes.c_uint8]
+
     class condition_key(_Struct):
         kind: int
         id: int
@@ -72,6 +78,11 @@ class struct:
         event: struct.event
         parents: ctypes.Array[struct.parent]
         command_line: ctypes.Array[ctypes.c_uint8]
+        own: struct.standing
+        of_parents: ctypes.Array[struct.standing]
+        service: int
+        origin: int
+        member_flags: int
 
     class ebph_packet(_Struct):
         src: ctypes.Array[ctypes.c_uint8]
@@ -124,6 +135,7 @@ class struct:
         changed_pid: int
         burst: int
         skipped_pairs: int
+        request: int
 
     class expectation(_Struct):
         usual: int
@@ -307,9 +319,12 @@ class struct:
         pardoned_at: int
         rules: int
         classified: int
+        serves: int
+        quiet_since: int
         was_normal: int
         upgraded: int
         newest_bucket: int
+        trickled: int
         scattered: ctypes.Array[struct.scatter_bucket]
         episodes: int
         surprise_count: int
@@ -391,6 +406,14 @@ class struct:
         generation: int
         filesystem: int
 
+    class standing(_Struct):
+        started: int
+        request: int
+        session: int
+        role: int
+        has_accepted: int
+        leads_session: int
+
     class stop(_Struct):
         sender: int
         time: int
@@ -429,8 +452,8 @@ class struct:
         skipped_score: int
         skipped_pairs: int
         just_reported: int
-        accepts: int
-        parent_accepts: int
+        request: int
+        parent_request: int
         forked_by: int
         has_accepted: int
         turned_at: int

@@ -9,10 +9,11 @@ from pathlib import Path
 
 _FOLDER = Path(str(importlib.import_module("ebph._bpf").__file__)).parent
 _INCLUDE = re.compile(r'^#include "([^"]+)"$', re.MULTILINE)
-# A release pinned its maps under the second of each pair. Only names have changed since, so a
-# restart takes those maps over. An edit to a layout gives a fingerprint that is not listed here.
+# A release pinned its maps under the second of each pair. Since then fields have only been
+# renamed, or made from the unused half of another, so a restart takes those maps over. An edit to a
+# layout gives a fingerprint that is not listed here.
 _RELEASED_FINGERPRINTS = {
-    "c4f74b39b39c6c8f": "d8bab3338107fac5",  # the monitor
+    "a4fa1d280c300231": "d8bab3338107fac5",  # the monitor
     "3eea953deccf4d4b": "d6d564a0d9da7609",  # the packet filter
     "c74d5ce21ebbeb32": "0ae598ed03a68daf",  # the jails' bans
 }

@@ -33,6 +33,7 @@ _PROCESS_HOOKS = {
 }
 _CALL_HOOKS = {
     "on_signal_delivered": ("signal_deliver",),
+    "on_reload_signal": ("signal_generate",),
     "on_switch": ("sched_switch",),
     "on_uring_operation": ("io_uring_submit_req", "io_uring_submit_sqe"),  # renamed in 6.4
     "on_call": ("sys_enter",),
@@ -105,6 +106,8 @@ class Monitor:
         self._member_slots = Map(self.maps["member_slots"], ctypes.c_uint32, struct.member)
         self._more_members = Map(self.maps["more_members"], ctypes.c_uint32, struct.member)
         self._conditions = Map(self.maps["conditions"], struct.condition_key, ctypes.c_uint64)
+        self.reloads = Map(self.maps["reloads"], ctypes.c_uint32, ctypes.c_uint64)
+        self.command_slots = Map(self.maps["command_slots"], ctypes.c_uint32, struct.command_slot)
         self.access_stages = Map(self.maps["access_stages"], ctypes.c_uint32, ctypes.c_uint32)
         self.access_stages[const.STAGE_RESUME] = ctypes.c_uint32(self._program("resume_call"))
         self._replace_call_hooks()
