@@ -1,6 +1,6 @@
 """Alert quality on running services: train them, load them differently, then make them misbehave.
 
-Each --ignore gets a daemon of its own, and all of them watch the same processes.
+Each --ignore gets a daemon with footprints and one without, and all watch the same processes.
 """
 
 import argparse
@@ -19,6 +19,7 @@ from typing import Any
 from benchmarks import servers
 from benchmarks.bench import Bench, bench, compile_c, enter_private_network, require_programs
 from benchmarks.services import PACKAGES, SERVICES, Service
+from ebph.events.types import is_alert
 
 STAGES = (
     *("start a shell", "connect out", "walk directories", "copy through io_uring", "open a port"),
@@ -62,13 +63,12 @@ class Watcher:
     def calls(self) -> dict[str, int]:
         return {name: profile["train_count"] for name, profile in self.profiles().items()}
 
-    def new_anomalies(self) -> dict[str, list[dict[str, Any]]]:
+    def new_alerts(self) -> list[dict[str, Any]]:
         with self.daemon.paths.events.open("rb") as file:
             file.seek(self._read_to)
             lines = [line for line in file if line.endswith(b"\n")]
         self._read_to += sum(map(len, lines))
-        events = [event for event in map(json.loads, lines) if event["type"] == "anomaly"]
-        return {name: [e for e in events if e["key"] == key] for name, key in self.keys.items()}
+        return list(filter(is_alert, map(json.loads, lines)))
 
     def pairs(self, name: str) -> set[tuple[str, str, int]]:
         cells = self.daemon.inspect(key=self.keys[name])["train"]
@@ -91,7 +91,9 @@ def train(watchers: list[Watcher], services: list[Service], seconds: int) -> Non
             threshold = watcher.daemon.inspect(key=profile["key"])["high_score"]
             cells = (profile["status"], len(pairs), len(pairs - earlier[name]), culprits, threshold)
             print(f"| {watcher.label} | {name} |", *(f"{cell} |" for cell in cells))
-        watcher.new_anomalies()
+        for row in watcher.daemon.services() if watcher.daemon.status()["services"] else ():
+            watcher.daemon.normalize(service=row["name"])
+        watcher.new_alerts()
 
 
 def run_other_load(watchers: list[Watcher], services: list[Service], calls: int, seed: int) -> None:
@@ -110,33 +112,41 @@ def run_other_load(watchers: list[Watcher], services: list[Service], calls: int,
     print("| Ignoring | Service | Afterwards | Low | High | Highest score |")
     for watcher in watchers:
         profiles = watcher.profiles()
-        for name, events in watcher.new_anomalies().items():
+        alerts = watcher.new_alerts()
+        for name, key in watcher.keys.items():
+            events = [event for event in alerts if event.get("key") == key]
             high = [event for event in events if event["severity"] == "high"]
-            highest = max((event["score"] for event in events), default=0)
+            highest = max((event.get("score", 0) for event in events), default=0)
             cells = (profiles[name]["status"], len(events) - len(high), len(high), highest)
             print(f"| {watcher.label} | {name} |", *(f"{cell} |" for cell in cells))
             for event in high[:3]:
-                print("   ", event["score"], " ".join(event["sequence"]))
+                print("   ", ascii(event.get("why")))
 
 
 def misbehave(watchers: list[Watcher], services: list[Service]) -> None:
+    def outcome(alerts: list[dict[str, Any]]) -> str:
+        high = sorted({each["type"] for each in alerts if each["severity"] == "high"})
+        score = max((each.get("score", 0) for each in alerts), default=0)
+        return (
+            f"high ({', '.join(high)}), {score}"
+            if high
+            else f"{'low' if alerts else 'none'}, {score}"
+        )
+
     print("\n| Ignoring | Misbehaviour |", *(f"{service.name} |" for service in services))
     for number, stage in enumerate(STAGES):
+        rows: dict[str, list[str]] = {watcher.label: [] for watcher in watchers}
         for service in services:
             # So that nothing is left in the frames from the stage before.
             for watcher in watchers:
                 watcher.daemon.sensitize(key=watcher.keys[service.name])
                 watcher.daemon.normalize(key=watcher.keys[service.name])
             service.stage(number)
-        time.sleep(2 * _EVENTS_SETTLE)
-        for watcher in watchers:
-            worst = (
-                max(((e["score"], e["severity"]) for e in events), default=(0, "none"))
-                for events in watcher.new_anomalies().values()
-            )
-            print(
-                f"| {watcher.label} | {stage} |", *(f"{level}, {score} |" for score, level in worst)
-            )
+            time.sleep(2 * _EVENTS_SETTLE)
+            for watcher in watchers:
+                rows[watcher.label].append(outcome(watcher.new_alerts()))
+        for label, cells in rows.items():
+            print(f"| {label} | {stage} |", *(f"{cell} |" for cell in cells), flush=True)
 
 
 def main() -> None:
@@ -152,9 +162,11 @@ def main() -> None:
         daemons = {}
         for label in arguments.ignore or ["default"]:
             ignoring = "" if label == "default" else f"ignore_calls: [{label}]"
-            daemons[label or "nothing"] = cleanup.enter_context(
-                bench(f"profiles: {{normal_wait: {arguments.train // 20 or 1}s, {ignoring}}}")
-            )
+            profiles = f"profiles: {{normal_wait: {arguments.train // 20 or 1}s, {ignoring}}}\n"
+            for name, enabled in (("pairs alone", "false"), ("with footprints", "true")):
+                daemons[f"{label or 'nothing'}, {name}"] = cleanup.enter_context(
+                    bench(f"{profiles}footprints: {{enabled: {enabled}}}")
+                )
         enter_private_network()
         # sshd needs /run/sshd, and a login must leave no trace on this machine.
         for hidden in ("/run", "/var/log"):

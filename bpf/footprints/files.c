@@ -17,7 +17,6 @@
 #define O_CREAT 0100
 #define O_PATH 010000000
 #define OPEN_FOR_EXEC 0x20
-#define FOLDER_FILE 0040000
 #define COUNT_SHIFT 4 /* of jiffies: so often does a process hand in its counts */
 
 INLINE u32 action_of_open(u64 flags)
@@ -114,6 +113,10 @@ INLINE void examine_open(struct member *member, u64 file, u64 flags)
     bool was_serving = member->flags & IS_SERVING;
     if (!was_serving)
         look_for_clients(member, work);
+    u64 program = read64(read64(current_task() + AT_TASK_MEMORY) + AT_MEMORY_EXECUTABLE);
+    if (action == ACTION_READ && member->flags & IS_SERVING &&
+        dentry == read64(program + AT_FILE_PATH + AT_PATH_DENTRY))
+        work->record.flags |= TRAIT_OWN_PROGRAM;
     work->dentry = dentry;
     work->mount = mount;
     work->given = given_path(work, settings);

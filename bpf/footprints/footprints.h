@@ -48,7 +48,8 @@ enum access_flag {
     TRAIT_REFUSED = 2,
     TRAIT_OWN_FILE = 4,
     TRAIT_SOCKET_INPUT = 8,
-    TRAIT_CHOSEN = 0x10, /* a file with MARKS_ACCOUNTS, by a path that is no constant */
+    TRAIT_CHOSEN = 0x10,      /* a file with MARKS_ACCOUNTS, by a path that is no constant */
+    TRAIT_OWN_PROGRAM = 0x20, /* a process with clients reads its own executable */
     TRAITS = 0xff,
     BY_NAME = 0x100,      /* the path is as it was given, with its links */
     HAS_DOTS = 0x200,     /* and a ".." in it */

@@ -104,6 +104,8 @@ int examine_path(void *unused)
 
     u64 is_marked = work->marks >> record->action & 1;
     u32 doubts = record->flags & (HAS_DOTS | IS_CUT | IS_UNRESOLVED);
+    if (record->flags & TRAIT_OWN_PROGRAM)
+        work->is_covered = false;
     if (!is_marked && !doubts && (work->is_covered || record->flags & IS_LINK_TARGET))
         return COVERED;
     if (work->marks & MARKS_ACCOUNTS) {

@@ -16,7 +16,6 @@
 #define CONTEXT_INTERVAL (SECOND / 10)
 #define LONGEST_ADDRESS 128
 #define STATE_CLOSED 7
-#define FOLDER_FILE 0040000
 #define EXECUTE_BITS 0111
 
 INLINE void read_standing(struct standing *standing, u64 leader, struct thread *thread)

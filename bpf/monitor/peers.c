@@ -13,6 +13,7 @@
 #include "monitor/threads.c"
 
 #define FILE_TYPE 0170000
+#define FOLDER_FILE 0040000
 #define SOCKET_FILE 0140000
 #define AF_UNIX 1
 #define AF_INET 2

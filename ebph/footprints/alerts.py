@@ -82,7 +82,11 @@ class AccessAlerts:
         context = access.record.context
         family = Family(self._session, context.event, context)
         found = family.provenance([request_key(context.event)], is_high=is_high)
-        link = file_link(service.name, access.exact.show())
-        if is_high and access.exact.action == "write":
-            return found._replace(links=[*found.links, link])
-        return found._replace(follows=[*found.follows, *[link.key] * is_high])
+        if not is_high:
+            return found
+        action, path = access.exact.action, access.exact.show()
+        planted = file_link("planted", service.name, path)
+        if action == "write":
+            return found._replace(links=[*found.links, planted])
+        run = [file_link("run", service.name, path)] * (action == "exec")
+        return found._replace(follows=[*found.follows, planted.key], links=[*found.links, *run])

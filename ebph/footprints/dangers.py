@@ -23,7 +23,7 @@ from ebph.kernel.loader.layout import const
 
 Danger = Literal[
     "own_file", "socket_shell", "persistence", "secret", "program", "port", "privilege", "code",
-    "far_read", "refused",
+    "far_read", "refused", "own_program",
 ]  # fmt: skip
 _CONTENT = """
     html htm css map png jpg jpeg gif webp avif svg ico woff woff2 ttf mp4 webm pyc mo
@@ -88,6 +88,9 @@ def danger_of(footprint: Footprint, access: Access, sensitive: Kind | None) -> D
         return None if is_harmless else "refused"
     if exact.action == "write":
         return "code" if _is_among_code(footprint, access) else None
+    # Whoever means to take a server over from within begins by fetching its code.
+    if access.has(const.TRAIT_OWN_PROGRAM):
+        return "own_program"
     return "far_read" if _is_far(footprint, access) else None
 
 

@@ -20,6 +20,7 @@ _DANGERS = {
     "persistence": "a place that gives persistence",
     "secret": "a sensitive target",
     "code": "as code or among code",
+    "own_program": "its own executable",
     "far_read": "far from all that it reads",
 }
 

@@ -1,6 +1,6 @@
 """Giving an alert its context: the process, its parents, its user and its peer."""
 
-from typing import TypeVar
+from typing import Literal, TypeVar
 
 from msgspec.structs import asdict
 
@@ -25,9 +25,9 @@ _MOST_THREADS_REMEMBERED = 1024
 _PLANTED_SECONDS = 60
 
 
-def file_link(service: str | None, path: str) -> CauseLink:
-    """Returns the tie between planting a file and using it, which may take a request each."""
-    return CauseLink(("file", service, path), _PLANTED_SECONDS)
+def file_link(how: Literal["planted", "run"], service: str | None, path: str) -> CauseLink:
+    """Returns a tie between planting a file and using it, which may take a request each."""
+    return CauseLink((how, service, path), _PLANTED_SECONDS)
 
 
 class Alerts:

@@ -172,8 +172,10 @@ class Anomalies:
 
 def _provenance(burst: Burst, setting: Setting, verdict: AnomalyVerdict) -> Provenance:
     found = setting.family.provenance(verdict.requests, burst.ended, verdict.severity == "high")
-    files = [file_link(setting.service, path) for path in burst.made_executable]
+    planted = [file_link("planted", setting.service, path) for path in burst.made_executable]
+    # An access is reported sooner than a burst, so the file may have been seen to run already.
+    run = [file_link("run", setting.service, path) for path in burst.made_executable]
     # In a server, a burst may run on from one client's request into the next's.
     found = found.in_burst(burst.token, follows=not (verdict.scales and burst.is_for_client))
-    follows = [*found.follows, *(each.key for each in files)]
-    return found._replace(follows=follows, links=[*found.links, *files])
+    follows = [*found.follows, *(each.key for each in (*planted, *run))]
+    return found._replace(follows=follows, links=[*found.links, *planted])

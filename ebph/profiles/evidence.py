@@ -56,6 +56,11 @@ _IN_FOOTPRINT = """
     execve execveat socket connect bind listen ptrace process_vm_writev mount unshare setns bpf
     setuid setreuid setresuid setgid setregid setresgid setgroups init_module finit_module
 """
+# PAM makes these for a user whom it has let in, which a server may not see in all its training.
+_LETTING_IN = """
+    capset keyctl add_key setfsuid setfsgid chroot seccomp vhangup setuid setreuid setresuid setgid
+    setregid setresgid setgroups
+"""
 _RECONNECTING = ("socket", "connect", "bind")  # A resolver binds a netlink socket.
 
 
@@ -117,6 +122,7 @@ class Scales(NamedTuple):
     pairs: Pairs
     knows_folder: Callable[[str], bool] | None
     has_failing_peer: bool
+    takes_logins: bool
 
     def _is_judged_elsewhere(self, call: int) -> bool:
         name = _plain_name(call)
@@ -131,6 +137,8 @@ class Scales(NamedTuple):
         if self.knows_folder and odd.folder and not self.knows_folder(odd.folder):
             return "weighty"
         if self._is_judged_elsewhere(call):
+            return "ordinary"
+        if self.takes_logins and (found == "inquiry" or name in _LETTING_IN.split()):
             return "ordinary"
         if self.has_failing_peer and (found == "file" or name in _RECONNECTING):
             return "ordinary"

@@ -105,7 +105,10 @@ class Verdicts:
         is_high = reaches and trigger not in EXCUSES
         if setting.service:
             knows_folder = setting.footprint.knows_folder if setting.footprint else None
-            scales = Scales(pairs, knows_folder, self.troubles.has_failing_peer(first))
+            takes_logins = setting.family.context.own.role == const.ROLE_LOGIN
+            scales = Scales(
+                pairs, knows_folder, self.troubles.has_failing_peer(first), takes_logins
+            )
             # A thread may go from its start or a reload straight on to a request.
             triggers = {request_key(each.event): each.event for each in reversed(burst.oddities)}
             excused = {key for key, e in triggers.items() if self.trigger(setting, e) in EXCUSES}
