@@ -12,7 +12,7 @@ venv=$repository/.venv
     # The servers of benchmarks/range.
     test_packages+=(cron faketime gunicorn logrotate nginx-light nodejs openssl php-fpm postgresql procps
         redis-server)
-    guest_packages=(busybox-static file kmod qemu-system-x86 udev xz-utils)
+    guest_packages=(busybox-static dbus file kmod libpam-systemd qemu-system-x86 udev xz-utils)
 }
 
 fail() {

@@ -178,7 +178,7 @@ class Life:
             run(
                 "dpkg",
                 "--install",
-                _rebuilt_package(Path(f"/proc/{unit.process.pid}/exe").readlink()),
+                rebuilt_package(Path(f"/proc/{unit.process.pid}/exe").readlink()),
             )
             unit.restart()
         self._go_on()
@@ -206,7 +206,7 @@ class Life:
         self._go_on()
 
 
-def _rebuilt_package(program: Path) -> Path:
+def rebuilt_package(program: Path) -> Path:
     """Returns a package like the program's own, in which the program has one more byte."""
     package = run("dpkg", "--search", program).split(":")[0]
     tree, sums = SRV / "packages" / package, []

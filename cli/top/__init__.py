@@ -13,7 +13,7 @@ from .app import App
 from .feed import Feed
 
 _KEYS = """Keys: Tab moves between lists, / filters, Enter or e explains, p shows the pairs,
-a accepts an incident or an alert, n normalizes, t tolerizes, u unblocks, and q goes back or quits."""
+a accepts, n normalizes, t tolerizes, u unblocks, and q goes back or quits."""
 _SIZE_IN_A_PIPE = (100, 40)
 
 

@@ -1,0 +1,126 @@
+"""A whole host under systemd, from its services' start to an upgrade. It runs in a guest."""
+
+import contextlib
+import http.client
+import os
+import socket
+import subprocess
+import threading
+import time
+from collections import Counter
+from pathlib import Path
+
+import pytest
+
+from benchmarks.range.host import add_user, run, until, write
+from benchmarks.range.ordinary import rebuilt_package
+from ebph import _cgroups
+
+pytestmark = [pytest.mark.systemd, pytest.mark.timeout(3000)]
+SERVERS = ("nginx", "redis-server", "ssh")
+SERVICES = (*SERVERS, "cron", "dbus", "systemd-logind")
+TIMERS = ("logrotate", "dpkg-db-backup", "systemd-tmpfiles-clean", "phpsessionclean", "apt-daily")
+WAIT = 20
+SSH = ("ssh", "-Fnone", "-oBatchMode=yes", "-oStrictHostKeyChecking=no")
+SSH += ("-oUserKnownHostsFile=/dev/null", "-oKexAlgorithms=curve25519-sha256")
+
+
+def slowly(*command):
+    subprocess.run(list(map(str, command)), check=True, stdin=subprocess.DEVNULL, timeout=900)
+
+
+def visit():
+    with contextlib.closing(http.client.HTTPConnection("127.0.0.1", timeout=30)) as site:
+        site.request("GET", "/")
+        site.getresponse().read()
+    for port, request in ((6379, b"INCR visits\r\n"), (22, b"")):
+        with socket.create_connection(("127.0.0.1", port), 30) as line:
+            line.sendall(request)
+            line.recv(100)
+
+
+@contextlib.contextmanager
+def visitors():
+    over = threading.Event()
+
+    def repeat():
+        while not over.wait(0.3):
+            with contextlib.suppress(OSError, http.client.HTTPException):
+                visit()
+
+    (thread := threading.Thread(target=repeat)).start()
+    try:
+        yield
+    finally:
+        over.set()
+        thread.join()
+
+
+def boot():
+    slowly("systemctl", "daemon-reexec")
+    slowly("systemctl", "start", *SERVICES, *(f"{name}.timer" for name in TIMERS))
+
+
+def fire_timers():
+    for name in TIMERS:
+        write(f"/run/systemd/system/{name}.timer.d/now.conf", "[Timer]\nOnActiveSec=1\n"
+              "AccuracySec=1ms\nRandomizedDelaySec=0\n")  # fmt: skip
+    slowly("systemctl", "daemon-reload")
+    slowly("systemctl", "restart", *(f"{name}.timer" for name in TIMERS))
+
+    def have_run():
+        ends = run("systemctl", "show", "--value", "-pInactiveEnterTimestampMonotonic", *TIMERS)
+        return all(int(each) > began for each in ends.split())
+
+    began = time.monotonic_ns() // 1000
+    slowly("systemctl", "start", "--no-block", *TIMERS)
+    until(have_run, "the timers' jobs", 900)
+
+
+def test_boot_timers_a_login_and_an_upgrade_raise_nothing_high(own_daemon):
+    run("ip", "link", "set", "lo", "up")
+    home = add_user("operator1", "/bin/bash")
+    run("ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", key := "/run/t/laptop")
+    write(home / ".ssh/authorized_keys", Path(f"{key}.pub").read_text())
+    write("/etc/sudoers.d/day", "Defaults !fqdn\noperator1 ALL=NOPASSWD: ALL\n", 0o440)
+    package = rebuilt_package(Path("/usr/sbin/nginx"))
+    ebph = own_daemon()
+    # The test itself stands for no part of a real host.
+    itself = {"unit": _cgroups.describe(_cgroups.of_process(os.getpid())).unit, "mode": "ignore"}
+    waits = {"profiles": {"normal_wait": f"{WAIT}s"}, "footprints": {"learning_time": f"{WAIT}s"}}
+    ebph.write_config(programs=[itself], **waits)
+    ebph.start_on_whole_host()
+
+    def have_learned():
+        services = {row["name"] for row in ebph.services() if row["status"] == "normal"}
+        programs = {row["comm"] for row in ebph.profiles() if row["status"] == "normal"}
+        return {f"{name}.service" for name in SERVERS} <= services and {"nginx", "sshd"} <= programs
+
+    boot()
+    with visitors():
+        until(have_learned, "the servers to be learned", 900)
+    # The guest keeps nothing over a real reboot, so all that a boot starts is stopped instead.
+    slowly("systemctl", "stop", "dbus.socket", *SERVICES)
+    ebph.stop()
+    ebph.start_on_whole_host()
+    slowly("systemctl", "restart", "systemd-journald")
+    boot()
+    with visitors():
+        fire_timers()
+        typed = (
+            "id; ps ax >/dev/null; systemctl status nginx | cat; sudo cat /etc/shadow >/dev/null"
+        )
+        for command in (typed, f"sudo dpkg --install {package} && sudo systemctl restart nginx"):
+            slowly(*SSH, "-tt", "-i", key, "operator1@127.0.0.1", command)
+        ebph.event("upgraded", file="/usr/sbin/nginx")
+        time.sleep(WAIT)
+
+    alerts = [each for each in ebph.events() if "severity" in each and each["type"] != "incident"]
+    triggers = Counter(each.get("trigger") for each in alerts)
+    normal = sum(row["status"] == "normal" for row in ebph.profiles())
+    print(ebph.admin("logs", "--digest").stdout, triggers, f"{normal} normal profiles")
+    high = [each for each in alerts if each["severity"] == "high"]
+    assert [
+        (e.get("why") or e["message"], e.get("command_line"), e.get("parents")) for e in high
+    ] == []
+    assert triggers["login"] and triggers["start"]
