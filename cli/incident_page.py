@@ -20,6 +20,7 @@ _WORDS = {
     "exec": ("Run", "ran"),
     "read": ("Read", "read"),
     "open": ("Opened", "opened"),
+    "list": ("Listed", "listed"),
     "write": ("Written", "wrote"),
     "chmod": ("Given a new mode", "changed the mode of"),
     "connect": ("Connected to", "connected to"),

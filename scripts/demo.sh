@@ -86,6 +86,8 @@ step "Asking it for /../.ssh/id_ed25519"
 request /../.ssh/id_ed25519
 await "WARNING: .*id_ed25519"
 
-step "The alert, from ebph.log"
-grep "WARNING: .*id_ed25519" "$log"
+step "The incidents, and the latest one explained"
+ebph-admin incidents
+echo
+ebph-admin explain "$(ebph-admin incidents | awk '/id_ed25519/ { print $1 }')"
 echo

@@ -9,6 +9,7 @@
 #include "monitor/maps.c"
 #include "monitor/members.c"
 #include "monitor/monitor.h"
+#include "monitor/paths.c"
 #include "monitor/peers.c"
 #include "monitor/requests.c"
 #include "monitor/threads.c"
@@ -173,6 +174,20 @@ INLINE void report_evidence(struct inquiry *work, struct thread *thread)
         report_subject(work, thread, call, SUBJECT_FAILED_PEER, 0);
 }
 
+/* The open that came before may have been no anomaly, or have had a relative path. */
+INLINE void report_listed_folder(struct inquiry *work)
+{
+    struct scratch *naming = get_scratch(SCRATCH_LIBRARY);
+    struct host *host = get_host();
+    if (!naming || !host)
+        return;
+    name_file(naming, open_file(work->arguments[0]), current_task(), host);
+    s64 size = bpf_probe_read_kernel_str(work->subject.bytes, SUBJECT_BYTES, naming->program.path);
+    struct thread *thread = find_thread(current_tid());
+    if (thread && size > 1)
+        report_subject(work, thread, thread->call, SUBJECT_PATH, size);
+}
+
 /* We cannot bring a page into memory, but the call that was given the path has done so by now. */
 INLINE void report_unread_path(struct inquiry *work, struct thread *thread)
 {
@@ -217,6 +232,8 @@ int on_anomaly(struct bpf_raw_tracepoint_args *ctx)
     report_subjects(work, thread, settings);
     report_evidence(work, thread);
     begin_search(&work->search, current_task());
+    if (IS_LISTING(thread->call))
+        report_listed_folder(work);
     stages.call(ctx, STAGE_PEER);
     return 0;
 }

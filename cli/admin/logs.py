@@ -39,7 +39,7 @@ def add_commands(add: common.AddCommand) -> None:
     form = parser.add_mutually_exclusive_group()
     form.add_argument("-f", "--follow", action="store_true", help="wait for more")
     form.add_argument(
-        "--digest", action="store_true", help="one line for each program and behaviour"
+        "--digest", action="store_true", help="one line for each high behaviour, and each service"
     )
     parser.add_argument("--since", metavar="WHEN", type=_moment, help="a duration ago, or a time")
     parser.add_argument("--until", metavar="WHEN", type=_moment, help="likewise")
@@ -63,7 +63,10 @@ def _filter(arguments: common.Arguments) -> Callable[[LoggedEvent], bool]:
         return not (
             (arguments.since and moment < arguments.since)
             or (arguments.until and moment > arguments.until)
-            or (arguments.severity and not is_severe_enough(event, arguments.severity))
+            or (
+                arguments.severity
+                and not is_severe_enough(event, arguments.severity, arguments.type)
+            )
             or (exes and event.get("exe") not in exes and event.get("parent_exe") not in exes)
             or (arguments.key and event.get("key") != arguments.key)
             or (arguments.unit and event.get("unit") not in units)

@@ -21,7 +21,7 @@ class _Subscriber:
 
     def wants(self, event: LoggedEvent) -> bool:
         return (self.types is None or event["type"] in self.types) and (
-            self.severity is None or is_severe_enough(event, self.severity)
+            self.severity is None or is_severe_enough(event, self.severity, self.types)
         )
 
 

@@ -3,6 +3,7 @@
 An event type's docstring and annotations become its part of the JSON Schema, which is public.
 """
 
+from collections.abc import Container
 from typing import TYPE_CHECKING, Annotated, Literal, NotRequired, Required, TypedDict
 
 from msgspec import Meta, Struct
@@ -175,5 +176,10 @@ def is_alert(event: LoggedEvent) -> bool:
     return "severity" in event and event.get("type") != "incident"
 
 
-def is_severe_enough(event: LoggedEvent, least: str) -> bool:
-    return event.get("severity") in ("high", least)
+def is_severe_enough(event: LoggedEvent, least: str, types: Container[str] | None = None) -> bool:
+    """Returns whether it is an alert of this severity or more.
+
+    An incident's event repeats its alert's news, so it counts only if `types` names it.
+    """
+    is_wanted = is_alert(event) or event.get("type") in (types or ())
+    return is_wanted and event.get("severity") in ("high", least)

@@ -98,6 +98,10 @@ class IncidentsApi:
             raise Failure(problems[0])
         case.incident.accepted = not undo
         self._keeper.book.note_change(case)
+        try:
+            await self._keeper.save()
+        except (Failure, OSError) as error:
+            problems.append(f"this is in force, but not yet saved: {error}")
         warnings = [each for result in results for each in getattr(result, "warnings", ())]
         if not undo and case.incident.severity == "high":
             warnings += _caveats(case, alerts, chosen)

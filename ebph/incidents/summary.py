@@ -20,6 +20,7 @@ _ACTIONS = {
     **dict.fromkeys(("connect", "sendto", "sendmsg", "sendmmsg"), "connect"),
     **dict.fromkeys(("chmod", "fchmodat", "fchmodat2"), "chmod"),
     **dict.fromkeys(("creat", "rename", "renameat", "renameat2", "unlink", "unlinkat"), "write"),
+    **dict.fromkeys(("getdents", "getdents64"), "list"),
     "bind": "listen",
 }
 _LOW_TITLES = {

@@ -6,6 +6,7 @@ from collections.abc import Container
 from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
+from typing import Any
 
 from ebph.events.types import Touched
 from ebph.kernel.loader.calls import call_names, weighty_calls
@@ -23,7 +24,7 @@ _LONGEST_WAIT = 20.0
 _LONGEST_SEQUENCE = 64
 _MOST_CELLS = 4096
 _MOST_REQUESTS = 256
-_MOST_ALIKE = 16
+_MOST_ALIKE = 32
 _MOST_OPEN = 10000
 _MOST_TOUCHED = 16  # and as many again of the calls that count twice
 
@@ -59,7 +60,6 @@ class Burst:
     cells_by_request: dict[RequestKey, Cells] = field(default_factory=dict)
     oddities: list[OddCall] = field(default_factory=list)
     made_executable: list[str] = field(default_factory=list)
-    last_opened: str = ""
     calls: tuple[int, int, int] = (0, 0, 0)  # a reading of the profile's calls, as it began
     ended: int = 0  # the time of its latest record
     touched: list[Touched] = field(default_factory=list)
@@ -71,7 +71,8 @@ class Burst:
     score: int = 0
     serial: int | None = None
     after_upgrade: bool = False
-    _odd_calls: Counter[tuple[int, str | None]] = field(default_factory=Counter)
+    _latest_path: tuple[int, str] = (-1, "")  # with the call that was given it
+    _odd_calls: Counter[int] = field(default_factory=Counter)
 
     @property
     def is_anomaly(self) -> bool:
@@ -123,26 +124,30 @@ class Burst:
                 self.cells_complete = False
 
     def _add_oddity(self, event: struct.event) -> None:
-        is_listing = call_names()[event.call] in evidence.LISTINGS
-        folder = self.last_opened if is_listing and self.last_opened.startswith("/") else None
         # The limit is for each call, so that many opens cannot crowd out the one that tells.
-        self._odd_calls[event.call, folder] += 1
-        if self._odd_calls[event.call, folder] <= _MOST_ALIKE:
-            self.oddities.append(OddCall(event, folder=folder))
+        self._odd_calls[event.call] += 1
+        if self._odd_calls[event.call] <= _MOST_ALIKE:
+            self.oddities.append(OddCall(event))
+
+    def _amend(self, **fields: Any) -> None:
+        """Adds what a later record says of the latest call."""
+        if self.oddities and self.oddities[-1].event.serial == self.serial:
+            self.oddities[-1] = self.oddities[-1]._replace(**fields)
 
     def note_executable(self, event: struct.event) -> None:
         """Notes that the latest call, a chmod, lets a file be run."""
-        latest = (each for each in reversed(self.oddities) if each.event.call == event.call)
         # A new folder is often given its mode at once.
-        is_folder = any("mkdir" in call_names()[call] for call, _ in self._odd_calls)
-        if (odd := next(latest, None)) and not is_folder:
-            self.oddities[self.oddities.index(odd)] = odd._replace(makes_executable=True)
-            named = (each for each in self.touched[-1:] if each["call"] == call_names()[event.call])
-            self.made_executable += [each["path"] for each in named]
+        if not any("mkdir" in call_names()[call] for call in self._odd_calls):
+            self._amend(makes_executable=True)
+            call, path = self._latest_path
+            if call == event.call and len(self.made_executable) < _MOST_TOUCHED:
+                self.made_executable.append(path)
 
     def add_subject(self, call: int, subject: Touched) -> None:
-        if subject["call"].startswith("open"):
-            self.last_opened = subject["path"]
+        if path := subject.get("path"):
+            self._latest_path = call, path
+            if subject["call"].rpartition(":")[2] in evidence.LISTINGS:
+                self._amend(folder=path)
         room = _MOST_TOUCHED * (2 if call in weighty_calls() else 1)
         if len(self.touched) < room and subject not in self.touched:
             self.touched.append(subject)

@@ -47,7 +47,9 @@ class ProfileSettings(Section, frozen=True):
     high_score: Annotated[
         int,
         or_word(count(1, _BILLION, may_be_never=True), "auto", AUTO),
-        about("The score from which an anomaly is `high`. `auto` calibrates it for each profile."),
+        about(
+            "With a number, an anomaly is `high` from that score. `auto` weighs all the evidence."
+        ),
     ] = AUTO
     ignore_calls: Annotated[
         tuple[str, ...],

@@ -3,6 +3,7 @@
 import os
 import shutil
 import subprocess
+import time
 from socket import SOCK_STREAM
 
 from tests.support.harness import Running, wait_for
@@ -56,6 +57,11 @@ class Actor:
         with self.network.socket("127.0.0.1", SOCK_STREAM) as client:
             client.connect(("127.0.0.1", 8000))
             return self.do("accept")
+
+    def rest(self):
+        """Waits until its bursts have been reported, so that the next step is other work."""
+        time.sleep(1.3)
+        return self
 
     def row(self):
         return next((row for row in self.daemon.services() if self.pid in row["pids"]), None)

@@ -8,6 +8,8 @@
  *   run PROGRAM ...  | memfd PROGRAM | shell PORT, which gives sh a connection as its input
  *   listen PORT | accept | connect ADDRESS PORT | udp ADDRESS PORT | sendmsg ADDRESS PORT
  *   unix PATH | ptrace | raw | namespace | setuid UID | chdir PATH | chroot PATH
+ *   call NUMBER ...       makes these system calls, with arguments that do nothing
+ *   list FOLDER
  *   fork                  a child takes the following steps, until `exit`
  *   become ACTOR          another copy of this program takes them, in this process
  */
@@ -237,6 +239,18 @@ static int step(char **word)
         if (!child)
             _exit(0);
         return child < 0 ? -1 : ended(child);
+    }
+    if (IS("call")) {
+        while (*++word)
+            syscall(atol(*word), -1, 0, 0, 0, 0, 0);
+        return 0;
+    }
+    if (IS("list")) {
+        char entries[4096];
+        int folder = open(first, O_RDONLY | O_DIRECTORY);
+        while (syscall(SYS_getdents64, folder, entries, sizeof entries) > 0)
+            continue;
+        return closed(folder);
     }
     if (IS("become"))
         return execl(first, first, "answer", NULL);
