@@ -1,7 +1,5 @@
 """The socket API's methods for incidents. `explain` and `accept` wrap those for events."""
 
-import asyncio
-import contextlib
 from collections.abc import Iterable
 from typing import Unpack
 
@@ -47,16 +45,11 @@ class IncidentsApi:
         )
 
     async def _find(self, id: str) -> Case | None:
-        """Returns the incident that the id names. An alert that is kept with one is recalled."""
+        """Returns the incident with this id. If a kept alert has it, that is made known again."""
         if case := self._keeper.book.get(id):
             return case
         if id.isascii() and (case := await self._keeper.case_with_alert(id)):
             self._context.history.recall(await self._keeper.alerts_of(case))
-            return None
-        with contextlib.suppress(Failure):
-            event = await asyncio.to_thread(self._context.history.event, id)
-            if event["type"] == "incident":
-                return self._keeper.book.get(event["incident"])
         return None
 
     async def explain(self, id: str | None = None, **target: Unpack[ProfileTarget]) -> object:

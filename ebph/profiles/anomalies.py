@@ -176,6 +176,7 @@ def _provenance(burst: Burst, setting: Setting, verdict: AnomalyVerdict) -> Prov
     # An access is reported sooner than a burst, so the file may have been seen to run already.
     run = [file_link("run", setting.service, path) for path in burst.made_executable]
     # In a server, a burst may run on from one client's request into the next's.
-    found = found.in_burst(burst.token, follows=not (verdict.scales and burst.is_for_client))
+    is_one_piece = burst.is_tail or not (verdict.scales and burst.is_for_client)
+    found = found.in_burst(burst.token, follows=is_one_piece)
     follows = [*found.follows, *(each.key for each in (*planted, *run))]
     return found._replace(follows=follows, links=[*found.links, *planted])

@@ -8,6 +8,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
+from ebph._times import SECOND
 from ebph.events.types import Touched
 from ebph.kernel.loader.calls import call_names, weighty_calls
 from ebph.kernel.loader.layout import const, struct
@@ -57,6 +58,7 @@ class Burst:
     missing: dict[int, int] = field(default_factory=dict)  # by place in the sequence
     cells: Cells = field(default_factory=dict)  # the missing pairs
     cells_complete: bool = True
+    has_repeats: bool = False  # so many that the kernel only counted them
     cells_by_request: dict[RequestKey, Cells] = field(default_factory=dict)
     oddities: list[OddCall] = field(default_factory=list)
     made_executable: list[str] = field(default_factory=list)
@@ -83,12 +85,18 @@ class Burst:
         return bool(self.first.request & const.FOR_CLIENT)
 
     @property
+    def is_tail(self) -> bool:
+        """Returns whether these are only the calls that have an earlier event's in their window."""
+        return self.token < self.first.time - _QUIET * SECOND and self.count <= const.WINDOW
+
+    @property
     def due(self) -> float:
         return max(min(self.extended + _QUIET, self.opened + _LONGEST), self.not_before)
 
     def add(self, event: struct.event, now: float) -> None:
         self.extended, self.ended = now, event.time
         self.count += event.skipped
+        self.has_repeats |= bool(event.skipped)
         self.lfc, self.score = max(self.lfc, event.lfc), max(self.score, event.score)
         self.cells_complete &= not event.skipped_pairs
         if event.type == const.EVENT_SKIPPED:

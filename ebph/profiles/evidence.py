@@ -144,7 +144,7 @@ class Scales(NamedTuple):
             return "ordinary"
         return "file" if name in _CHMODS else found
 
-    def weigh(self, oddities: Iterable[OddCall]) -> Weighing:
+    def weigh(self, oddities: Iterable[OddCall], has_repeats: bool) -> Weighing:
         calls, times, has_new_power = [], Counter[tuple[int, CallClass]](), False
         for odd in oddities:
             found, is_new = self._class_of(odd), not self.pairs.is_normal_call(odd.event.call)
@@ -152,7 +152,7 @@ class Scales(NamedTuple):
             is_telling = is_strange or (odd.is_out_of_place and found in ("file", "weighty"))
             if found != "ordinary" and (is_new or is_telling):
                 calls.append(odd)
-                times[odd.event.call, found] += 1
+                times[odd.event.call, found] += _MANY_TIMES if is_new and has_repeats else 1
                 has_new_power |= is_new and found == "weighty" and not odd.folder
         points = sum(
             _POINTS[found] * (2 if count >= _MANY_TIMES and found != "inquiry" else 1)

@@ -1,6 +1,8 @@
 """An anomaly's severity, from all the evidence: its pairs, the footprint and the trigger."""
 
 import os
+from collections import deque
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from ebph import _cgroups
@@ -53,12 +55,22 @@ class AnomalyVerdict(NamedTuple):
     scales: Scales | None
 
 
+class _Finding(NamedTuple):
+    """What one kind of evidence says of a burst. `calls` are those that nothing explains."""
+
+    is_high: bool
+    trigger: Trigger | None
+    requests: list[RequestKey]
+    calls: Sequence[str] = ()
+
+
 class Verdicts:
     """Rates bursts and new executables."""
 
     def __init__(self, session: Session) -> None:
         self.troubles = Troubles()
         self._session = session
+        self._high_bursts = deque[int](maxlen=256)
         self._own_place = _cgroups.describe(_cgroups.of_process(os.getpid()))
 
     def setting(
@@ -96,64 +108,79 @@ class Verdicts:
         return "low" if is_excused and not is_by_number else "high", trigger
 
     def rate(self, burst: Burst, setting: Setting, pairs: Pairs) -> AnomalyVerdict:
-        session, entry, first = self._session, burst.entry, burst.first
+        session, entry = self._session, burst.entry
         profile = session.catalog.tables.profiles.get(entry.id)
         number = session.config.profiles.high_score
         threshold = severity.high_score(profile, number)
-        trigger, requests = self.trigger(setting, first), list(burst.cells_by_request)
-        reaches, scales, names = burst.score >= threshold, None, []
-        is_high = reaches and trigger not in EXCUSES
-        if setting.service:
-            knows_folder = setting.footprint.knows_folder if setting.footprint else None
-            takes_logins = setting.family.context.own.role == const.ROLE_LOGIN
-            scales = Scales(
-                pairs, knows_folder, self.troubles.has_failing_peer(first), takes_logins
+        trigger, reaches = self.trigger(setting, burst.first), burst.score >= threshold
+        found = _Finding(reaches and trigger not in EXCUSES, trigger, list(burst.cells_by_request))
+        scales = self._scales(burst, setting, pairs) if setting.service else None
+        if scales:
+            found = (
+                self._unexplained(burst, setting, scales)
+                or self._in_high_request(burst, found._replace(is_high=reaches))
+                or found._replace(is_high=False, trigger=self._trouble(burst, trigger, profile))
             )
-            # A thread may go from its start or a reload straight on to a request.
-            triggers = {request_key(each.event): each.event for each in reversed(burst.oddities)}
-            excused = {key for key, e in triggers.items() if self.trigger(setting, e) in EXCUSES}
-            weighing = scales.weigh(
-                each for each in burst.oddities if request_key(each.event) not in excused
-            )
-            is_high = weighing.has_new_power or (
-                weighing.points >= evidence.ENOUGH and burst.score >= severity.LEAST_THRESHOLD
-            )
-            suspects = [
-                key for key in requests if session.lessons.is_suspect(key, first.time, burst.ended)
-            ]
-            if is_high:
-                names, trigger = weighing.names, self.trigger(setting, weighing.calls[0].event)
-                requests = list(dict.fromkeys(request_key(each.event) for each in weighing.calls))
-            elif suspects:
-                is_high, requests = reaches, suspects
-            elif trigger not in EXCUSES:
-                trigger = self._trouble(burst, profile, scales) or trigger
-        if number != severity.AUTO:
-            is_high = reaches
+        is_high = found.is_high if number == severity.AUTO else reaches
         # A new version is expected to differ, but not to repeat what was high before.
-        repeated = acceptance.count(burst.cells) - acceptance.count(
-            acceptance.without(burst.cells, entry.never_learned)
-        )
-        if burst.after_upgrade and 2 * repeated < min(threshold, acceptance.count(burst.cells)) + 1:
+        if burst.after_upgrade and not _repeats_what_was_high(burst, threshold):
             is_high = False
-        why = _sentence(setting.service, entry, trigger, names)
-        return AnomalyVerdict("high" if is_high else "low", trigger, why, requests, scales)
+        if is_high:
+            self._high_bursts.append(burst.token)
+        why = _sentence(setting.service, entry, found.trigger, found.calls)
+        level: Severity = "high" if is_high else "low"
+        return AnomalyVerdict(level, found.trigger, why, found.requests, scales)
+
+    def _scales(self, burst: Burst, setting: Setting, pairs: Pairs) -> Scales:
+        return Scales(
+            pairs,
+            knows_folder=setting.footprint.knows_folder if setting.footprint else None,
+            has_failing_peer=self.troubles.has_failing_peer(burst.first),
+            takes_logins=setting.family.context.own.role == const.ROLE_LOGIN,
+        )
+
+    def _unexplained(self, burst: Burst, setting: Setting, scales: Scales) -> _Finding | None:
+        # A thread may go from its start or a reload straight on to a request.
+        firsts = {request_key(each.event): each.event for each in reversed(burst.oddities)}
+        triggers = {key: self.trigger(setting, event) for key, event in firsts.items()}
+        unexcused = (e for e in burst.oddities if triggers[request_key(e.event)] not in EXCUSES)
+        weighing = scales.weigh(unexcused, burst.has_repeats)
+        is_enough = weighing.points >= evidence.ENOUGH and burst.score >= severity.LEAST_THRESHOLD
+        if not (is_enough or weighing.has_new_power):
+            return None
+        requests = list(dict.fromkeys(request_key(each.event) for each in weighing.calls))
+        return _Finding(True, triggers[requests[0]], requests, weighing.names)
+
+    def _in_high_request(self, burst: Burst, found: _Finding) -> _Finding | None:
+        if burst.is_tail and burst.token in self._high_bursts:
+            return found._replace(requests=[])
+        is_suspect = self._session.lessons.is_suspect
+        suspects = [key for key in found.requests if is_suspect(key, burst.first.time, burst.ended)]
+        return found._replace(requests=suspects) if suspects else None
 
     def _trouble(
-        self, burst: Burst, profile: struct.profile | None, scales: Scales
+        self, burst: Burst, trigger: Trigger | None, profile: struct.profile | None
     ) -> Trigger | None:
-        if scales.has_failing_peer:
+        if trigger in EXCUSES:
+            return trigger
+        if self.troubles.has_failing_peer(burst.first):
             return "failing_peer"
         is_loaded = profile and self.troubles.is_loaded(burst.first.profile, burst.calls, profile)
-        return "load" if is_loaded else None
+        return "load" if is_loaded else trigger
+
+
+def _repeats_what_was_high(burst: Burst, threshold: int) -> bool:
+    total = acceptance.count(burst.cells)
+    repeated = total - acceptance.count(acceptance.without(burst.cells, burst.entry.never_learned))
+    return 2 * repeated > min(threshold, total)
 
 
 def _sentence(
-    service: str | None, entry: ProfileEntry, trigger: Trigger | None, calls: list[str]
+    service: str | None, entry: ProfileEntry, trigger: Trigger | None, calls: Sequence[str]
 ) -> str:
     exe = entry.origin.exe
     who = exe if service in (None, exe) else f"{entry.origin.comm} in {service}"
     if not calls:
         return f"{who} departed from its usual calls{_WHEN[trigger]}"
-    named = ", ".join(calls[:_MOST_NAMED] + ["..."] * (len(calls) > _MOST_NAMED))
+    named = ", ".join([*calls[:_MOST_NAMED], *["..."] * (len(calls) > _MOST_NAMED)])
     return f"{who} made calls that its work does not explain{_WHEN[trigger]}: {named}"

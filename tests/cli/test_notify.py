@@ -43,7 +43,7 @@ def test_the_webhook_retries_gives_up_and_goes_on(ebph, alarm, spawn):
     threading.Thread(target=server.serve_forever, daemon=True).start()
     try:
         assert b"following" in notifier.stdout.readline()
-        ids = [alarm()["id"] for _ in range(4)]
+        ids = [alarm(UNUSED_CALLS[n : n + 30])["id"] for n in range(4)]
         complaints = [notifier.stdout.readline().decode() for _ in range(2)]
         wait_for(lambda: not server.answers)
     finally:
@@ -72,13 +72,12 @@ def test_the_notifier_throttles_and_says_how_many_it_held_back(ebph, new_program
     assert b"following" in notifier.stdout.readline()
     program.run(B)
     ebph.paths.events.rename(tmp_path / "rotated elsewhere")
-    for _ in range(7):
-        program.run(*UNUSED_CALLS[:30])
+    for start in range(7):
+        program.run(*UNUSED_CALLS[start : start + 30])
     delivered = held_back = 0
     while delivered + held_back < 7:
         line = notifier.stdout.readline().decode()
-        assert line.startswith("ebpH: anomaly (high)|Anomalies in PID")
-        assert "($(touch x)<b> " in line
+        assert re.match(r"ebpH: incident \w+ \(high\)\|.*/\$\(touch x\)<b> departed", line)
         delivered += 1
         held_back += sum(map(int, re.findall(r"(\d+) more held back", line)))
     assert (delivered + held_back, held_back > 0) == (7, True)

@@ -21,7 +21,9 @@ def test_misuse_is_high_and_ordinary_life_is_not(workshop, tmp_path, start):
     assert len(findings["high"]) == 12
     assert {event: raised for event, raised in findings["high"].items() if raised} == {}
     assert findings["statuses"]["200"] > 0.9 * sum(findings["statuses"].values())
-    assert sum(len(kinds) >= 20 for kinds in findings["caught"].values()) == 4
-    for service, kinds in findings["caught"].items():
-        missed = [kind for kind, is_caught in kinds.items() if not is_caught]
+    assert None not in findings["normal_after"].values()
+    assert sum(len(kinds) >= 20 for kinds in findings["misuses"].values()) == 4
+    for service, kinds in findings["misuses"].items():
+        missed = {kind: each for kind, each in kinds.items() if not each["is_told"]}
         assert len(missed) <= 0.05 * len(kinds), (service, missed)
+        assert all(each["is_caught"] for kind, each in kinds.items() if kind not in missed)

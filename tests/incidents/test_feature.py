@@ -61,7 +61,7 @@ def test_one_intrusion_is_one_incident_that_says_what_happened(ebph, new_shop):
     assert (depths[shop.name], depths["id"], depths[f"cat {secret}"]) == (2, 6, 6)
     assert " after: " not in page
     assert " after: " in ebph.admin("explain", row["id"], "--pairs").stdout
-    assert ebph.explain(opened["id"])["incident"]["id"] == row["id"]
+    assert ebph.explain(opened["id"])["event"] == opened
     assert row["id"] in ebph.admin("explain", alerts[0]["id"]).stdout
     assert row["id"] in ebph.admin("incidents", "--severity", "high").stdout
     assert row["id"] in [

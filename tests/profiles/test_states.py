@@ -46,17 +46,42 @@ def test_freezing_needs_over_three_quarters_of_all_calls(ebph, program):
     assert status(ebph, program) == "frozen"
 
 
-def test_a_running_process_freezes_its_profile_and_a_new_pair_thaws_it(ebph, program):
+def test_a_running_process_freezes_its_profile_and_only_many_new_pairs_thaw_it(ebph, program):
     loop = f"repeat 3 {{ {CALM} pause }}"
-    process = program.start(f"repeat 5 {{ {loop} }} {B} pause")
+    many = " ".join(UNUSED_CALLS[2:30])
+    process = program.start(f"repeat 5 {{ {loop} }} {B} pause {many} pause")
     for _ in range(14):
         process.paused().go_on()
     process.paused()
     assert ebph.process(process.pid)["status"] == "frozen"
     assert ebph.process(process.pid)["normal_time"] > time.strftime("%FT%T", time.gmtime())
     process.go_on().paused()
+    assert ebph.process(process.pid)["status"] == "frozen"
+    assert (B, "read", 1) in ebph.pairs(program)
+    process.go_on().paused()
     row = ebph.process(process.pid)
-    assert (row["status"], row["train_count"], row["last_mod_count"]) == ("training", 3, 0)
+    assert (row["status"], row["last_mod_count"]) == ("training", 0)
+    assert row["train_count"] < 30
+
+
+def test_a_trickle_and_housekeeping_do_not_end_the_quiet_run(ebph, new_program):
+    ebph.configure(profiles={"min_stable_calls": 10**6})
+    quiet, steps = f"repeat 1000 {{ {A} }}", UNUSED_CALLS[2:12]
+    scripts = {
+        "trickle": [f"{quiet} {step}" for step in steps],
+        "housekeeping": [f"repeat {n} {{ {A} }} repeat {n} {{ brk }}" for n in range(1, 10)],
+        "learning": [f"repeat 90 {{ {A} }} {step}" for step in steps],
+    }
+    kept_runs = set()
+    for name, script in scripts.items():
+        program = new_program()
+        process = program.start(f"brk repeat 3 {{ repeat 8 {{ {A} }} pause }}", *script, "pause")
+        for _ in range(3):
+            process.paused().go_on()
+        process.paused()
+        if ebph.process(process.pid)["last_mod_count"] > 90:
+            kept_runs.add(name)
+    assert kept_runs == {"trickle", "housekeeping"}
 
 
 def test_a_frozen_profile_turns_normal_by_itself(ebph, program):

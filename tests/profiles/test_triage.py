@@ -142,7 +142,7 @@ def test_explain_says_what_keeps_a_profile_in_training(ebph, program, startup):
     training = ebph.explain(exe=program)["training"]
     assert (training["waits_for"], training["quiet_calls_needed"]) == ("calls", 5000)
     assert training["learned_from"][:2] == ["read", "write"]
-    assert "5,000 calls in a row" in ebph.admin("explain", "--pid", process.pid).stdout
+    assert "5,000 calls with hardly" in ebph.admin("explain", "--pid", process.pid).stdout
 
     ebph.configure(profiles={"min_stable_calls": 1, "normal_wait": "3d"})
     explained = ebph.explain(exe=program)

@@ -132,7 +132,7 @@ def test_a_spike_writes_few_tolerize_limit_events(ebph, program):
 
 def test_a_probation_responds_and_ends_without_what_was_high(own_daemon, program):
     ebph = own_daemon()
-    limits = {"anomaly_limit": 0, "tolerize_limit": "never", "min_stable_calls": 50}
+    limits = {"anomaly_limit": 0, "tolerize_limit": "never", "min_stable_calls": 5000}
     ebph.write_config(profiles=limits | {"normal_wait": "forever"})
     ebph.start().train(program, CALM)
     program.run(CALM, B, CALM)

@@ -144,7 +144,8 @@ def test_what_a_signal_causes_is_not_the_clients_doing(serve):
     server.connect()
     time.sleep(0.2)
     server.process.send_signal(signal.SIGHUP)
-    assert server.alert()["peer"]["doubt"] == "other_work"
+    alert = server.site.daemon.event("anomaly", exe=server.program)
+    assert (alert["trigger"], alert["peer"]["doubt"]) == ("signal", "other_work")
     assert not server.bans()
 
 

@@ -79,6 +79,9 @@ def fire_timers():
 
 def test_boot_timers_a_login_and_an_upgrade_raise_nothing_high(own_daemon):
     run("ip", "link", "set", "lo", "up")
+    # The tools that add a user cannot replace files on the guest's overlay.
+    slowly("cp", "-a", "/etc", "/run/t/etc")
+    run("mount", "--bind", "/run/t/etc", "/etc")
     home = add_user("operator1", "/bin/bash")
     run("ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", key := "/run/t/laptop")
     write(home / ".ssh/authorized_keys", Path(f"{key}.pub").read_text())

@@ -143,7 +143,10 @@ static int reach(int type, const char *address, const char *port, int listens)
         return sendmsg(made, &message, 0) < 0 ? -1 : made;
     if (type == SOCK_DGRAM)
         return sendto(made, ".", 1, 0, place, size) < 0 ? -1 : made;
-    return connect(made, place, size) ? -1 : made;
+    if (!connect(made, place, size))
+        return made;
+    close(made);
+    return -1;
 }
 
 static int trace_a_child(void)
