@@ -13,6 +13,7 @@ import tempfile
 from collections import deque
 from collections.abc import Callable, Iterator
 from pathlib import Path
+from statistics import median
 from typing import Any, NamedTuple
 
 from ebph.profiles.traces import Trace, read_traces
@@ -106,13 +107,22 @@ def evaluate(folder: Path, seed: int) -> dict[str, Tally]:
     return {name: tally(raised) for name, raised in alarms.items()}
 
 
+def summarise(name: str, tallies: list[Tally]) -> str:
+    caught = [each.caught for each in tallies]
+    shares = [each.false_alarms / each.normal for each in tallies]
+    runs = f"{median(caught):g} of {tallies[0].runs} | {min(caught)}"
+    return f"| {name} | {runs} | {median(shares):.2%} | {max(shares):.2%} |"
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
-    parser.add_argument("--splits", type=int, default=5, help="other splits to try as well")
+    parser.add_argument("--splits", type=int, default=10, help="other splits to try as well")
+    parser.add_argument("--seed", type=int, default=101, help="of the first of those")
     arguments = parser.parse_args()
     sets = sorted(path.parent for path in arguments.folder.glob("*/train.txt.xz"))
-    for seed in range(arguments.splits + 1):
+    others: dict[str, list[Tally]] = {}
+    for seed in (0, *range(arguments.seed, arguments.seed + arguments.splits)):
         results = {folder.name: evaluate(folder, seed) for folder in sets}
         if unm := [tallies for name, tallies in results.items() if name.startswith("unm")]:
             pooled = {m: map(sum, zip(*(each[m] for each in unm), strict=True)) for m in unm[0]}
@@ -120,6 +130,10 @@ def main() -> None:
         print(f"\nSplit {seed or 'as given'}: attack runs caught; normal traces alarming")
         for name, tallies in results.items():
             print(f"| {name} |", *(f"{method}: {tally} |" for method, tally in tallies.items()))
+            if seed:
+                others.setdefault(name, []).append(tallies["ebpH"])
+    print("\n| Over the other splits | Median caught | Worst | Median alarming | Worst |")
+    print(*(summarise(*each) for each in others.items()), sep="\n")
 
 
 if __name__ == "__main__":
