@@ -84,7 +84,10 @@ ebph-admin footprint --pid "$server"
 
 step "Asking it for /../.ssh/id_ed25519"
 request /../.ssh/id_ed25519
-await "WARNING: .*id_ed25519"
+await "WARNING: $shop/shop.py read .*id_ed25519"
+
+step "The alert, from ebph.log"
+grep "WARNING: $shop/shop.py read" "$log"
 
 step "The incidents, and the latest one explained"
 ebph-admin incidents

@@ -185,7 +185,8 @@ class Life:
 
     def _nightly_job(self) -> None:
         (SRV / "backups/done").unlink(missing_ok=True)
-        script = write("/usr/local/bin/nightly", _NIGHTLY, 0o755)
+        if not (script := Path("/usr/local/bin/nightly")).exists():
+            write(script, _NIGHTLY, 0o755)
         table = write(
             "/etc/cron.d/nightly", f"* * * * * root flock -n /run/nightly.lock {script}\n"
         )

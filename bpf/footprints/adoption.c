@@ -11,8 +11,6 @@
 #include "footprints/sockets.c"
 #include "monitor/requests.c"
 
-#define REGULAR_FILE 0100000
-
 INLINE bool is_in_session_of(u64 task, u64 parent)
 {
     return AT_TASK_SESSION <= 0 ||

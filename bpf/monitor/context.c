@@ -28,6 +28,7 @@ INLINE void read_standing(struct standing *standing, u64 leader, struct thread *
         return;
     standing->request = thread->request;
     standing->role = thread->role;
+    standing->forked_for = thread->parent_request % 4;
     standing->has_accepted = thread->has_accepted;
 }
 
@@ -85,6 +86,7 @@ INLINE void report_context(struct thread *thread, struct settings *settings)
     struct member *member = current_member();
     record->service = member ? member->service : 0;
     record->origin = member ? member->origin : 0;
+    record->service_started = member ? member->started_at : 0;
     record->member_flags = member ? member->flags : 0;
     if (settings->log_command_lines)
         record->event.command_line_length =
@@ -162,13 +164,13 @@ INLINE bool has_failed(u64 file)
            read32(socket + AT_SOCK_PEER_ADDRESS) && !read32(socket + AT_SOCK_BACKLOG);
 }
 
-/* What the call's arguments say for it, or against it. */
+/* What the call's arguments say for it, or against it. The daemon looks at a chmod's path. */
 INLINE void report_evidence(struct inquiry *work, struct thread *thread)
 {
     u32 call = thread->call;
     u64 file = call < CALLS_URING ? open_file(work->arguments[0]) : 0;
     u64 mode = IS_CHMOD(call) ? work->arguments[1] : IS_CHMOD_AT(call) ? work->arguments[2] : 0;
-    if (mode & EXECUTE_BITS && (IS_CHMOD_AT(call) || type_of_file(file) != FOLDER_FILE))
+    if (mode & EXECUTE_BITS && (!IS_FCHMOD(call) || type_of_file(file) == REGULAR_FILE))
         report_subject(work, thread, call, SUBJECT_MADE_EXECUTABLE, 0);
     else if (file && has_failed(file))
         report_subject(work, thread, call, SUBJECT_FAILED_PEER, 0);

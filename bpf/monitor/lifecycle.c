@@ -48,6 +48,8 @@ int on_fork(struct bpf_raw_tracepoint_args *ctx)
         child->forked_by = current_tid();
         child->parent_request = parent->request;
         child->frame.peer_is_inherited = 1;
+        if (parent->pid == 1 || cgroup_of(task) != cgroup_of(current_task()))
+            leave_request(child);
     }
     child->episode = (struct episode){};
     if (child->frame.lfc && is_exempt(parent))
@@ -72,10 +74,12 @@ int on_cgroup_move(struct bpf_raw_tracepoint_args *ctx)
     struct settings *settings = get_settings();
     struct host *host = get_host();
     u64 task = ctx->args[2];
+    struct thread *moved = find_thread(read32(task + AT_TASK_TID));
+    if (moved)
+        leave_request(moved);
     if (!settings || !host || (settings->scope != SCOPE_CGROUP && !settings->has_units))
         return 0;
-    if (find_thread(read32(task + AT_TASK_TID)) ||
-        (settings->scope == SCOPE_CGROUP && in_cgroup(task, settings->scope_id)))
+    if (moved || (settings->scope == SCOPE_CGROUP && in_cgroup(task, settings->scope_id)))
         report(EVENT_ADOPT, 0, NULL, .changed_pid = visible_id(leader_of(task), host));
     return 0;
 }

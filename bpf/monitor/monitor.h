@@ -424,7 +424,8 @@ struct standing {
     u64 started; /* on the boot clock */
     u32 request;
     u32 session; /* the audit session */
-    u32 role;
+    u16 role;
+    u16 forked_for; /* an enum request_kind */
     u16 has_accepted;
     u16 leads_session;
 };
@@ -435,8 +436,9 @@ struct context_event {
     u8 command_line[COMMAND_LINE_BYTES];
     struct standing own;
     struct standing of_parents[PARENTS];
-    u64 service; /* these three are the process's struct member's */
+    u64 service; /* these four are the process's struct member's */
     u64 origin;
+    u64 service_started;
     u64 member_flags;
 };
 

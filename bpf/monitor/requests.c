@@ -25,6 +25,16 @@ INLINE void note_accept(struct thread *thread)
     thread->turned_at = bpf_jiffies64();
 }
 
+/*
+ * systemd and container runtimes take clients too. What they start for one is a service of its own,
+ * which they put in another cgroup.
+ */
+INLINE void leave_request(struct thread *thread)
+{
+    if (thread->request % 4 == FOR_CLIENT && !thread->has_accepted)
+        thread->request = FOR_NOBODY;
+}
+
 INLINE u32 audit_session(u64 task)
 {
     return AT_TASK_SESSION > 0 ? read32(task + AT_TASK_SESSION) : NO_SESSION;
@@ -54,11 +64,14 @@ INLINE bool is_reload_signal(u32 signal)
     return signal < 32 && RELOAD_SIGNALS >> signal & 1;
 }
 
-/* A unit's reload command may run as the unit's user. Whoever serves a client commands nobody. */
+/*
+ * A unit's reload command may run as the unit's user. Whoever serves a client commands nobody,
+ * except in a login, where that is most likely a pane of tmux.
+ */
 INLINE bool may_command(u64 sender, struct host *host)
 {
     struct thread *thread = find_thread(current_tid());
-    if (thread && is_for_client(thread))
+    if (thread && is_for_client(thread) && audit_session(sender) == NO_SESSION)
         return false;
     return runs_as_root(sender) || (thread && thread->request == FOR_LOGIN) ||
            visible_id(leader_of(read64(sender + AT_TASK_PARENT)), host) == 1;

@@ -79,11 +79,11 @@ def add_commands(add: common.AddCommand) -> None:
         _explain,
         "say what an incident or an event means, or what keeps a profile from being normal",
     )
-    whence = "from ebph-admin incidents, or ebph-admin logs"
-    explainer.add_argument("id", metavar="ID", nargs="?", help=whence)
+    whence = "from ebph-admin logs, or an incident's id from ebph-admin incidents"
+    explainer.add_argument("id", metavar="EVENT_ID", nargs="?", help=whence)
     explainer.add_argument("--pairs", action="store_true", help="also show an incident's calls")
     targets.add_flags(explainer, required=False)
     accepter = add("accept", _accept, "make the behaviour behind a false alarm normal")
-    accepter.add_argument("id", metavar="ID", help=whence)
+    accepter.add_argument("id", metavar="EVENT_ID", help=whence)
     accepter.add_argument("--undo", action="store_true", help="take an earlier accept back")
     add("schema", _schema, "print the JSON Schema of the events")

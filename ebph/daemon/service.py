@@ -114,10 +114,12 @@ class Service:
         async with self._reloader.lock:
             self._reloader.trial.cancel()
             await self._context.bans.close()
-            for feature in reversed(self._context.features):
-                await feature.close(restarting, save)
-            for feature in self._context.features:
-                await feature.finish()
+            try:
+                for feature in reversed(self._context.features):
+                    await feature.close(restarting, save)
+            finally:
+                for feature in self._context.features:
+                    await feature.finish()
         if not restarting:
             self._pins.remove()
 

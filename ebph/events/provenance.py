@@ -34,6 +34,7 @@ class Provenance(NamedTuple):
     links: Sequence[CauseLink] = ()  # by which later alerts may follow it
     processes: Sequence[TreeProcess] = ()  # eldest first
     command: Sequence[str] = ()  # the first that its service ran on the way to this process
+    version: str = ""  # An alert about another version of a file is no repeat.
 
     def in_burst(self, burst: int, follows: bool = True) -> "Provenance":
         """Returns it with a link to the other alerts of a burst, in any of its processes."""

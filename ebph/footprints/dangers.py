@@ -49,15 +49,18 @@ def is_sensitive_endpoint(exact: AccessEntry) -> bool:
 
 def knows_folder(footprint: Footprint, folder: str) -> bool:
     """Returns whether the service may well list this folder: it uses something in the same tree."""
-    top = "/".join(os.path.normpath(folder).split("/")[:3])
+    top = "/".join(os.path.normpath(folder).split("/")[:3]).rstrip("/") + "/"
     if (
         top.startswith(_ANYONES_TREES)
         or places.is_temporary(folder)
         or places.is_in_library(folder)
     ):
         return True
-    used = (each.target for each in footprint.of_action("read", "write", "exec"))
-    return top.count("/") > 1 and any(f"{each}/".startswith(f"{top}/") for each in used)
+    used = {f"{_folder_of(each)}/" for each in footprint.of_action("read", "write", "exec")}
+    # A container keeps its things just below the root, as in /app or /data.
+    own_top = "/" + top.split("/")[1] + "/"
+    is_own = own_top in used and own_top not in ("//", "/etc/", "/home/", "/root/")
+    return is_own or (top.count("/") > 2 and any(each.startswith(top) for each in used))
 
 
 def danger_of(footprint: Footprint, access: Access, sensitive: Kind | None) -> Danger | None:

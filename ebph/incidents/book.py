@@ -1,6 +1,6 @@
 """Finding the incident that each alert belongs to. docs/alerts.md gives the rules."""
 
-from collections import OrderedDict, deque
+from collections import Counter, OrderedDict, deque
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple, TypeVar
@@ -86,7 +86,7 @@ class Book:
 
     def file(self, alert: LoggedEvent, provenance: Provenance) -> bool:
         """Gives the alert its `incident`. Returns whether that was opened or raised by it."""
-        filed = Filed(alert, summarise(alert, provenance.command), provenance)
+        filed = Filed(alert, summarise(alert, provenance), provenance)
         is_high, occurrence = alert["severity"] == "high", self._followed(provenance)
         news: IncidentOpened | None = None
         if not occurrence:
@@ -133,8 +133,12 @@ class Book:
     @staticmethod
     def _departs(occurrence: Occurrence, filed: Filed) -> bool:
         """Returns whether what began as a repeat has gone on to something new."""
-        is_known = filed.about.signature in occurrence.case.signatures
-        return occurrence.is_repeat and filed.alert["type"] == "new_access" and not is_known
+        case, alert = occurrence.case, filed.alert
+        if not occurrence.is_repeat or filed.about.signature in case.signatures:
+            return False
+        if alert["type"] == "anomaly":
+            return not set(alert["unexplained"]).issubset(case.unexplained)
+        return alert["type"] in ("new_access", "new_executable")
 
     def _raise(self, occurrence: Occurrence, filed: Filed) -> IncidentOpened | None:
         """Makes the occurrence part of a high incident: its own, if nothing else is in that."""
@@ -229,8 +233,7 @@ class Book:
         if len(alike) <= MOST_INCIDENTS:
             return
         # The subject with the most gives one up, so that it cannot push out the others'.
-        subjects = [case.incident.subject for case in alike]
-        crowded = max(set(subjects), key=subjects.count)
+        ((crowded, _),) = Counter(case.incident.subject for case in alike).most_common(1)
         own = (case for case in alike if case.incident.subject == crowded)
         oldest = min(own, key=lambda case: (not case.incident.accepted, case.incident.last))
         del self._cases[oldest.incident.id]

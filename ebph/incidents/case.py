@@ -29,6 +29,7 @@ class Case(Struct):
     rank: int  # of the alert that gave the title
     groups: list[str] = []
     signatures: list[str] = []
+    unexplained: list[str] = []  # the calls that have made its anomalies high
     open_until: float = 0  # in seconds since 1970
     kept: dict[str, int] = {}  # how many alerts of each severity are stored with it
 
@@ -58,6 +59,7 @@ class Case(Struct):
         has_new_deed = bool(sum(map(self._add_deed, summary.deeds_of(alert))))
         for client in summary.clients_of(alert):
             self._add_client(client)
+        self.unexplained = sorted({*self.unexplained, *alert.get("unexplained", ())})
         is_new = about.signature not in self.signatures
         if is_new and severity == incident.severity:
             incident.command = incident.command or list(provenance.command)
@@ -68,6 +70,7 @@ class Case(Struct):
         # In its first occurrence, `accept` needs every pair.
         is_needed = is_new or (has_new_deed if alert["type"] != "anomaly" else incident.count == 1)
         if not is_needed or self.kept.get(severity, 0) >= _MOST_KEPT[severity]:
+            incident.left_out += is_needed and severity == "high"
             return False
         self.kept[severity] = self.kept.get(severity, 0) + 1
         return True

@@ -6,12 +6,13 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from ebph._times import DAY, MINUTE, SECOND
+from ebph.events.provenance import Provenance
 from ebph.events.types import LoggedEvent, Peer
 from ebph.incidents.results import Deed
 
 _LONGEST_TITLE = 400
 # Ids, dates and temporary names differ between repeats.
-_VARYING = re.compile(r"[0-9a-f-]{8,}|\d+|(?<=/tmp/)[^/\s]+")
+_VARYING = re.compile(r"[0-9a-f-]{8,}|\d+|(?<=/tmp/)[\w.-]+")
 # The best title comes from the alert that says most about what was done.
 _RANKS = {"new_access": 4, "exec_refused": 3, "new_executable": 2, "anomaly": 1}
 _ACTIONS = {
@@ -73,16 +74,16 @@ def _behaviour(alert: LoggedEvent) -> Sequence[object]:
     if alert["type"] == "anomaly":
         sequence = alert["sequence"]
         unexpected = sorted({sequence[place] for place in alert["unexpected"]})
-        # A server's ordinary calls fall differently each time, and its `why` has those that tell.
-        return alert["key"], alert["why"], alert["service"] or unexpected
+        # A server's ordinary calls fall differently each time.
+        return alert["key"], sorted(alert["unexplained"]) if alert["service"] else unexpected
     target = alert.get("target") or alert.get("file") or alert.get("exe") or alert.get("victim")
     is_path = (target or "").startswith("/") and alert.get("action") in ("read", "write")
     return alert.get("action"), _VARYING.sub("N", target or "") if is_path else target
 
 
-def summarise(alert: LoggedEvent, command: Sequence[str]) -> AlertSummary:
+def summarise(alert: LoggedEvent, provenance: Provenance) -> AlertSummary:
     subject, title, type = _subject(alert), _title(alert), alert["type"]
-    words = [_VARYING.sub("N", word) for word in command]
+    words = [_VARYING.sub("N", word) for word in provenance.command] or [provenance.version]
     signature = group = _digest(subject, type, alert["severity"], *_behaviour(alert), words)
     if alert["severity"] == "low":
         if alert.get("trigger") == "login":

@@ -10,7 +10,7 @@ from ebph.kernel.loader.layout import const
 from ebph.kernel.monitor.programs import Monitor
 from ebph.profiles.catalog import ProfileEntry
 from ebph.profiles.pairs import Cells, distances_in, read_pairs
-from ebph.profiles.record import MOST_ACCEPTANCES, Acceptance
+from ebph.profiles.record import MOST_ACCEPTANCES, MOST_NEVER_LEARNED, Acceptance
 
 
 def named(cells: Cells) -> NamedPairs:
@@ -50,6 +50,10 @@ def union(sets: Iterable[Cells]) -> Cells:
     return joined
 
 
+def never_learn(entry: ProfileEntry, cells: Cells) -> None:
+    entry.never_learned = dict([*union([entry.never_learned, cells]).items()][-MOST_NEVER_LEARNED:])
+
+
 def find(entry: ProfileEntry, burst: str) -> Acceptance | None:
     return next((each for each in entry.accepted if each.burst == burst), None)
 
@@ -83,5 +87,6 @@ def undo(monitor: Monitor, entry: ProfileEntry, acceptance: Acceptance) -> int:
     removed = without(acceptance.cells, union(each.cells for each in entry.accepted))
     for cell, distances in removed.items():
         monitor.control(const.CONTROL_UNTEACH, entry.id, *cell, distances)
+    never_learn(entry, removed)
     entry.revision += 1
     return count(removed)

@@ -18,7 +18,7 @@ from ebph.profiles.events import Alert, ProcessEvent
 from ebph.profiles.lessons import request_key
 from ebph.profiles.session import Session
 from ebph.profiles.users import UserNames
-from ebph.profiles.verdicts import Setting, Verdicts
+from ebph.profiles.verdicts import Situation, Verdicts
 
 _T = TypeVar("_T")
 _MOST_THREADS_REMEMBERED = 1024
@@ -94,19 +94,21 @@ class Alerts:
         peer = self._peers.get(event.tid)
         return peer if peer and event.burst and peer.event.burst == event.burst else None
 
-    def describe_exec(self, entry: ProfileEntry, event: struct.event) -> tuple[Alert, Setting]:
+    def describe_exec(self, entry: ProfileEntry, event: struct.event) -> tuple[Alert, Situation]:
         """Returns a high alert about an exec, and where that happened."""
         process, peer = self.process(entry, event), self.peer_at_exec(event)
         context = self.context_of(event.tid)
         needed_score = min(event.score, self.threshold(event.profile))
         alert = self.describe(process, "high", event.burst, context, peer, needed_score)
-        return alert, self.verdicts.setting(process, event, context, peer)
+        return alert, self.verdicts.situation(process, event, context, peer)
 
-    def provenance_of_exec(self, alert: Alert, setting: Setting, event: struct.event) -> Provenance:
+    def provenance_of_exec(
+        self, alert: Alert, situation: Situation, event: struct.event
+    ) -> Provenance:
         is_high = alert.severity == "high"
         if is_high:
             self._session.lessons.note_high(request_key(event), event.time)
-        found = setting.family.provenance([request_key(event)], is_high=is_high)
+        found = situation.family.provenance([request_key(event)], is_high=is_high)
         return found.in_burst(event.burst)
 
     def write(

@@ -1,11 +1,14 @@
 """Turning the kernel's records of single calls into one event for each burst."""
 
 import asyncio
+import os
+import stat
 import time
 from ctypes import sizeof
 
 from msgspec.structs import asdict
 
+from ebph import _procfs
 from ebph._text import decode
 from ebph._times import FOREVER, SECOND, rfc3339
 from ebph.events.provenance import Provenance
@@ -21,7 +24,7 @@ from ebph.profiles.events import Anomaly, NewSequence
 from ebph.profiles.lessons import Lesson
 from ebph.profiles.pairs import read_pairs
 from ebph.profiles.session import Session
-from ebph.profiles.verdicts import AnomalyVerdict, Setting
+from ebph.profiles.verdicts import AnomalyVerdict, Situation
 from ebph.profiles.vouching import Vouching
 
 _FLUSH_INTERVAL = 0.1
@@ -69,7 +72,7 @@ class Anomalies:
         if event.subject_kind == const.SUBJECT_FAILED_PEER:
             self._verdicts.troubles.note_failure(event)
         elif event.subject_kind == const.SUBJECT_MADE_EXECUTABLE:
-            burst.note_executable(event)
+            burst.note_executable(event, _is_no_program)
         elif subject := describe_subject(record):
             burst.add_subject(event.call, subject)
 
@@ -124,19 +127,20 @@ class Anomalies:
     def _report_anomaly(self, burst: Burst, sequence: list[str], message: str) -> None:
         process, first = burst.process, burst.first
         context = burst.context or self._alerts.context_of(process.tid)
-        setting = self._verdicts.setting(process, first, context, burst.peer)
+        situation = self._verdicts.situation(process, first, context, burst.peer)
         pairs = read_pairs(self._tables, first.profile)
-        verdict = self._verdicts.rate(burst, setting, pairs)
-        self._learn_from(burst, setting, verdict)
+        verdict = self._verdicts.rate(burst, situation, pairs)
+        self._learn_from(burst, situation, verdict)
         needed_score = min(burst.score, self._alerts.threshold(first.profile))
         alert = self._alerts.describe(
             process, verdict.severity, burst.token, context, burst.peer, needed_score
         )
         anomaly = Anomaly(
             **asdict(alert),
-            service=setting.service,
+            service=situation.service,
             trigger=verdict.trigger,
             why=verdict.why,
+            unexplained=tuple(verdict.unexplained),
             sequence=sequence,
             unexpected=explanation.unexpected(pairs, burst.sequence, burst.missing),
             count=burst.count,
@@ -147,9 +151,9 @@ class Anomalies:
             pairs=acceptance.named(burst.cells),
             pairs_complete=burst.cells_complete,
         )
-        self._alerts.write(anomaly, message, _provenance(burst, setting, verdict), burst.peer)
+        self._alerts.write(anomaly, message, _provenance(burst, situation, verdict), burst.peer)
 
-    def _learn_from(self, burst: Burst, setting: Setting, verdict: AnomalyVerdict) -> None:
+    def _learn_from(self, burst: Burst, situation: Situation, verdict: AnomalyVerdict) -> None:
         lessons, entry, began = self._session.lessons, burst.entry, burst.first.time
         is_high, scales = verdict.severity == "high", verdict.scales
         if not scales:
@@ -157,7 +161,7 @@ class Anomalies:
                 lessons.keep_out(entry, burst.cells, began)
             return
         # The kernel gives these no probation, by which any other program follows slow change.
-        is_served = setting.known.serves or burst.is_for_client
+        is_served = situation.known.serves or burst.is_for_client
         may_learn = self._session.config.profiles.anomaly_limit < FOREVER
         is_taught = is_served and may_learn and verdict.trigger != "login"
         for request, cells in burst.cells_by_request.items():
@@ -170,11 +174,22 @@ class Anomalies:
                 lessons.offer(Lesson(entry, request, began, burst.ended, harmless, telling))
 
 
-def _provenance(burst: Burst, setting: Setting, verdict: AnomalyVerdict) -> Provenance:
-    found = setting.family.provenance(verdict.requests, burst.ended, verdict.severity == "high")
-    planted = [file_link("planted", setting.service, path) for path in burst.made_executable]
+def _is_no_program(pid: int, path: str) -> bool:
+    """Returns whether the path is known to be a folder or a socket, whose modes say nothing."""
+    whole = os.path.join(_procfs.working_directory(pid), path)
+    if (descriptor := _procfs.open_in_root(pid, os.fsencode(whole), may_wait=False)) is None:
+        return False
+    try:
+        return not stat.S_ISREG(os.fstat(descriptor).st_mode)
+    finally:
+        os.close(descriptor)
+
+
+def _provenance(burst: Burst, situation: Situation, verdict: AnomalyVerdict) -> Provenance:
+    found = situation.family.provenance(verdict.requests, burst.ended, verdict.severity == "high")
+    planted = [file_link("planted", situation.service, path) for path in burst.made_executable]
     # An access is reported sooner than a burst, so the file may have been seen to run already.
-    run = [file_link("run", setting.service, path) for path in burst.made_executable]
+    run = [file_link("run", situation.service, path) for path in burst.made_executable]
     # In a server, a burst may run on from one client's request into the next's.
     is_one_piece = burst.is_tail or not (verdict.scales and burst.is_for_client)
     found = found.in_burst(burst.token, follows=is_one_piece)

@@ -2,7 +2,7 @@
 
 import hashlib
 from collections import Counter
-from collections.abc import Container
+from collections.abc import Callable, Container
 from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
@@ -10,7 +10,7 @@ from typing import Any
 
 from ebph._times import SECOND
 from ebph.events.types import Touched
-from ebph.kernel.loader.calls import call_names, weighty_calls
+from ebph.kernel.loader.calls import weighty_calls
 from ebph.kernel.loader.layout import const, struct
 from ebph.profiles import evidence
 from ebph.profiles.catalog import ProfileEntry
@@ -73,7 +73,8 @@ class Burst:
     score: int = 0
     serial: int | None = None
     after_upgrade: bool = False
-    _latest_path: tuple[int, str] = (-1, "")  # with the call that was given it
+    _latest_path: str = ""
+    _path_serial: int | None = None  # of the call that was given it
     _odd_calls: Counter[int] = field(default_factory=Counter)
 
     @property
@@ -142,18 +143,20 @@ class Burst:
         if self.oddities and self.oddities[-1].event.serial == self.serial:
             self.oddities[-1] = self.oddities[-1]._replace(**fields)
 
-    def note_executable(self, event: struct.event) -> None:
-        """Notes that the latest call, a chmod, lets a file be run."""
-        # A new folder is often given its mode at once.
-        if not any("mkdir" in call_names()[call] for call in self._odd_calls):
-            self._amend(makes_executable=True)
-            call, path = self._latest_path
-            if call == event.call and len(self.made_executable) < _MOST_TOUCHED:
-                self.made_executable.append(path)
+    def note_executable(self, event: struct.event, is_other: Callable[[int, str], bool]) -> None:
+        """Notes that the latest call, a chmod, lets a file be run, if its target is a file."""
+        path = self._latest_path if self._path_serial == self.serial else None
+        # A new folder is often given its mode at once, and may be gone by now.
+        is_folder = any(e.get("path") == path and "mkdir" in e["call"] for e in self.touched)
+        if path and (is_folder or is_other(event.pid, path)):
+            return
+        self._amend(makes_executable=True)
+        if path and len(self.made_executable) < _MOST_TOUCHED:
+            self.made_executable.append(path)
 
     def add_subject(self, call: int, subject: Touched) -> None:
         if path := subject.get("path"):
-            self._latest_path = call, path
+            self._latest_path, self._path_serial = path, self.serial
             if subject["call"].rpartition(":")[2] in evidence.LISTINGS:
                 self._amend(folder=path)
         room = _MOST_TOUCHED * (2 if call in weighty_calls() else 1)

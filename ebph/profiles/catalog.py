@@ -37,7 +37,8 @@ class ProfileEntry:
     accepted: tuple[Acceptance, ...] = ()
     never_learned: Cells = field(default_factory=dict)  # the pairs of high alerts
     overruled_at: int = 0  # when a command last settled what the pairs so far are worth
-    is_unvouched: bool = False  # One of its files was replaced, and nothing vouches for that.
+    # `never_learned` as it was when a file was replaced, for as long as nothing vouches for that.
+    before_replacement: Cells | None = None
     revision: int = 0  # counts changes that the kernel's counters do not show
     saved_as: tuple[int, ...] | None = None
     checked_runs: int = -1  # when a script's file was last looked at

@@ -48,12 +48,14 @@ class Alert(ProcessEvent):
     peer: Peer | None
 
 
-class RatedAlert(Alert):
-    """The fields that say why a profile's alert has its severity."""
+class RatedAlert(Alert, kw_only=True):
+    """The fields that say why a profile's alert has its severity. An older log lacks them."""
 
-    service: str | None
-    trigger: Annotated[Trigger | None, Meta(description="What set it off, if that is known.")]
-    why: Annotated[str, Meta(description="A sentence.")]
+    service: str | None = None
+    trigger: Annotated[Trigger | None, Meta(description="What set it off, if that is known.")] = (
+        None
+    )
+    why: Annotated[str, Meta(description="A sentence.")] = ""
 
 
 class Anomaly(RatedAlert, tag="anomaly"):
@@ -71,6 +73,7 @@ class Anomaly(RatedAlert, tag="anomaly"):
         Meta(description="The distances of the missing pairs, by call and then by earlier call."),
     ]
     pairs_complete: bool
+    unexplained: Annotated[tuple[str, ...], Meta(description="The calls that make it high.")] = ()
 
 
 class NewExecutable(RatedAlert, tag="new_executable"):
@@ -98,7 +101,7 @@ class TolerizeLimit(ProcessEvent, tag="tolerize_limit"):
 
     lfc: Count
     burst: BurstId
-    count: Annotated[Count, Meta(description="With the bursts that had no event of their own.")]
+    count: Annotated[Count, Meta(description="With the bursts that had no event of their own.")] = 1
 
 
 class AnomalyLimit(ProcessEvent, tag="anomaly_limit"):
@@ -106,7 +109,7 @@ class AnomalyLimit(ProcessEvent, tag="anomaly_limit"):
 
     count: Count
     burst: BurstId
-    severity: Severity
+    severity: Severity = "low"
 
 
 class NewProfile(ProfileEvent, tag="new_profile"):

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Hashable, Iterable, Iterator
+from functools import lru_cache
 from itertools import takewhile
 from typing import NamedTuple
 
@@ -19,6 +20,13 @@ from ebph.profiles.session import Session
 YOUNG = 60 * SECOND
 _SAME_TURN = 0.1  # seconds in which an event loop is taken to be at work for the same client
 _SPAWNED_SECONDS = 3600
+
+
+@lru_cache(maxsize=256)
+def _running_command_line(pid: int, _started: int) -> list[str] | None:
+    """Reads it only once for each process, since that waits for the process's memory."""
+    line = _procfs.read(pid, "cmdline")
+    return split_command_line(line[: const.COMMAND_LINE_BYTES], len(line))
 
 
 class Kin(NamedTuple):
@@ -79,29 +87,30 @@ class Family:
         below = takewhile(lambda kin: kin is not server, watched)
         return [kin for kin in below if kin.entry is not server.entry]
 
-    def _command_line(self, kin: Kin) -> tuple[str, ...] | None:
+    def _command_line(self, kin: Kin, may_read: bool) -> tuple[str, ...] | None:
         if not self._session.config.log.command_lines:
             return None
         words = command_line_in(self.context) if kin is self.members[0] else None
         slot = self._session.monitor.command_slots[kin.pid % const.COMMAND_SLOTS]
         if not words and (slot.pid, slot.started) == (kin.pid, kin.standing.started):
             words = split_command_line(bytes(slot.line), slot.length)
-        if not words:
-            line = _procfs.read(kin.pid, "cmdline")
-            words = split_command_line(line[: const.COMMAND_LINE_BYTES], len(line))
+        if not words and may_read:
+            words = _running_command_line(kin.pid, kin.standing.started)
         return tuple(words) if words else None
 
-    def _tree(self) -> Iterator[TreeProcess]:
+    def _tree(self, may_read: bool) -> Iterator[TreeProcess]:
         parent = None
         for kin in reversed(self.watched):
-            yield TreeProcess(kin.pid, parent, kin.comm, kin.exe or None, self._command_line(kin))
+            yield TreeProcess(
+                kin.pid, parent, kin.comm, kin.exe or None, self._command_line(kin, may_read)
+            )
             parent = kin.pid
 
     def provenance(
         self, requests: Iterable[RequestKey], ended: int = 0, is_high: bool = False
     ) -> Provenance:
         """Returns how the alert is tied to others: by request, by process, and by thread."""
-        event, tree, below = self._event, list(self._tree()), self._below_server()
+        event, tree, below = self._event, list(self._tree(is_high)), self._below_server()
         spawned = list(takewhile(lambda kin: kin.age < YOUNG, below))
         links = [CauseLink(("request", key), REQUEST_SECONDS) for key in requests]
         links += [CauseLink(("thread", event.tid), _SAME_TURN)]

@@ -129,10 +129,10 @@ class RecordReader:
     def _new_executable(
         self, entry: ProfileEntry, event: struct.event, starter: ProfileEntry
     ) -> None:
-        alert, setting = self.alerts.describe_exec(entry, event)
-        alert.severity, trigger = self.alerts.verdicts.rate_exec(setting, event)
+        alert, situation = self.alerts.describe_exec(entry, event)
+        alert.severity, trigger = self.alerts.verdicts.rate_exec(situation, event)
         # Without a name of its own, the service is the program that ran this one.
-        service = starter.origin.exe if setting.service == entry.origin.exe else setting.service
+        service = starter.origin.exe if situation.service == entry.origin.exe else situation.service
         ran = f"ran {entry.origin.exe}, new on this host"
         new = NewExecutable(
             **asdict(alert),
@@ -142,7 +142,7 @@ class RecordReader:
             parent_key=starter.key,
             parent_exe=starter.origin.exe,
         )
-        provenance = self.alerts.provenance_of_exec(alert, setting, event)
+        provenance = self.alerts.provenance_of_exec(alert, situation, event)
         # Running a newly deployed program is nothing that a client should be banned for.
         self.alerts.write(new, f"PID {event.pid} ({starter.label}) {ran}", provenance, peer=None)
 
@@ -168,7 +168,7 @@ class RecordReader:
         process = asdict(self.alerts.process(entry, event))
         count, burst = event.recent_anomalies, burst_id(event.burst)
         self._session.events.write(
-            AnomalyLimit(**process, count=count, burst=burst, severity="low"),
+            AnomalyLimit(**process, count=count, burst=burst),
             f"Anomaly limit exceeded in PID {event.pid} ({entry.label}): on probation",
             "WARNING",
         )

@@ -8,10 +8,9 @@ from typing import NamedTuple
 from ebph._times import SECOND
 from ebph.kernel.loader.layout import const, struct
 from ebph.kernel.monitor.programs import Monitor
-from ebph.profiles.acceptance import union, without
+from ebph.profiles.acceptance import never_learn, without
 from ebph.profiles.catalog import Catalog, ProfileEntry, is_detecting
 from ebph.profiles.pairs import Cells
-from ebph.profiles.record import MOST_NEVER_LEARNED
 
 REQUEST_SECONDS = 1.0  # A connection may carry many requests, which only time tells apart.
 _VERDICT_SECONDS = 5  # A footprint's verdict may wait for the package manager's.
@@ -82,13 +81,11 @@ class Lessons:
     def keep_out(self, entry: ProfileEntry, cells: Cells, seen_at: int) -> None:
         """Sees that these pairs do not become normal. A profile that reports remembers them."""
         profile = self._catalog.tables.profiles.get(entry.id)
-        # A new version that nobody has vouched for yet may be the administrator's own.
-        if not profile or seen_at <= entry.overruled_at or entry.is_unvouched:
+        if not profile or seen_at <= entry.overruled_at:
             return
         # In training, a request also brings ordinary pairs that simply had not come yet.
         if is_detecting(profile):
-            kept = list(union([entry.never_learned, cells]).items())[-MOST_NEVER_LEARNED:]
-            entry.never_learned = dict(kept)
+            never_learn(entry, cells)
         turned_normal_since = profile.normal_time >= seen_at - self._monitor.settings.paused
         if not is_detecting(profile) or turned_normal_since:
             self._unteach(entry, cells)

@@ -119,10 +119,12 @@ class Session:
 
     def command(self, name: str, entry: ProfileEntry) -> None:
         self.monitor.command(name, entry.id)
-        if name in ("tolerize", "reset"):
-            entry.never_learned, entry.overruled_at = {}, time.monotonic_ns()
+        # What was high in a new version is no longer so once that is vouched for.
+        kept = {"tolerize": {}, "reset": {}, "trust": entry.before_replacement}.get(name)
+        if kept is not None:
+            entry.never_learned, entry.before_replacement = kept, None
+            entry.overruled_at = time.monotonic_ns()
         if name != "sensitize":
-            entry.is_unvouched = False
             self.lessons.enforce(entry)
             self.listener.profile_pardoned(entry)
 

@@ -36,6 +36,8 @@ def trigger_of(
 ) -> Trigger | None:
     """Returns what made the thread do what this record reports, short of trouble or load."""
     is_request = bool(event.request & const.FOR_CLIENT) or known.has_client
+    if event.pid == 1:
+        return "job"
     if _is_login(family, event.request, known):
         return "login"
     if _was_told(session, family, event, is_request):
@@ -44,22 +46,23 @@ def trigger_of(
         return "request"
     if _is_job(family, event.uid):
         return "job"
-    return "start" if _is_start(family, known) else None
+    return "start" if _is_start(family, event, known) else None
 
 
 def _is_login(family: Family, request: int, known: Circumstance) -> bool:
     own, *parents = family.members
     if own.standing.role == const.ROLE_LOGIN and request % 4 != const.FOR_CLIENT:
         return _works_for_a_user(own, parents)
-    # A server that was started by hand is no longer part of the login.
-    if known.has_client or (
-        known.is_in_footprint and family.context.member_flags & const.IS_SERVING
-    ):
+    is_below_login = any(kin.standing.role == const.ROLE_LOGIN for kin in parents)
+    # A server that was started by hand has left the login, and one that su starts was in none.
+    serves = family.context.member_flags & const.IS_SERVING
+    if known.is_in_footprint and (serves or not is_below_login):
         return False
-    if request == const.FOR_LOGIN or any(launchers.is_multiplexer(kin.exe) for kin in parents):
+    multiplexers = (kin for kin in family.members if launchers.is_multiplexer(kin.exe))
+    if any(not kin.standing.forked_for & const.FOR_CLIENT for kin in multiplexers):
         return True
-    # This is a session from before ebpH began to watch.
-    return not request and any(kin.standing.role == const.ROLE_LOGIN for kin in parents)
+    # A session from before ebpH began to watch has no mark.
+    return not known.has_client and (request == const.FOR_LOGIN or (not request and is_below_login))
 
 
 def _works_for_a_user(own: Kin, parents: list[Kin]) -> bool:
@@ -86,7 +89,7 @@ def _was_told(session: Session, family: Family, event: struct.event, is_request:
 
 
 def _is_job(family: Family, uid: int) -> bool:
-    return family.members[0].pid == 1 or any(
+    return any(
         launchers.is_launcher(kin.exe)
         or (launchers.is_package_manager(kin.exe) and not uid)
         or (kin.comm == _KERNEL_THREADS and kin.pid == 2)
@@ -94,10 +97,12 @@ def _is_job(family: Family, uid: int) -> bool:
     )
 
 
-def _is_start(family: Family, known: Circumstance) -> bool:
+def _is_start(family: Family, event: struct.event, known: Circumstance) -> bool:
     """Returns whether the whole service is new, or the process is a new worker of a server."""
     watched = family.watched
-    if all(kin.age < YOUNG for kin in watched):
+    # An orphan has no old parent, however old its service is.
+    is_old = known.is_in_footprint and event.time - family.context.service_started >= YOUNG
+    if not is_old and all(kin.age < YOUNG for kin in watched):
         return True
     workers = (child for child, parent in pairwise(watched[:2]) if child.entry is parent.entry)
     return known.serves and any(worker.age < _WORKER_START for worker in workers)

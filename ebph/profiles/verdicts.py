@@ -32,7 +32,7 @@ _WHEN: dict[Trigger | None, str] = {
 }
 
 
-class Setting(NamedTuple):
+class Situation(NamedTuple):
     """Where a thread is at work. `service` is None for a program that is in none."""
 
     family: Family
@@ -51,11 +51,12 @@ class AnomalyVerdict(NamedTuple):
     severity: Severity
     trigger: Trigger | None
     why: str
+    unexplained: Sequence[str]
     requests: list[RequestKey]  # those that it is put down to
     scales: Scales | None
 
 
-class _Finding(NamedTuple):
+class _Conclusion(NamedTuple):
     """What one kind of evidence says of a burst. `calls` are those that nothing explains."""
 
     is_high: bool
@@ -73,13 +74,13 @@ class Verdicts:
         self._high_bursts = deque[int](maxlen=256)
         self._own_place = _cgroups.describe(_cgroups.of_process(os.getpid()))
 
-    def setting(
+    def situation(
         self,
         process: ProcessEvent,
         event: struct.event,
         context: struct.context_event | None,
         peer: struct.peer_event | None,
-    ) -> Setting:
+    ) -> Situation:
         session, own = self._session, self._own_place
         family = Family(session, event, context)
         footprint = session.footprint_of(family.context)
@@ -94,30 +95,34 @@ class Verdicts:
             None if is_own_unit else process.unit,
             process.exe if serves else None,
         )
-        return Setting(family, known, footprint, next(filter(None, names), None))
+        return Situation(family, known, footprint, next(filter(None, names), None))
 
-    def trigger(self, setting: Setting, event: struct.event) -> Trigger | None:
-        found = trigger_of(self._session, setting.family, event, setting.known)
-        return found if setting.service or found in ("login", "job") else None
+    def trigger(self, situation: Situation, event: struct.event) -> Trigger | None:
+        found = trigger_of(self._session, situation.family, event, situation.known)
+        return found if situation.service or found in ("login", "job") else None
 
-    def rate_exec(self, setting: Setting, event: struct.event) -> tuple[Severity, Trigger | None]:
+    def rate_exec(
+        self, situation: Situation, event: struct.event
+    ) -> tuple[Severity, Trigger | None]:
         """Rates the first run of a program. A footprint knows better whose first run it is."""
-        trigger = self.trigger(setting, event)
-        is_excused = trigger in EXCUSES or setting.is_judged_by_footprint
+        trigger = self.trigger(situation, event)
+        is_excused = trigger in EXCUSES or situation.is_judged_by_footprint
         is_by_number = self._session.config.profiles.high_score != severity.AUTO
         return "low" if is_excused and not is_by_number else "high", trigger
 
-    def rate(self, burst: Burst, setting: Setting, pairs: Pairs) -> AnomalyVerdict:
+    def rate(self, burst: Burst, situation: Situation, pairs: Pairs) -> AnomalyVerdict:
         session, entry = self._session, burst.entry
         profile = session.catalog.tables.profiles.get(entry.id)
         number = session.config.profiles.high_score
         threshold = severity.high_score(profile, number)
-        trigger, reaches = self.trigger(setting, burst.first), burst.score >= threshold
-        found = _Finding(reaches and trigger not in EXCUSES, trigger, list(burst.cells_by_request))
-        scales = self._scales(burst, setting, pairs) if setting.service else None
+        trigger, reaches = self.trigger(situation, burst.first), burst.score >= threshold
+        found = _Conclusion(
+            reaches and trigger not in EXCUSES, trigger, list(burst.cells_by_request)
+        )
+        scales = self._scales(burst, situation, pairs) if situation.service else None
         if scales:
             found = (
-                self._unexplained(burst, setting, scales)
+                self._unexplained(burst, situation, scales)
                 or self._in_high_request(burst, found._replace(is_high=reaches))
                 or found._replace(is_high=False, trigger=self._trouble(burst, trigger, profile))
             )
@@ -127,31 +132,33 @@ class Verdicts:
             is_high = False
         if is_high:
             self._high_bursts.append(burst.token)
-        why = _sentence(setting.service, entry, found.trigger, found.calls)
+        why = _sentence(situation.service, entry, found.trigger, found.calls)
         level: Severity = "high" if is_high else "low"
-        return AnomalyVerdict(level, found.trigger, why, found.requests, scales)
+        return AnomalyVerdict(level, found.trigger, why, found.calls, found.requests, scales)
 
-    def _scales(self, burst: Burst, setting: Setting, pairs: Pairs) -> Scales:
+    def _scales(self, burst: Burst, situation: Situation, pairs: Pairs) -> Scales:
         return Scales(
             pairs,
-            knows_folder=setting.footprint.knows_folder if setting.footprint else None,
+            knows_folder=situation.footprint.knows_folder if situation.footprint else None,
             has_failing_peer=self.troubles.has_failing_peer(burst.first),
-            takes_logins=setting.family.context.own.role == const.ROLE_LOGIN,
+            takes_logins=situation.family.context.own.role == const.ROLE_LOGIN,
         )
 
-    def _unexplained(self, burst: Burst, setting: Setting, scales: Scales) -> _Finding | None:
+    def _unexplained(
+        self, burst: Burst, situation: Situation, scales: Scales
+    ) -> _Conclusion | None:
         # A thread may go from its start or a reload straight on to a request.
         firsts = {request_key(each.event): each.event for each in reversed(burst.oddities)}
-        triggers = {key: self.trigger(setting, event) for key, event in firsts.items()}
+        triggers = {key: self.trigger(situation, event) for key, event in firsts.items()}
         unexcused = (e for e in burst.oddities if triggers[request_key(e.event)] not in EXCUSES)
         weighing = scales.weigh(unexcused, burst.has_repeats)
         is_enough = weighing.points >= evidence.ENOUGH and burst.score >= severity.LEAST_THRESHOLD
         if not (is_enough or weighing.has_new_power):
             return None
         requests = list(dict.fromkeys(request_key(each.event) for each in weighing.calls))
-        return _Finding(True, triggers[requests[0]], requests, weighing.names)
+        return _Conclusion(True, triggers[requests[0]], requests, weighing.names)
 
-    def _in_high_request(self, burst: Burst, found: _Finding) -> _Finding | None:
+    def _in_high_request(self, burst: Burst, found: _Conclusion) -> _Conclusion | None:
         if burst.is_tail and burst.token in self._high_bursts:
             return found._replace(requests=[])
         is_suspect = self._session.lessons.is_suspect

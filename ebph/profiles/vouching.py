@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable
 
 from ebph._background import Background
 from ebph._text import decode
+from ebph.events.provenance import Provenance
 from ebph.events.types import Severity
 from ebph.profiles import packages, upgrades
 from ebph.profiles.catalog import ProfileEntry, is_detecting
@@ -91,7 +92,8 @@ class Vouching:
             self._report(entry, change, "low", verdict, voucher)
 
     def _alert(self, entry: ProfileEntry, change: Replacement) -> None:
-        entry.is_unvouched = True
+        if entry.before_replacement is None:
+            entry.before_replacement = entry.never_learned
         verdict = "; nothing vouches for it. If it is yours, run ebph-admin trust"
         self._report(entry, change, "high", verdict)
 
@@ -109,6 +111,7 @@ class Vouching:
             type(*entry.identity(), path, change.kind, voucher, severity),
             f"The {change.kind} {path} of ({entry.label}) was replaced{verdict}",
             "WARNING" if severity == "high" else "INFO",
+            Provenance(version=str(change.stamp)),
         )
 
     def close(self) -> None:

@@ -134,13 +134,13 @@ class Responder(Listener):
 
     def _report_refusal(self, entry: ProfileEntry, event: struct.event, target: Name) -> None:
         method = _REFUSALS[event.refusal]
-        alert, setting = self._alerts.describe_exec(entry, event)
+        alert, situation = self._alerts.describe_exec(entry, event)
         verb = "Refused" if method else "Would refuse"
         self._alerts.write(
             ExecRefused(
                 **asdict(alert), target=target.exe, lfc=event.lfc, method=method, dry_run=not method
             ),
             f"{verb} exec of {target.exe} in PID {event.pid} ({entry.label})",
-            self._alerts.provenance_of_exec(alert, setting, event),
+            self._alerts.provenance_of_exec(alert, situation, event),
             self._alerts.peer_at_exec(event),
         )

@@ -58,7 +58,7 @@ def test_every_key_does_its_job_at_80_by_24(site, new_program, open_top):
     process = held.start(CALM, B, "pause")
     wait_for(lambda: is_stopped(process.pid))
     top.shows("HELD", "1 held", str(process.pid))
-    top.press("Tab", "Tab", "t", "y").shows("stuck is now training")
+    top.press("Tab", "Tab", "Tab", "t", "y").shows("stuck is now training")
     process.paused()
 
     assert top.press("q").exit_status() == 0
@@ -97,3 +97,15 @@ def test_a_service_has_a_pane_a_page_and_alerts(own_daemon, new_actor, open_top)
     top.press("/", *"raw_socket", "Enter", "Tab").shows("privilege raw_socket")
     top.press("a", "y")
     wait_for(lambda: shop.known("privilege"), "the acceptance")
+
+
+def test_it_leads_with_the_incidents(own_daemon, new_actor, open_top):
+    shop = new_actor(own_daemon().start()).start().serve().normalize()
+    incident = shop.alarm("run", "/usr/bin/true")["incident"]
+    top = open_top(shop.daemon)
+    assert top.shows("INCIDENTS", f">{incident}").index("INCIDENTS") < top.screen().index(
+        "PROFILES"
+    )
+    top.press("Enter").shows("Did:", "ran /usr/bin/true")
+    top.press("a", "y").shows(f"The incident {incident} is accepted")
+    assert "/usr/bin/true" in shop.known("exec")

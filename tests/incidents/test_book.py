@@ -52,6 +52,20 @@ def test_a_repeat_that_goes_on_to_something_new_is_news():
     assert [book.get(each["incident"]).incident.count for each in (first, second)] == [1, 1]
 
 
+def test_a_repeat_does_not_hide_new_calls_or_another_version_of_a_file():
+    def anomaly(*calls):
+        fields = {"key": "k", "sequence": [], "unexpected": [], "unexplained": list(calls)}
+        return access("") | fields | {"type": "anomaly"}
+
+    book = Book(lambda _: None)
+    for request, calls, is_news in [(1, ("bind", "listen"), False), (2, ("bind",), False)]:
+        book.file(access("/bin/sh"), in_request(request))
+        assert book.file(anomaly(*calls), in_request(request)) == is_news
+    assert book.file(anomaly("ptrace"), in_request(2))
+    replaced = access("") | {"type": "replaced", "file": "/bin/shop"}
+    assert [book.file(dict(replaced), Provenance(version=v)) for v in "aab"] == [True, False, True]
+
+
 def test_a_request_that_turns_high_leaves_the_low_incident_that_it_shared():
     book = Book(lambda _: None)
     for request in (1, 2):

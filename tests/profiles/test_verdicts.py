@@ -86,6 +86,8 @@ def test_a_failing_peer_explains_a_connection_where_no_footprint_does(new_server
 def test_a_footprint_leaves_listing_and_chmod_to_the_pairs(new_server):
     server = new_server()
     page = server.home / "www/index.html"
+    assert anomaly_of(server.accept(), "chmod", page.parent, "755")["severity"] == "low"
+    server.rest()
     for harmless, suspect in [
         (("list", page.parent), ("list", "/usr/include")),
         (("chmod", page, "600"), ("chmod", page, "700")),
@@ -106,6 +108,16 @@ def test_a_start_is_low_in_a_service_and_a_login_anywhere(ebph, new_program, cgr
     numbers = " ".join(str(NUMBERS[name]) for name in UNUSED_CALLS[:30])
     spawn("su", "-s", "/bin/sh", "-c", f"{program} {numbers}; :").finish()
     assert ebph.event("anomaly", exe=program, trigger="login")["severity"] == "low"
+
+
+def test_what_a_server_starts_in_a_new_unit_is_no_request(ebph, new_server, new_program, cgroup):
+    manager, program = new_server(**PAIRS_ALONE), new_program()
+    ebph.train(program, A)
+    (unit := cgroup / "shop.service").mkdir()
+    numbers = " ".join(str(NUMBERS[name]) for name in UNUSED_CALLS[:30])
+    script = f"echo 0 >{unit}/cgroup.procs; exec {program} {numbers}"
+    manager.accept().do("run", "/bin/sh", "-c", script)
+    assert ebph.event("anomaly", exe=program)["trigger"] == "start"
 
 
 def test_clients_cause_no_probation_and_the_harmless_is_learned(ebph, new_server):

@@ -146,7 +146,7 @@ def test_what_a_signal_causes_is_not_the_clients_doing(serve):
     server.process.send_signal(signal.SIGHUP)
     alert = server.site.daemon.event("anomaly", exe=server.program)
     assert (alert["trigger"], alert["peer"]["doubt"]) == ("signal", "other_work")
-    assert not server.bans()
+    assert not server.site.daemon.events("ban", exe=server.program)
 
 
 def test_a_fault_that_every_client_meets_bans_only_a_few(site, serve):

@@ -26,7 +26,8 @@ SSH += ("-oUserKnownHostsFile=/dev/null", "-oKexAlgorithms=curve25519-sha256")
 
 
 def slowly(*command):
-    subprocess.run(list(map(str, command)), check=True, stdin=subprocess.DEVNULL, timeout=900)
+    done = subprocess.run(list(map(str, command)), stdin=subprocess.DEVNULL, timeout=900)
+    assert done.returncode == 0, run("journalctl", "--no-pager", "-n", 60)
 
 
 def visit():
@@ -82,6 +83,9 @@ def test_boot_timers_a_login_and_an_upgrade_raise_nothing_high(own_daemon):
     # The tools that add a user cannot replace files on the guest's overlay.
     slowly("cp", "-a", "/etc", "/run/t/etc")
     run("mount", "--bind", "/run/t/etc", "/etc")
+    for folder, owner in (("log/nginx", "root"), ("log/redis", "redis"), ("lib/redis", "redis")):
+        run("mount", "--mkdir", "-t", "tmpfs", "-o", "mode=750", "tmpfs", f"/var/{folder}")
+        run("chown", owner, f"/var/{folder}")
     home = add_user("operator1", "/bin/bash")
     run("ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", key := "/run/t/laptop")
     write(home / ".ssh/authorized_keys", Path(f"{key}.pub").read_text())

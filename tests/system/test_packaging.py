@@ -45,6 +45,7 @@ def test_the_demo_shows_an_alert(workshop):
     assert "(hello " in alert
     assert "WRITE, WRITE" in alert
     assert " frozen " in output
+    assert re.search(r"High incident \w+, at .*\nDid: +read \S+/id_ed25519", output)
     assert re.search(
         r"WARNING: \S+/shop.py read \S+/shop/.ssh/id_ed25519, a sensitive target", output
     )

@@ -124,6 +124,7 @@ def call_macros(arch: str = ARCH) -> dict[str, str]:
         "HOUSEKEEPING_CALLS": f"{sum(1 << call - min(housekeeping) for call in housekeeping)}ULL",
         "IS_LISTING(call)": is_any_of("getdents", "getdents64"),
         "IS_CHMOD(call)": is_any_of("chmod", "fchmod"),
+        "IS_FCHMOD(call)": is_any_of("fchmod"),
         "IS_CHMOD_AT(call)": is_any_of("fchmodat", "fchmodat2"),
         "IS_ACCEPT(call)": is_any_of("accept", "accept4"),
         "IS_SIGRETURN(call)": is_any_of("sigreturn", "rt_sigreturn"),

@@ -82,6 +82,7 @@ class struct:
         of_parents: ctypes.Array[struct.standing]
         service: int
         origin: int
+        service_started: int
         member_flags: int
 
     class ebph_packet(_Struct):
@@ -411,6 +412,7 @@ class struct:
         request: int
         session: int
         role: int
+        forked_for: int
         has_accepted: int
         leads_session: int
 

@@ -41,8 +41,6 @@ _CALL_HOOKS = {
 _STOP_HOOKS = {"on_signal_sent": ("signal_generate",)}
 _STAGES = ("judge", "on_library", "on_anomaly", "find_peer")
 _EXEC_CHECK = "on_exec_check"
-# These only read and write a thread's state, so a build may replace them and keep that state.
-_REPLACEABLE = ("on_uring_operation", "on_call")
 
 
 def compile_monitor(cache: Path) -> CompiledObject:
@@ -110,7 +108,7 @@ class Monitor:
         self.command_slots = Map(self.maps["command_slots"], ctypes.c_uint32, struct.command_slot)
         self.access_stages = Map(self.maps["access_stages"], ctypes.c_uint32, ctypes.c_uint32)
         self.access_stages[const.STAGE_RESUME] = ctypes.c_uint32(self._program("resume_call"))
-        self._replace_call_hooks()
+        self._replace_hooks()
         self.control(const.CONTROL_SETUP)
         self._probes = {
             name: CommandProbe(name, self._program(f"on_{name}", libbpf.PROGRAM_UPROBE))
@@ -126,26 +124,39 @@ class Monitor:
         return bool(others)
 
     def _take_over_hooks(self) -> None:
-        """Keeps another build's hooks if they run this build's code, so that no call is missed."""
+        """Keeps the hooks of another build on the same maps, so that threads keep their state."""
         for folder in self.pins.glob("links-*"):
-            lasting = (link for link in folder.iterdir() if link.name not in _REPLACEABLE)
-            if not self._links.exists() and all(map(self._is_ours, lasting)):
+            if not self._links.exists() and not self.discarded_other_layout:
                 folder.rename(self._links)
         detach_hooks(self.pins, keep=self._links)
         self._links.mkdir(exist_ok=True)
 
-    def _replace_call_hooks(self) -> None:
+    def _replace_hooks(self) -> None:
         """Replaces another build's. Only a thread that makes a call meanwhile loses its window."""
-        links = (self._links / name for name in _REPLACEABLE)
-        if not (stale := [link for link in links if link.exists() and not self._is_ours(link)]):
+        stale = [link.name for link in self._links.iterdir() if not self._is_ours(link)]
+        if not stale:
             return
         stand_in = libbpf.attach(self._program("on_unchecked_call"), "sys_enter")
         try:
-            for link in stale:
-                self._detach(link.name)
-            self.attach_call_hooks()
+            had_call_hooks = self.has_call_hooks()
+            for name in stale:
+                if tracepoints := (_PROCESS_HOOKS | _STOP_HOOKS).get(name):
+                    self._overlap(name, tracepoints)
+                else:
+                    self._detach(name)
+            if had_call_hooks:
+                self.attach_call_hooks()
         finally:
             os.close(stand_in)
+
+    def _overlap(self, name: str, tracepoints: tuple[str, ...]) -> None:
+        """Attaches before it detaches, since a fork or an exit that is missed is never made up."""
+        old = libbpf.open_pinned(self._links / name)
+        try:
+            (self._links / name).unlink()
+            self._attach_all({name: tracepoints})
+        finally:
+            os.close(old)
 
     def _is_ours(self, link: Path) -> bool:
         if link.name not in (*_PROCESS_HOOKS, *_CALL_HOOKS, *_STOP_HOOKS, _EXEC_CHECK):

@@ -15,7 +15,8 @@ def test_the_schema_is_printed_and_refuses_a_broken_event(alarm):
     validator.check_schema(validator.schema)
     assert validator.is_valid(event)
     assert validator.is_valid({"id": "1", "time": event["time"], "type": "later", "message": ""})
-    for field in event:
+    # An older release's events lack these.
+    for field in event.keys() - {"incident", "service", "trigger", "why", "unexplained"}:
         assert not validator.is_valid({name: event[name] for name in event if name != field}), field
 
 
