@@ -54,8 +54,7 @@ def stage(site, folder, started):
         for _ in range(times):
             subprocess.run(command.split(), capture_output=True, check=True)
     site.daemon.normalize(exe="/usr/bin/ls")
-    subprocess.run(["ls", "-l", "/usr/src"], capture_output=True, check=True)
-    server.train(deny_exec_lfc=2).ask(b"s", FAR[4])
+    server.train().ask(b"s", FAR[4])
     site.daemon.event("ban")
     return server
 
@@ -81,12 +80,11 @@ def main():
             return not {"-", "0"} & set(top.screen().splitlines()[2].split()[1:4])
 
         harness.wait_for(is_busy)
-        top.press("Tab").shows("a accept")
+        top.shows("INCIDENTS", "a accept")
         screens = [top.screen("-e", "-N")]
-        top.press("BTab", "/", *"srv", "Enter")
-        top.press("p").shows("Pairs of")
+        top.press("Enter").shows("High incident")
         draw([*screens, top.screen("-e", "-N")], harness.REPOSITORY / "docs/top.png")
-        print(site.daemon.admin("explain", server.alert()["id"]).stdout)
+        print(site.daemon.admin("explain", server.alert()["incident"]).stdout)
 
 
 if __name__ == "__main__":
