@@ -26,8 +26,17 @@ SSH += ("-oUserKnownHostsFile=/dev/null", "-oKexAlgorithms=curve25519-sha256")
 
 
 def slowly(*command):
-    done = subprocess.run(list(map(str, command)), stdin=subprocess.DEVNULL, timeout=900)
-    assert done.returncode == 0, run("journalctl", "--no-pager", "-n", 60)
+    done = subprocess.run(
+        list(map(str, command)), stdin=subprocess.DEVNULL, capture_output=True, timeout=900
+    )
+    assert done.returncode == 0, (done, run("journalctl", "--no-pager", "-n", 60))
+    print(time.strftime("%T"), *command[:2], flush=True)
+    return done.stdout.decode()
+
+
+def seldom(condition, what):
+    """Asking is itself hard work for an emulated guest."""
+    until(lambda: time.sleep(10) or condition(), what, 900)
 
 
 def visit():
@@ -45,7 +54,7 @@ def visitors():
     over = threading.Event()
 
     def repeat():
-        while not over.wait(0.3):
+        while not over.wait(1):
             with contextlib.suppress(OSError, http.client.HTTPException):
                 visit()
 
@@ -67,15 +76,14 @@ def fire_timers():
         write(f"/run/systemd/system/{name}.timer.d/now.conf", "[Timer]\nOnActiveSec=1\n"
               "AccuracySec=1ms\nRandomizedDelaySec=0\n")  # fmt: skip
     slowly("systemctl", "daemon-reload")
+    began = time.monotonic_ns() // 1000
     slowly("systemctl", "restart", *(f"{name}.timer" for name in TIMERS))
 
     def have_run():
-        ends = run("systemctl", "show", "--value", "-pInactiveEnterTimestampMonotonic", *TIMERS)
+        ends = slowly("systemctl", "show", "--value", "-pInactiveEnterTimestampMonotonic", *TIMERS)
         return all(int(each) > began for each in ends.split())
 
-    began = time.monotonic_ns() // 1000
-    slowly("systemctl", "start", "--no-block", *TIMERS)
-    until(have_run, "the timers' jobs", 900)
+    seldom(have_run, "the timers' jobs")
 
 
 def test_boot_timers_a_login_and_an_upgrade_raise_nothing_high(own_daemon):
@@ -105,15 +113,17 @@ def test_boot_timers_a_login_and_an_upgrade_raise_nothing_high(own_daemon):
 
     boot()
     with visitors():
-        until(have_learned, "the servers to be learned", 900)
+        seldom(have_learned, "the servers to be learned")
     # The guest keeps nothing over a real reboot, so all that a boot starts is stopped instead.
     slowly("systemctl", "stop", "dbus.socket", *SERVICES)
     ebph.stop()
     ebph.start_on_whole_host()
     slowly("systemctl", "restart", "systemd-journald")
     boot()
-    with visitors():
+    with contextlib.ExitStack() as cleanup:
+        cleanup.callback(lambda: print(ebph.admin("logs", "--digest").stdout))
         fire_timers()
+        cleanup.enter_context(visitors())
         typed = (
             "id; ps ax >/dev/null; systemctl status nginx | cat; sudo cat /etc/shadow >/dev/null"
         )
@@ -125,7 +135,7 @@ def test_boot_timers_a_login_and_an_upgrade_raise_nothing_high(own_daemon):
     alerts = [each for each in ebph.events() if "severity" in each and each["type"] != "incident"]
     triggers = Counter(each.get("trigger") for each in alerts)
     normal = sum(row["status"] == "normal" for row in ebph.profiles())
-    print(ebph.admin("logs", "--digest").stdout, triggers, f"{normal} normal profiles")
+    print(triggers, f"{normal} normal profiles")
     high = [each for each in alerts if each["severity"] == "high"]
     assert [
         (e.get("why") or e["message"], e.get("command_line"), e.get("parents")) for e in high
