@@ -1,6 +1,7 @@
 """Events grouped by program and behaviour, so that repeats read as one line."""
 
 import re
+from collections import defaultdict
 from collections.abc import Iterable
 
 from msgspec import Struct
@@ -13,11 +14,14 @@ from .tables import print_table
 _MOST_CALLS = 6
 _MOST_GROUPS = 100_000
 _MOST_ADDRESSES = 10
+_MOST_KINDS = 3
+_Identity = tuple[str | None, str | None, str, str]
 _RANKS = {"high": 2, "low": 1}
 # These come for most programs or services, so a line for each would bury the rest.
 _ROUTINE = ("new_profile", "normal")
 _ROUTINE_IN_BRIEF = (
     "tolerize_limit",
+    "anomaly_limit",
     "upgraded",
     "new_service",
     "service_normal",
@@ -90,7 +94,7 @@ def _rank(severity: str | None) -> int:
     return _RANKS.get(severity or "", 0)
 
 
-def _identity(event: LoggedEvent, is_brief: bool) -> tuple[str | None, str | None, str, str]:
+def _identity(event: LoggedEvent, is_brief: bool) -> _Identity:
     type, is_folded = event["type"], is_brief and event.get("severity") == "low"
     if type in _ROUTINE or (is_brief and type in _ROUTINE_IN_BRIEF):
         return None, None, type, ""
@@ -102,12 +106,26 @@ def _identity(event: LoggedEvent, is_brief: bool) -> tuple[str | None, str | Non
     return event.get("key"), event.get("exe"), type, behaviour(event)
 
 
+def _fold_crowds(groups: dict[_Identity, Group]) -> None:
+    """Joins a program's low anomalies into one group, if they are of many kinds."""
+    by_program = defaultdict(list)
+    for identity, group in groups.items():
+        if (group.type, group.severity) == ("anomaly", "low"):
+            by_program[group.key].append(identity)
+    for crowd in (each for each in by_program.values() if len(each) > _MOST_KINDS):
+        parts = {identity: groups.pop(identity) for identity in crowd}
+        identity, latest = max(parts.items(), key=lambda each: each[1].last)
+        latest.count = sum(each.count for each in parts.values())
+        latest.behaviour = f"{len(parts)} kinds"
+        groups[identity] = latest
+
+
 def digest(events: Iterable[LoggedEvent], is_brief: bool = False) -> list[Group]:
     """Returns the most severe groups first, and then the most frequent.
 
     In brief, as for a screen, each service has one group for all its low alerts.
     """
-    groups: dict[tuple[str | None, str | None, str, str], Group] = {}
+    groups: dict[_Identity, Group] = {}
     for event in events:
         if event["type"] == "incident":  # Its alerts are counted.
             continue
@@ -115,6 +133,8 @@ def digest(events: Iterable[LoggedEvent], is_brief: bool = False) -> list[Group]
         if len(groups) >= _MOST_GROUPS and identity not in groups:
             identity = (None, None, event["type"], "(others)")
         groups.setdefault(identity, Group(*identity, first=event["time"])).add(event)
+    if is_brief:
+        _fold_crowds(groups)
     return sorted(groups.values(), key=lambda group: (-_rank(group.severity), -group.count))
 
 

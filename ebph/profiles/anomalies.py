@@ -129,7 +129,8 @@ class Anomalies:
         context = burst.context or self._alerts.context_of(process.tid)
         situation = self._verdicts.situation(process, first, context, burst.peer)
         pairs = read_pairs(self._tables, first.profile)
-        verdict = self._verdicts.rate(burst, situation, pairs)
+        places = explanation.unexpected(pairs, burst.sequence, burst.missing)
+        verdict = self._verdicts.rate(burst, situation, pairs, [burst.sequence[n] for n in places])
         self._learn_from(burst, situation, verdict)
         needed_score = min(burst.score, self._alerts.threshold(first.profile))
         alert = self._alerts.describe(
@@ -142,7 +143,7 @@ class Anomalies:
             why=verdict.why,
             unexplained=tuple(verdict.unexplained),
             sequence=sequence,
-            unexpected=explanation.unexpected(pairs, burst.sequence, burst.missing),
+            unexpected=places,
             count=burst.count,
             lfc=burst.lfc,
             score=burst.score,

@@ -4,7 +4,7 @@ Load, a dead backend and a runtime's housekeeping make many new pairs, but of a 
 """
 
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from functools import cache
 from typing import Literal, NamedTuple
 
@@ -61,6 +61,7 @@ _LETTING_IN = """
     capset keyctl add_key setfsuid setfsgid chroot seccomp vhangup setuid setreuid setresuid setgid
     setregid setresgid setgroups
 """
+_HOUSEKEEPING = "brk mmap munmap mremap mprotect madvise getrandom sched_yield futex"
 _RECONNECTING = ("socket", "connect", "bind")  # A resolver binds a netlink socket.
 
 
@@ -89,6 +90,11 @@ def _plain_name(call: int) -> str:
 
 def is_ordinary(call: int) -> bool:
     return _classes()[call] == "ordinary"
+
+
+def is_housekeeping(calls: Collection[int]) -> bool:
+    """Returns whether there are any, and all are calls that a runtime makes at any moment."""
+    return bool(calls) and all(_plain_name(call) in _HOUSEKEEPING.split() for call in calls)
 
 
 class OddCall(NamedTuple):

@@ -24,6 +24,7 @@ from ebph.profiles.session import Session
 from ebph.profiles.vouching import Vouching
 
 _RECORDS_A_TURN = 512
+_PERSONAL_FOLDERS = (b"/tmp/", b"/var/tmp/", b"/home/", b"/root/")
 _Handler = Callable[[struct.event, bytes], None]
 
 
@@ -173,8 +174,11 @@ class RecordReader:
             "WARNING",
         )
 
-    def _replaced(self, entry: ProfileEntry, _event: struct.event, name: Name) -> None:
-        self.vouching.consider(entry, upgrades.executable_replaced(entry, name))
+    def _replaced(self, entry: ProfileEntry, event: struct.event, name: Name) -> None:
+        change = upgrades.executable_replaced(entry, name)
+        # People build and copy tools of their own all day. A changed system program is still news.
+        is_own = event.request == const.FOR_LOGIN and name.path.startswith(_PERSONAL_FOLDERS)
+        self.vouching.consider(entry, change and change._replace(is_own_tool=is_own))
 
     def _library(self, entry: ProfileEntry, _event: struct.event, name: Name) -> None:
         if name.is_host_file:

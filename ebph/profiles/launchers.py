@@ -4,6 +4,7 @@ import os
 
 LAUNCHERS = frozenset({"cron", "crond", "atd", "anacron", "fcron"})
 _PACKAGE_MANAGERS = "dpkg apt apt-get unattended-upgrade rpm dnf dnf-3 dnf5 yum zypper pacman apk"
+_CONTAINER_RUNTIMES = "runc crun conmon podman dockerd containerd containerd-shim-runc-v2"
 _MULTIPLEXERS = ("tmux", "screen", "mosh-server")
 
 
@@ -18,6 +19,10 @@ def is_launcher(exe: str) -> bool:
 
 def is_package_manager(exe: str) -> bool:
     return _system_name(exe) in _PACKAGE_MANAGERS.split()
+
+
+def is_container_runtime(exe: str) -> bool:
+    return _system_name(exe) in _CONTAINER_RUNTIMES.split()
 
 
 def is_multiplexer(exe: str) -> bool:

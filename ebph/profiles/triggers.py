@@ -36,7 +36,8 @@ def trigger_of(
 ) -> Trigger | None:
     """Returns what made the thread do what this record reports, short of trouble or load."""
     is_request = bool(event.request & const.FOR_CLIENT) or known.has_client
-    if event.pid == 1:
+    # Their clients tell them what to start, and no two containers are set up alike.
+    if event.pid == 1 or _is_container_runtime(family):
         return "job"
     if _is_login(family, event.request, known):
         return "login"
@@ -86,6 +87,12 @@ def _was_told(session: Session, family: Family, event: struct.event, is_request:
     accepted_after = (event.request - (told_at >> const.REQUEST_TIME_SHIFT)) % 2**32
     is_later = accepted_after <= (event.time - told_at) >> const.REQUEST_TIME_SHIFT
     return not (event.request & const.FOR_CLIENT and is_later)
+
+
+def _is_container_runtime(family: Family) -> bool:
+    own, *parents = family.members
+    is_helper = own.comm.startswith("runc:[")  # It runs from a copy of runc in memory.
+    return any(launchers.is_container_runtime(kin.exe) for kin in (own, *parents[:is_helper]))
 
 
 def _is_job(family: Family, uid: int) -> bool:

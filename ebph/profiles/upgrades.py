@@ -21,6 +21,7 @@ class Replacement(NamedTuple):
     stamp: Stamp
     on_host: bool = True
     trusted: bool = False
+    is_own_tool: bool = False  # A person ran it in a login, from a home or a temporary folder.
 
 
 def _note(entry: ProfileEntry, path: bytes, stamp: Stamp) -> Stamp | None:

@@ -110,7 +110,10 @@ class Verdicts:
         is_by_number = self._session.config.profiles.high_score != severity.AUTO
         return "low" if is_excused and not is_by_number else "high", trigger
 
-    def rate(self, burst: Burst, situation: Situation, pairs: Pairs) -> AnomalyVerdict:
+    def rate(
+        self, burst: Burst, situation: Situation, pairs: Pairs, unexpected: list[int]
+    ) -> AnomalyVerdict:
+        """Rates a burst. `unexpected` has the calls that do not merely follow from another."""
         session, entry = self._session, burst.entry
         profile = session.catalog.tables.profiles.get(entry.id)
         number = session.config.profiles.high_score
@@ -126,6 +129,8 @@ class Verdicts:
                 or self._in_high_request(burst, found._replace(is_high=reaches))
                 or found._replace(is_high=False, trigger=self._trouble(burst, trigger, profile))
             )
+        elif burst.count <= len(burst.missing) and evidence.is_housekeeping(unexpected):
+            found = found._replace(is_high=False)
         is_high = found.is_high if number == severity.AUTO else reaches
         # A new version is expected to differ, but not to repeat what was high before.
         if burst.after_upgrade and not _repeats_what_was_high(burst, threshold):

@@ -50,6 +50,8 @@ class Vouching:
                 self._report(entry, change, "low", "")
         elif change.trusted or (profile.upgraded and not change.on_host):
             self._session.background.spawn(self._upgrade(entry, change, "trust"))
+        elif change.is_own_tool:
+            self._report(entry, change, "low", "; it was run in a login session")
         elif change.on_host and self._has_room_for(entry):
             self._pending[entry.id] += 1
             self.undecided[entry.id] += 1

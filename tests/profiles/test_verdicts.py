@@ -108,6 +108,17 @@ def test_a_start_is_low_in_a_service_and_a_login_anywhere(ebph, new_program, cgr
     numbers = " ".join(str(NUMBERS[name]) for name in UNUSED_CALLS[:30])
     spawn("su", "-s", "/bin/sh", "-c", f"{program} {numbers}; :").finish()
     assert ebph.event("anomaly", exe=program, trigger="login")["severity"] == "low"
+    program.path.write_bytes(program.path.read_bytes() + b"\0")
+    spawn("su", "-s", "/bin/sh", "-c", f"{program}; :").finish()
+    is_personal = str(program).startswith("/tmp/")
+    assert ebph.event("replaced", exe=program)["severity"] == ("low" if is_personal else "high")
+
+
+def test_housekeeping_alone_is_low_in_any_program(ebph, program):
+    ebph.train(program, CALM, CALM)
+    program.run(CALM, "sched_yield", A, "madvise", A, "getrandom", CALM)
+    event = ebph.event("anomaly", exe=program)
+    assert (event["severity"], event["score"] >= 32) == ("low", True)
 
 
 def test_what_a_server_starts_in_a_new_unit_is_no_request(ebph, new_server, new_program, cgroup):
