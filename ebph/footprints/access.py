@@ -11,6 +11,7 @@ from ebph import _procfs
 from ebph.footprints.entries import ACTIONS, PRIVILEGES, PROTOCOLS, AccessEntry, NetworkTarget
 from ebph.kernel.loader.headers import c_string
 from ebph.kernel.loader.layout import const, struct
+from ebph.profiles.family import YOUNG
 
 _PROTOCOL_NAMES = {number: name for name, number in PROTOCOLS.items()}
 _PROCESS_FOLDER = re.compile(r"^/proc/(\d+|self|thread-self)(?=/|$)(/task/\d+)?")
@@ -33,6 +34,9 @@ class Access(NamedTuple):
     @property
     def serves(self) -> bool:
         """Returns whether a client may be behind it. A worker may be handed clients by another."""
+        # systemd hands its helpers their old connections before they have started.
+        if self.record.context.own.role == const.ROLE_SYSTEM and self.since_start < YOUNG:
+            return False
         return self.has(const.TRAIT_SERVING) or self.has_client
 
     @property

@@ -67,6 +67,7 @@ class Burst:
     touched: list[Touched] = field(default_factory=list)
     context: struct.context_event | None = None
     peer: struct.peer_event | None = None  # the record of the client that accounts for most
+    client_since: int = 0  # the time of the first call at which it had a client
     token: int = 0  # the kernel's name for it
     count: int = 0
     lfc: int = 0
@@ -164,6 +165,8 @@ class Burst:
             self.touched.append(subject)
 
     def add_peer(self, record: struct.peer_event) -> None:
+        if not self.peer:
+            self.client_since = self.ended
         if not self.peer or record.peer.score > self.peer.peer.score:
             self.peer = record
 

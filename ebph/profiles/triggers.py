@@ -29,6 +29,7 @@ class Circumstance(NamedTuple):
     has_client: bool
     serves: bool  # Its profile has been seen with clients.
     is_in_footprint: bool
+    is_learning: bool  # That footprint is still in training.
 
 
 def trigger_of(
@@ -43,11 +44,18 @@ def trigger_of(
         return "login"
     if _was_told(session, family, event, is_request):
         return "signal"
+    # systemd hands its helpers their old connections before they have started.
+    is_helper = family.context.own.role == const.ROLE_SYSTEM and known.is_in_footprint
+    if is_helper and event.time - family.context.service_started < YOUNG:
+        return "start"
     if is_request:
         return "request"
     if _is_job(family, event.uid):
         return "job"
-    return "start" if _is_start(family, event, known) else None
+    if _is_start(family, event, known):
+        return "start"
+    # A timer's unit may take months to train, and runs shared programs in its own way meanwhile.
+    return "job" if known.is_learning and not known.serves else None
 
 
 def _is_login(family: Family, request: int, known: Circumstance) -> bool:

@@ -12,7 +12,7 @@ from ebph.profiles import acceptance, evidence, severity
 from ebph.profiles.bursts import Burst
 from ebph.profiles.catalog import ProfileEntry
 from ebph.profiles.events import ProcessEvent
-from ebph.profiles.evidence import Scales
+from ebph.profiles.evidence import OddCall, Scales
 from ebph.profiles.family import Family
 from ebph.profiles.lessons import RequestKey, request_key
 from ebph.profiles.pairs import Pairs
@@ -86,7 +86,10 @@ class Verdicts:
         footprint = session.footprint_of(family.context)
         profile = session.catalog.tables.profiles.get(event.profile)
         has_client = bool(peer and peer.peer.kind != const.PEER_TOO_MANY_FILES)
-        known = Circumstance(has_client, bool(profile and profile.serves), bool(footprint))
+        is_learning = bool(footprint and not footprint.knows_folder)
+        known = Circumstance(
+            has_client, bool(profile and profile.serves), bool(footprint), is_learning
+        )
         is_own_unit = process.unit == own.unit or not (process.unit or "").endswith(".service")
         serves = has_client or known.serves or event.request & const.FOR_CLIENT
         names = (
@@ -97,8 +100,12 @@ class Verdicts:
         )
         return Situation(family, known, footprint, next(filter(None, names), None))
 
-    def trigger(self, situation: Situation, event: struct.event) -> Trigger | None:
-        found = trigger_of(self._session, situation.family, event, situation.known)
+    def trigger(
+        self, situation: Situation, event: struct.event, client_since: int = 0
+    ) -> Trigger | None:
+        has_client = situation.known.has_client and event.time >= client_since
+        known = situation.known._replace(has_client=has_client)
+        found = trigger_of(self._session, situation.family, event, known)
         return found if situation.service or found in ("login", "job") else None
 
     def rate_exec(
@@ -118,7 +125,8 @@ class Verdicts:
         profile = session.catalog.tables.profiles.get(entry.id)
         number = session.config.profiles.high_score
         threshold = severity.high_score(profile, number)
-        trigger, reaches = self.trigger(situation, burst.first), burst.score >= threshold
+        trigger = self.trigger(situation, burst.first, burst.client_since)
+        reaches = burst.score >= threshold
         found = _Conclusion(
             reaches and trigger not in EXCUSES, trigger, list(burst.cells_by_request)
         )
@@ -152,16 +160,22 @@ class Verdicts:
     def _unexplained(
         self, burst: Burst, situation: Situation, scales: Scales
     ) -> _Conclusion | None:
+        def work_of(odd: OddCall) -> tuple[RequestKey, bool]:
+            return request_key(odd.event), odd.event.time >= burst.client_since
+
         # A thread may go from its start or a reload straight on to a request.
-        firsts = {request_key(each.event): each.event for each in reversed(burst.oddities)}
-        triggers = {key: self.trigger(situation, event) for key, event in firsts.items()}
-        unexcused = (e for e in burst.oddities if triggers[request_key(e.event)] not in EXCUSES)
+        firsts = {work_of(each): each.event for each in reversed(burst.oddities)}
+        triggers = {
+            work: self.trigger(situation, event, burst.client_since)
+            for work, event in firsts.items()
+        }
+        unexcused = (each for each in burst.oddities if triggers[work_of(each)] not in EXCUSES)
         weighing = scales.weigh(unexcused, burst.has_repeats)
         is_enough = weighing.points >= evidence.ENOUGH and burst.score >= severity.LEAST_THRESHOLD
         if not (is_enough or weighing.has_new_power):
             return None
         requests = list(dict.fromkeys(request_key(each.event) for each in weighing.calls))
-        return _Conclusion(True, triggers[requests[0]], requests, weighing.names)
+        return _Conclusion(True, triggers[work_of(weighing.calls[0])], requests, weighing.names)
 
     def _in_high_request(self, burst: Burst, found: _Conclusion) -> _Conclusion | None:
         if burst.is_tail and burst.token in self._high_bursts:

@@ -25,11 +25,11 @@ SSH = ("ssh", "-Fnone", "-oBatchMode=yes", "-oStrictHostKeyChecking=no")
 SSH += ("-oUserKnownHostsFile=/dev/null", "-oKexAlgorithms=curve25519-sha256")
 
 
-def slowly(*command):
+def slowly(*command, check=True):
     done = subprocess.run(
         list(map(str, command)), stdin=subprocess.DEVNULL, capture_output=True, timeout=900
     )
-    assert done.returncode == 0, (done, run("journalctl", "--no-pager", "-n", 60))
+    assert not (check and done.returncode), (done, run("journalctl", "--no-pager", "-n", 60))
     print(time.strftime("%T"), *command[:2], flush=True)
     return done.stdout.decode()
 
@@ -80,8 +80,9 @@ def fire_timers():
     slowly("systemctl", "restart", *(f"{name}.timer" for name in TIMERS))
 
     def have_run():
-        ends = slowly("systemctl", "show", "--value", "-pInactiveEnterTimestampMonotonic", *TIMERS)
-        return all(int(each) > began for each in ends.split())
+        asking = ("systemctl", "show", "--value", "-pInactiveEnterTimestampMonotonic", *TIMERS)
+        ends = slowly(*asking, check=False).split()
+        return sum(int(each) > began for each in ends) == len(TIMERS)
 
     seldom(have_run, "the timers' jobs")
 
@@ -122,6 +123,7 @@ def test_boot_timers_a_login_and_an_upgrade_raise_nothing_high(own_daemon):
     boot()
     with contextlib.ExitStack() as cleanup:
         cleanup.callback(lambda: print(ebph.admin("logs", "--digest").stdout))
+        cleanup.callback(lambda: print(*ebph.events(severity="high"), sep="\n"))
         fire_timers()
         cleanup.enter_context(visitors())
         typed = (
