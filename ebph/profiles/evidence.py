@@ -154,8 +154,7 @@ class Scales(NamedTuple):
         calls, times, has_new_power = [], Counter[tuple[int, CallClass]](), False
         for odd in oddities:
             found, is_new = self._class_of(odd), not self.pairs.is_normal_call(odd.event.call)
-            is_strange = found == "weighty" and odd.folder
-            is_telling = is_strange or (odd.is_out_of_place and found in ("file", "weighty"))
+            is_telling = odd.folder or (odd.is_out_of_place and found in ("file", "weighty"))
             if found != "ordinary" and (is_new or is_telling):
                 calls.append(odd)
                 times[odd.event.call, found] += _MANY_TIMES if is_new and has_repeats else 1
