@@ -71,7 +71,7 @@ def _live(observer: Observer, life: Life, wait: int, arguments: argparse.Namespa
         findings.low.setdefault(name, []).extend(low)
         print(f"{name:32}{len(high):5}{len(low):5}", *map(ascii, high), sep="\n    ", flush=True)
 
-    findings.normal_after = observer.await_profiles(patience)
+    findings.normal_after = observer.await_profiles(4 * wait)
     print(f"{'Server':32} seconds until normal")
     for name, seconds in findings.normal_after.items():
         print(f"{name:32}{'never' if seconds is None else round(seconds):>8}")
@@ -135,7 +135,7 @@ def main() -> None:
             unit.start()
         if arguments.adopt:
             daemon.ebphd("start", top)
-        life, observer = Life(site, event_seconds), Observer(daemon, site)
+        life, observer = Life(site, event_seconds), Observer(daemon, site, arguments.short)
         with life.visitors():
             findings = _live(observer, life, wait, arguments)
             if not arguments.soak:

@@ -9,6 +9,8 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
 
+from ebph._cli import explain
+
 from benchmarks.bench import Bench
 from benchmarks.range.host import until
 from benchmarks.range.misuses import Misuse
@@ -33,7 +35,8 @@ class Outcome:
 class Observer:
     """Follows one daemon. Each event is returned only once."""
 
-    def __init__(self, daemon: Bench, site: Site) -> None:
+    def __init__(self, daemon: Bench, site: Site, is_hurried: bool) -> None:
+        self._pause = _SETTLE_SECONDS / (8 if is_hurried else 1)
         self._daemon = daemon
         self._site = site
         self._reader = EventReader(daemon.paths.events, from_start=True)
@@ -99,9 +102,11 @@ class Observer:
         misuse.commit()
         with contextlib.suppress(TimeoutError):
             until(is_named, "an alert", _ALERT_SECONDS)
-        time.sleep(_SETTLE_SECONDS)
+        time.sleep(self._pause)
         is_caught = is_named()
         opened = [e for e in events if (e["type"], e.get("severity")) == ("incident", "high")]
-        page = self.admin("explain", opened[0]["incident"]) if len(opened) == 1 else []
+        page = (
+            explain.lines(self._daemon.explain(opened[0]["incident"])) if len(opened) == 1 else []
+        )
         is_told = fnmatchcase("\n".join(page[:_FIRST_LINES]), f"*{misuse.target}*")
         return Outcome(is_caught, [each["title"] for each in opened], is_told)

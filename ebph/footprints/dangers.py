@@ -56,6 +56,8 @@ def knows_folder(footprint: Footprint, folder: str) -> bool:
         or places.is_in_library(folder)
     ):
         return True
+    if folder.startswith("/etc/") and folder.endswith(".d"):  # Libraries look there for settings.
+        return True
     used = {f"{_folder_of(each)}/" for each in footprint.of_action("read", "write", "exec")}
     # A container keeps its things just below the root, as in /app or /data.
     own_top = "/" + top.split("/")[1] + "/"

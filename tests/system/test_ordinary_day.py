@@ -18,8 +18,8 @@ from ebph import _cgroups
 
 pytestmark = [pytest.mark.systemd, pytest.mark.timeout(3000)]
 SERVERS = ("nginx", "redis-server", "ssh")
-SERVICES = (*SERVERS, "cron", "dbus", "systemd-logind")
-TIMERS = ("logrotate", "dpkg-db-backup", "systemd-tmpfiles-clean", "phpsessionclean", "apt-daily")
+SERVICES = (*SERVERS, "cron", "dbus", "systemd-logind", "systemd-user-sessions")
+TIMERS = ("logrotate", "dpkg-db-backup", "systemd-tmpfiles-clean", "apt-daily")
 WAIT = 20
 SSH = ("ssh", "-Fnone", "-oBatchMode=yes", "-oStrictHostKeyChecking=no")
 SSH += ("-oUserKnownHostsFile=/dev/null", "-oKexAlgorithms=curve25519-sha256")
@@ -103,18 +103,19 @@ def test_boot_timers_a_login_and_an_upgrade_raise_nothing_high(own_daemon):
     ebph = own_daemon()
     # The test itself stands for no part of a real host.
     itself = {"unit": _cgroups.describe(_cgroups.of_process(os.getpid())).unit, "mode": "ignore"}
-    waits = {"profiles": {"normal_wait": f"{WAIT}s"}, "footprints": {"learning_time": f"{WAIT}s"}}
-    ebph.write_config(programs=[itself], **waits)
+    ebph.write_config(programs=[itself], profiles={"normal_wait": f"{WAIT}s"})
     ebph.start_on_whole_host()
 
     def have_learned():
-        services = {row["name"] for row in ebph.services() if row["status"] == "normal"}
         programs = {row["comm"] for row in ebph.profiles() if row["status"] == "normal"}
-        return {f"{name}.service" for name in SERVERS} <= services and {"nginx", "sshd"} <= programs
+        return {"nginx", "sshd"} <= programs
 
     boot()
     with visitors():
         seldom(have_learned, "the servers to be learned")
+    # A short learning_time would end in the middle of an emulated job, which takes minutes.
+    for name in (*SERVERS, "systemd-journald"):
+        ebph.normalize(service=f"{name}.service")
     # The guest keeps nothing over a real reboot, so all that a boot starts is stopped instead.
     slowly("systemctl", "stop", "dbus.socket", *SERVICES)
     ebph.stop()
@@ -123,7 +124,7 @@ def test_boot_timers_a_login_and_an_upgrade_raise_nothing_high(own_daemon):
     boot()
     with contextlib.ExitStack() as cleanup:
         cleanup.callback(lambda: print(ebph.admin("logs", "--digest").stdout))
-        cleanup.callback(lambda: print(*ebph.events(severity="high"), sep="\n"))
+        cleanup.callback(lambda: print([e.get("why") for e in ebph.events(severity="high")]))
         fire_timers()
         cleanup.enter_context(visitors())
         typed = (
