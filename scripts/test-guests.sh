@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Runs every kernel test in guests on the distribution's kernel and on 6.12, or on the kernels
-# named, and then the unit under a real systemd.
+# named, and then the unit and an ordinary day under a real systemd.
 set -euo pipefail
 guest=$(dirname "$0")/guest-test.sh
 
@@ -8,4 +8,6 @@ guest=$(dirname "$0")/guest-test.sh
 for kernel; do
     "$guest" "$kernel"
 done
-"$guest" --systemd "$1"
+# Each of these changes its guest for good.
+"$guest" --systemd "$1" tests/system/test_systemd.py
+"$guest" --systemd "$1" tests/system/test_ordinary_day.py

@@ -9,12 +9,11 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
 
-from ebph._cli import explain
-
 from benchmarks.bench import Bench
 from benchmarks.range.host import until
 from benchmarks.range.misuses import Misuse
 from benchmarks.range.site import Site
+from cli import explain
 from ebph.events.reader import EventReader
 from ebph.events.types import is_alert
 
