@@ -3,7 +3,7 @@
 An event type's docstring and annotations become its part of the JSON Schema, which is public.
 """
 
-from collections.abc import Container, Sequence
+from collections.abc import Container
 from typing import TYPE_CHECKING, Annotated, Literal, NotRequired, Required, TypedDict
 
 from msgspec import Meta, Struct
@@ -133,7 +133,7 @@ class LoggedEvent(TypedDict, total=False):
     began: str
     sequence: list[str]
     unexpected: list[int]
-    unexplained: Sequence[str]
+    unexplained: list[str]
     score: int
     touched: list[Touched]
     pairs: NamedPairs

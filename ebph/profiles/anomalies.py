@@ -141,7 +141,7 @@ class Anomalies:
             service=situation.service,
             trigger=verdict.trigger,
             why=verdict.why,
-            unexplained=tuple(verdict.unexplained),
+            unexplained=list(verdict.unexplained),
             sequence=sequence,
             unexpected=places,
             count=burst.count,

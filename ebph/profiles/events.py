@@ -2,7 +2,7 @@
 
 from typing import Annotated
 
-from msgspec import Meta
+from msgspec import Meta, field
 
 from ebph.events.types import (
     BurstId,
@@ -73,7 +73,9 @@ class Anomaly(RatedAlert, tag="anomaly"):
         Meta(description="The distances of the missing pairs, by call and then by earlier call."),
     ]
     pairs_complete: bool
-    unexplained: Annotated[tuple[str, ...], Meta(description="The calls that make it high.")] = ()
+    unexplained: Annotated[list[str], Meta(description="The calls that make it high.")] = field(
+        default_factory=list
+    )
 
 
 class NewExecutable(RatedAlert, tag="new_executable"):
