@@ -20,6 +20,7 @@ from ebph.events.types import is_alert
 _ALERT_SECONDS = 3  # A verdict may wait for the package manager's.
 _SETTLE_SECONDS = 1.3  # A burst is reported within a second.
 _FIRST_LINES = 5
+_EVENT_LOOPS = ("node.service", "nginx.service", "redis.service")
 
 
 @dataclass
@@ -35,7 +36,7 @@ class Observer:
     """Follows one daemon. Each event is returned only once."""
 
     def __init__(self, daemon: Bench, site: Site, is_hurried: bool) -> None:
-        self._pause = _SETTLE_SECONDS / (8 if is_hurried else 1)
+        self._is_hurried = is_hurried
         self._daemon = daemon
         self._site = site
         self._reader = EventReader(daemon.paths.events, from_start=True)
@@ -101,7 +102,9 @@ class Observer:
         misuse.commit()
         with contextlib.suppress(TimeoutError):
             until(is_named, "an alert", _ALERT_SECONDS)
-        time.sleep(self._pause)
+        # Misuses that reach an event loop within a second of each other may make one incident.
+        may_hurry = self._is_hurried and misuse.service not in _EVENT_LOOPS
+        time.sleep(_SETTLE_SECONDS / (8 if may_hurry else 1))
         is_caught = is_named()
         opened = [e for e in events if (e["type"], e.get("severity")) == ("incident", "high")]
         page = (
