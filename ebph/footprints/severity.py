@@ -7,7 +7,6 @@ from collections import deque
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from ebph._times import SECOND
 from ebph.events.types import Severity
 from ebph.footprints import places
 from ebph.footprints.access import Access
@@ -16,10 +15,10 @@ from ebph.footprints.footprint import Footprint
 from ebph.footprints.identity import code_of, is_runtime
 from ebph.footprints.sensitive import Kind
 from ebph.kernel.loader.layout import const
+from ebph.profiles.family import YOUNG
 from ebph.profiles.launchers import LAUNCHERS, is_package_manager
 from ebph.profiles.triggers import RELOAD_TIME, RELOAD_TIME_WHILE_SERVING
 
-LONGEST_START = 60 * SECOND
 _REMEMBERED = 256
 _AT_ONCE = ("own_file", "socket_shell", "persistence")
 _SENSITIVE = (*_AT_ONCE, "secret")
@@ -78,7 +77,7 @@ class Judge:
     def is_starting(self, access: Access, learning_time: int) -> bool:
         return (
             not access.serves
-            and access.since_start < min(LONGEST_START, learning_time)
+            and access.since_start < min(YOUNG, learning_time)
             and access.record.member.started_at > self._starts_ended_at
         )
 

@@ -1,4 +1,4 @@
-"""Finding the incident that each alert belongs to. docs/alerts.md gives the rules."""
+"""Finding the incident that each alert belongs to. docs/incidents.md gives the rules."""
 
 from collections import Counter, OrderedDict, deque
 from collections.abc import Callable, Hashable, Iterable, Iterator
@@ -18,6 +18,7 @@ MOST_INCIDENTS = 1000  # of each severity
 _MOST_LINKS = 16384
 _MOST_BURSTS = 4096
 _MOST_CARRIED = 16
+_MOST_GROUPS = 64  # of one incident
 _RESPONSES = ("delay", "exec_refused", "ban", "ban_withheld")
 
 
@@ -197,7 +198,7 @@ class Book:
 
     def _index(self, case: Case, group: str) -> None:
         is_free = group not in self._by_group or not self._by_group[group].is_open()
-        if is_free and group not in case.groups and len(case.groups) < _MOST_CARRIED * 4:
+        if is_free and group not in case.groups and len(case.groups) < _MOST_GROUPS:
             case.groups.append(group)
             self._by_group[group] = case
 

@@ -119,6 +119,6 @@ class Family:
         lasting = _SPAWNED_SECONDS if is_high else REQUEST_SECONDS
         links += [CauseLink(kin.key, lasting) for kin in spawned]
         lines = {each.pid: each.command_line for each in tree}
-        command = lines[(spawned or self.members[:1])[-1].pid] if spawned else None
+        command = lines[spawned[-1].pid] if spawned else None
         times = event.time / SECOND, max(ended, event.time) / SECOND
         return Provenance(*times, follows, links, tree, command or ())
