@@ -1,10 +1,11 @@
 #!/usr/bin/env bash
 # Runs the kernel tests in an emulated guest, where they may cover the whole host.
 #
-#   guest-test.sh [--systemd] KERNEL [PYTEST ARGUMENT...]
+#   guest-test.sh [--systemd] [--no-bpf-lsm] KERNEL [PYTEST ARGUMENT...]
 #
 # KERNEL is `default`, the distribution's own, or a series that it packages, such as 6.12.
 # --systemd boots systemd as PID 1 and runs the tests of the unit.
+# --no-bpf-lsm leaves bpf out of the security modules, as Ubuntu does.
 # EBPH_GUEST_KVM=1 uses KVM, which is many times faster. EBPH_GUEST_CPUS defaults to 2.
 # shellcheck source=scripts/common.sh
 . "$(dirname "$0")/common.sh"
@@ -47,6 +48,10 @@ options=(--disable-microvm --force-9p --memory 3G --append mitigations=off --cpu
 with_systemd=
 if [ "${1:-}" = --systemd ]; then
     with_systemd=1
+    shift
+fi
+if [ "${1:-}" = --no-bpf-lsm ]; then
+    options+=(--append "lsm=landlock,lockdown,yama,apparmor")
     shift
 fi
 [ $# -gt 0 ] || fail "name a kernel: default, or a series such as 6.12"

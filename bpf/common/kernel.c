@@ -1,6 +1,7 @@
 /* Reading the kernel's own structures. The AT_* offsets come from the running kernel's BTF. */
 
 #include "common/compiler.c"
+#include "common/linking.h"
 #include "monitor/monitor.h"
 
 #define PF_EXITING 0x4
@@ -19,6 +20,15 @@ INLINE u32 read32(u64 address)
     u32 value;
     bpf_probe_read_kernel(&value, sizeof value, (void *)address);
     return value;
+}
+
+/* From Linux 6.2, a cast makes this a plain load, where read64() takes a helper's 40 ns. Only a
+ * program that goes through the linker can use it. */
+INLINE u64 load64(u64 address)
+{
+    if (!ID_OF_CAST || !ID_OF_TWO_WORDS)
+        return read64(address);
+    return *((u64 * (*)(u64, u32))(KERNEL_FUNCTION_MARK + ID_OF_CAST))(address, ID_OF_TWO_WORDS);
 }
 
 INLINE u64 current_task(void)

@@ -136,6 +136,9 @@ INLINE void examine_call(struct member *member, struct work *work,
     if (!kind || (kind == DOES_OPEN && settings->has_fentry))
         return;
     read_arguments(&work->arguments[1], call);
+    work->moment = MOMENT_BEFORE;
+    work->is_at_entry = true;
+    work->is_beyond_cgroup = kind == DOES_SOCKET && (u32)work->arguments[1] > AF_INET6;
     if (kind >= DOES_CONNECT && kind <= DOES_SEND_MESSAGE) {
         examine_call_address(member, work, meaning);
         return;
@@ -184,6 +187,6 @@ int on_uring_done(struct bpf_raw_tracepoint_args *ctx)
     struct member *member = charged_member();
     u64 file = member ? open_file(read32(request + AT_URING_RESULT)) : 0;
     if (file)
-        examine_open(member, file, read32(file + AT_FILE_FLAGS));
+        examine_open(member, file, read32(file + AT_FILE_FLAGS), false);
     return 0;
 }

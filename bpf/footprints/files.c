@@ -8,8 +8,8 @@
 #include "footprints/maps.c"
 #include "footprints/names.c"
 #include "footprints/records.c"
+#include "monitor/refusal.c"
 
-#define EPERM 1
 #define EACCES 13
 #define EROFS 30
 #define LAST_ERROR 4095
@@ -93,7 +93,7 @@ INLINE void look_for_clients(struct member *member, struct work *work)
  * A file that was covered before is known by its place in the kernel's cache of names, which spares
  * the walk. A name's hash depends on its folder, so a rename changes the digest.
  */
-INLINE void examine_open(struct member *member, u64 file, u64 flags)
+INLINE void examine_open(struct member *member, u64 file, u64 flags, bool only_checks)
 {
     struct footprint_settings *settings = get_footprint_settings();
     if (!settings || flags & (O_PATH | OPEN_FOR_EXEC))
@@ -104,7 +104,8 @@ INLINE void examine_open(struct member *member, u64 file, u64 flags)
     u64 digest = mix(mix(settings->seed + settings->epoch, member->service), mount);
     digest = mix(mix(digest, dentry), action << 8 | (member->flags & IS_SERVING));
     digest = stir(digest, load64(dentry + (AT_DENTRY_NAME_LENGTH & ~7)));
-    count_file(member, action);
+    if (!only_checks)
+        count_file(member, action);
     if (is_recent(digest))
         return;
     struct work *work = begin_access(member, action, 0);
@@ -121,7 +122,8 @@ INLINE void examine_open(struct member *member, u64 file, u64 flags)
     work->mount = mount;
     work->given = given_path(work, settings);
     u32 type = read32(read64(dentry + AT_DENTRY_INODE) + AT_INODE_MODE) & FILE_TYPE;
-    if ((type != FOLDER_FILE && run(FN_EXAMINE_FILE, 0) != COVERED) || !member->service)
+    if ((type != FOLDER_FILE && run(FN_EXAMINE_FILE, 0) != COVERED) || !member->service ||
+        only_checks)
         return;
     /* Another worker must not pass for one without clients by this digest. */
     if (was_serving || !(member->flags & IS_SERVING || work->marks & MARKS_READ))
@@ -164,7 +166,7 @@ int on_open_returned(u64 *arguments)
         flags = flags_of_open(work, meaning);
     }
     if (file)
-        examine_open(member, file, flags);
+        examine_open(member, file, flags, false);
     else if (result < 0 && begin_access(member, action_of_open(flags), TRAIT_REFUSED) &&
              take_user_text(work, argument(work, meaning->path),
                             folder_argument(work, meaning->folder)))
@@ -183,10 +185,13 @@ int on_file_opened(u64 *context)
     bpf_probe_read_kernel(arguments, sizeof arguments, context);
     u64 flags = (u32)load64(arguments[2] + AT_OPEN_FLAGS), file = arguments[3];
     if (file < (u64)-LAST_ERROR) {
-        examine_open(member, file, flags);
+        examine_open(member, file, flags, false);
         return 0;
     }
-    if (!is_refusal(file) || flags & OPEN_FOR_EXEC)
+    struct thread *thread = find_thread(current_tid());
+    /* Our own refusal has its record already. */
+    bool is_ours = thread && thread->refusing;
+    if (!is_refusal(file) || flags & OPEN_FOR_EXEC || is_ours)
         return 0;
     struct work *work = begin_access(member, action_of_open(flags), TRAIT_REFUSED);
     if (work && take_kernel_text(work, read64(arguments[1] + AT_FILENAME_TEXT), arguments[0])) {
@@ -204,6 +209,7 @@ INLINE void examine_change(u64 path, u64 dentry, u32 flags)
     if (!work)
         return;
     count_file(member, ACTION_WRITE);
+    work->moment = MOMENT_BEFORE;
     work->mount = read64(path + AT_PATH_MOUNT);
     work->dentry = dentry;
     run(FN_EXAMINE_FILE, 0);

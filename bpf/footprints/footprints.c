@@ -2,6 +2,8 @@
 
 #include "footprints/adoption.c"
 #include "footprints/calls.c"
+#include "footprints/checks.c"
+#include "footprints/enforcers.c"
 #include "footprints/files.c"
 #include "footprints/processes.c"
 #include "footprints/sockets.c"

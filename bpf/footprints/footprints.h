@@ -4,6 +4,7 @@
  */
 
 #include "common/call_ids.h"
+#include "common/linking.h"
 #include "monitor/members.h"
 #include "monitor/monitor.h"
 
@@ -40,7 +41,7 @@ enum access_action {
     FOUND_MOVED
 };
 
-enum reach { REACH_EXACT, REACH_FOLDER, REACH_TREE, REACH_ADDRESS, REACH_PUBLIC };
+enum reach { REACH_EXACT, REACH_FOLDER, REACH_TREE, REACH_ADDRESS, REACH_PUBLIC, REACHES };
 
 /* An exact entry covers an access only if it has all of the access's traits. */
 enum access_flag {
@@ -62,7 +63,11 @@ enum access_flag {
     IS_ADOPTED = 0x10000,
     IS_UNRESOLVED = 0x20000, /* no entry covers it */
     IS_DELETION = 0x40000,
-    IS_FOLDER = 0x80000
+    IS_FOLDER = 0x80000,
+    MAY_RESPOND = 0x100000,
+    IS_REFUSABLE = 0x200000, /* the kernel too finds it high */
+    IS_STOPPED = 0x400000,   /* and has refused it */
+    IS_KILLED = 0x800000     /* by ending the process */
 };
 
 /* What a marker is the hash of. */
@@ -83,7 +88,8 @@ enum mark {
     MARKS_CODE = 0x100,
     MARKS_SHELL = 0x200,
     MARKS_INTERPRETER = 0x400,
-    MARKS_ACCOUNTS = 0x800 /* libc reads it for any program */
+    MARKS_ACCOUNTS = 0x800, /* libc reads it for any program */
+    MARKS_CONTENT = 0x1000
 };
 
 enum privilege {
@@ -143,6 +149,7 @@ struct footprint_settings {
     u64 own_unit;
     u64 saving;
     u64 has_fentry;
+    u64 enforcers; /* a bit for each enum enforcer that is attached */
     struct call_meaning calls[CALL_IDS];
 };
 
@@ -161,6 +168,86 @@ enum budget_kind { BUDGET_FILES, BUDGET_MARKED_FILES, BUDGET_OTHER, BUDGET_ORIGI
 enum coverage { NOT_COVERED, COVERED, COVERED_THIS_TIME };
 enum placement { PLACED_BEFORE, PLACED_OUTSIDE, PLACED_IN_SERVICE };
 enum footprint_counter { COUNT_LOST_ACCESSES, COUNT_LOST_MEMBERS, FOOTPRINT_COUNTERS };
+
+/* ---- Refusal ---- */
+
+#define MAX_HINTS (1 << 18)
+#define PATTERN_WORDS 128
+#define ANY_NAME 1
+#define PROBE_PROTOCOL 0x7062
+
+enum enforcer { ENFORCES_ALL = 1, ENFORCES_INET = 2, ENFORCES_UNIX = 4 };
+
+enum danger {
+    DANGER_OWN_FILE = 1,
+    DANGER_SOCKET_SHELL = 2,
+    DANGER_PERSISTENCE = 4,
+    DANGER_SECRET = 8,
+    DANGER_PROGRAM = 0x10,
+    DANGER_PORT = 0x20,
+    DANGER_PRIVILEGE = 0x40,
+    DANGER_CODE = 0x80,
+    DANGER_FAR_READ = 0x100,
+    DANGER_OWN_PROGRAM = 0x200
+};
+
+/* What is refused to one service. Each pair is for a process without clients, and for one with. */
+struct guard {
+    u32 dangers[2];
+    u64 reload_times[2];
+    u64 start_time;
+    u64 starts_ended_at;
+};
+
+enum hint_kind {
+    HINT_PLACE,
+    HINT_SLOT,
+    HINT_CODE,
+    HINT_TWIN,
+    HINT_NAME,
+    HINT_USED,
+    HINT_AMONG_CODE,
+    HINT_PORT,
+    HINT_METADATA
+};
+
+/* A hint's value has HINT_PRESENT, beside traits or these. */
+enum hint_value {
+    HINT_PRESENT = 0x100,
+    NEAR_IN_FOLDER = 0x200,
+    NEAR_IN_TREE = 0x400,
+    NEAR_IN_TOP = 0x800,
+    NEAR_WITHOUT_CLIENT = 0x1000,
+    PORT_KNOWN = 0x2000,
+    PORT_IN_PUBLIC = 0x4000
+};
+
+enum path_class {
+    CLASS_PERSISTENCE,
+    CLASS_SECRET,
+    CLASS_OWN_SECRET,
+    CLASS_ACCOUNTS,
+    CLASS_SERVER_SETTINGS,
+    CLASS_LISTED,
+    CLASS_PUBLIC,
+    CLASS_KNOWN_HOSTS,
+    CLASS_SYSTEM_FILE,
+    CLASS_SYSTEM_SOCKET,
+    CLASS_SYSTEM_PROGRAM,
+    CLASS_LIBRARY,
+    CLASS_COMPILED_CODE,
+    CLASS_WAY_BACK_IN,
+    PATH_CLASSES
+};
+
+/* The rows before these are the bytes', each with the bits of the characters that it fits. */
+enum pattern_rows { ROW_STARTS = 256, ROW_STARS, ROW_ENDS, PATTERN_ROWS = ROW_ENDS + PATH_CLASSES };
+
+struct pattern_row {
+    u64 words[PATTERN_WORDS];
+};
+
+/* ---- Records and functions ---- */
 
 /* The record of an access that no entry covers. It is cut after the last of its names. */
 struct access {
@@ -192,6 +279,10 @@ enum footprint_function {
     FN_FIND_UNIT_OF_TASK,
     FN_FOUND_LISTENER,
     FN_EXAMINE_SOCKET_IN_USE,
+    FN_IS_SPARED,
+    FN_FIND_DANGER,
+    FN_ADVANCE_PATTERNS,
+    FN_CONSIDER_REFUSAL,
     CALLBACKS,
     FN_STEP_UP = CALLBACKS,
     FN_STEP_BACK,
@@ -199,7 +290,8 @@ enum footprint_function {
     FN_NEXT_FILE,
     FN_NEXT_CGROUP,
     FN_NEXT_WORD,
-    FN_NOTE_MAPPING
+    FN_NOTE_MAPPING,
+    FN_NEXT_PATH_BYTE,
+    FN_NEXT_CLASS,
+    FN_NEXT_PLACE
 };
-#define KERNEL_FUNCTION_MARK 0x40000000 /* in a helper's number, beside a function's BTF id */
-#define CALLBACK_MARK 0x70626521

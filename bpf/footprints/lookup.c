@@ -6,18 +6,13 @@
 #include "footprints/maps.c"
 #include "footprints/names.c"
 #include "footprints/records.c"
+#include "footprints/refusing.c"
 
 INLINE u32 marks_of(u64 kind, u64 hash)
 {
     u64 key = stir(kind + 1, hash);
     u32 *marks = markers.lookup(&key);
     return marks ? *marks : 0;
-}
-
-INLINE u64 key_of(struct work *work, u64 reach, u64 target, u64 detail)
-{
-    u64 start = stir(work->seed, work->record.member.service);
-    return stir(stir(stir(start, work->record.action << 8 | reach), target), detail);
 }
 
 INLINE bool has_entry(struct work *work, u64 reach, u64 target, u64 detail)
@@ -58,7 +53,8 @@ int step_down(void *turn)
 INLINE void count_access(struct work *work, struct service *service)
 {
     u64 action = work->record.action;
-    if (service && action < ACTIONS && action != ACTION_READ && action != ACTION_WRITE)
+    if (service && action < ACTIONS && action != ACTION_READ && action != ACTION_WRITE &&
+        work->moment != MOMENT_CHECK)
         __sync_fetch_and_add(&service->counts.accesses[action], 1);
 }
 
@@ -68,7 +64,7 @@ INLINE void track_own_files(struct work *work, struct service *service)
     if (!service || record->flags & (TRAIT_REFUSED | IS_LINK_TARGET | IS_DELETION))
         return;
     u32 *written = &service->written[work->path % WRITTEN_SLOTS], hash = work->path >> 32;
-    if (record->action == ACTION_WRITE)
+    if (record->action == ACTION_WRITE && work->moment != MOMENT_CHECK)
         *written = hash;
     else if (record->action == ACTION_EXEC && *written == hash)
         record->flags |= TRAIT_OWN_FILE;
@@ -79,6 +75,15 @@ INLINE u64 digest_of(struct work *work, u64 target, u64 detail)
     struct footprint_settings *settings = get_footprint_settings();
     u64 digest = stir(key_of(work, REACH_EXACT, target, detail), work->record.member.origin);
     return stir(stir(digest, work->record.flags & ~IS_ENTRY), settings ? settings->epoch : 0);
+}
+
+/* For an access that nothing covers. */
+INLINE int refuse_or_report(struct work *work, u64 budget)
+{
+    run(FN_CONSIDER_REFUSAL, 0);
+    if (work->moment != MOMENT_CHECK || work->record.flags & IS_STOPPED)
+        run(FN_SEND_ACCESS, budget);
+    return NOT_COVERED;
 }
 
 /* For the names that are in `work`. */
@@ -116,7 +121,11 @@ int examine_path(void *unused)
     if ((!doubts && has_entry(work, REACH_EXACT, work->path, 0)) || is_recent(record->digest))
         return record->flags & IS_CONSTANT ? COVERED_THIS_TIME : COVERED;
     bool is_file = record->action == ACTION_READ || record->action == ACTION_WRITE;
-    run(FN_SEND_ACCESS, !is_file ? BUDGET_OTHER : is_marked ? BUDGET_MARKED_FILES : BUDGET_FILES);
+    work->exact_key = key_of(work, REACH_EXACT, work->path, 0);
+    refuse_or_report(work, !is_file ? BUDGET_OTHER : is_marked ? BUDGET_MARKED_FILES : BUDGET_FILES);
+    /* Or a refused write to a program would make it a file of the service's own. */
+    if (service && record->action == ACTION_WRITE && record->flags & IS_STOPPED)
+        service->written[work->path % WRITTEN_SLOTS] = 0;
     return NOT_COVERED;
 }
 
@@ -139,16 +148,6 @@ int examine_name(void *unused)
     return run(FN_EXAMINE_PATH, 0);
 }
 
-INLINE bool is_public(u64 *address)
-{
-    u8 *bytes = (u8 *)address, first = bytes[12], second = bytes[13];
-    if (address[0] || (u32)address[1] != 0xffff0000)
-        return (bytes[0] & 0xe0) == 0x20;
-    return first && first != 10 && first != 127 && first < 224 &&
-           !(first == 100 && (second & 0xc0) == 64) && !(first == 169 && second == 254) &&
-           !(first == 172 && (second & 0xf0) == 16) && !(first == 192 && second == 168);
-}
-
 /* For the record's address and port, or its privilege. */
 int examine_target(void *unused)
 {
@@ -166,8 +165,9 @@ int examine_target(void *unused)
     record->digest = digest_of(work, address, port);
     if (is_recent(record->digest))
         return COVERED;
-    run(FN_SEND_ACCESS, BUDGET_OTHER);
-    return NOT_COVERED;
+    work->path = address;
+    work->exact_key = key_of(work, REACH_ADDRESS, address, port);
+    return refuse_or_report(work, BUDGET_OTHER);
 }
 
 INLINE bool examine_privilege(struct member *member, u32 privilege)

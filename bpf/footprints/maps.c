@@ -6,6 +6,11 @@
 #include "monitor/members.c"
 #include "monitor/threads.c"
 
+/* When a program sees an access. At MOMENT_CHECK, another will see it again once it is made. */
+enum moment { MOMENT_AFTER, MOMENT_BEFORE, MOMENT_CHECK, MOMENT_EXEC };
+
+enum exec_doubt { MAY_BE_WORKER = 1, MAY_BE_NO_SCRIPT = 2 };
+
 /* Functions share their state here, so the verifier checks each of them only once. */
 struct work {
     struct access record;
@@ -16,6 +21,7 @@ struct work {
     u64 depth, suffix;
     u64 hashes[MAX_DEPTH]; /* of each name, from the file up */
     u32 stems[MAX_DEPTH];
+    u16 starts[MAX_DEPTH]; /* in the record's names */
     u64 name[HASHED_NAME_BYTES / 8 + 1];
     u64 path, marks, is_covered;
     u64 given; /* where the path is in the caller's memory */
@@ -23,6 +29,11 @@ struct work {
     u64 cgroup, unit, unit_name;
     u64 arguments[ARGUMENTS + 2];
     struct search search;
+    u64 moment, is_at_entry; /* these two last as long as the program does */
+    u64 doubts;              /* of enum exec_doubt */
+    u64 is_beyond_cgroup;    /* no hook of a cgroup sees it */
+    u64 exact_key, classes, folder, place, nearness;
+    struct pattern_row matched;
     u8 text[GIVEN_BYTES + 8];
 };
 
@@ -40,6 +51,9 @@ BPF_TABLE("lru_hash", u64, u64, service_of_origin, 4096);
 BPF_F_TABLE("hash", u64, u32, entries, MAX_SERVICES *MAX_ENTRIES, BPF_F_NO_PREALLOC);
 BPF_F_TABLE("hash", u64, u32, markers, MAX_MARKERS, BPF_F_NO_PREALLOC);
 BPF_TABLE("lru_hash", u64, struct budget, budgets, 4 * MAX_SERVICES);
+BPF_F_TABLE("hash", u64, struct guard, guards, MAX_SERVICES, BPF_F_NO_PREALLOC);
+BPF_F_TABLE("hash", u64, u32, hints, MAX_HINTS, BPF_F_NO_PREALLOC);
+BPF_ARRAY(patterns, struct pattern_row, PATTERN_ROWS);
 /* Digests of accesses that need no further look. Losing one only costs that look. */
 BPF_ARRAY(recent, u64, RECENT_SLOTS);
 
@@ -58,14 +72,6 @@ INLINE void repeat(u32 most_turns, u64 function)
     ((long (*)(u32, void *, void *, u64))BPF_FUNC_loop)(most_turns, callback(function), NULL, 0);
 }
 
-/* From Linux 6.2, a cast makes this a plain load, where read64() takes a helper's 40 ns. */
-INLINE u64 load64(u64 address)
-{
-    if (!ID_OF_CAST || !ID_OF_TWO_WORDS)
-        return read64(address);
-    return *((u64 * (*)(u64, u32))(KERNEL_FUNCTION_MARK + ID_OF_CAST))(address, ID_OF_TWO_WORDS);
-}
-
 INLINE struct footprint_settings *get_footprint_settings(void)
 {
     int first = 0;
@@ -76,6 +82,13 @@ INLINE struct work *get_work(void)
 {
     int first = 0;
     return works.lookup(&first);
+}
+
+INLINE void set_moment(u64 moment)
+{
+    struct work *work = get_work();
+    if (work)
+        work->moment = moment;
 }
 
 INLINE void count_loss(int counter)
@@ -89,6 +102,22 @@ INLINE void count_loss(int counter)
 INLINE u64 stir(u64 hash, u64 value)
 {
     return mix(mix(hash, value), 0);
+}
+
+INLINE u64 key_of(struct work *work, u64 reach, u64 target, u64 detail)
+{
+    u64 start = stir(work->seed, work->record.member.service);
+    return stir(stir(stir(start, work->record.action << 8 | reach), target), detail);
+}
+
+INLINE bool is_public(u64 *address)
+{
+    u8 *bytes = (u8 *)address, first = bytes[12], second = bytes[13];
+    if (address[0] || (u32)address[1] != 0xffff0000)
+        return (bytes[0] & 0xe0) == 0x20;
+    return first && first != 10 && first != 127 && first < 224 &&
+           !(first == 100 && (second & 0xc0) == 64) && !(first == 169 && second == 254) &&
+           !(first == 172 && (second & 0xf0) == 16) && !(first == 192 && second == 168);
 }
 
 INLINE u64 *recent_slot(u64 digest)
@@ -168,7 +197,7 @@ INLINE struct work *begin_access(struct member *member, u32 action, u32 flags)
     record->flags = flags | (member->flags & IS_SERVING ? TRAIT_SERVING : 0);
     record->protocol = record->port = record->privilege = record->size = record->given[0] = 0;
     record->address[0] = record->address[1] = record->digest = 0;
-    work->depth = work->suffix = work->marks = work->given = 0;
+    work->depth = work->suffix = work->marks = work->given = work->doubts = 0;
     work->seed = settings->seed;
     work->task = current_task();
     return work;

@@ -51,6 +51,7 @@ INLINE bool add_name(struct work *work, u64 text, u64 length, u64 dentry)
         length = 1;
     }
     name[length] = 0;
+    work->starts[depth] = size;
     work->record.size = size + length + 1;
     work->depth = depth + 1;
     if (!depth)

@@ -129,8 +129,13 @@ INLINE bool input_is_network(void)
     return family == AF_INET || family == AF_INET6;
 }
 
+INLINE bool takes_code(u8 option)
+{
+    return option == 'c' || option == 'e' || option == 'r';
+}
+
 /* The first argument that is no option. After some options, such as -c, what follows is no file. */
-INLINE void examine_script_argument(struct member *member, u32 flags)
+INLINE void examine_script_argument(struct member *member, u32 flags, bool is_same_program)
 {
     struct work *work = begin_access(member, ACTION_EXEC, flags | IS_ARGUMENT);
     if (!work)
@@ -150,21 +155,39 @@ INLINE void examine_script_argument(struct member *member, u32 flags)
         if (!number)
             continue;
         if (work->text[0] != '-') {
+            /* After an option, it may be that option's value. */
+            work->doubts = is_same_program * MAY_BE_WORKER | (number > 1) * MAY_BE_NO_SCRIPT;
             if (take_text(work, size, AT_FDCWD))
                 run(FN_EXAMINE_NAME, 0);
             return;
         }
-        if (work->text[1] == '-' || last == 'c' || last == 'e' || last == 'm' || last == 'r')
+        if (work->text[1] == '-' || takes_code(last) || last == 'm')
             return;
     }
 }
 
-INLINE void examine_program(struct member *member, u64 program, u32 flags)
+/* Whether the first argument is such as -c, which no worker of a server begins with. */
+INLINE bool is_given_code(struct work *work)
+{
+    u64 start = read64(read64(work->task + AT_TASK_MEMORY) + AT_MEMORY_ARGUMENTS);
+    s64 size = bpf_probe_read_user_str(work->text, GIVEN_BYTES, (void *)start);
+    return bpf_probe_read_user_str(work->text, 4, (void *)(start + size)) == 3 &&
+           work->text[0] == '-' && takes_code(work->text[1]);
+}
+
+INLINE u64 inode_of_program(u64 task)
+{
+    return read64(read64(read64(task + AT_TASK_MEMORY) + AT_MEMORY_EXECUTABLE) + AT_FILE_INODE);
+}
+
+/* `caller` is a task that still runs the program which made the exec. */
+INLINE void examine_program(struct member *member, u64 program, u32 flags, u64 caller)
 {
     struct work *work = begin_access(member, ACTION_EXEC, flags);
     if (!work)
         return;
-    start_at(work, read64(program + AT_BINPRM_FILE) + AT_FILE_PATH);
+    u64 file = read64(program + AT_BINPRM_FILE);
+    start_at(work, file + AT_FILE_PATH);
     run(FN_WALK_UP, 0);
     u32 marks = marks_of_program(work);
     if (marks & MARKS_SHELL && input_is_network())
@@ -175,10 +198,15 @@ INLINE void examine_program(struct member *member, u64 program, u32 flags)
             run(FN_EXAMINE_NAME, 0);
         return;
     }
+    /* The arguments are in place only after the exec. */
+    bool has_arguments = work->moment == MOMENT_EXEC && marks & MARKS_INTERPRETER;
+    bool is_same_program = read64(file + AT_FILE_INODE) == inode_of_program(caller);
+    if (is_same_program && !(has_arguments && member->flags & IS_SERVING && is_given_code(work)))
+        work->doubts = MAY_BE_WORKER;
     work->record.flags |= flags;
     run(FN_EXAMINE_PATH, 0);
-    if (marks & MARKS_INTERPRETER)
-        examine_script_argument(member, flags & IS_ENTRY);
+    if (has_arguments && !(work->record.flags & IS_STOPPED))
+        examine_script_argument(member, flags & IS_ENTRY, is_same_program);
 }
 
 INLINE u64 hash_user_text(struct work *work, u64 hash, u64 text, u64 length)
@@ -260,11 +288,12 @@ int on_member_exec(struct bpf_raw_tracepoint_args *ctx)
     member->flags &= ~IS_FORKED;
     if (entered)
         announce(member, entered, current_task(), 0);
+    work->moment = MOMENT_EXEC;
     if (is_charged(member))
-        examine_program(member, ctx->args[2], entered ? IS_ENTRY : 0);
+        examine_program(member, ctx->args[2], entered ? IS_ENTRY : 0,
+                        read64(current_task() + AT_TASK_PARENT));
     /* A server that runs itself again is starting a worker, which has no client yet. */
-    struct thread *parent =
-        find_thread(read32(read64(current_task() + AT_TASK_PARENT) + AT_TASK_TID));
+    struct thread *parent = parent_thread(current_task());
     if (parent && parent->profile == thread->profile && thread->role != ROLE_SHELL &&
         thread->role != ROLE_LOGIN && !(member->flags & IS_LOGIN))
         member->flags &= ~IS_SERVING;

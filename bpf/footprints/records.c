@@ -4,6 +4,7 @@
 #include "common/kernel.c"
 #include "footprints/footprints.h"
 #include "footprints/maps.c"
+#include "footprints/sparing.c"
 #include "monitor/context.c"
 #include "monitor/events.c"
 #include "monitor/paths.c"
@@ -126,8 +127,10 @@ int send_access(void *budget_kind)
     }
     describe_given_path(work);
     begin_search(&work->search, work->task);
-    if (!(record->flags & IS_ADOPTED))
+    if (!(record->flags & IS_ADOPTED)) {
         search_files(work);
+        record->flags |= run(FN_IS_SPARED, 0) ? 0 : MAY_RESPOND;
+    }
     describe_peer(&record->peer, &work->search);
     struct thread *thread = find_thread(read32(work->task + AT_TASK_TID));
     if (!thread)

@@ -12,6 +12,7 @@
 #define STATE_CONNECTING 2
 #define SOCK_DGRAM 2
 #define LONGEST_SOCKET_ADDRESS 110
+#define RESERVED_PORTS 1024
 
 INLINE u64 mapped(u32 address)
 {
@@ -79,6 +80,20 @@ INLINE void examine_unix_address(struct work *work)
         run(FN_EXAMINE_NAME, 0);
 }
 
+/*
+ * Whether to check a TCP address here, since on_tcp_state sees it too late to refuse. Only a cgroup
+ * refuses a listener as it binds, and there a reserved port may be a client's.
+ */
+INLINE bool checks_tcp(u64 socket, u16 port, bool listens)
+{
+    struct footprint_settings *settings = get_footprint_settings();
+    u16 protocol = field_of(socket, AT_SOCK_PROTOCOL);
+    if (!settings || (protocol != PROTOCOL_TCP && protocol != PROTOCOL_MPTCP))
+        return false;
+    return listens ? settings->enforcers & ENFORCES_INET && port >= RESERVED_PORTS
+                   : settings->enforcers != 0;
+}
+
 /* For the struct sockaddr in the second half of work->text, and the socket in work->search. */
 int examine_socket_address(void *action)
 {
@@ -94,12 +109,14 @@ int examine_socket_address(void *action)
     struct member *member = watched_member();
     if (member && listens)
         member->unnumbered_socket = port ? 0 : socket;
-    if (!is_unix && (!port || field_of(socket, AT_SOCK_PROTOCOL) != PROTOCOL_UDP))
+    bool is_tcp = !is_unix && field_of(socket, AT_SOCK_PROTOCOL) != PROTOCOL_UDP;
+    if ((!is_unix && !port) || (is_tcp && !checks_tcp(socket, port, listens)))
         return 0;
+    work->moment = is_tcp ? MOMENT_CHECK : MOMENT_BEFORE;
     /* A client binds a UNIX datagram socket, only to be answered. */
     if (listens && is_unix && field_of(socket, AT_SOCK_TYPE) == SOCK_DGRAM)
         return 0;
-    if (listens)
+    if (listens && !is_tcp)
         run(FN_FOUND_LISTENER, 0);
     if (!member || !is_charged(member) || !begin_access(member, (u64)action, 0))
         return 0;
@@ -107,7 +124,7 @@ int examine_socket_address(void *action)
         examine_unix_address(work);
         return 0;
     }
-    work->record.protocol = PROTOCOL_UDP;
+    work->record.protocol = is_tcp ? PROTOCOL_TCP : PROTOCOL_UDP;
     work->record.port = port;
     if (family == AF_INET6)
         copy(&work->record.address, address + 8);

@@ -7,6 +7,7 @@
 #include "monitor/bursts.c"
 #include "monitor/calibration.c"
 #include "monitor/delay.c"
+#include "monitor/disturbance.c"
 #include "monitor/events.c"
 #include "monitor/frame.c"
 #include "monitor/maps.c"
@@ -181,6 +182,13 @@ INLINE void judge_call(struct thread *thread, struct profile *profile, struct pa
     u32 untrained = missing & thread->window.filled;
     u32 anomalous = thread->set == SET_TEST ? missing >> 8 & thread->window.filled : 0;
 
+    /* Running a program or opening a connection out of the blue is no way to react to us. */
+    if (anomalous && !thread->frame.lfc && score_of(anomalous, thread->call, settings) < 2 * WINDOW &&
+        is_disturbed(profile, now)) {
+        thread->was_disturbed = 1;
+        count(COUNT_CALLS, 1);
+        return;
+    }
     thread->serial++;
     thread->episode.calls++;
     if (anomalous || thread->frame.lfc)
@@ -235,6 +243,8 @@ int judge(struct bpf_raw_tracepoint_args *ctx)
     struct thread *thread = find_thread(current_tid());
     if (!thread || !settings)
         return 0;
+    if (thread->refusing)
+        thread->refusing--;
     if (IS_SIGRETURN(thread->call)) {
         return_from_handler(thread);
         return 0;
@@ -262,9 +272,11 @@ int judge(struct bpf_raw_tracepoint_args *ctx)
     if (thread->episode.calls >= EPISODE_CALLS)
         end_episode(&thread->episode, profile);
     thread->just_reported = 0;
+    end_disturbance(thread, profile, now);
     if (index_of(matrix, thread->call) != IGNORED_INDEX)
         judge_call(thread, profile, matrix, settings, now);
-    thread->batch = thread->frame.lfc ? 0 : next_batch(profile, settings);
+    bool needs_care = thread->frame.lfc | thread->refusing | thread->was_disturbed;
+    thread->batch = needs_care ? 0 : next_batch(profile, settings);
     if (thread->just_reported || thread->unread_path)
         stages.call(ctx, STAGE_ANOMALY);
     return 0;

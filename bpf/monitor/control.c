@@ -40,6 +40,7 @@ int control(struct bpf_raw_tracepoint_args *ctx)
     }
     if (request == CONTROL_SET_RULES) {
         profile->rules = ctx->args[2];
+        profile->is_proxy = ctx->args[3];
         profile->classified = 1;
     }
     if (request == CONTROL_TEACH) {

@@ -3,6 +3,7 @@
 #include "common/compiler.c"
 #include "common/kernel.c"
 #include "monitor/bursts.c"
+#include "monitor/disturbance.c"
 #include "monitor/events.c"
 #include "monitor/maps.c"
 #include "monitor/monitor.h"
@@ -75,6 +76,9 @@ INLINE bool hold_process(struct thread *thread, u64 now, u64 delay)
     hold->source = thread->frame.source;
     hold->foreign = 0;
     record_ancestors(hold, task, host);
+    disturb_ancestors(task, hold->until);
+    if (is_for_client(thread))
+        disturb(EVERY_PROXY, hold->until + REACTION_TIME);
     if (!bpf_send_signal(SIGSTOP))
         return true;
     hold->state = HOLD_RELEASED;
@@ -84,7 +88,8 @@ INLINE bool hold_process(struct thread *thread, u64 now, u64 delay)
 
 INLINE void delay_call(struct thread *thread, struct settings *settings, u64 now)
 {
-    if (!settings->delay_unit || IS_EXIT(thread->call) || !may_respond(thread, settings))
+    if (!settings->delay_unit || !thread->frame.lfc || IS_EXIT(thread->call) ||
+        !may_respond(thread, settings))
         return;
     u64 delay = delay_for(&thread->frame, settings);
     if (!delay || (!settings->dry_run && !hold_process(thread, now, delay)))

@@ -30,7 +30,7 @@ INLINE bool is_pardoned(struct thread *thread)
 
 INLINE void apply_pardon(struct thread *thread)
 {
-    if (thread->frame.lfc && is_pardoned(thread))
+    if ((thread->frame.lfc || thread->frame.was_refused) && is_pardoned(thread))
         clear_frame(thread);
 }
 
@@ -60,8 +60,13 @@ INLINE u64 advance_frame(struct thread *thread, u32 missing_pairs, u64 now)
         if (!frame->dense)
             frame->uncounted++;
     }
-    if (!frame->lfc)
+    if (!frame->lfc) {
+        u32 was_refused = frame->was_refused, source = frame->source;
         clear_frame(thread);
+        frame->was_refused = was_refused;
+        frame->source = was_refused ? source : 0;
+        frame->touched = was_refused ? now : 0;
+    }
     return scattered;
 }
 

@@ -43,7 +43,7 @@ int on_fork(struct bpf_raw_tracepoint_args *ctx)
     set_ids(child, task, host);
     child->pending = child->skipped = child->reported = child->frame.uncounted = 0;
     child->skipped_lfc = child->skipped_score = child->skipped_pairs = 0;
-    child->described_at = child->unread_path = child->has_accepted = 0;
+    child->described_at = child->unread_path = child->has_accepted = child->refusing = 0;
     if (child->pid == child->tid) {
         child->forked_by = current_tid();
         child->parent_request = parent->request;

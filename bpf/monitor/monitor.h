@@ -95,7 +95,8 @@ struct profile {
     u64 pardoned_at; /* frames last touched before this are void */
     u64 rules;       /* a bit for each `programs` rule that this executable satisfies */
     u16 classified;  /* the daemon has filled in the rules */
-    u16 serves;      /* it has been seen with a client, or with a socket for clients */
+    u8 serves;       /* it has been seen with a client, or with a socket for clients */
+    u8 is_proxy;
     u32 quiet_since; /* the training clock, shifted by QUIET_SHIFT */
     u32 was_normal;
     u32 upgraded; /* the probation follows a vouched upgrade */
@@ -199,7 +200,8 @@ struct peer {
     /* In jiffies from when it last sent data: until now, and until the thread's `turned_at`. */
     u32 silent;
     u32 overtaken;
-    u64 score; /* its share of the frame's */
+    u32 score;    /* its share of the frame's */
+    u32 sequence; /* as in a struct step. For a UNIX socket, address[0] is the step's link. */
 };
 
 struct frame {
@@ -216,7 +218,8 @@ struct frame {
     struct peer peer;
     u32 charged_at; /* these two are positions */
     u32 peer_counts_after;
-    u64 peer_is_inherited;
+    u32 peer_is_inherited;
+    u32 was_refused; /* an exec, and so is every later one until a pardon */
 };
 
 struct thread {
@@ -225,7 +228,8 @@ struct thread {
     u32 epoch;
     u32 pending; /* calls not yet added to the profile's counts */
     u32 batch;   /* the slow path runs when pending reaches this */
-    u32 set;
+    u16 set;
+    u16 tracing; /* an enum tracing */
     u32 call; /* handed to the slow path */
     struct window window;
     u32 profile;
@@ -234,9 +238,11 @@ struct thread {
     u32 generation;
     u32 modifications;
     u32 restarts;
-    u32 mode;
+    u16 mode;
+    u16 was_disturbed;
     u32 role;
-    u32 through_env; /* the next exec is a script's real interpreter */
+    u16 through_env; /* the next exec is a script's real interpreter */
+    u16 refusing;    /* footprints have refused the call that it is in */
     u32 serial;      /* counts calls on the slow path, to join records into a sequence */
     u32 reported;
     u32 skipped;

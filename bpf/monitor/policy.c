@@ -87,9 +87,10 @@ INLINE bool is_exempt(struct thread *thread)
 
 INLINE bool may_respond(struct thread *thread, struct settings *settings)
 {
-    if (!thread->frame.lfc || !settings->monitoring || bpf_ktime_get_ns() >= settings->lease_until)
+    if (!(thread->frame.lfc || thread->frame.was_refused) || !settings->monitoring ||
+        bpf_ktime_get_ns() >= settings->lease_until)
         return false;
-    /* The pardon last: a probation that has just ended grants one. */
+    /* The pardon last: an upgrade's probation that has just ended grants one. */
     return !is_exempt(thread) && !left_scope(current_task(), settings) && !is_pardoned(thread);
 }
 

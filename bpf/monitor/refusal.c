@@ -3,6 +3,7 @@
 #include "common/compiler.c"
 #include "common/kernel.c"
 #include "monitor/context.c"
+#include "monitor/disturbance.c"
 #include "monitor/events.c"
 #include "monitor/maps.c"
 #include "monitor/monitor.h"
@@ -16,7 +17,10 @@
 
 INLINE bool must_refuse(struct thread *thread, struct settings *settings)
 {
-    return thread->frame.lfc >= settings->deny_exec_lfc && may_respond(thread, settings);
+    /* Otherwise ordinary calls would empty the frame, and a second try would get through. */
+    bool is_retry = thread->frame.was_refused && settings->deny_exec_lfc <= FRAME;
+    return (thread->frame.lfc >= settings->deny_exec_lfc || is_retry) &&
+           may_respond(thread, settings);
 }
 
 /*
@@ -57,6 +61,8 @@ int on_exec_check(u64 *arguments)
         return 0;
     report_context_and_peer(thread, settings);
     report_file(EVENT_REFUSAL, thread, &work->program, REFUSAL_LSM);
+    thread->frame.was_refused = 1;
+    disturb_ancestors(current_task(), bpf_ktime_get_ns());
     return -EPERM;
 }
 
@@ -70,5 +76,7 @@ INLINE bool kill_at_exec(struct thread *thread, struct scratch *work, struct set
     report_context_and_peer(thread, settings);
     report_file(EVENT_REFUSAL, thread, &work->program,
                 settings->dry_run ? REFUSAL_DRY_RUN : REFUSAL_KILL);
+    if (!settings->dry_run)
+        disturb_ancestors(current_task(), bpf_ktime_get_ns());
     return !settings->dry_run;
 }

@@ -101,8 +101,8 @@ INLINE void make_normal(u32 id, struct profile *profile, struct settings *settin
 {
     rewrite_sets(id, TEST_FROM_TRAIN);
     clear(&profile->scattered);
-    /* What it reported on probation is normal from here on, and must not be held against it. */
-    if (is_detecting(profile->state))
+    /* What a vouched version did meanwhile must not be held against it. */
+    if (profile->upgraded)
         profile->pardoned_at = bpf_ktime_get_ns();
     profile->anomalies = 0;
     profile->upgraded = 0;

@@ -29,9 +29,12 @@ def status_rows(status: Status) -> dict[str, object]:
         "Lost accesses": own.lost_accesses,
         "Lost entries": own.lost_entries,
         "Lost services": own.lost_services,
+        "Unguarded services": own.unguarded_services,
     }
+    refusal = ", ".join(f"{action} {method}" for action, method in own.refusal.items())
     return {
         "Footprints": f"on, by {own.footprint_hooks}" if own.footprint_hooks else "off",
+        "High accesses": refusal if set(own.refusal.values()) - {"report"} else "only reported",
         **({"Services": by_status} if by_status else {}),
         **{label: count for label, count in if_any.items() if count},
     }

@@ -23,6 +23,7 @@ from ebph.kernel.loader.btf import VMLINUX
 from ebph.kernel.loader.calls import ARCH, ARCHITECTURES
 from ebph.kernel.loader.layout import const
 from ebph.kernel.loader.pins import Pins
+from ebph.kernel.monitor.enforcers import Method, methods_by_action
 from ebph.kernel.monitor.footprints import try_hooks
 from ebph.kernel.monitor.programs import try_loading
 from ebph.kernel.monitor.uprobes import LIBEBPH, UPROBE_SOURCE
@@ -91,6 +92,7 @@ class _Examination:
     def __init__(self, paths: Paths) -> None:
         self._paths = paths
         self._lsm_loads = False
+        self._refusal: Method = "report"
 
     def checks(self) -> dict[str, Callable[[], str]]:
         return {
@@ -110,6 +112,7 @@ class _Examination:
             "footprints": self._footprints,
             "packet filter": self._packet_filter,
             "configuration": self._configuration,
+            "refusal": self._access_refusal,
             "exec refusal": self._exec_refusal,
             "cgroup v2": lambda: _require(
                 _cgroups.mount_point(),
@@ -130,7 +133,7 @@ class _Examination:
     def _footprints(self) -> str:
         _require(os.geteuid() == 0, "", "not tried; run as root", _Shortfall)
         try:
-            hooks = try_hooks(self._paths.cache)
+            hooks, self._refusal = try_hooks(self._paths.cache)
         except OSError as error:
             raise _Shortfall(f"footprints cannot run: {explain_os_error(error)}") from error
         holes = (
@@ -165,6 +168,19 @@ class _Examination:
         return (
             str(self._paths.config) if self._paths.config.exists() else "none; using the defaults"
         )
+
+    def _access_refusal(self) -> str:
+        methods, lead = methods_by_action(self._refusal), "with response.on_high: refuse"
+        with contextlib.suppress(Error), Client(self._paths.root, timeout=5) as client:
+            in_force = client.status().get("refusal", {})
+            if set(in_force.values()) - {"report"}:
+                methods, lead = in_force, "in force"
+        found = f"{lead}: " + ", ".join(f"{action} {method}" for action, method in methods.items())
+        remedy = (
+            f"{found}. To refuse them all with EPERM, boot a kernel that loads fentry programs and"
+            " has CONFIG_SECURITY_PATH"
+        )
+        return _require("report" not in methods.values(), found, remedy, _Shortfall)
 
     def _exec_refusal(self) -> str:
         try:

@@ -142,6 +142,7 @@ class LoggedEvent(TypedDict, total=False):
     service: str | None
     action: str
     refused: bool
+    method: str | None
     count: int
     target: str
     given: str | None

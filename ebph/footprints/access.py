@@ -89,7 +89,7 @@ def read_access(record: struct.access) -> Access | None:
     if not record.flags & const.BY_NAME:
         return Access(AccessEntry(action, path), record)
     real, exists = _resolve(record, path)
-    if record.flags & const.IS_ARGUMENT and exists is False:
+    if record.flags & const.IS_ARGUMENT and exists is False and not record.flags & const.IS_STOPPED:
         return None
     is_alias = real != path and not record.flags & const.HAS_DOTS
     return Access(

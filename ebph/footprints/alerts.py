@@ -14,6 +14,8 @@ from ebph.footprints.events import NewAccess
 from ebph.footprints.registry import Watched
 from ebph.footprints.severity import Rating
 from ebph.kernel.loader.layout import const, struct
+from ebph.kernel.monitor.enforcers import Method, methods_by_action
+from ebph.kernel.monitor.footprints import FootprintPrograms
 from ebph.profiles.alerts import Alerts, file_link
 from ebph.profiles.catalog import ProfileEntry
 from ebph.profiles.family import Family
@@ -24,8 +26,9 @@ from ebph.profiles.session import Session
 class AccessAlerts:
     """Describes an access's process as for any alert, and writes the event."""
 
-    def __init__(self, session: Session) -> None:
+    def __init__(self, session: Session, programs: FootprintPrograms) -> None:
         self.lost = 0
+        self._programs = programs
         self._session = session
         self._alerts = Alerts(session)
         self._of_target = Allowances(at_once=3, interval=60)
@@ -60,11 +63,13 @@ class AccessAlerts:
             action=exact.action,
             target=exact.show(),
             why=why,
-            refused=access.has(const.TRAIT_REFUSED),
+            refused=access.has(const.TRAIT_REFUSED | const.IS_STOPPED),
             danger=rating.danger,
             given=decode(os.fsencode(access.given)) if is_other else None,
             count=1 if is_repeat else 1 + repeats.refused,
             entry=entry_as_text(exact, access.traits),
+            method=(method := self._method(access)),
+            dry_run=method not in (None, "report") and not access.has(const.IS_STOPPED),
         )
         event.container = event.container or footprint.identity.container
         provenance, events = self._provenance(service, access, is_high), self._session.events
@@ -77,6 +82,18 @@ class AccessAlerts:
         repeats.refused = 0
         footprint.alerts += is_high
         events.write(event, why, "WARNING" if is_high else "INFO", provenance)
+
+    def _method(self, access: Access) -> Method | None:
+        """Returns how the access was stopped or would be, or `report` if this kernel cannot."""
+        best = self._programs.refusal
+        if access.has(const.IS_STOPPED):
+            return "kill" if access.has(const.IS_KILLED) else best
+        if not access.has(const.IS_REFUSABLE):
+            return None
+        if not self._session.monitor.settings.dry_run:
+            return "report"
+        is_script = access.has(const.IS_ARGUMENT)
+        return "kill" if is_script else methods_by_action(best)[access.exact.action]
 
     def _provenance(self, service: Watched, access: Access, is_high: bool) -> Provenance:
         context = access.record.context

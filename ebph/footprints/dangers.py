@@ -11,6 +11,7 @@ from ebph.footprints.access import Access
 from ebph.footprints.entries import (
     ANY,
     CODE_SUFFIXES,
+    CONTENT_SUFFIXES,
     AccessEntry,
     NetworkTarget,
     folders_above,
@@ -25,18 +26,13 @@ Danger = Literal[
     "own_file", "socket_shell", "persistence", "secret", "program", "port", "privilege", "code",
     "far_read", "refused", "own_program",
 ]  # fmt: skip
-_CONTENT = """
-    html htm css map png jpg jpeg gif webp avif svg ico woff woff2 ttf mp4 webm pyc mo
-    twig ejs hbs pug njk j2 jinja tpl tmpl mustache vue
-"""
-_CONTENT_SUFFIXES = frozenset(_CONTENT.split()) | CODE_SUFFIXES
 _BOOKKEEPING_SUFFIXES = ("log", "pid", "lock", "out", "err", "")
 _SERVER_CODE = ("php", "py", "rb", "jsp", "jar", "war", "cgi")
 _MOST_LISTED = 100
 _TELLING_NAME = re.compile(r"(passw|secret|token|credential|database)[^/]*$", re.IGNORECASE)
 _ANYONES_TREES = ("/proc/", "/sys/", "/dev/", "/run/", "/usr/lib", "/usr/share", "/lib", "/etc/ssl")
 _DNS = "53"
-_CLOUD_METADATA = ("169.254.169.254", "169.254.170.2", "fd00:ec2::254")
+CLOUD_METADATA = ("169.254.169.254", "169.254.170.2", "fd00:ec2::254")
 
 
 def is_sensitive_endpoint(exact: AccessEntry) -> bool:
@@ -44,7 +40,7 @@ def is_sensitive_endpoint(exact: AccessEntry) -> bool:
     if exact.action != "connect" or exact.is_path:
         return False
     endpoint = NetworkTarget.parse(exact.target)
-    return endpoint.address in _CLOUD_METADATA and endpoint.port != _DNS
+    return endpoint.address in CLOUD_METADATA and endpoint.port != _DNS
 
 
 def knows_folder(footprint: Footprint, folder: str) -> bool:
@@ -58,7 +54,7 @@ def knows_folder(footprint: Footprint, folder: str) -> bool:
         return True
     if folder.startswith("/etc/") and folder.endswith(".d"):  # Libraries look there for settings.
         return True
-    used = {f"{_folder_of(each)}/" for each in footprint.of_action("read", "write", "exec")}
+    used = {f"{folder_of(each)}/" for each in footprint.of_action("read", "write", "exec")}
     # A container keeps its things just below the root, as in /app or /data.
     own_top = "/" + top.split("/")[1] + "/"
     is_own = own_top in used and own_top not in ("//", "/etc/", "/home/", "/root/")
@@ -89,7 +85,7 @@ def danger_of(footprint: Footprint, access: Access, sensitive: Kind | None) -> D
     if access.has(const.TRAIT_REFUSED):
         is_harmless = exact.action == "read" and places.is_system_file(exact.target)
         is_harmless |= exact.action == "write" and bool(footprint.covering(exact, 0, False))
-        is_harmless |= access.has(const.IS_CONSTANT) or "/__pycache__" in exact.target
+        is_harmless |= access.has(const.IS_CONSTANT) or places.is_compiled_code(exact.target)
         return None if is_harmless else "refused"
     if exact.action == "write":
         return "code" if _is_among_code(footprint, access) else None
@@ -102,7 +98,7 @@ def danger_of(footprint: Footprint, access: Access, sensitive: Kind | None) -> D
 def _has_twin(footprint: Footprint, access: Access) -> bool:
     """Returns whether it has done the same to this file in another release, or to an older key."""
     path, is_read = access.exact.target, access.exact.action != "exec"
-    return any(
+    return access.exact.is_path and any(
         not access.traits & ~footprint.entries[each].traits
         and (
             places.are_twins(each.target, path)
@@ -132,14 +128,14 @@ def _is_new_port(footprint: Footprint, exact: AccessEntry) -> bool:
     return new.port != _DNS and not any(each.is_public or not new.is_public for each in alike)
 
 
-def _folder_of(entry: AccessEntry) -> str:
+def folder_of(entry: AccessEntry) -> str:
     return os.path.dirname(entry.target) if entry.reach == "exact" else entry.target
 
 
 def _is_among_code(footprint: Footprint, access: Access) -> bool:
     path = access.exact.target
     folder = os.path.dirname(path)
-    if "/__pycache__" in path or access.has(const.IS_FOLDER):
+    if places.is_compiled_code(path) or access.has(const.IS_FOLDER):
         return False
     if suffix_of(path) in CODE_SUFFIXES:
         written = (each for each in footprint.of_action("write") if each.suffix == suffix_of(path))
@@ -147,16 +143,26 @@ def _is_among_code(footprint: Footprint, access: Access) -> bool:
         return not any(_is_beside_or_below(folder, each.target) for each in written)
     if places.is_among_system_programs(path):
         return True
-    if places.is_shared(folder) or places.is_temporary(folder):
-        return False
-    if any(each.target == folder for each in footprint.of_action("write") if each.reach != "exact"):
-        return False  # It keeps its data there too.
-    code = (
-        each
+    return folder in code_folders(footprint) or (
+        _may_be_for_code(footprint, folder) and _holds_code(access, folder)
+    )
+
+
+def _may_be_for_code(footprint: Footprint, folder: str) -> bool:
+    keeps_data_there = any(
+        each.target == folder for each in footprint.of_action("write") if each.reach != "exact"
+    )
+    return not (keeps_data_there or places.is_shared(folder) or places.is_temporary(folder))
+
+
+def code_folders(footprint: Footprint) -> set[str]:
+    """Returns the folders from which the service has taken code, and in which it keeps no data."""
+    folders = {
+        folder_of(each)
         for each in footprint.of_action("read", "exec")
         if each.action == "exec" or each.suffix in CODE_SUFFIXES
-    )
-    return any(_folder_of(each) == folder for each in code) or _holds_code(access, folder)
+    }
+    return {each for each in folders if _may_be_for_code(footprint, each)}
 
 
 def _holds_code(access: Access, folder: str) -> bool:
@@ -172,9 +178,8 @@ def _holds_code(access: Access, folder: str) -> bool:
 
 
 def _is_beside_or_below(folder: str, known: str) -> bool:
-    is_alike = os.path.dirname(folder) == os.path.dirname(known) and places.shape(
-        folder
-    ) == places.shape(known)
+    is_beside = os.path.dirname(folder) == os.path.dirname(known)
+    is_alike = is_beside and places.are_counterparts(folder, known)
     return is_alike or f"{folder}/".startswith(f"{known}/")
 
 
@@ -183,12 +188,12 @@ def _is_far(footprint: Footprint, access: Access) -> bool:
     if access.has(const.IS_CONSTANT):
         return False
     entries = list(footprint.of_action("read", "write", "exec"))
-    known = set(map(_folder_of, entries))
+    known = set(map(folder_of, entries))
     # Settings and code often lie in a folder that holds all else, so these vouch for nothing below.
     served = {
-        _folder_of(each)
+        folder_of(each)
         for each in entries
-        if _holds_content(each, footprint.entries[each].traits) or not access.serves
+        if holds_content(each, footprint.entries[each].traits) or not access.serves
     }
     if _is_traversal(access, served):
         alike = (each for each in served if places.shape(each) == places.shape(folder))
@@ -196,13 +201,13 @@ def _is_far(footprint: Footprint, access: Access) -> bool:
     if places.is_system_file(path) or _is_known_otherwise(footprint, path):
         return False
     if footprint.covering(access.exact, 0, False):  # It reads this folder, but not for clients.
-        return suffix_of(path) not in _CONTENT_SUFFIXES and bool(_TELLING_NAME.search(path))
+        return suffix_of(path) not in CONTENT_SUFFIXES and bool(_TELLING_NAME.search(path))
     above = {
         each.count("/"): each
         for each in folders_above(path)
         if not places.is_shared(each) and not places.is_temporary(each)
     }
-    if suffix_of(path) in _CONTENT_SUFFIXES or places.is_in_library(path):
+    if suffix_of(path) in CONTENT_SUFFIXES or places.is_in_library(path):
         top = above[min(above)] if above else None
         return not top or not any(f"{each}/".startswith(f"{top}/") for each in known)
     near = served | {each for each in known if each.count("/") == folder.count("/")}
@@ -214,13 +219,13 @@ def _is_traversal(access: Access, served: set[str]) -> bool:
     if start is None or places.is_in_library(path):
         return False
     # Programs do climb to their own code and templates, but not from where their content is.
-    if suffix_of(path) in _CONTENT_SUFFIXES or places.is_system_file(path):
-        is_page = suffix_of(path) in _CONTENT_SUFFIXES - CODE_SUFFIXES
+    if suffix_of(path) in CONTENT_SUFFIXES or places.is_system_file(path):
+        is_page = suffix_of(path) in CONTENT_SUFFIXES - CODE_SUFFIXES
         return access.serves and not is_page and start in map(os.path.basename, served)
     return True
 
 
-def _holds_content(entry: AccessEntry, traits: int) -> bool:
+def holds_content(entry: AccessEntry, traits: int) -> bool:
     if entry.action == "write":
         return entry.suffix not in _BOOKKEEPING_SUFFIXES
     is_read = entry.action == "read" and entry.reach != "exact" and entry.suffix == ANY

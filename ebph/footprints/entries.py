@@ -34,6 +34,11 @@ _CODE = """
     jsp jspx jar war class asp aspx dll so node
 """
 CODE_SUFFIXES = frozenset(_CODE.split())
+_CONTENT = """
+    html htm css map png jpg jpeg gif webp avif svg ico woff woff2 ttf mp4 webm pyc mo
+    twig ejs hbs pug njk j2 jinja tpl tmpl mustache vue
+"""
+CONTENT_SUFFIXES = frozenset(_CONTENT.split()) | CODE_SUFFIXES
 _NOT_PUBLIC = """
     0.0.0.0/8 10.0.0.0/8 100.64.0.0/10 127.0.0.0/8 169.254.0.0/16 172.16.0.0/12 192.168.0.0/16
     224.0.0.0/3

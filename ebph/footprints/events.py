@@ -16,11 +16,15 @@ class NewAccess(Alert, tag="new_access"):
     action: Action
     target: str
     why: Annotated[str, Meta(description="A sentence.")]
-    refused: Annotated[bool, Meta(description="The kernel denied it, for lack of permission.")]
+    refused: Annotated[bool, Meta(description="It failed, for lack of permission or by `method`.")]
     danger: Annotated[str | None, Meta(description="What makes such an access dangerous.")]
     given: Annotated[str | None, Meta(description="The path that was asked for, if it is another.")]
     count: Annotated[Count, Meta(description="With the repeats that had no event of their own.")]
     entry: Annotated[str, Meta(description="Opaque. It is what `accept` adds.")]
+    method: Annotated[
+        str | None, Meta(description="How ebpH refused it, or would have; `report` if it cannot.")
+    ] = None
+    dry_run: bool = False
 
 
 class NewService(Event, tag="new_service"):

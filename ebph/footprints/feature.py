@@ -17,6 +17,7 @@ from ebph.footprints.results import FootprintsStatus
 from ebph.footprints.settings import FootprintsConfig
 from ebph.footprints.watcher import Watcher
 from ebph.kernel.loader.objects import CompiledObject
+from ebph.kernel.monitor.enforcers import methods_by_action
 from ebph.kernel.monitor.footprints import (
     FootprintPrograms,
     compile_footprints,
@@ -64,8 +65,11 @@ class Footprints(Feature[FootprintsConfig, FootprintsStatus]):
         session, self._problem = self._profiles.session(), None
         if not is_wanted or not session:
             await self._switch_off()
+            if new.response.on_high == "refuse":
+                self._problem = "response.on_high refuses nothing while footprints are off"
         elif self._watcher:
             self._watcher.reconfigure(new)
+            await self._watcher.enforce()
         elif code:
             await self._open(session, new, code)
 
@@ -96,7 +100,7 @@ class Footprints(Feature[FootprintsConfig, FootprintsStatus]):
 
     async def status(self) -> FootprintsStatus:
         if not (watcher := self._watcher):
-            return FootprintsStatus(dict.fromkeys(STATUSES, 0))
+            return FootprintsStatus(dict.fromkeys(STATUSES, 0), refusal=methods_by_action("report"))
         footprints = [each.footprint for each in watcher.registry if each.mode != "ignore"]
         by_status = Counter(each.status for each in footprints)
         return FootprintsStatus(
@@ -108,6 +112,8 @@ class Footprints(Feature[FootprintsConfig, FootprintsStatus]):
             lost_accesses=watcher.lost_accesses,
             lost_entries=watcher.learner.lost_entries,
             lost_services=watcher.registry.lost_services,
+            refusal=methods_by_action(watcher.registry.programs.refusal),
+            unguarded_services=watcher.guards.unguarded,
         )
 
     @staticmethod

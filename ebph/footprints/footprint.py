@@ -139,5 +139,9 @@ class Footprint:
         self.status, self.normal_since = "normal", self.normal_since or int(time.time())
 
     @property
+    def takes_requests(self) -> bool:
+        return self.has_served or any(self.of_action("listen"))
+
+    @property
     def is_full(self) -> bool:
         return len(self.entries) > const.MAX_ENTRIES

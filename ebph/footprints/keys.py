@@ -1,11 +1,19 @@
-"""The hashes by which bpf/footprints/lookup.c finds an entry or a marker."""
+"""The hashes by which bpf/footprints/lookup.c finds an entry, a marker or a hint."""
 
 import ipaddress
 import os
 import struct
-from functools import reduce
+from functools import lru_cache, reduce
 
-from ebph.footprints.entries import ACTIONS, ANY, PRIVILEGES, PROTOCOLS, AccessEntry, NetworkTarget
+from ebph.footprints.entries import (
+    ACTIONS,
+    ANY,
+    PRIVILEGES,
+    PROTOCOLS,
+    AccessEntry,
+    Action,
+    NetworkTarget,
+)
 from ebph.kernel.loader.layout import const
 
 _WORD = 2**64 - 1
@@ -20,7 +28,7 @@ def _stir(hash: int, value: int) -> int:
     return hash
 
 
-def _as_word(text: str) -> int:
+def as_word(text: str) -> int:
     return int.from_bytes(os.fsencode(text), "little")
 
 
@@ -29,48 +37,58 @@ class Keys:
 
     def __init__(self, seed: int) -> None:
         self._seed = seed
+        self.name = lru_cache(4096)(self._name)
 
     def _name(self, name: str) -> int:
         raw = os.fsencode(name)
         words = _NAME.unpack(raw[: _NAME.size].ljust(_NAME.size, b"\0"))
         return reduce(_stir, words, self._seed ^ len(raw))
 
-    def _path(self, path: str) -> int:
-        return reduce(_stir, map(self._name, filter(None, path.split("/"))), self._seed)
+    def path(self, path: str) -> int:
+        return reduce(_stir, map(self.name, filter(None, path.split("/"))), self._seed)
 
-    def _address(self, packed: bytes) -> int:
-        return reduce(_stir, struct.unpack("<QQ", packed), self._seed)
+    def below(self, folder: int, name: str | None) -> int:
+        """Returns the hash of a name in the folder that has this hash. None is any name."""
+        return _stir(folder, const.ANY_NAME if name is None else self.name(name))
+
+    def address(self, address: str) -> int:
+        mapped = ipaddress.IPv6Address(address if ":" in address else f"::ffff:{address}")
+        return reduce(_stir, struct.unpack("<QQ", mapped.packed), self._seed)
 
     def _parts(self, entry: AccessEntry) -> tuple[int, int, int]:
         if entry.action == "privilege":
             return (
                 const.REACH_ADDRESS,
-                self._address(bytes(16)),
+                self.address("::"),
                 list(PRIVILEGES).index(entry.target),
             )
         if entry.is_path:
-            suffix = const.ANY_SUFFIX if entry.suffix == ANY else _as_word(entry.suffix)
+            suffix = const.ANY_SUFFIX if entry.suffix == ANY else as_word(entry.suffix)
             return (
                 _REACHES[entry.reach],
-                self._path(entry.target),
+                self.path(entry.target),
                 suffix * (entry.reach != "exact"),
             )
         protocol, address, port = NetworkTarget.parse(entry.target)
         detail = PROTOCOLS[protocol] << 32 | (const.ANY_PORT if port == ANY else int(port))
         if address == ANY:
             return const.REACH_PUBLIC, 0, detail
-        mapped = ipaddress.IPv6Address(address if ":" in address else f"::ffff:{address}")
-        return const.REACH_ADDRESS, self._address(mapped.packed), detail
+        return const.REACH_ADDRESS, self.address(address), detail
 
     def entry(self, service: int, entry: AccessEntry) -> int:
-        reach, target, detail = self._parts(entry)
-        kind = ACTIONS.index(entry.action) << 8 | reach
+        return self._key(service, entry.action, *self._parts(entry))
+
+    def hint(self, service: int, action: Action, kind: int, place: int, detail: int) -> int:
+        return self._key(service, action, const.REACHES + kind, place, detail)
+
+    def _key(self, service: int, action: Action, reach: int, target: int, detail: int) -> int:
+        kind = ACTIONS.index(action) << 8 | reach
         return reduce(_stir, (service, kind, target, detail), self._seed)
 
     def marker(self, kind: int, text: str) -> int:
         if kind == const.MARK_PATH:
-            return _stir(kind + 1, self._path(text))
+            return _stir(kind + 1, self.path(text))
         if kind == const.MARK_PAIR:
-            return _stir(kind + 1, _stir(*map(self._name, text.split("/"))))
+            return _stir(kind + 1, _stir(*map(self.name, text.split("/"))))
         is_name = kind in (const.MARK_NAME, const.MARK_LEAF)
-        return _stir(kind + 1, self._name(text) if is_name else _as_word(text))
+        return _stir(kind + 1, self.name(text) if is_name else as_word(text))

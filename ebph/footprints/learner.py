@@ -33,7 +33,7 @@ class Learner:
         background: Background,
         on_change: Callable[[], None],
     ) -> None:
-        self.alerts = AccessAlerts(session)
+        self.alerts = AccessAlerts(session, registry.programs)
         self.lost_entries = 0
         self._session = session
         self._registry = registry
@@ -63,7 +63,7 @@ class Learner:
             return
         program = self._session.catalog.entry(record.context.event.profile)
         is_judged = service.mode != "ignore" and not (program and _is_left_out(program, record))
-        if is_judged and (access := read_access(record)):
+        if (is_judged or record.flags & const.IS_STOPPED) and (access := read_access(record)):
             self._judge(service, access)
         else:
             self._registry.programs.excuse(record.digest)
@@ -82,17 +82,20 @@ class Learner:
     def _judge(self, service: Watched, access: Access, may_wait: bool = True) -> None:
         footprint, sensitive = service.footprint, self.kind_of(access.exact)
         footprint.has_served |= access.has_client
-        if access.has(const.IS_LINK_TARGET) and not sensitive:
+        if access.has(const.IS_LINK_TARGET) and not sensitive and not access.has(const.IS_STOPPED):
             return
+        is_stopped = access.has(const.IS_STOPPED)
         if footprint.covering(access.exact, access.traits, bool(sensitive)):
             self._learn_alias(service, access, sensitive)
             self._registry.programs.excuse(access.record.digest)
-            return
+            if not is_stopped:
+                return
         family = self._family(access.record)
         rating = service.judge.rate(access, sensitive, family, self.learning_time)
         if (
             rating.severity == "high"
             and may_wait
+            and not is_stopped
             and self._held < _MOST_HELD
             and (pending := self._upgrades.check(service))
         ):

@@ -2,6 +2,10 @@
 
 import functools
 import re
+from collections.abc import Iterator
+
+from ebph.footprints.patterns import any_of
+from ebph.kernel.loader.layout import const
 
 # Many programs have files side by side in these, so knowing one says nothing of the next.
 _SHARED = re.compile(
@@ -10,22 +14,47 @@ _SHARED = re.compile(
 )
 _TEMPORARY = ("/tmp", "/var/tmp", "/dev/shm")
 # What anyone may read, and libraries do whenever they first need it.
-_SYSTEM = re.compile(
-    r"/(usr/(local/)?(s?bin|lib[^/]*|share|include)/|lib(32|64)?/|s?bin/|sys/|proc/|nix/store/|snap/|run/systemd/|var/lib/sss/"
-    r"|var/cache/(nscd|fontconfig)/|dev/(null|zero|full|u?random|tty|ptmx|pts/)"
-    r"|etc/(ld\.so\.|localtime|timezone|locale|resolv\.conf|hosts$|host\.conf|nsswitch\.conf|gai\.conf"
-    r"|services|protocols|mime\.types|os-release|magic|ssl/|pki/|ca-certificates|crypto-policies/"
-    r"|fonts/|alternatives/|terminfo/|java|php|python|perl|ImageMagick))"
+_SYSTEM_FILES = """
+    /usr/bin/* /usr/sbin/* /usr/lib*/* /usr/share/* /usr/include/* /usr/local/bin/*
+    /usr/local/sbin/* /usr/local/lib*/* /usr/local/share/* /usr/local/include/* /lib/* /lib32/*
+    /lib64/* /bin/* /sbin/* /sys/* /proc/* /nix/store/* /snap/* /run/systemd/* /var/lib/sss/*
+    /var/cache/nscd/* /var/cache/fontconfig/* /dev/null* /dev/zero* /dev/full* /dev/random*
+    /dev/urandom* /dev/tty* /dev/ptmx* /dev/pts/* /etc/ld.so.* /etc/localtime* /etc/timezone*
+    /etc/locale* /etc/resolv.conf* /etc/hosts /etc/host.conf* /etc/nsswitch.conf* /etc/gai.conf*
+    /etc/services* /etc/protocols* /etc/mime.types* /etc/os-release* /etc/magic* /etc/ssl/*
+    /etc/pki/* /etc/ca-certificates* /etc/crypto-policies/* /etc/fonts/* /etc/alternatives/*
+    /etc/terminfo/* /etc/java* /etc/php* /etc/python* /etc/perl* /etc/ImageMagick*
+"""
+_SOCKETS_IN_RUN = """
+    nscd/socket systemd/journal/* systemd/notify systemd/userdb/* systemd/resolve/*
+    avahi-daemon/socket samba/winbindd/*
+"""
+_PROGRAM_FOLDERS = ("bin", "sbin", "lib", "lib32", "lib64", "libexec")
+_LIBRARY_FOLDERS = (
+    "node_modules site-packages dist-packages vendor gems jdk* jre* openjdk* openjre*"
 )
-_SYSTEM_SOCKETS = re.compile(
-    r"/dev/log|(/var)?/run/(nscd/socket|systemd/(journal/.*|notify|userdb/.*|resolve/.*)|avahi-daemon/socket"
-    r"|samba/winbindd/.*)|/var/lib/sss/pipes/.*"
-)
-_PROGRAM_FOLDERS = re.compile(r"/(usr/(local/)?)?(s?bin|lib(32|64|exec)?)/")
-_LIBRARY = re.compile(r"/(node_modules|(site|dist)-packages|vendor|gems|(open)?j(dk|re)[^/]*)/")
+# By enum path_class, since the kernel matches them too.
+_PATTERNS = {
+    const.CLASS_SYSTEM_FILE: _SYSTEM_FILES.split(),
+    const.CLASS_SYSTEM_SOCKET: [
+        "/dev/log",
+        "/var/lib/sss/pipes/*",
+        *(f"{top}/run/{each}" for top in ("", "/var") for each in _SOCKETS_IN_RUN.split()),
+    ],
+    const.CLASS_SYSTEM_PROGRAM: [
+        f"{top}/{each}/*" for top in ("", "/usr", "/usr/local") for each in _PROGRAM_FOLDERS
+    ],
+    const.CLASS_LIBRARY: [f"*/{each}/*" for each in _LIBRARY_FOLDERS.split()],
+    const.CLASS_COMPILED_CODE: ["*/__pycache__*"],
+}
+_MATCHERS = {path_class: any_of(each) for path_class, each in _PATTERNS.items()}
 _PROGRAMS_OWN = ("bin", "sbin", "lib", "lib64", "libexec")
 _WORD = re.compile(r"\btmp\w{6,}|[^\W_]+")
 _RANDOM = re.compile(r"\d|^[a-f]{2}$|^tmp.{6}|[a-z][A-Z]+[a-z]*[A-Z]")
+
+
+def patterns() -> Iterator[tuple[int, str]]:
+    return ((path_class, each) for path_class, listed in _PATTERNS.items() for each in listed)
 
 
 def is_shared(folder: str) -> bool:
@@ -37,15 +66,19 @@ def is_temporary(folder: str) -> bool:
 
 
 def is_system_file(path: str) -> bool:
-    return bool(_SYSTEM.match(path))
+    return bool(_MATCHERS[const.CLASS_SYSTEM_FILE].match(path))
 
 
 def is_system_socket(path: str) -> bool:
-    return bool(_SYSTEM_SOCKETS.fullmatch(path))
+    return bool(_MATCHERS[const.CLASS_SYSTEM_SOCKET].match(path))
 
 
 def is_among_system_programs(path: str) -> bool:
-    return bool(_PROGRAM_FOLDERS.match(path))
+    return bool(_MATCHERS[const.CLASS_SYSTEM_PROGRAM].match(path))
+
+
+def is_compiled_code(path: str) -> bool:
+    return bool(_MATCHERS[const.CLASS_COMPILED_CODE].match(path))
 
 
 @functools.lru_cache(maxsize=2048)
@@ -56,7 +89,7 @@ def shape(text: str) -> str:
 
 
 def is_in_library(path: str) -> bool:
-    return bool(_LIBRARY.search(path))
+    return bool(_MATCHERS[const.CLASS_LIBRARY].match(path))
 
 
 def climbs_from(given: str) -> str | None:

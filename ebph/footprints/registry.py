@@ -44,6 +44,7 @@ class Registry:
     def __init__(self, programs: FootprintPrograms, monitor: Monitor) -> None:
         self.programs = programs
         self.changed: set[int] = set()  # since the live copies were written
+        self.reshaped: set[int] = set()  # since the guards were updated
         self.unsaved: set[int] = set()
         self.lost_services = 0
         self._monitor = monitor
@@ -171,6 +172,7 @@ class Registry:
 
     def note_change(self, service: Watched) -> None:
         self.changed.add(service.id)
+        self.reshaped.add(service.id)
         self.unsaved.add(service.id)
 
     def documents(self, ids: Iterable[int]) -> dict[int, object]:

@@ -1,5 +1,7 @@
 """What the API says of services. docs/api.md describes the fields, which are public."""
 
+from collections.abc import Mapping
+
 from msgspec import Struct
 
 from ebph.events.types import UncheckedEvent
@@ -78,3 +80,5 @@ class FootprintsStatus(Struct):
     lost_accesses: int = 0
     lost_entries: int = 0
     lost_services: int = 0
+    refusal: Mapping[str, str] = {}
+    unguarded_services: int = 0

@@ -6,7 +6,8 @@ import re
 from collections.abc import Iterable, Iterator
 from typing import Literal
 
-from ebph.footprints.entries import CODE_SUFFIXES, suffix_of
+from ebph.footprints.entries import CODE_SUFFIXES, CONTENT_SUFFIXES, suffix_of
+from ebph.footprints.patterns import any_of
 from ebph.footprints.programs import INTERPRETERS, SHELLS
 from ebph.kernel.loader.layout import const
 
@@ -51,6 +52,13 @@ _PUBLIC = """
 """
 _WILDCARD = re.compile(r"[*?[]")
 _STEM_BYTES = 4
+_CLASSES = {
+    "persistence": const.CLASS_PERSISTENCE,
+    "secret": const.CLASS_SECRET,
+    "own_secret": const.CLASS_OWN_SECRET,
+    "accounts": const.CLASS_ACCOUNTS,
+    "code": const.CLASS_SERVER_SETTINGS,
+}
 _MARKS = {
     "persistence": const.MARKS_WRITE,
     "code": const.MARKS_WRITE,
@@ -92,17 +100,13 @@ def _spellings(pattern: str) -> set[str]:
     return both | {f"{each}/*" for each in both if fixed == pattern}
 
 
-def _any_of(patterns: Iterable[str]) -> re.Pattern[str]:
-    return re.compile("|".join(map(fnmatch.translate, patterns)) or "(?!)")
-
-
 class SensitiveFiles:
     """The built-in table, with the user's patterns."""
 
     def __init__(self, listed: Iterable[str]) -> None:
         self._listed = [spelling for pattern in listed for spelling in _spellings(pattern)]
-        self._by_kind = {kind: _any_of(text.split()) for kind, text in _TABLE.items()}
-        self._users, self._public = _any_of(self._listed), _any_of(_PUBLIC.split())
+        self._by_kind = {kind: any_of(text.split()) for kind, text in _TABLE.items()}
+        self._users, self._public = any_of(self._listed), any_of(_PUBLIC.split())
 
     def kind(self, action: str, path: str) -> Kind | None:
         if fnmatch.fnmatchcase(path, _KNOWN_HOSTS):
@@ -119,6 +123,14 @@ class SensitiveFiles:
                 return kind
         return "own_secret" if action in wanted and any(map(self._users.match, spellings)) else None
 
+    def patterns(self) -> Iterator[tuple[int, str]]:
+        """Yields every pattern with its enum path_class, and the user's last."""
+        yield const.CLASS_KNOWN_HOSTS, _KNOWN_HOSTS
+        yield from ((const.CLASS_PUBLIC, each) for each in _PUBLIC.split())
+        for kind, text in _TABLE.items():
+            yield from ((_CLASSES[kind], each) for each in text.split())
+        yield from ((const.CLASS_LISTED, each) for each in self._listed)
+
     def markers(self) -> dict[Marker, int]:
         """Returns the kernel's `markers`, each with an enum mark."""
         marks: dict[Marker, int] = {}
@@ -132,6 +144,7 @@ class SensitiveFiles:
             yield from ((marker_of(pattern), _MARKS.get(kind, secret)) for pattern in text.split())
         yield from ((marker_of(pattern), secret) for pattern in self._listed)
         yield from (((const.MARK_SUFFIX, suffix), const.MARKS_CODE) for suffix in CODE_SUFFIXES)
+        yield from (((const.MARK_SUFFIX, each), const.MARKS_CONTENT) for each in CONTENT_SUFFIXES)
         yield from (((const.MARK_PROGRAM, name), const.MARKS_SHELL) for name in SHELLS)
         yield from (
             ((const.MARK_PROGRAM, name), const.MARKS_INTERPRETER) for name in (*INTERPRETERS, "ld")

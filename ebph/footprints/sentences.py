@@ -36,6 +36,9 @@ def _deed(access: Access) -> str:
         return PRIVILEGES[exact.target]
     if access.has(const.TRAIT_REFUSED):
         return f"was refused when it tried to {_WORDS[exact.action][1]} {exact.show()}"
+    if access.has(const.IS_STOPPED):
+        verb = "remove" if access.has(const.IS_DELETION) else _WORDS[exact.action][1]
+        return f"tried to {'link to' if access.has(const.IS_LINK_TARGET) else verb} {exact.show()}"
     if access.has(const.IS_LINK_TARGET):
         return f"made a link to {exact.show()}"
     verb = "removed" if access.has(const.IS_DELETION) else _WORDS[exact.action][0]
@@ -64,4 +67,6 @@ def sentence(footprint: Footprint, access: Access, rating: Rating, count: int) -
         parts.append(_DANGERS[rating.danger])
     if footprint.status != "training":
         parts.append(_history(footprint, access, count))
+    if access.has(const.IS_STOPPED):
+        parts.append("and was stopped")
     return ", ".join(parts) + (f"; but {rating.excuse}" if rating.excuse else "")

@@ -12,7 +12,7 @@ from ebph.config.schema import Section
 from ebph.events.settings import LogSettings
 from ebph.footprints.sensitive import marker_of
 from ebph.profiles.program_rules import Programs
-from ebph.profiles.settings import ProfileSettings
+from ebph.profiles.settings import AccessResponse, ProfileSettings
 
 MOST_PATTERNS = 1000
 _LONGEST_PATTERN = 1000
@@ -58,5 +58,6 @@ class FootprintsConfig(Section, frozen=True):
 
     footprints: FootprintSettings = FootprintSettings()
     profiles: ProfileSettings = ProfileSettings()
+    response: AccessResponse = AccessResponse()
     programs: Programs = ()
     log: LogSettings = LogSettings()

@@ -20,8 +20,8 @@ from ebph.profiles.launchers import LAUNCHERS, is_package_manager
 from ebph.profiles.triggers import RELOAD_TIME, RELOAD_TIME_WHILE_SERVING
 
 _REMEMBERED = 256
-_AT_ONCE = ("own_file", "socket_shell", "persistence")
-_SENSITIVE = (*_AT_ONCE, "secret")
+AT_ONCE: tuple[Danger, ...] = ("own_file", "socket_shell", "persistence")
+SENSITIVE: tuple[Danger, ...] = (*AT_ONCE, "secret")
 # What it takes to let a user in, however seldom that happens.
 _LOGIN = {
     "read": re.compile(
@@ -62,23 +62,24 @@ class Judge:
         self._new_starts: deque[int] = deque(maxlen=_REMEMBERED)  # by their times
         self._new_jobs: deque[int] = deque(maxlen=_REMEMBERED)  # by their pids
         self._suspects: deque[Relative] = deque(maxlen=_REMEMBERED)  # each ran as high
-        self._starts_ended_at = 0
+        self.starts_ended_at = 0
         self.awaits_listening = False
 
     def end_starts(self) -> None:
         """Takes every start so far as over, however recent."""
-        self._starts_ended_at = time.monotonic_ns()
+        self.starts_ended_at = time.monotonic_ns()
 
     def note_high(self, access: Access, process: Relative) -> None:
         self._footprint.never_learn(access.exact, access.traits)
-        if access.exact.action == "exec":
+        # After a refused exec, the process is still the program that it was.
+        if access.exact.action == "exec" and not access.has(const.IS_STOPPED):
             self._suspects.append(process)
 
     def is_starting(self, access: Access, learning_time: int) -> bool:
         return (
             not access.serves
             and access.since_start < min(YOUNG, learning_time)
-            and access.record.member.started_at > self._starts_ended_at
+            and access.record.member.started_at > self.starts_ended_at
         )
 
     def rate(
@@ -96,15 +97,16 @@ class Judge:
         is_starting = self.is_starting(access, learning_time)
         if is_starting:
             self._note_start(access, family)
-        if footprint.was_high(access.exact, access.traits):
+        # What the kernel refuses must be heard of, and only `accept` may let it through.
+        if access.has(const.IS_STOPPED) or footprint.was_high(access.exact, access.traits):
             return Rating("high", danger, False)
         if _is_package_manager(access, family) or (
             danger == "program" and _runs_a_worker(footprint, access, family)
         ):
             return Rating(None, danger, False)
         if (
-            danger in _AT_ONCE
-            and self._takes_requests(access)
+            danger in AT_ONCE
+            and (access.serves or footprint.takes_requests)
             and not is_starting
             and not _is_login(access, family)
         ):
@@ -121,11 +123,6 @@ class Judge:
         if _may_be_reload(access, danger, sensitive, footprint):
             return Rating("low", danger, False, "it had just been told to reload")
         return Rating("high", danger, False)
-
-    def _takes_requests(self, access: Access) -> bool:
-        return (
-            access.serves or self._footprint.has_served or any(self._footprint.of_action("listen"))
-        )
 
     def _note_start(self, access: Access, family: Sequence[Relative]) -> None:
         """Learns the first start that is seen, and the first run of each of a unit's commands."""
@@ -155,15 +152,15 @@ class Judge:
             access.record.member.started_at in self._new_starts or access.has(const.IS_ENTRY)
         ):
             return "this start is the first of its kind"
-        if danger in _AT_ONCE:
+        if danger in AT_ONCE:
             return "it keeps doing that" if footprint.is_restless(danger, learning_time) else None
         if not access.serves and any(each.name in LAUNCHERS for each in family):
             return self._excuse_job(access, danger, family)
         if footprint.is_restless(danger, learning_time):
             return "it keeps meeting new ones"
-        if footprint.status == "probation" and danger not in _SENSITIVE:
+        if footprint.status == "probation" and danger not in SENSITIVE:
             return "it is on probation"
-        if is_starting and danger not in (*_SENSITIVE, "program", "privilege"):
+        if is_starting and danger not in (*SENSITIVE, "program", "privilege"):
             return "it was starting"
         if not access.serves and footprint.has_served:
             if access.since_signal < RELOAD_TIME:

@@ -13,6 +13,7 @@ from ebph.feature import Context
 from ebph.footprints import dangers, origins, store
 from ebph.footprints.access import parse_record
 from ebph.footprints.clock import Clock, tick_seconds
+from ebph.footprints.guards import Guards
 from ebph.footprints.learner import Learner
 from ebph.footprints.registry import Registry, Watched
 from ebph.footprints.settings import FootprintsConfig
@@ -42,6 +43,7 @@ class Watcher:
         self.registry = Registry(programs, session.monitor)
         self.clock = Clock(self.registry, context.events)
         self.upgrades = Upgrades(self.registry, context.events)
+        self.guards = Guards(self.registry, context.events)
         self.records = 0
         self._programs = programs
         self._events = context.events
@@ -106,6 +108,19 @@ class Watcher:
             for pid in set(pids).intersection(charged):
                 if service := self.registry.get(id):
                     self._origins.learn_running(service, pid)
+        await self.enforce()
+
+    async def enforce(self) -> None:
+        """Attaches or removes the programs that refuse, as the settings ask."""
+        if self._refuses:
+            cgroup = self.session.scope.enclosing_cgroup()
+            await self._background.run(self._programs.attach_enforcers, cgroup)
+        else:
+            await self._background.run(self._programs.detach_enforcers)
+
+    @property
+    def _refuses(self) -> bool:
+        return self.config.response.on_high == "refuse"
 
     async def switch_off(self) -> None:
         await self._background.run(self._programs.detach)
@@ -115,6 +130,7 @@ class Watcher:
         self.learner.configure(config.footprints)
         for service in self.registry:
             self._apply_rules(service)
+        self.guards.configure(self._refuses, self.learning_time, self.learner.sensitive)
 
     def _apply_rules(self, service: Watched) -> None:
         rules, identity = self.config.programs, service.footprint.identity
@@ -171,6 +187,7 @@ class Watcher:
         for service in self.registry:
             if self.registry.take_counts(service) or service.id in self.registry.unsaved:
                 self.registry.changed.add(service.id)
+        self.guards.renew()
         if (lost := self.lost_accesses) > self._warned_of:
             self._warned_of = lost
             message = (
@@ -179,7 +196,9 @@ class Watcher:
             self._events.repeated_warning("lost_accesses", message)
 
     def keep(self) -> None:
-        """Writes the live copies of what has changed."""
+        """Tells the kernel what has changed, and writes the live copies of it."""
+        self.guards.update(self.registry.reshaped)
+        self.registry.reshaped.clear()
         try:
             self._live.write(self.registry.documents(self.registry.changed))
             self.registry.changed.clear()

@@ -208,6 +208,9 @@ class Book:
             self.changes.alerts.append((case.incident.id, alert))
         if alert.get("dropped") is True:
             case.add_response("The packets were dropped")
+        if alert["type"] == "new_access" and alert.get("method") not in (None, "report"):
+            verb = "Would refuse" if alert["dry_run"] else "Refused"
+            case.add_response(f"{verb} {alert['action']} {alert['target']}")
         for cause in filter(None, (alert["id"], alert.get("burst"), alert.get("sid"))):
             # A burst's response belongs with its worst alert.
             earlier = self._by_cause.get(cause)

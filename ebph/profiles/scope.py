@@ -39,6 +39,12 @@ class Scope:
                 return folder
         raise BadInput(f"--cgroup: {self.cgroup} is not a cgroup v2 directory")
 
+    def enclosing_cgroup(self) -> Path | None:
+        """Returns the cgroup that holds all that is watched and nothing else, if there is one."""
+        if self.follow:
+            return None
+        return self.cgroup_folder() if self.cgroup else _cgroups.mount_point()
+
     def identify(self, earlier: int = 0) -> int:
         """Returns the number by which the kernel knows this scope.
 

@@ -1,6 +1,6 @@
 """The settings of profiles."""
 
-from typing import Annotated, ClassVar
+from typing import Annotated, ClassVar, Literal
 
 from ebph._times import DAY, MINUTE, SECOND
 from ebph.config.kinds import about, count, duration, list_of, or_word
@@ -11,6 +11,7 @@ from ebph.kernel.loader.calls import call_names
 from ebph.profiles.program_rules import Programs
 from ebph.profiles.severity import AUTO
 
+OnHigh = Literal["report", "refuse"]
 _BILLION = 10**9
 _LIMIT = count(0, _BILLION, may_be_never=True)
 
@@ -69,6 +70,16 @@ class ProfileSettings(Section, frozen=True):
     @property
     def ignored_ids(self) -> list[int]:
         return list(map(call_names().index, self.ignore_calls))
+
+
+class AccessResponse(Section, frozen=True):
+    """The one setting of response that footprints carry out."""
+
+    prefix: ClassVar[str] = "response."
+    on_high: Annotated[
+        OnHigh,
+        about("With `refuse`, an access that would be `high` fails, where the kernel can do that."),
+    ] = "report"
 
 
 class ProfilesConfig(Section, frozen=True):

@@ -1,13 +1,14 @@
 """The settings of response."""
 
 import re
-from typing import Annotated, ClassVar
+from typing import Annotated
 
 from ebph._times import MINUTE
 from ebph.config.kinds import BAN_TIME, NEVER, about, count, duration, scalar
 from ebph.config.schema import Section
 from ebph.kernel.loader.layout import const
 from ebph.profiles.program_rules import Programs
+from ebph.profiles.settings import AccessResponse
 
 
 def _parse_factor(text: str) -> int | float:
@@ -16,10 +17,9 @@ def _parse_factor(text: str) -> int | float:
     return float(text) if "." in text else int(text)
 
 
-class ResponseSettings(Section, frozen=True):
-    """The `response` section of the settings: delays, exec refusal, and bans of peers."""
+class ResponseSettings(AccessResponse, frozen=True):
+    """The `response` section of the settings: refusals, delays, and bans of peers."""
 
-    prefix: ClassVar[str] = "response."
     delay_factor: Annotated[
         float,
         scalar(_parse_factor),
@@ -32,14 +32,15 @@ class ResponseSettings(Section, frozen=True):
     deny_exec_lfc: Annotated[
         int, count(1, const.FRAME, may_be_never=True), about("Refuse exec at this LFC or above.")
     ] = NEVER
-    ban_peer: Annotated[int, BAN_TIME, about("How long to ban the peer behind a high anomaly.")] = 0
+    ban_peer: Annotated[int, BAN_TIME, about("How long to ban the peer behind a high alert.")] = 0
     max_peer_bans: Annotated[
         int, about("How many peers of one program may be banned at a time.", ge=1, le=10_000)
     ] = 5
     dry_run: Annotated[bool, about("Report delays, refusals and bans, but make none.")] = False
 
     def describe(self) -> str:
-        if not (self.delay_factor or self.ban_peer or self.deny_exec_lfc != NEVER):
+        refuses = self.on_high == "refuse" or self.deny_exec_lfc != NEVER
+        if not (refuses or self.delay_factor or self.ban_peer):
             return "off"
         return "dry_run" if self.dry_run else "on"
 

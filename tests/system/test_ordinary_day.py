@@ -103,7 +103,9 @@ def test_boot_timers_a_login_and_an_upgrade_raise_nothing_high(own_daemon):
     ebph = own_daemon()
     # The test itself stands for no part of a real host.
     itself = {"unit": _cgroups.describe(_cgroups.of_process(os.getpid())).unit, "mode": "ignore"}
-    ebph.write_config(programs=[itself], profiles={"normal_wait": f"{WAIT}s"})
+    ebph.write_config(
+        programs=[itself], profiles={"normal_wait": f"{WAIT}s"}, response={"on_high": "refuse"}
+    )
     ebph.start_on_whole_host()
 
     def have_learned():
@@ -130,7 +132,9 @@ def test_boot_timers_a_login_and_an_upgrade_raise_nothing_high(own_daemon):
         typed = (
             "id; ps ax >/dev/null; systemctl status nginx | cat; sudo cat /etc/shadow >/dev/null"
         )
-        for command in (typed, f"sudo dpkg --install {package} && sudo systemctl restart nginx"):
+        # The manual pages' trigger would take an emulated guest many minutes.
+        upgrade = f"sudo dpkg --no-triggers --install {package} && sudo systemctl restart nginx"
+        for command in (typed, upgrade):
             slowly(*SSH, "-tt", "-i", key, "operator1@127.0.0.1", command)
         ebph.event("upgraded", file="/usr/sbin/nginx")
         time.sleep(WAIT)

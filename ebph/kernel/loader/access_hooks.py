@@ -18,7 +18,26 @@ ENTERED_FUNCTIONS = {
     "security_socket_bind": "on_bind",
 }
 URING_FUNCTION = "io_submit_sqes"  # A kernel without io_uring lacks it.
-KERNEL_FUNCTIONS = (*OPEN_FUNCTIONS, *ENTERED_FUNCTIONS, URING_FUNCTION)
+# These are attached only to refuse.
+CHECKED_FUNCTIONS = {
+    "security_file_open": "check_open",
+    "security_bprm_check": "check_exec",
+    "security_socket_listen": "check_listen",
+}
+_OTHER_ENFORCED = """
+    socket_sendmsg socket_create path_chmod ptrace_access_check ptrace_traceme task_fix_setuid bpf
+    capable create_user_ns
+"""
+_LSM_NAMES = {"bprm_check": "bprm_check_security", "create_user_ns": "userns_create"}
+# Each function at which a call can be refused, with its LSM hook.
+ENFORCED_HOOKS = {
+    f"security_{name}": f"bpf_lsm_{_LSM_NAMES.get(name, name)}"
+    for name in (
+        *(each.removeprefix("security_") for each in (*ENTERED_FUNCTIONS, *CHECKED_FUNCTIONS)),
+        *_OTHER_ENFORCED.split(),
+    )
+}
+KERNEL_FUNCTIONS = (*OPEN_FUNCTIONS, URING_FUNCTION, *ENFORCED_HOOKS, *ENFORCED_HOOKS.values())
 
 _Meaning = dict[str, int]
 # Arguments are counted from 1.

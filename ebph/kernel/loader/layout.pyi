@@ -167,6 +167,7 @@ class struct:
         own_unit: int
         saving: int
         has_fentry: int
+        enforcers: int
         calls: ctypes.Array[struct.call_meaning]
 
     class frame(_Struct):
@@ -184,6 +185,13 @@ class struct:
         charged_at: int
         peer_counts_after: int
         peer_is_inherited: int
+        was_refused: int
+
+    class guard(_Struct):
+        dangers: ctypes.Array[ctypes.c_uint32]
+        reload_times: ctypes.Array[ctypes.c_uint64]
+        start_time: int
+        starts_ended_at: int
 
     class hash_key(_Struct):
         words: ctypes.Array[ctypes.c_uint64]
@@ -289,6 +297,9 @@ class struct:
         profile: int
         comm: ctypes.Array[ctypes.c_uint8]
 
+    class pattern_row(_Struct):
+        words: ctypes.Array[ctypes.c_uint64]
+
     class peer(_Struct):
         address: ctypes.Array[ctypes.c_uint64]
         port: int
@@ -297,6 +308,7 @@ class struct:
         silent: int
         overtaken: int
         score: int
+        sequence: int
 
     class peer_event(_Struct):
         event: struct.event
@@ -321,6 +333,7 @@ class struct:
         rules: int
         classified: int
         serves: int
+        is_proxy: int
         quiet_since: int
         was_normal: int
         upgraded: int
@@ -436,6 +449,7 @@ class struct:
         pending: int
         batch: int
         set: int
+        tracing: int
         call: int
         window: struct.window
         profile: int
@@ -445,8 +459,10 @@ class struct:
         modifications: int
         restarts: int
         mode: int
+        was_disturbed: int
         role: int
         through_env: int
+        refusing: int
         serial: int
         reported: int
         skipped: int

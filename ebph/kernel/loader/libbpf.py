@@ -18,11 +18,14 @@ PROGRAM_UPROBE = 2
 PROGRAM_TC = 3
 PROGRAM_TRACEPOINT = 5
 PROGRAM_XDP = 6
+PROGRAM_CGROUP_SOCKET = 9
 PROGRAM_RAW_TRACEPOINT = 17
+PROGRAM_CGROUP_ADDRESS = 18
 PROGRAM_TRACING = 26
 PROGRAM_LSM = 29
 ATTACH_FENTRY = 24
 ATTACH_FEXIT = 25
+ATTACH_MODIFY_RETURN = 26
 ATTACH_LSM = 27
 ATTACH_XDP = 37
 _ATTACH_PERF_EVENT = 41
@@ -190,6 +193,12 @@ def attach_to_event(program: int, event: int) -> int:
     """Attaches the program to a perf event, and returns a link that keeps the event open."""
     link = library().bpf_link_create(program, event, _ATTACH_PERF_EVENT, None)
     return checked(link, "attach to a perf event")
+
+
+def attach_to_cgroup(cgroup: int, attachment: int, program: int) -> int:
+    """Attaches the program to a cgroup, beside any that are there, and returns its link."""
+    made = library().bpf_link_create(program, cgroup, attachment, None)
+    return checked(made, "attach to a cgroup")
 
 
 def pin(descriptor: int, path: Path) -> None:

@@ -94,6 +94,7 @@ _COMMON = {
     "AT_TASK_LEADER": "task_struct.group_leader",
     "AT_TASK_MEMORY": "task_struct.mm",
     "AT_TASK_NAMESPACES": "task_struct.nsproxy",
+    "AT_TASK_OWN_CREDENTIALS": "task_struct.real_cred",
     "AT_TASK_PARENT": "task_struct.real_parent",
     "AT_TASK_PENDING": "task_struct.pending.signal",
     "AT_TASK_PID_LINKS": "task_struct.pid_links",

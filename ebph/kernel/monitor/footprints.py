@@ -4,6 +4,7 @@ import contextlib
 import os
 import secrets
 import shutil
+import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from ctypes import c_uint32, c_uint64
 from functools import partial
@@ -22,6 +23,7 @@ from ebph.kernel.loader.linker import load_linked
 from ebph.kernel.loader.maps import Map, RingBuffer
 from ebph.kernel.loader.objects import CompiledObject, compiled
 from ebph.kernel.loader.sources import fingerprint
+from ebph.kernel.monitor.enforcers import Enforcers, Method, has_cgroup_hooks, working_hook
 from ebph.kernel.monitor.programs import Monitor
 from ebph.kernel.monitor.tables import layout_folder
 
@@ -31,6 +33,7 @@ _PRIVATE_MAP = "works"
 _COLD = {
     *("adopt_member", "adopt_file", "on_member_exec", "on_member_moved", "found_listener"),
     *("send_access", "next_file", "examine_socket_address", "on_uring_done", "on_symlink"),
+    *("check_exec", "check_listen", "find_danger", "consider_refusal", "is_spared", "next_place"),
 }
 # In the order of attachment: no process becomes a member before its exit can be seen.
 _HOOKS = {
@@ -145,8 +148,11 @@ class _Linker:
             )
 
 
-def try_hooks(cache: Path) -> str:
-    """Puts the programs through the verifier, and returns the kind of hook that would be used."""
+def try_hooks(cache: Path) -> tuple[str, Method]:
+    """Puts the programs through the verifier.
+
+    Returns the kind of hook that would see accesses, and the best way to refuse one.
+    """
     code = compile_footprints(cache)
     with contextlib.ExitStack() as cleanup:
         maps = {name: code.create_map(name) for name in code.map_names}
@@ -155,21 +161,25 @@ def try_hooks(cache: Path) -> str:
         loader, ids = _Linker(code, maps), code.description["functions"]
         for name in (*_HOOKS, "on_access_call", "adopt_member", "adopt_file"):
             os.close(loader.load(name))
+        fallback: Method = "cgroup" if has_cgroup_hooks(code, maps) else "kill"
         with contextlib.suppress(OSError):
             hook = libbpf.ATTACH_FEXIT, max(ids[name] for name in OPEN_FUNCTIONS)
             os.close(loader.load("on_file_opened", libbpf.PROGRAM_TRACING, hook))
             if all(ids[name] for name in ENTERED_FUNCTIONS):
-                return "fentry"
+                return "fentry", working_hook(code) or fallback
         os.close(loader.load("on_open_returned", libbpf.PROGRAM_TRACEPOINT))
         os.close(perf.open_tracepoint(open_tracepoints()[0]))
-        return "tracepoints"
+        return "tracepoints", fallback
 
 
 class FootprintPrograms:
     """The maps and hooks of footprints. It takes over those that an earlier daemon left."""
 
     def __init__(self, code: CompiledObject, monitor: Monitor, saving: bool) -> None:
+        self._code = code
+        self._settings_lock = threading.Lock()
         self._monitor = monitor
+        self._enforcers: Enforcers | None = None
         self._folder = pinned_folder(monitor.pins)
         self._links = self._folder / f"links-{code.build}"
         self._are_current = monitor.threads_are_current
@@ -187,19 +197,23 @@ class FootprintPrograms:
         self.service_of_origin = Map(self._maps["service_of_origin"], c_uint64, c_uint64)
         self.entries = Map(self._maps["entries"], c_uint64, c_uint32)
         self.markers = Map(self._maps["markers"], c_uint64, c_uint32)
+        self.guards = Map(self._maps["guards"], c_uint64, struct.guard)
+        self.hints = Map(self._maps["hints"], c_uint64, c_uint32)
+        self.patterns = Map(self._maps["patterns"], c_uint32, struct.pattern_row)
         self._recent = Map(self._maps["recent"], c_uint32, c_uint64)
         self.records = RingBuffer(os.dup(self._maps["accesses"]))
         self.seed = self._settings[0].seed or secrets.randbits(64)
-        self._configure(seed=self.seed, saving=saving)
+        self._configure(seed=self.seed, saving=saving, enforcers=0)
         self._adopter = self._loader.load("adopt_member")
         self._file_adopter = self._loader.load("adopt_file")
         libbpf.run(self._adopter)
 
     def _configure(self, **values: object) -> None:
-        settings = self._settings[0]
-        for name, value in values.items():
-            setattr(settings, name, value)
-        self._settings[0] = settings
+        with self._settings_lock:
+            settings = self._settings[0]
+            for name, value in values.items():
+                setattr(settings, name, value)
+            self._settings[0] = settings
 
     @property
     def hooks(self) -> str | None:
@@ -239,7 +253,30 @@ class FootprintPrograms:
             finally:
                 os.close(link)
 
+    @property
+    def refusal(self) -> Method:
+        """Returns the best of the ways in which accesses are being refused."""
+        return self._enforcers.best if self._enforcers else "report"
+
+    def attach_enforcers(self, cgroup: Path | None) -> None:
+        if self._enforcers or not self.hooks:
+            return
+
+        def on_entry(name: str, function: str) -> int:
+            return self._loader.on_function(name, libbpf.ATTACH_FENTRY, function)
+
+        maps, has_fentry = self._monitor.maps | self._maps, self.hooks == "fentry"
+        self._enforcers = Enforcers(self._code, maps, on_entry if has_fentry else None, cgroup)
+        self._configure(enforcers=self._enforcers.bits)
+
+    def detach_enforcers(self) -> None:
+        if enforcers := self._enforcers:
+            self._enforcers = None
+            self._configure(enforcers=0)
+            enforcers.close()
+
     def detach(self) -> None:
+        self.detach_enforcers()
         for folder in list(self._folder.glob("links-*")):
             shutil.rmtree(folder)
         self._monitor.forget_members()
@@ -267,6 +304,7 @@ class FootprintPrograms:
 
     def close(self) -> None:
         """Closes the descriptors, and leaves the pins."""
+        self.detach_enforcers()
         self.records.close()
         for descriptor in (self._adopter, self._file_adopter, *self._maps.values()):
             os.close(descriptor)

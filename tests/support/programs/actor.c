@@ -10,6 +10,7 @@
  *   unix PATH | ptrace | raw | namespace | setuid UID | chdir PATH | chroot PATH
  *   call NUMBER ...       makes these system calls, with arguments that do nothing
  *   list FOLDER
+ *   run_or_complain PROGRAM   makes calls of its own if the program fails
  *   fork                  a child takes the following steps, until `exit`
  *   become ACTOR          another copy of this program takes them, in this process
  */
@@ -35,7 +36,7 @@
 
 enum { LONGEST_LINE = 16384, MOST_WORDS = 16, OPEN_32 = 5 };
 
-static int listener = -1, by_message;
+static int listener = -1, by_message, was_killed;
 
 static int closed(int descriptor)
 {
@@ -107,6 +108,7 @@ static int ended(pid_t child)
 {
     int status = 0;
     waitpid(child, &status, 0);
+    was_killed = WIFSIGNALED(status);
     errno = WEXITSTATUS(status);
     return errno ? -1 : 0;
 }
@@ -194,6 +196,8 @@ static int step(char **word)
         return many(first, atol(second));
     if (IS("run"))
         return run(first, word + 1, -1, -1);
+    if (IS("run_or_complain"))
+        return run(first, word + 1, -1, -1) || was_killed ? getppid() * getuid() * getegid() : 0;
     if (IS("connect"))
         return closed(reach(SOCK_STREAM, first, second, 0));
     by_message = !strcmp(word[0], "sendmsg");

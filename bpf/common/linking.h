@@ -1,0 +1,4 @@
+/* The marks by which ebph/kernel/loader/linker.py finds what it must fill in. */
+
+#define KERNEL_FUNCTION_MARK 0x40000000 /* in a helper's number, beside a function's BTF id */
+#define CALLBACK_MARK 0x70626521
