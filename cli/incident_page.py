@@ -37,6 +37,9 @@ def lines(explanation: IncidentExplanation, with_pairs: bool) -> Iterator[str]:
     yield from aligned(_summary(incident))
     yield from section("Processes", list(_tree(incident.processes, None, 0)), 2 * _MOST_LISTED)
     yield from _deeds(incident.deeds)
+    if not any(each["certain"] for each in incident.clients):
+        suspects = (address for each in incident.clients for address in each.get("suspects", ()))
+        yield from section("Suspects", list(dict.fromkeys(suspects)), _MOST_LISTED)
     if incident.responses[1:]:
         yield from section("Response", incident.responses)
     listed = [f"{e['id']} {e['severity']:4} {e.get('why') or e['message']}" for e in alerts]
@@ -78,6 +81,7 @@ def _summary(incident: Incident) -> dict[str, object]:
         "Did": "; ".join(deeds[:_MOST_IN_SUMMARY] + more),
         "Command": _command(incident.command) if incident.command else None,
         "Client": clients and wording.peer(clients[0]) + others,
+        "Request": next(filter(None, (each.get("request") for each in clients)), None),
         "Response": incident.responses[0] if incident.responses else "none; it was only reported",
         "User": incident.user,
     }

@@ -5,6 +5,7 @@ from datetime import datetime
 
 from ebph.events.types import LoggedEvent, Peer
 
+_MOST_SUSPECTS = 4
 _DOUBTS = {
     "several_connections": "the process had several clients",
     "unix_socket": "its client is behind a UNIX socket",
@@ -14,6 +15,8 @@ _DOUBTS = {
     "event_loop": "an event loop may still be at work for a client that has left",
     "other_work": "the process has had a signal or another client since this one last spoke",
     "idle": "the connection had been silent for over 10 s",
+    "busy_proxy": "the proxy was serving other clients too",
+    "unconfirmed": "the request had not been answered yet",
     "other_causes": "part of the burst was not made while serving it",
 }
 
@@ -50,10 +53,15 @@ def peer(fields: Peer) -> str:
     if fields["doubt"] == "forgeable":
         return f"{fields['address']}, unless the packets were forged"
     where = f"{fields['address']} port {fields['port']}, connected to port {fields['local_port']}"
+    via = f", through {fields['via']}" if fields.get("via") else ""
     if fields["certain"]:
-        return where
+        return where + via
     doubt = _DOUBTS.get(fields["doubt"] or "", fields["doubt"])
-    return f"uncertain, since {doubt}" + (f"; perhaps {where}" if fields["address"] else "")
+    text = f"uncertain, since {doubt}"
+    if len(suspects := fields.get("suspects", [])) > bool(fields["address"]):
+        more = f" and {len(suspects) - _MOST_SUSPECTS} more" * (len(suspects) > _MOST_SUSPECTS)
+        return f"{text}; suspects {', '.join(suspects[:_MOST_SUSPECTS])}{more}{via}"
+    return text + (f"; perhaps {where}{via}" if fields["address"] else "")
 
 
 def marked_sequence(anomaly: LoggedEvent) -> str:

@@ -25,6 +25,7 @@ INLINE u64 id_in(u64 abi, u64 number)
 #define TS_COMPAT 2
 #define X32_BIT 0x40000000
 #define AT_ARGUMENT_1 AT_REGS_DI
+#define AT_ARGUMENT_2 AT_REGS_SI
 #define AT_ARGUMENT_3 AT_REGS_DX
 #define AT_ARGUMENT_5 AT_REGS_R8
 #define AT_SIGNAL_FRAME_SP 160
@@ -76,6 +77,7 @@ INLINE bool call_was_interrupted(char *registers)
 #define ARM_PRIVATE_BASE 0xf0000
 #define SVC_INSTRUCTION 0xd4000001
 #define AT_ARGUMENT_1 AT_REGS_X0
+#define AT_ARGUMENT_2 (AT_REGS_X0 + 8)
 #define AT_ARGUMENT_3 (AT_REGS_X0 + 2 * 8)
 #define AT_ARGUMENT_5 (AT_REGS_X0 + 4 * 8)
 #define AT_SIGNAL_FRAME_SP 560

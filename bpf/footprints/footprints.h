@@ -14,6 +14,7 @@
 #define HASHED_NAME_BYTES 64
 #define NAMES_BYTES 1024
 #define GIVEN_BYTES 512
+#define MOST_CLIENTS 32
 #define LONGEST_SUFFIX 7
 #define RECENT_SLOTS 65536
 #define WRITTEN_SLOTS 2048
@@ -262,6 +263,8 @@ struct access {
     u64 address[2]; /* in network order; IPv4 is mapped */
     u32 privilege;
     u32 size;
+    u64 client_count;
+    u64 clients[2 * MOST_CLIENTS]; /* the addresses of the process's TCP clients */
     u8 given[256];         /* the start of the path that the call was given */
     u8 names[NAMES_BYTES]; /* from the file up, each followed by a NUL */
 };

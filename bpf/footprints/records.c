@@ -17,6 +17,20 @@
 #define EBUSY 16
 #define SLASH_ETC 0x6374652f
 
+INLINE void list_client(struct access *record, u64 socket)
+{
+    u64 count = fresh(record->client_count);
+    u16 family = read32(socket + AT_SOCK_FAMILY);
+    if (count >= MOST_CLIENTS || family == AF_UNIX)
+        return;
+    u64 *address = &record->clients[2 * count];
+    address[0] = 0;
+    address[1] = (u64)read32(socket + AT_SOCK_PEER_ADDRESS) << 32 | 0xffff0000;
+    if (family == AF_INET6)
+        bpf_probe_read_kernel(address, 16, (void *)(socket + AT_SOCK_PEER_ADDRESS6));
+    record->client_count = count + 1;
+}
+
 /* One step of the search for a client, or for a listener. */
 int next_file(void *turn)
 {
@@ -32,15 +46,18 @@ int next_file(void *turn)
     bool is_adoption = work->record.flags & IS_ADOPTED;
     if (search->next >= search->size)
         return is_adoption || search->kind || !move_to_parent(search);
-    u64 file = read64(search->files + 8 * search->next++);
+    u64 file = read64(search->files + 8 * search->next++), earlier = search->socket;
     if (file && (read32(read64(file + AT_FILE_INODE) + AT_INODE_MODE) & FILE_TYPE) == SOCKET_FILE)
         examine_socket(search, file);
-    return search->kind == PEER_SEVERAL && !is_adoption;
+    if (search->socket != earlier)
+        list_client(&work->record, search->socket);
+    return work->record.client_count == MOST_CLIENTS && !is_adoption;
 }
 
 INLINE void search_files(struct work *work)
 {
     begin_search(&work->search, work->task);
+    work->record.client_count = 0;
     repeat(MOST_FILES_SEARCHED, FN_NEXT_FILE);
     if (work->search.next < work->search.size && work->search.kind != PEER_SEVERAL)
         work->search.kind = PEER_TOO_MANY_FILES;

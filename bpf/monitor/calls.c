@@ -18,6 +18,7 @@
 #include "monitor/requests.c"
 #include "monitor/signals.c"
 #include "monitor/states.c"
+#include "monitor/steps.c"
 #include "monitor/threads.c"
 
 #define PROT_EXEC 4
@@ -86,9 +87,28 @@ int on_call(struct bpf_raw_tracepoint_args *ctx)
         if (IS_ACCEPT(call))
             note_accept(thread);
     }
+    if (unlikely(is_traced(thread)) && MAY_BE_STEP >> call % 64 & 1)
+        tracer.call(ctx, 0);
     if (unlikely(may_be_access(call)))
         access_stages.call(ctx, STAGE_ACCESS);
     if (unlikely(!take_known_call(thread, call)))
+        stages.call(ctx, STAGE_JUDGE);
+    return 0;
+}
+
+/* Reached by a tail call, and goes on as on_call would have. */
+int on_traced_call(struct bpf_raw_tracepoint_args *ctx)
+{
+    char *task = (char *)bpf_get_current_task_btf();
+    struct thread *thread = find_thread(*(u32 *)(task + AT_TASK_TID));
+    if (!thread)
+        return 0;
+    if (IS_STEP(thread->call))
+        trace_step(thread, task, thread->call);
+    u64 call = fresh(thread->call);
+    if (may_be_access(call))
+        access_stages.call(ctx, STAGE_ACCESS);
+    if (!take_known_call(thread, call))
         stages.call(ctx, STAGE_JUDGE);
     return 0;
 }
@@ -225,6 +245,7 @@ INLINE bool catch_up(struct thread *thread, struct profile *profile, struct sett
     apply_pardon(thread);
     if (thread->has_accepted && !profile->serves)
         profile->serves = 1;
+    choose_tracing(thread, profile, settings);
     if (thread->generation != (u32)settings->generation) {
         thread->generation = settings->generation;
         forget_history(thread);

@@ -13,6 +13,7 @@
 #include "monitor/policy.c"
 #include "monitor/refusal.c"
 #include "monitor/requests.c"
+#include "monitor/steps.c"
 #include "monitor/threads.c"
 
 #define LOGIN_GRACE (30 * SECOND)
@@ -51,6 +52,9 @@ int on_fork(struct bpf_raw_tracepoint_args *ctx)
         if (parent->pid == 1 || cgroup_of(task) != cgroup_of(current_task()))
             leave_request(child);
     }
+    log_fork(parent, child);
+    /* Its first call then decides whether it is traced. */
+    child->tracing = child->batch = 0;
     child->episode = (struct episode){};
     if (child->frame.lfc && is_exempt(parent))
         clear(&child->frame);

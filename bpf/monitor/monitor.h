@@ -96,7 +96,7 @@ struct profile {
     u64 rules;       /* a bit for each `programs` rule that this executable satisfies */
     u16 classified;  /* the daemon has filled in the rules */
     u8 serves;       /* it has been seen with a client, or with a socket for clients */
-    u8 is_proxy;
+    u8 is_proxy; /* 0, or an enum tracing */
     u32 quiet_since; /* the training clock, shifted by QUIET_SHIFT */
     u32 was_normal;
     u32 upgraded; /* the probation follows a vouched upgrade */
@@ -195,11 +195,17 @@ enum peer_kind {
 struct peer {
     u64 address[2]; /* in network order; IPv4 is mapped */
     u16 port;
-    u16 local_port;
+    union {
+        u16 local_port;
+        u16 unix_kind; /* PEER_UNIX: the kind that it would have as a TCP socket */
+    };
     u32 kind;
     /* In jiffies from when it last sent data: until now, and until the thread's `turned_at`. */
     u32 silent;
-    u32 overtaken;
+    union {
+        u32 overtaken;
+        u32 unread; /* PEER_UNIX: more has come since what it has read */
+    };
     u32 score;    /* its share of the frame's */
     u32 sequence; /* as in a struct step. For a UNIX socket, address[0] is the step's link. */
 };
@@ -308,7 +314,8 @@ struct settings {
     u64 deny_exec_lfc;
     u64 dry_run;
     u64 lease_until; /* no response after this, unless the daemon renews it */
-    u64 probing_refusal;
+    u32 probing_refusal;
+    u32 trace_clients;
     u64 any_exe_rules; /* bit masks over the `programs` rules */
     u64 any_unit_rules;
     u64 report_rules;

@@ -108,23 +108,51 @@ INLINE bool may_be_another_threads(u64 task, struct thread *thread)
            (!is_for_client(thread) || thread->has_accepted);
 }
 
+INLINE u32 unix_link(u64 socket)
+{
+    return mix(0, socket) >> 32;
+}
+
+/* The tgid that connected to this accepted UNIX socket. */
+INLINE u32 dialled_by(u64 socket)
+{
+    return read32(read64(socket + AT_SOCK_PEER_PID) + AT_PID_NUMBERS);
+}
+
+/* PEER_TCP, or a kind that casts doubt on the one connection that was found. */
+INLINE u32 kind_with_doubts(struct search *search, struct thread *server)
+{
+    if (server && search->listens && read64(search->file + AT_FILE_EPOLL))
+        return PEER_EVENT_LOOP;
+    if (search->takes_datagrams)
+        return PEER_DATAGRAMS;
+    return !server || may_be_another_threads(search->task, server) ? PEER_THREADS : PEER_TCP;
+}
+
 INLINE void describe_peer(struct peer *peer, struct search *search)
 {
     u64 socket = search->socket;
     *peer = (struct peer){.kind = search->kind};
-    if (peer->kind != PEER_TCP)
+    u16 family = read32(socket + AT_SOCK_FAMILY);
+    if (socket && family != AF_UNIX)
+        peer->local_port = read32(socket + AT_SOCK_LOCAL_PORT);
+    if (peer->kind != PEER_TCP && peer->kind != PEER_UNIX)
         return;
-    if ((u16)read32(socket + AT_SOCK_FAMILY) == AF_INET6)
+    struct thread *server = find_thread(read32(search->task + AT_TASK_TID));
+    if (peer->kind == PEER_UNIX) {
+        peer->address[0] = unix_link(read64(socket + AT_UNIX_PEER));
+        peer->sequence = dialled_by(socket);
+        peer->unread = read32(socket + AT_SOCK_RECEIVED);
+        peer->unix_kind = kind_with_doubts(search, server);
+        return;
+    }
+    if (family == AF_INET6)
         copy(&peer->address, (void *)(socket + AT_SOCK_PEER_ADDRESS6));
     else
         peer->address[1] = (u64)read32(socket + AT_SOCK_PEER_ADDRESS) << 32 | 0xffff0000;
     peer->port = __builtin_bswap16(read32(socket + AT_SOCK_PEER_PORT));
-    peer->local_port = read32(socket + AT_SOCK_LOCAL_PORT);
-    struct thread *server = find_thread(read32(search->task + AT_TASK_TID));
-    if (search->takes_datagrams)
-        peer->kind = PEER_DATAGRAMS;
-    else if (!server || may_be_another_threads(search->task, server))
-        peer->kind = PEER_THREADS;
+    peer->sequence = read32(socket + AT_TCP_READ);
+    peer->kind = kind_with_doubts(search, server);
     /* A process with no listener exists for this client alone, whatever it does meanwhile. */
     if (!server || !search->listens)
         return;
@@ -132,8 +160,6 @@ INLINE void describe_peer(struct peer *peer, struct search *search)
     peer->silent = (u32)bpf_jiffies64() - last_data;
     if (server->turned_at && (s32)(server->turned_at - last_data) > 0)
         peer->overtaken = server->turned_at - last_data;
-    if (read64(search->file + AT_FILE_EPOLL))
-        peer->kind = PEER_EVENT_LOOP;
 }
 
 INLINE bool is_same_peer(struct peer *one, struct peer *other)
@@ -153,6 +179,7 @@ INLINE void charge_peer(struct thread *thread, struct peer *found)
     if (is_same_peer(peer, found)) {
         if (found->silent < peer->silent)
             peer->silent = found->silent;
+        peer->sequence = found->sequence;
     } else if (found->kind != PEER_NONE || !(is_aftermath || frame->peer_is_inherited)) {
         *peer = *found;
         frame->peer_is_inherited = 0;

@@ -119,10 +119,12 @@ class EventLog:
             self.file_alert(logged, provenance)
         return self._publish(logged, level)
 
-    def write_if_news(self, alert: Event, message: str, level: Level, known: Provenance) -> bool:
+    def write_if_news(
+        self, alert: Event, message: str, level: Level, known: Provenance
+    ) -> LoggedEvent | None:
         """Counts the alert in its incident, and writes it only if it opens or raises that."""
         logged = _as_logged(alert, message)
-        return self.file_alert(logged, known) and bool(self._publish(logged, level))
+        return self._publish(logged, level) if self.file_alert(logged, known) else None
 
     def _publish(self, logged: LoggedEvent, level: Level) -> LoggedEvent:
         now = time.time()

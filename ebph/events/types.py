@@ -82,6 +82,9 @@ class Peer(TypedDict):
     local_port: Count | None
     certain: bool
     doubt: str | None
+    via: NotRequired[Annotated[str, Meta(description="The proxy on this host that it came by.")]]
+    request: NotRequired[Annotated[str, Meta(description="The method and the path.")]]
+    suspects: NotRequired[Annotated[list[str], Meta(description="Addresses, if it is uncertain.")]]
 
 
 class Touched(TypedDict):

@@ -44,6 +44,12 @@ class Access(NamedTuple):
         return self.record.peer.kind not in (const.PEER_NONE, const.PEER_TOO_MANY_FILES)
 
     @property
+    def clients(self) -> list[bytes]:
+        """Returns the addresses of the process's TCP clients."""
+        packed = bytes(self.record.clients)
+        return [packed[16 * each :][:16] for each in range(self.record.client_count)]
+
+    @property
     def command_line(self) -> list[str]:
         context = self.record.context
         return os.fsdecode(bytes(context.command_line)[: context.event.command_line_length]).split(

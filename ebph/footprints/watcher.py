@@ -233,6 +233,7 @@ class Watcher:
         self.upgrades.close()
         self._background.cancel()
         await asyncio.sleep(0)  # An access that was held for a verdict is reported now.
+        self.learner.alerts.close()
         for service in self.registry:
             self.registry.take_counts(service)
         self.registry.changed |= self.registry.unsaved

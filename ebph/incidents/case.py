@@ -107,7 +107,7 @@ class Case(Struct):
         clients = self.incident.clients
         for place, known in enumerate(clients):
             if known["address"] == client["address"]:
-                clients[place] = client if client["certain"] > known["certain"] else known
+                clients[place] = max(known, client, key=lambda each: (each["certain"], len(each)))
                 return
         self._append(clients, client, _MOST_CLIENTS)
 

@@ -7,12 +7,13 @@ from msgspec.structs import asdict
 from ebph import _cgroups
 from ebph._text import decode
 from ebph.events.provenance import CauseLink, Provenance
-from ebph.events.types import Severity
+from ebph.events.types import Peer, Severity
 from ebph.kernel.loader.headers import c_string
 from ebph.kernel.loader.layout import struct
 from ebph.profiles import peers, severity
 from ebph.profiles.bursts import burst_id
 from ebph.profiles.catalog import ProfileEntry
+from ebph.profiles.clients import Clients, Lead
 from ebph.profiles.context import command_line_in, parents_in
 from ebph.profiles.events import Alert, ProcessEvent
 from ebph.profiles.lessons import request_key
@@ -39,6 +40,7 @@ class Alerts:
     def __init__(self, session: Session) -> None:
         self._session = session
         self.verdicts = Verdicts(session)
+        self.clients = Clients(session)
         self._cgroups = _cgroups.CgroupNames()
         self._users = UserNames()
         self._contexts: dict[int, struct.context_event] = {}
@@ -71,13 +73,9 @@ class Alerts:
         severity: Severity,
         burst: int,
         context: struct.context_event | None,
-        peer: struct.peer_event | None,
-        needed_score: int,
+        peer: Peer | None,
     ) -> Alert:
-        """Returns an alert about the process, with its user, parents and peer.
-
-        `needed_score` is what the peer must account for by itself, to be certain.
-        """
+        """Returns an alert about the process, with its user and parents."""
         shows_command_line = self._session.config.log.command_lines
         return Alert(
             **asdict(process),
@@ -86,8 +84,21 @@ class Alerts:
             user=self._users.name(process.uid),
             command_line=command_line_in(context) if context and shows_command_line else None,
             parents=parents_in(context, self._session.catalog) if context else [],
-            peer=peers.describe(peer.peer, needed_score) if peer else None,
+            peer=peer,
         )
+
+    def peer_of_burst(
+        self,
+        found: struct.peer_event | None,
+        context: struct.context_event | None,
+        began: int,
+        needed_score: int,
+        severity: Severity,
+    ) -> Peer | None:
+        """`needed_score` is what the peer must account for by itself, to be certain."""
+        if found and severity == "high":
+            return self.clients.find(Lead(found, context, began, needed_score))
+        return peers.describe(found.peer, needed_score) if found else None
 
     def peer_at_exec(self, event: struct.event) -> struct.peer_event | None:
         """Returns the peer of an exec, which the kernel sends just before the exec's own record."""
@@ -99,7 +110,8 @@ class Alerts:
         process, peer = self.process(entry, event), self.peer_at_exec(event)
         context = self.context_of(event.tid)
         needed_score = min(event.score, self.threshold(event.profile))
-        alert = self.describe(process, "high", event.burst, context, peer, needed_score)
+        client = self.peer_of_burst(peer, context, event.burst, needed_score, "high")
+        alert = self.describe(process, "high", event.burst, context, client)
         return alert, self.verdicts.situation(process, event, context, peer)
 
     def provenance_of_exec(

@@ -133,9 +133,9 @@ class Anomalies:
         verdict = self._verdicts.rate(burst, situation, pairs, [burst.sequence[n] for n in places])
         self._learn_from(burst, situation, verdict)
         needed_score = min(burst.score, self._alerts.threshold(first.profile))
-        alert = self._alerts.describe(
-            process, verdict.severity, burst.token, context, burst.peer, needed_score
-        )
+        severity = verdict.severity
+        peer = self._alerts.peer_of_burst(burst.peer, context, first.time, needed_score, severity)
+        alert = self._alerts.describe(process, severity, burst.token, context, peer)
         anomaly = Anomaly(
             **asdict(alert),
             service=situation.service,

@@ -39,6 +39,12 @@ _SPARED = (
     (const.ROLE_SYSTEM, "/usr/libexec/sssd", "sssd_be sssd_nss sssd_pam sssd_ssh sssd_sudo"),
     (const.ROLE_SYSTEM, "/usr/libexec/sssd", "krb5_child ldap_child"),
 )
+_PROXIES = {
+    **dict.fromkeys(
+        ("nginx", "nginx-debug", "angie", "apache2", "httpd"), const.TRACE_ORDERED_PROXY
+    ),
+    **dict.fromkeys(("haproxy", "caddy"), const.TRACE_PROXY),
+}
 
 
 def _resolved(pattern: str) -> str:
@@ -115,7 +121,8 @@ class Policy:
             any(path == pattern or fnmatchcase(path, pattern) for pattern in patterns)
             for patterns in self._patterns
         ]
-        monitor.control(const.CONTROL_SET_RULES, entry.id, self._mask(iter(matches)))
+        tracing = _PROXIES.get(os.path.basename(path), 0)
+        monitor.control(const.CONTROL_SET_RULES, entry.id, self._mask(iter(matches)), tracing)
         possible = [r for r, match in zip(self._rules, matches, strict=True) if match or not r.exe]
         entry.ignored = any(
             r.mode == "ignore" and not r.unit and not r.has_conditions for r in possible[:1]

@@ -90,7 +90,9 @@ class Session:
     async def reconfigure(self, config: ProfilesConfig) -> None:
         earlier, self.config = self.config, config
         self._push_settings()
-        if config.programs != earlier.programs:
+        # Classifying also makes every thread notice at once whether it is traced.
+        is_retraced = config.profiles.trace_clients != earlier.profiles.trace_clients
+        if config.programs != earlier.programs or is_retraced:
             self._policy = Policy(config.programs)
             await self.background.run(self._reapply_policy)
 
@@ -104,6 +106,7 @@ class Session:
             anomaly_limit=settings.anomaly_limit,
             tolerize_limit=settings.tolerize_limit,
             log_new_sequences=settings.log_new_sequences,
+            trace_clients=settings.trace_clients,
             log_command_lines=self.config.log.command_lines,
         )
 

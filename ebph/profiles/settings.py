@@ -65,6 +65,9 @@ class ProfileSettings(Section, frozen=True):
     save_interval: Annotated[
         int, duration(least=SECOND // 10), about("How often changed profiles are saved.")
     ] = 10 * MINUTE
+    trace_clients: Annotated[
+        bool, about("Follow requests through proxies and threads, to name an alert's client.")
+    ] = True
     log_new_sequences: Annotated[bool, about("Log what training profiles learn.")] = False
 
     @property

@@ -21,8 +21,8 @@ def ban_peer(bans: Bans, alert: LoggedEvent, settings: ResponseSettings) -> None
         burst=alert["burst"],
     )
     too_many = (
-        f"{alert['comm']} has reached response.max_peer_bans; if every client makes it anomalous,"
-        " the fault is its own"
+        f"{alert.get('service') or alert['comm']} has reached response.max_peer_bans; if every"
+        " client makes it anomalous, the fault is its own"
     )
     request = BanRequest(
         decision,
@@ -31,7 +31,7 @@ def ban_peer(bans: Bans, alert: LoggedEvent, settings: ResponseSettings) -> None
         case=(address, alert["burst"]),
         quiet_after_ban=_SAME_ATTACK,
         quiet_otherwise=_SAME_ATTACK,
-        quota=Quota(alert["key"], settings.max_peer_bans, too_many),
+        quota=Quota(alert.get("service") or alert["key"], settings.max_peer_bans, too_many),
     )
     if not bans.request(request):
         bans.reports.withheld(decision, "too many bans are waiting")

@@ -32,6 +32,10 @@ _WEIGHTY = """
 """
 # A runtime makes these whenever its memory asks for it. Their numbers lie within 64 of each other.
 _HOUSEKEEPING = "brk mmap munmap mremap mprotect madvise"
+# The calls that are logged as steps, to follow a request through a proxy.
+_READING = "read readv recvfrom recvmsg"
+_WAITING = "epoll_wait epoll_pwait epoll_pwait2"
+_OTHER_STEPS = "write writev sendto sendmsg sendfile connect close"
 # The arguments, counted from 0, that say what a call touches.
 _SUBJECTS = {
     (const.SUBJECT_PATH, 0): """
@@ -111,6 +115,14 @@ def call_macros(arch: str = ARCH) -> dict[str, str]:
     def is_any_of(*wanted: str) -> str:
         return "(" + " || ".join(f"(call) == {call}" for call in ids_of(*wanted)) + ")"
 
+    def is_native(*wanted: str) -> str:
+        found = (names.index(name) for name in wanted if name in names)
+        return "(" + " || ".join(f"(call) == {call}" for call in found) + ")"
+
+    reading, waiting = _READING.split(), _WAITING.split()
+    traced = [
+        n for n, name in enumerate(names) if name in (*reading, *waiting, *_OTHER_STEPS.split())
+    ]
     special = [names.index("mmap"), *ids_of("sigreturn", "rt_sigreturn", "accept", "accept4")]
     housekeeping = list(map(names.index, _HOUSEKEEPING.split()))
     return {
@@ -122,6 +134,15 @@ def call_macros(arch: str = ARCH) -> dict[str, str]:
         "MAY_BE_SPECIAL": f"{sum({1 << call % 64 for call in special})}ULL",
         "HOUSEKEEPING_FROM": str(min(housekeeping)),
         "HOUSEKEEPING_CALLS": f"{sum(1 << call - min(housekeeping) for call in housekeeping)}ULL",
+        # As above, so it also holds for some other calls.
+        "MAY_BE_STEP": f"{sum({1 << call % 64 for call in traced})}ULL",
+        "IS_STEP(call)": is_native(*(names[call] for call in traced)),
+        "IS_READING(call)": is_native(*reading),
+        "IS_EPOLL_WAIT(call)": is_native(*waiting),
+        **{
+            f"IS_{name.upper()}(call)": is_native(name)
+            for name in ("close", "connect", "sendfile", "sendmsg", "writev")
+        },
         "IS_LISTING(call)": is_any_of("getdents", "getdents64"),
         "IS_CHMOD(call)": is_any_of("chmod", "fchmod"),
         "IS_FCHMOD(call)": is_any_of("fchmod"),

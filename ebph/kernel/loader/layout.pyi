@@ -24,6 +24,8 @@ class struct:
         address: ctypes.Array[ctypes.c_uint64]
         privilege: int
         size: int
+        client_count: int
+        clients: ctypes.Array[ctypes.c_uint64]
         given: ctypes.Array[ctypes.c_uint8]
         names: ctypes.Array[ctypes.c_uint8]
 
@@ -196,6 +198,11 @@ class struct:
     class hash_key(_Struct):
         words: ctypes.Array[ctypes.c_uint64]
 
+    class head(_Struct):
+        number: int
+        size: int
+        bytes: ctypes.Array[ctypes.c_uint8]
+
     class hold(_Struct):
         state: int
         since: int
@@ -304,9 +311,11 @@ class struct:
         address: ctypes.Array[ctypes.c_uint64]
         port: int
         local_port: int
+        unix_kind: int
         kind: int
         silent: int
         overtaken: int
+        unread: int
         score: int
         sequence: int
 
@@ -392,6 +401,7 @@ class struct:
         dry_run: int
         lease_until: int
         probing_refusal: int
+        trace_clients: int
         any_exe_rules: int
         any_unit_rules: int
         report_rules: int
@@ -428,6 +438,28 @@ class struct:
         forked_for: int
         has_accepted: int
         leads_session: int
+
+    class step(_Struct):
+        time: int
+        address: ctypes.Array[ctypes.c_uint64]
+        number: int
+        socket: int
+        pid: int
+        tid: int
+        profile: int
+        link: int
+        child: int
+        sequence: int
+        head: int
+        port: int
+        local_port: int
+        kind: int
+        flags: int
+
+    class step_count(_Struct):
+        steps: int
+        heads: int
+        unused: ctypes.Array[ctypes.c_uint64]
 
     class stop(_Struct):
         sender: int

@@ -13,7 +13,7 @@ _INCLUDE = re.compile(r'^#include "([^"]+)"$', re.MULTILINE)
 # renamed, or made from the unused half of another, so a restart takes those maps over. An edit to a
 # layout gives a fingerprint that is not listed here.
 _RELEASED_FINGERPRINTS = {
-    "8e3cb69e5ea50863": "d8bab3338107fac5",  # the monitor
+    "d079ab6b8076bd3a": "d8bab3338107fac5",  # the monitor
     "3eea953deccf4d4b": "d6d564a0d9da7609",  # the packet filter
     "c74d5ce21ebbeb32": "0ae598ed03a68daf",  # the jails' bans
 }

@@ -15,8 +15,10 @@ from ebph._errors import Failure
 from ebph.kernel.loader import libbpf
 from ebph.kernel.loader.calls import subject_table
 from ebph.kernel.loader.layout import const, struct
+from ebph.kernel.loader.linker import load_linked
 from ebph.kernel.loader.maps import Map, RingBuffer
 from ebph.kernel.loader.objects import CompiledObject, compiled
+from ebph.kernel.monitor.steps import StepLogs
 from ebph.kernel.monitor.tables import Tables, layout_folder, map_path, weighty_bits
 from ebph.kernel.monitor.uprobes import CommandProbe
 
@@ -47,6 +49,11 @@ def compile_monitor(cache: Path) -> CompiledObject:
     return compiled("monitor", SOURCE, cache, cold={"on_exec", "adopt", "on_library", _EXEC_CHECK})
 
 
+def _load_tracer(code: CompiledObject, maps: Mapping[str, int]) -> int:
+    name = "on_traced_call"
+    return load_linked(name, code.instructions(name, maps), {}, kind=libbpf.PROGRAM_RAW_TRACEPOINT)
+
+
 def try_loading(cache: Path) -> bool:
     """Puts every program through the verifier, and attaches none.
 
@@ -63,6 +70,7 @@ def try_loading(cache: Path) -> bool:
         others = ("adopt", "control", "resume_call", "on_unchecked_call")
         for name in (*_PROCESS_HOOKS, *_CALL_HOOKS, *_STOP_HOOKS, *_STAGES, *others):
             closing(code.load(name, libbpf.PROGRAM_RAW_TRACEPOINT, maps))
+        closing(_load_tracer(code, maps))
         for name in COMMANDS:
             closing(code.load(f"on_{name}", libbpf.PROGRAM_UPROBE, maps))
         try:
@@ -108,6 +116,9 @@ class Monitor:
         self.command_slots = Map(self.maps["command_slots"], ctypes.c_uint32, struct.command_slot)
         self.access_stages = Map(self.maps["access_stages"], ctypes.c_uint32, ctypes.c_uint32)
         self.access_stages[const.STAGE_RESUME] = ctypes.c_uint32(self._program("resume_call"))
+        self._programs["tracer"] = tracer = _load_tracer(code, self.maps)
+        Map(self.maps["tracer"], ctypes.c_uint32, ctypes.c_uint32)[0] = ctypes.c_uint32(tracer)
+        self.step_logs = StepLogs(self.maps)
         self._replace_hooks()
         self.control(const.CONTROL_SETUP)
         self._probes = {

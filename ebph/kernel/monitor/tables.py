@@ -14,7 +14,13 @@ from ebph.kernel.loader.sources import fingerprint
 
 _V = TypeVar("_V", bound="Structure | Array[c_uint64] | c_uint32")
 HOLD_MAPS = ("holds", "stops")
-_MEMBER_MAPS = ("member_slots", "more_members", "conditions", "access_stages")
+# These maps have their layouts in other files, which may change by themselves.
+_OWN_LAYOUTS = {
+    **dict.fromkeys(
+        ("member_slots", "more_members", "conditions", "access_stages"), "monitor/members.h"
+    ),
+    **dict.fromkeys(("steps", "heads", "step_counts"), "monitor/steps.h"),
+}
 _LAYOUTS = ("common/call_ids.h", "monitor/monitor.h", "monitor/maps.c")
 
 
@@ -23,8 +29,8 @@ def layout_folder(pins: Path) -> Path:
 
 
 def map_path(pins: Path, name: str) -> Path:
-    if name in _MEMBER_MAPS:
-        return layout_folder(pins) / f"{name}-{fingerprint('monitor/members.h')}"
+    if name in _OWN_LAYOUTS:
+        return layout_folder(pins) / f"{name}-{fingerprint(_OWN_LAYOUTS[name])}"
     return pins / name if name in HOLD_MAPS else layout_folder(pins) / name
 
 
