@@ -67,12 +67,16 @@ class Bench(Client):
 
 
 @contextmanager
-def bench(config: str = "") -> Iterator[Bench]:
+def bench(config: str = "", cache: Path | None = None) -> Iterator[Bench]:
+    """With `cache`, compiled code is kept in that folder."""
     if ctypes.CDLL(None).unshare(_NEW_MOUNT_NAMESPACE):
         sys.exit("run this as root")
     subprocess.run(["mount", "--make-rprivate", "/"], check=True)
     with tempfile.TemporaryDirectory() as folder:
         made = Bench(Path(folder), config)
+        if cache:
+            made.paths.cache.parent.mkdir(parents=True)
+            made.paths.cache.symlink_to(cache.resolve())
         try:
             yield made
         finally:

@@ -11,7 +11,7 @@ venv=$repository/.venv
         openssh-client openssh-server pacman-package-manager rpm runc shellcheck strace sudo systemd tcpdump tmux zsh zstd)
     # The servers of benchmarks/range.
     test_packages+=(cron faketime gunicorn logrotate nginx-light nodejs openssl php-fpm postgresql procps
-        redis-server)
+        redis-server apache2-bin caddy haproxy)
     guest_packages=(busybox-static dbus file kmod libpam-systemd qemu-system-x86 udev xz-utils)
 }
 

@@ -120,13 +120,10 @@ def main() -> None:
     with contextlib.ExitStack() as cleanup:
         output = cleanup.enter_context(arguments.json.open("w")) if arguments.json else None
         copy = cleanup.enter_context(arguments.events.open("w")) if arguments.events else None
-        daemon = cleanup.enter_context(bench())
+        daemon = cleanup.enter_context(bench(cache=arguments.cache))
         daemon.paths.config.write_text(
             f"footprints: {{learning_time: {wait}s}}\nprofiles: {{normal_wait: {wait}s}}\n"
         )
-        if arguments.cache:
-            daemon.paths.cache.parent.mkdir(parents=True)
-            daemon.paths.cache.symlink_to(arguments.cache.resolve())
         top = cleanup.enter_context(private_host(daemon.folder / "scratch"))
         site = Site(top)
         if not arguments.adopt:

@@ -12,7 +12,7 @@
 #include "monitor/peers.c"
 #include "monitor/requests.c"
 
-#define LONGEST_FRAMING 16 /* FastCGI's header may come in a buffer of its own */
+#define FASTCGI_HEADER 8 /* it may come in a buffer of its own */
 
 BPF_F_TABLE("array", u32, struct step, steps, STEP_LOGS *STEPS, BPF_F_MMAPABLE);
 BPF_ARRAY(heads, struct head, HEADS);
@@ -80,11 +80,13 @@ INLINE u32 keep_head(u64 call, char *registers)
     if (IS_SENDMSG(call) || IS_WRITEV(call)) {
         bool has_two = parts[1] > 1;
         bpf_probe_read_user(parts, has_two ? sizeof parts : sizeof parts / 2, (void *)parts[0]);
-        if (has_two && parts[1] <= LONGEST_FRAMING) {
+        if (has_two && parts[1] <= FASTCGI_HEADER) {
             parts[0] = parts[2];
             parts[1] = parts[3];
         }
     }
+    if (parts[1] <= FASTCGI_HEADER)
+        return 0;
     u32 number = fetch_and_increment(&count->heads) + 1;
     int place = number % HEADS;
     struct head *head = heads.lookup(&place);

@@ -61,6 +61,8 @@ class HeldAlerts:
         for alert in [each for each in self._waiting if each.due <= now]:
             peer, age = self._clients.find(alert.lead), now - alert.began
             # The steps that led to it may have been overwritten meanwhile.
+            if "request" in alert.peer:
+                peer["request"] = alert.peer["request"]
             alert.peer = peer if peer["certain"] or "via" in peer else alert.peer
             is_open = peer["doubt"] == UNCONFIRMED and age < _LONGEST_WAIT
             if is_open and not alert.logged and age >= _LONGEST_HOLD:

@@ -125,7 +125,12 @@ class Clients:
             if request := request or self._request(proxied):
                 peer["request"] = request
             if not peer["certain"]:
-                self._with_suspects(peer, _addresses([*filter(None, [client]), *proxied.suspects]))
+                others = (
+                    []
+                    if doubt == UNCONFIRMED
+                    else proxy_trace.waiting_clients(steps, proxied.place, first.pid)[0]
+                )
+                self._with_suspects(peer, _addresses([*filter(None, [client]), *others]))
             if not client:
                 break
             end, until, has_unread = client, first.time, False

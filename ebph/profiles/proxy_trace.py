@@ -21,7 +21,7 @@ class Forwarded(NamedTuple):
     writes: list[struct.step]
     client: struct.step | None
     doubt: str | None
-    suspects: list[struct.step]
+    place: int  # of the first write
     is_on_reused_connection: bool
 
 
@@ -91,7 +91,13 @@ def _confirm(steps: Steps, place: int, client: struct.step) -> str | None:
     backend = steps[place].socket
     for at, step in islice(steps.after(place, "socket", backend), MOST_STEPS_SEARCHED):
         if step.kind in (const.STEP_READ, const.STEP_CLOSE):
-            next_step = _client_beside(steps.after(at, "tid", step.tid), backend)
+            # Apache looks for the client's next request before it answers this one.
+            turn = (
+                each
+                for each in steps.after(at, "tid", step.tid)
+                if (each[1].kind, each[1].socket) != (const.STEP_READ, client.socket)
+            )
+            next_step = _client_beside(turn, backend)
             if next_step and next_step.kind != const.STEP_READ:
                 return None if next_step.socket == client.socket else "busy_proxy"
             is_over = next(steps.after(at, "tid", step.tid), None) and step.kind == const.STEP_CLOSE
@@ -117,19 +123,19 @@ def forwarded(steps: Steps, end: struct.step, time: int) -> Forwarded | None:
                 break
             writes.append((place, step))
     place, first = writes[-1]
-    suspects, waiting = waiting_clients(steps, place, first.pid)
     if first.flags & const.IS_ORDERED:
         origin = place if connected_at is None else connected_at
         client = _client_beside(steps.before(origin, "tid", steps[origin].tid), first.socket)
         client = client if client and client.kind == const.STEP_READ else None
     else:
+        suspects, waiting = waiting_clients(steps, place, first.pid)
         reaches_back = steps.is_whole or steps.place_of(first.time - _LONGEST_QUEUEING)
         client = suspects[0] if len(suspects) == waiting == 1 and reaches_back else None
     return Forwarded(
         [step for _, step in reversed(writes)],
         client,
         _confirm(steps, place, client) if client else "busy_proxy",
-        suspects,
+        place,
         connected_at is None,
     )
 
