@@ -24,6 +24,7 @@ from benchmarks.range.crowd import Crowd, busy
 from benchmarks.range.host import Unit, private_host, run, until
 from benchmarks.range.proxies import Backend
 from ebph.events.reader import EventReader
+from ebph.events.types import LoggedEvent
 from ebph.kernel.loader import libbpf
 from ebph.kernel.loader.pins import Pins
 from tests.support.namespace import Namespace
@@ -78,6 +79,14 @@ class Trial:
         before = dropped()
         return not self.ask(port, backend, _ORDINARY[0], source, 0.005) and dropped() > before
 
+    def _until_quiet(self) -> list[LoggedEvent]:
+        events: list[LoggedEvent] = []
+        while True:
+            time.sleep(1.5)
+            events += (news := list(self._events.read()))
+            if not any(e["type"] == "ban" or e.get("severity") == "high" for e in news):
+                return events
+
     def misuse(self, port: int, backend: Backend, tries: int, others: int) -> Counter[str]:
         intruders = [next(self._addresses) for _ in range(tries)]
         misuses = _MISUSES[: 1 + backend.shop.runs_a_shell]
@@ -86,8 +95,7 @@ class Trial:
             for number, source in enumerate(intruders):
                 self.ask(port, backend, misuses[number % len(misuses)], source)
                 time.sleep(_PAUSE)
-            time.sleep(1.5)
-        events = list(self._events.read())
+            events = self._until_quiet()
         high = (e["peer"] for e in events if e.get("severity") == "high" and e.get("peer"))
         peers = list(filter(None, high))
         named = {each["address"] for each in peers if each["certain"]}

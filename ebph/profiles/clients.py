@@ -2,7 +2,6 @@
 
 import time
 from collections.abc import Iterable, Sequence
-from itertools import islice, takewhile
 from typing import NamedTuple
 
 from ebph.events.types import Peer
@@ -16,6 +15,7 @@ from ebph.profiles.session import Session
 _MOST_PROXIES = 3  # one behind the other
 _MOST_SUSPECTS = 32
 _MOST_HEADS = 4
+_CLOCK_SLACK = 1000  # nanoseconds, between reading the one clock and the other
 
 
 class Lead(NamedTuple):
@@ -57,16 +57,20 @@ def _addresses(clients: Iterable[struct.step]) -> list[bytes]:
     return [bytes(each.address) for each in clients if not each.flags & const.ON_UNIX]
 
 
-def _began(lead: Lead) -> int:
-    """Returns when the behaviour began, or the process that a server started for it."""
-    context = lead.context
-    if not context or context.own.has_accepted:
-        return lead.since
-    family = (context.own, *context.of_parents)
-    below_server = [each.started for each in takewhile(lambda each: not each.has_accepted, family)]
-    # Those are on the clock that goes on during suspend.
+def _family(context: struct.context_event | None) -> list[tuple[int, int]]:
+    """Returns the pid and the start of the process and its parents, up to one that accepts."""
+    if not context:
+        return []
+    # A start is on the clock that goes on during suspend.
     suspended = time.clock_gettime_ns(time.CLOCK_BOOTTIME) - time.monotonic_ns()
-    return min(lead.since, below_server[-1] - suspended)
+    pids, family = (context.event.pid, *(each.pid for each in context.parents)), []
+    for pid, standing in zip(pids, (context.own, *context.of_parents), strict=True):
+        if not pid:
+            break
+        family.append((pid, standing.started - suspended - _CLOCK_SLACK))
+        if standing.has_accepted:
+            break
+    return family
 
 
 class Clients:
@@ -82,8 +86,12 @@ class Clients:
         peer = peers.describe(found, lead.needed_score)
         if not self._session.config.profiles.trace_clients:
             return self._with_suspects(peer, lead.connected)
-        end, doubt, since = _as_step(found), peers.doubt_of(found, lead.needed_score), _began(lead)
-        if (claim := self._claim(lead)) and found.kind != const.PEER_DATAGRAMS:
+        end, doubt = _as_step(found), peers.doubt_of(found, lead.needed_score)
+        family = _family(lead.context)
+        # A process that the server started may be left over from an earlier request.
+        since = min([lead.since, *(started for _, started in family[:-1])])
+        claim = thread_trace.claim(self._logs.read(const.LOG_OF_THREADS), event, family, lead.since)
+        if claim and found.kind != const.PEER_DATAGRAMS:
             since = lead.since
             if not (end and end.link == claim.client.link and not doubt):
                 is_likely = claim.doubt in (None, UNCONFIRMED)
@@ -99,12 +107,6 @@ class Clients:
         proxied = own[:waiting] or proxy_trace.clients_sent_to(steps, port, event.time)
         direct = (each for each in lead.connected if not (proxied and peers.is_loopback(each)))
         return self._with_suspects(peer, (*_addresses(proxied), *direct))
-
-    def _claim(self, lead: Lead) -> thread_trace.Claim | None:
-        event = lead.found.event
-        parents = islice(lead.context.parents, const.PEER_GENERATIONS) if lead.context else ()
-        pids = [event.pid, *(each.pid for each in parents if each.pid)]
-        return thread_trace.claim(self._logs.read(const.LOG_OF_THREADS), event, pids, lead.since)
 
     def _behind(
         self, steps: Steps, end: struct.step, doubt: str | None, since: int, lead: Lead

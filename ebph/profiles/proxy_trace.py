@@ -9,7 +9,7 @@ from ebph.kernel.loader.layout import const, struct
 from ebph.kernel.monitor.steps import Steps
 
 UNCONFIRMED = "unconfirmed"  # This doubt may end once the request is answered.
-MOST_STEPS_SEARCHED = 2048
+MOST_STEPS_SEARCHED = 512
 _LONGEST_WRITE = 16 << 20
 _LONGEST_QUEUEING = 2 * SECOND
 _LONGEST_TURN = 64  # steps

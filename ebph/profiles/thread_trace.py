@@ -9,6 +9,8 @@ from ebph.kernel.monitor.steps import Steps
 from ebph.profiles.proxy_trace import MOST_STEPS_SEARCHED, UNCONFIRMED
 
 _DOUBT = "other_threads"
+_FORK_WITHIN = 2048  # steps, from the start of the child
+_STEPS_SAMPLED = 128
 
 
 class Claim(NamedTuple):
@@ -21,7 +23,7 @@ class Claim(NamedTuple):
 def _passes_clients_around(steps: Steps, pid: int) -> bool:
     """Returns whether some thread has answered a client that it had not just read from."""
     expected: dict[int, int] = {}  # by thread, the client that it next wrote to
-    for _, step in islice(steps.before(len(steps), "pid", pid), MOST_STEPS_SEARCHED):
+    for _, step in islice(steps.before(len(steps), "pid", pid), _STEPS_SAMPLED):
         if step.kind in (const.STEP_READ, const.STEP_WRITE):
             if expected.pop(step.tid, step.socket) != step.socket:
                 return True
@@ -33,22 +35,27 @@ def _passes_clients_around(steps: Steps, pid: int) -> bool:
 
 
 def _serving_thread(
-    steps: Steps, place: int, tid: int, pids: Sequence[int]
+    steps: Steps, event: struct.event, family: Sequence[tuple[int, int]]
 ) -> tuple[int, int] | None:
     """Returns the thread itself or the one that forked its process, and when it forked."""
-    if (own := next(steps.before(place, "tid", tid), None)) and own[1].pid == pids[0]:
-        return tid, steps[place - 1].time
-    for child, parent in pairwise(pids):
-        for _, step in steps.before(place, "child", child):
+    if event.tid != event.pid and any(steps.before(len(steps), "tid", event.tid)):
+        return event.tid, event.time
+    for (child, started), (parent, _) in pairwise(family):
+        for _, step in steps.after(steps.place_of(started) - 1, "child", child, _FORK_WITHIN):
             if step.kind == const.STEP_FORK and step.pid == parent:
                 return step.tid, step.time
     return None
 
 
-def claim(steps: Steps, event: struct.event, pids: Sequence[int], since: int) -> Claim | None:
-    """Returns None if the thread is not logged. `pids` is its process and then the parents."""
+def claim(
+    steps: Steps, event: struct.event, family: Sequence[tuple[int, int]], since: int
+) -> Claim | None:
+    """Returns None if the thread is not logged.
+
+    `family` is the pid and the start of its process, and then of each parent that it may work for.
+    """
     place = steps.place_of(event.time)
-    if not (found := _serving_thread(steps, place, event.tid, pids)):
+    if not (found := _serving_thread(steps, event, family)):
         return None
     tid, forked_at = found
     earlier = (each for each in steps.before(place, "tid", tid) if each[1].kind != const.STEP_FORK)

@@ -325,6 +325,7 @@ class Monitor:
         with ThreadPoolExecutor(len(self._probes)) as pool:
             pool.map(CommandProbe.close, self._probes.values())
         self.events.close()
+        self.step_logs.close()
         self.tables.close()
         for descriptor in (*self._programs.values(), *self.maps.values()):
             os.close(descriptor)

@@ -11,46 +11,58 @@ from ebph.kernel.loader.maps import Map
 
 _SIZE = sizeof(struct.step)
 _LOG_BYTES = const.STEPS * _SIZE
+_MARGIN = 1024  # The oldest steps may be overwritten while they are read.
+Located = Iterator[tuple[int, struct.step]]
 
 
 class Steps:
-    """One log as it was at one moment, oldest first. A place is an index in it."""
+    """The steps that one log had at one moment, oldest first. A place is an index among them."""
 
-    def __init__(self, raw: bytes, first_number: int) -> None:
-        self.is_whole = first_number == 1
-        self._raw = raw
-        self._first_number = first_number
+    def __init__(self, memory: mmap.mmap | bytes, count: int) -> None:
+        self._memory = memory
+        self._first = max(0, count - const.STEPS + _MARGIN)
+        self._length = count - self._first
+        self.is_whole = not self._first
 
     def __len__(self) -> int:
-        return len(self._raw) // _SIZE
+        return self._length
 
     def __getitem__(self, place: int) -> struct.step:
-        """Returns an empty step for one that was being written."""
-        step = struct.step.from_buffer_copy(self._raw, place * _SIZE)
-        is_valid = step.number == (self._first_number + place) % 2**32
-        return step if is_valid else struct.step(time=self._guess_time(place))
-
-    def _guess_time(self, place: int) -> int:
-        return 0 if place < len(self) // 2 else sys.maxsize
+        """Returns an empty step for one that is not yet written, or is gone."""
+        number = self._first + place
+        step = struct.step.from_buffer_copy(self._memory, number % const.STEPS * _SIZE)
+        if step.number == (number + 1) % 2**32:
+            return step
+        return struct.step(time=0 if place < len(self) // 2 else sys.maxsize)
 
     def place_of(self, time: int) -> int:
         """Returns the place of the first step after this time."""
         return bisect_right(range(len(self)), time, key=lambda place: self[place].time)
 
-    def before(self, place: int, field: str, value: int) -> Iterator[tuple[int, struct.step]]:
+    def before(self, place: int, field: str, value: int, reach: int = const.STEPS) -> Located:
         """Yields the earlier steps that have this value in a field of four bytes, newest first."""
-        end, wanted = place * _SIZE, value.to_bytes(4, sys.byteorder)
-        while (at := self._raw.rfind(wanted, 0, end)) >= 0:
-            end = at + 3
-            yield from self._if_field(at, field)
+        wanted = value.to_bytes(4, sys.byteorder)
+        for start, end in reversed(self._spans(max(0, place - reach), place)):
+            while (at := self._memory.rfind(wanted, start, end)) >= 0:
+                end = at + 3
+                yield from self._if_field(at, field)
 
-    def after(self, place: int, field: str, value: int) -> Iterator[tuple[int, struct.step]]:
-        at, wanted = (place + 1) * _SIZE - 1, value.to_bytes(4, sys.byteorder)
-        while (at := self._raw.find(wanted, at + 1)) >= 0:
-            yield from self._if_field(at, field)
+    def after(self, place: int, field: str, value: int, reach: int = const.STEPS) -> Located:
+        wanted = value.to_bytes(4, sys.byteorder)
+        for start, end in self._spans(place + 1, min(len(self), place + 1 + reach)):
+            while (at := self._memory.find(wanted, start, end)) >= 0:
+                start = at + 1
+                yield from self._if_field(at, field)
 
-    def _if_field(self, at: int, field: str) -> Iterator[tuple[int, struct.step]]:
-        place, offset = divmod(at, _SIZE)
+    def _spans(self, first: int, end: int) -> list[tuple[int, int]]:
+        """Returns where these places are in memory, in which they may go round the end."""
+        start = (self._first + first) % const.STEPS * _SIZE
+        stop = start + max(0, end - first) * _SIZE
+        return [(start, min(stop, _LOG_BYTES)), (0, max(0, stop - _LOG_BYTES))]
+
+    def _if_field(self, at: int, field: str) -> Located:
+        slot, offset = divmod(at, _SIZE)
+        place = (slot - self._first) % const.STEPS
         if offset == getattr(struct.step, field).offset and (step := self[place]).kind:
             yield place, step
 
@@ -62,17 +74,18 @@ class StepLogs:
         self._counts = Map(maps["step_counts"], c_uint32, struct.step_count)
         self._heads = Map(maps["heads"], c_uint32, struct.head)
         self._descriptor = maps["steps"]
+        self._mapped: dict[int, mmap.mmap] = {}
 
     def read(self, log: int) -> Steps:
-        if not (count := self._counts[log].steps):
-            return Steps(b"", 1)
-        # Mapped only for the moment, so that it does not count as the daemon's memory.
-        with mmap.mmap(
-            self._descriptor, _LOG_BYTES, prot=mmap.PROT_READ, offset=log * _LOG_BYTES
-        ) as memory:
-            split = count % const.STEPS * _SIZE
-            older = memory[split:] if count >= const.STEPS else b""
-            return Steps(older + memory[:split], max(0, count - const.STEPS) + 1)
+        if (count := self._counts[log].steps) and log not in self._mapped:
+            self._mapped[log] = mmap.mmap(
+                self._descriptor, _LOG_BYTES, prot=mmap.PROT_READ, offset=log * _LOG_BYTES
+            )
+        return Steps(self._mapped.get(log, b""), count)
+
+    def close(self) -> None:
+        while self._mapped:
+            self._mapped.popitem()[1].close()
 
     def head(self, number: int) -> bytes:
         """Returns the start of what a step wrote, if that is still kept."""
