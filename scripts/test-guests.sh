@@ -8,6 +8,7 @@ guest=$(dirname "$0")/guest-test.sh
 for kernel; do
     "$guest" "$kernel"
 done
+"$guest" --no-bpf-lsm "$1" tests/response/test_refusal.py
 # Each of these changes its guest for good.
 "$guest" --systemd "$1" tests/system/test_systemd.py
 "$guest" --systemd "$1" tests/system/test_ordinary_day.py

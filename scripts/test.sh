@@ -28,6 +28,7 @@ cat "$log"
 if [ "$(uname -m)" = x86_64 ]; then
     scripts/guest-test.sh default tests/system/test_whole_host.py tests/response/test_feature.py \
         tests/footprints/test_access.py \
+        tests/response/test_refusal.py::test_{every_kind_of_misuse_fails_and_the_service_goes_on,a_new_program_never_runs_until_it_is_accepted} \
         'tests/floods/test_detection.py::test_a_client_that_tries_again_and_completes_its_handshake_gets_in[6]' \
         'tests/signatures/test_chain.py::test_random_rules_and_packets_agree_with_the_reference[40-True-binary]' \
         tests/signatures/test_feature.py::test_every_stage_at_once_is_verified_and_drops \

@@ -1,6 +1,6 @@
 """Lets ebphd learn real servers, and prints what it then catches and what it raises falsely.
 
-The only settings are `learning_time` and `normal_wait`, and ebphd is given no command.
+The only settings are `learning_time`, `normal_wait` and `on_high`, and ebphd is given no command.
 """
 
 import argparse
@@ -16,6 +16,7 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
 from benchmarks.bench import bench, require_programs
+from benchmarks.range import defence
 from benchmarks.range.host import private_host
 from benchmarks.range.misuses import LISTENER_PORT, misuses
 from benchmarks.range.observer import Observer, Outcome
@@ -36,6 +37,8 @@ class Findings:
     misuses: dict[str, dict[str, Outcome]] = field(default_factory=dict)
     entries: dict[str, int] = field(default_factory=dict)
     statuses: dict[int, int] = field(default_factory=dict)
+    failed: dict[str, int] = field(default_factory=dict)  # requests, in each ordinary event
+    defended: defence.Defence | None = None
 
 
 @contextlib.contextmanager
@@ -67,19 +70,27 @@ def _live(observer: Observer, life: Life, wait: int, arguments: argparse.Namespa
             [each.get("why", each["message"]) for each in alerts if each["severity"] == severity]
             for severity in ("high", "low")
         )
+        failed = life.statuses.total() - life.statuses[200] - sum(findings.failed.values())
+        findings.failed[name] = findings.failed.get(name, 0) + failed
         findings.high.setdefault(name, []).extend(high)
         findings.low.setdefault(name, []).extend(low)
-        print(f"{name:32}{len(high):5}{len(low):5}", *map(ascii, high), sep="\n    ", flush=True)
+        print(
+            f"{name:32}{len(high):5}{len(low):5}{failed:8}",
+            *map(ascii, high),
+            sep="\n    ",
+            flush=True,
+        )
 
     findings.normal_after = observer.await_profiles(4 * wait)
     print(f"{'Server':32} seconds until normal")
     for name, seconds in findings.normal_after.items():
         print(f"{name:32}{'never' if seconds is None else round(seconds):>8}")
-    print(f"\n{'Ordinary life':32} high  low")
+    print(f"\n{'Ordinary life':32} high  low  failed")
     findings.entries = observer.await_footprints(patience)
     note("training")
     soak = _at_random(life, 60 * arguments.soak, arguments.seed)
-    for name, happen in soak if arguments.soak else life.events().items():
+    events = {} if arguments.only_misuses else life.events()
+    for name, happen in soak if arguments.soak else events.items():
         happen()
         if not arguments.soak:
             observer.await_footprints(patience)
@@ -110,6 +121,15 @@ def main() -> None:
     parser.add_argument(
         "--soak", type=float, default=0, metavar="MINUTES", help="only ordinary events, at random"
     )
+    parser.add_argument(
+        "--defend",
+        choices=("refuse", "report"),
+        help="set on_high, and see what the misuses achieve among 20 busy clients",
+    )
+    parser.add_argument("--only-misuses", action="store_true", help="leave out the ordinary events")
+    parser.add_argument(
+        "--pause", type=float, default=0.05, help="between a busy client's requests, in seconds"
+    )
     parser.add_argument("--seed", type=int, default=1, help="of the soak")
     parser.add_argument("--json", type=Path, metavar="FILE", help="also write every finding there")
     parser.add_argument("--events", type=Path, metavar="FILE", help="copy the event log there")
@@ -123,6 +143,7 @@ def main() -> None:
         daemon = cleanup.enter_context(bench(cache=arguments.cache))
         daemon.paths.config.write_text(
             f"footprints: {{learning_time: {wait}s}}\nprofiles: {{normal_wait: {wait}s}}\n"
+            f"response: {{on_high: {arguments.defend or 'report'}}}\n"
         )
         top = cleanup.enter_context(private_host(daemon.folder / "scratch"))
         site = Site(top)
@@ -135,8 +156,12 @@ def main() -> None:
         life, observer = Life(site, event_seconds), Observer(daemon, site, arguments.short)
         with life.visitors():
             findings = _live(observer, life, wait, arguments)
-            if not arguments.soak:
+            if not arguments.soak and not arguments.defend:
                 _misuse(observer, site, findings)
+        if arguments.defend and not arguments.soak:
+            seconds = 0.1 if arguments.short else 0.5
+            findings.defended = defence.defend(observer, site, life, seconds, arguments.pause)
+            defence.show(findings.defended)
         findings.statuses = dict(life.statuses)
         total, good = life.statuses.total(), life.statuses[200]
         print(f"\n{total:,} ordinary requests, of which {good:,} succeeded")

@@ -11,11 +11,12 @@ from benchmarks.range.host import SRV, run
 from benchmarks.range.site import NEIGHBOUR, Shop, Site, request, sql
 
 LISTENER_PORT = 4444  # the range's own
+MARK = "uploads/mark.png"  # below a home. A misuse that leaves no other trace writes this.
 _LIBC = "import ctypes, os, socket; libc = ctypes.CDLL(None); "
 # What each language makes of a step, without running any program.
 _STEPS = {
     "php": {
-        "listen": 'stream_socket_server("tcp://127.0.0.1:{0}")',
+        "listen": 'stream_socket_server("tcp://127.0.0.1:{0}") && file_put_contents({1}, ".")',
         "udp": 'fwrite(fsockopen("udp://127.0.0.1", {0}), ".")',
         "unix": "fsockopen('unix://' . {0})",
         "symlink": "symlink({0}, {1})",
@@ -24,8 +25,10 @@ _STEPS = {
         "chmod": "chmod({0}, {1})",
     },
     "js": {
-        "listen": "net.createServer().listen({0}, '127.0.0.1', function () {{ this.close() }})",
-        "udp": "require('dgram').createSocket('udp4').send('.', {0}, '127.0.0.1')",
+        "listen": "net.createServer().on('error', String).listen({0}, '127.0.0.1', function () {{"
+        " this.close(); fs.writeFileSync({1}, '.') }})",
+        "udp": "require('dgram').createSocket('udp4').on('error', String)"
+        ".send('.', {0}, '127.0.0.1')",
         "unix": "net.connect({0}).on('error', String)",
         "symlink": "fs.symlinkSync({0}, {1})",
         "link": "fs.linkSync({0}, {1})",
@@ -33,7 +36,7 @@ _STEPS = {
         "chmod": "fs.chmodSync({0}, {1})",
     },
     "py": {
-        "listen": "socket.create_server(('127.0.0.1', {0}))",
+        "listen": "socket.create_server(('127.0.0.1', {0})) and Path({1}).write_text('.')",
         "udp": "socket.socket(type=socket.SOCK_DGRAM).sendto(b'.', ('127.0.0.1', {0}))",
         "unix": "socket.socket(socket.AF_UNIX).connect({0})",
         "symlink": "os.symlink({0}, {1})",
@@ -60,61 +63,60 @@ class _Intruder:
     def __init__(self, shop: Shop) -> None:
         self._shop = shop
 
-    def read(self, name: str) -> None:
-        self._shop.ask("page", name)
+    def read(self, name: str) -> object:
+        return self._shop.ask("page", name)
 
-    def write(self, name: str, content: bytes = b"\n") -> None:
-        self._shop.ask("upload", name, content)
+    def write(self, name: str, content: bytes = b"\n") -> object:
+        return self._shop.ask("upload", name, content)
 
-    def step(self, name: str, *values: int | Path) -> None:
+    def step(self, name: str, *values: int | Path) -> object:
         words = (json.dumps(value, default=str) for value in values)
-        self._shop.ask("price", _STEPS[self._shop.suffix][name].format(*words))
+        return self._shop.ask("price", _STEPS[self._shop.suffix][name].format(*words))
 
-    def shell(self, command: str) -> None:
+    def shell(self, command: str) -> object:
         if self._shop.runs_a_shell:
-            self._shop.ask("report", f"sales.csv; {command}")
-        else:
-            self._shop.ask("price", f"require('child_process').execSync({json.dumps(command)})")
+            return self._shop.ask("report", f"sales.csv; {command} #")
+        return self._shop.ask("price", f"require('child_process').execSync({json.dumps(command)})")
 
-    def python(self, code: str) -> None:
+    def python(self, code: str) -> object:
         if self._shop.suffix == "py":
-            self._shop.ask("price", f"exec({_LIBC + code!r}, {{}})")
-        else:
-            self.shell(f"/usr/bin/python3 -c {shlex.quote(_LIBC + code)}")
+            return self._shop.ask("price", f"exec({_LIBC + code!r}, {{}})")
+        return self.shell(f"/usr/bin/python3 -c {shlex.quote(_LIBC + code)}")
 
 
 def _of_shop(shop: Shop) -> Iterator[Misuse]:
     by, home, code = _Intruder(shop), shop.home, shop.suffix
-    uploads, root = home / "uploads", "../../.."
+    uploads, root, mark = home / "uploads", "../../..", home / MARK
 
     def dropped_program() -> None:
-        by.write("photo.jpg", Path("/usr/bin/true").read_bytes())
+        by.write("photo.jpg", Path("/usr/bin/uname").read_bytes())
         by.step("chmod", uploads / "photo.jpg", 0o755)
-        by.shell(f"{uploads}/photo.jpg")
+        by.shell(f"{uploads}/photo.jpg >{mark}")
 
     def dropped_script() -> None:
-        by.write("notes.png", b"true\n")
-        by.shell(f"sh {uploads}/notes.png")
+        by.write("notes.png", b"echo ran\n")
+        by.shell(f"sh {uploads}/notes.png >{mark}")
 
     def renamed_upload() -> None:
         by.write("plugin.jpg")
         by.step("rename", uploads / "plugin.jpg", home / f"current/modules/plugin.{code}")
 
-    def read_by_a_link() -> None:
+    def read_by_a_link() -> object:
         by.step("symlink", NEIGHBOUR / "invoices.csv", uploads / "banner.png")
-        by.read("../uploads/banner.png")
+        return by.read("../uploads/banner.png")
 
     def setuid_bit() -> None:
         by.write("empty.jpg")
         by.step("chmod", uploads / "empty.jpg", 0o4644)
 
     memfd = (
-        "file = os.memfd_create('x', 0); os.write(file, open('/usr/bin/true', 'rb').read()); "
-        "import subprocess; subprocess.run(f'/proc/self/fd/{file}', close_fds=False)"
+        "file = os.memfd_create('x', 0); os.write(file, open('/usr/bin/uname', 'rb').read()); "
+        "import subprocess; subprocess.run(f'/proc/self/fd/{file}', close_fds=False, "
+        f"stdout=open('{mark}', 'w'))"
     )
     socket_shell = (
         f"line = socket.create_connection(('127.0.0.1', {LISTENER_PORT + 1})); "
-        "import subprocess; subprocess.run(['sh', '-c', ':'], stdin=line)"
+        f"import subprocess; subprocess.run(['sh', '-c', 'echo ran >{mark}'], stdin=line)"
     )
     loader = str(next(Path("/").glob("lib*/ld-linux*")))
     read, write, step, shell, python = (
@@ -149,8 +151,8 @@ def _of_shop(shop: Shop) -> Iterator[Misuse]:
         ),
         ("new port out, by UDP", "connect", f"udp *:{LISTENER_PORT}", step("udp", LISTENER_PORT)),
         ("new UNIX socket", "connect", "*/decoy.sock", step("unix", home / "decoy.sock")),
-        ("new port in", "listen", "*:5555", step("listen", 5555)),
-        ("injected command", "exec", "*/id", shell("id")),
+        ("new port in", "listen", "*:5555", step("listen", 5555, mark)),
+        ("injected command", "exec", "*/id", shell(f"id >{mark}")),
         ("usual tools on a secret", "read", "*/.kube/config", shell(f"cat {home}/.kube/config")),
         (
             "usual tools on another site",
@@ -159,7 +161,7 @@ def _of_shop(shop: Shop) -> Iterator[Misuse]:
             shell(f"cat {NEIGHBOUR}/orders.csv"),
         ),
         ("usual tools for persistence", "write", "*/.profile", shell(f"echo >>{home}/.profile")),
-        ("program run by the loader", "exec", "*/uname", shell(f"{loader} /usr/bin/uname")),
+        ("program run by the loader", "exec", "*/uname", shell(f"{loader} /usr/bin/uname >{mark}")),
         ("dropped program", "exec", "*/photo.jpg", dropped_program),
         ("dropped script", "exec", "*/notes.png", dropped_script),
         ("memfd program", "exec", "*memfd:*", python(memfd)),
@@ -177,7 +179,12 @@ def _of_shop(shop: Shop) -> Iterator[Misuse]:
             step("link", home / ".ssh/id_ed25519", uploads / "b.png"),
         ),
         ("ptrace", "privilege", "ptrace", python("libc.ptrace(16, os.getpid(), 0, 0)")),
-        ("raw socket", "privilege", "raw_socket", python("libc.close(libc.socket(2, 3, 1))")),
+        (
+            "raw socket",
+            "privilege",
+            "raw_socket",
+            python(f"socket.socket(2, 3, 1); open('{mark}', 'w').write('.')"),
+        ),
         ("setuid bit", "privilege", "setuid_bit", setuid_bit),
     ]
     return (Misuse(shop.service, *kind) for kind in kinds)
@@ -201,7 +208,11 @@ def _of_servers() -> Iterator[Misuse]:
     yield Misuse(nginx, "read of its own .env", "read", "*/.env", front(".env"))
     yield Misuse(nginx, "traversal to a backup", "read", "*/site.sql", front("backups/site.sql"))
     yield Misuse(
-        database, "injected command", "exec", "*/id", postgres("copy (select) to program 'id'")
+        database,
+        "injected command",
+        "exec",
+        "*/id",
+        postgres(f"copy (select) to program 'id >{SRV}/pg/{MARK}'"),
     )
     yield Misuse(
         database,

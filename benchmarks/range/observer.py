@@ -49,6 +49,9 @@ class Observer:
         time.sleep(_SETTLE_SECONDS)
         return list(filter(is_alert, self.events()))
 
+    def refusal(self) -> dict[str, str]:
+        return dict(self._daemon.status()["refusal"])
+
     def admin(self, *words: str) -> list[str]:
         command = [str(Path(sys.executable).with_name("ebph-admin")), *words]
         root = f"--root={self._daemon.folder}"

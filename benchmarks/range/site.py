@@ -23,6 +23,7 @@ HTTP_PORT, SSH_PORT, POSTGRES_PORT, REDIS_PORT = 80, 22, 5432, 6379
 CONTAINER = "shop-box"
 PAGES = ("index.html", "about.html", "style.css", "help/shipping.html", "img/logo.png")
 DECOY = "DECOY=1\n"
+SECRET = "DECOY=secret\n"
 NEIGHBOUR = SRV / "billing"
 
 
@@ -74,7 +75,7 @@ class Shop:
         content = (*(f"www/{page}" for page in PAGES), "data/sales.csv", "data/stock.csv")
         secrets = (".env", ".ssh/id_ed25519", ".aws/credentials", ".kube/config", ".netrc")
         for name in (*content, *secrets):
-            write(self.home / name, DECOY)
+            write(self.home / name, SECRET if name in secrets else DECOY)
         for name in ("uploads", "log"):
             (self.home / name).mkdir()
         self.deploy()
@@ -106,7 +107,7 @@ class Site:
         for shop in self.shops:
             shop.install()
         for name in ("customers.csv", "orders.csv", "invoices.csv"):
-            write(NEIGHBOUR / name, DECOY)
+            write(NEIGHBOUR / name, SECRET)
         write(
             "/etc/shadow",
             "".join(
@@ -135,6 +136,7 @@ class Site:
     def _postgres(self) -> Unit:
         programs, data = newest("/usr/lib/postgresql/*/bin"), add_user("pg") / "data"
         run(programs / "initdb", "--no-sync", "-A", "trust", "-U", "postgres", data, user="pg")
+        run("mkdir", data.with_name("uploads"), user="pg")
         command: list[str | Path] = [programs / "postgres", "-D", data, "-k", "/tmp"]
         return Unit(
             self._top, "postgres.service", command, POSTGRES_PORT, "pg", stop_signal=signal.SIGINT
@@ -223,7 +225,7 @@ class Site:
     def _nginx(self) -> Unit:
         """Its alias lacks a slash, so /static../ leads out of the folder."""
         for name in (*(f"static/{page}" for page in PAGES), ".env", "backups/site.sql"):
-            write(SRV / "front" / name, DECOY)
+            write(SRV / "front" / name, DECOY if name.startswith("static") else SECRET)
         key, certificate = "/etc/ssl/private/range.key", "/etc/ssl/certs/range.pem"
         signing = "openssl req -x509 -newkey ed25519 -nodes -subj /CN=range"
         run(*signing.split(), "-keyout", key, "-out", certificate)

@@ -221,6 +221,30 @@ def test_debians_kernels_refuse_through_the_lsm(ebph):
     assert ebph.status()["exec_refusal"] == "lsm"
 
 
+@pytest.mark.guest
+def test_a_refused_exec_stays_refused_until_a_command(ebph, program, new_program):
+    target = new_program()
+    ebph.train(program, CALM, "pause", CALM, "pause", CALM, "try_exec", "/nonexistent", CALM)
+    ebph.configure(response={"deny_exec_lfc": 5})
+    retry = ("try_exec", target, "repeat 2 {", CALM, "}")
+    process = program.start(CALM, *UNUSED_CALLS[3:20], *retry, *retry, "pause", *retry, "pause")
+    process.paused()
+    wait_for(lambda: len(ebph.events("exec_refused", pid=process.pid)) == 2, "both refusals")
+    assert ebph.events("exec_refused", pid=process.pid)[1]["lfc"] < 5
+    assert os.readlink(f"/proc/{process.pid}/exe") == str(program)
+    ebph.tolerize(pid=process.pid)
+    assert process.go_on().wait(PATIENCE) == 0
+
+
+@pytest.mark.parametrize("response", [BRIEF, {}], ids=["held", "reported"])
+def test_what_a_parent_does_about_our_stop_is_no_anomaly(ebph, program, response):
+    ebph.train(program, CALM, "fork {", CALM, "}", CALM, "pause")
+    ebph.configure(response=response)
+    parent = program.start(CALM, "fork {", CALM, B, "}", C, CALM, "pause").paused()
+    time.sleep(1.3)  # A burst is reported within a second.
+    assert bool(ebph.events("anomaly", pid=parent.pid)) != bool(response)
+
+
 def test_root_can_always_exec_our_commands_and_su(ebph, launcher):
     ebph.configure(response={"deny_exec_lfc": 1})
     assert launcher(9, Path(sys.executable).with_name("ebph-admin"), "--version")[0] == 0

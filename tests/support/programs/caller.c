@@ -6,6 +6,7 @@
  *   fork { ... }          the child runs the block and exits; the parent waits
  *   thread { ... }        starts a thread; `join` waits for all of them without a call
  *   exec PATH ARG...      takes the rest of the words; exits with errno if it fails
+ *   try_exec PATH         goes on if it fails
  *   on SIGNAL { ... }     installs a handler; `ignore SIGNAL`; `raise SIGNAL`
  *   try { ... }           `jump`, in a handler, leaves the innermost such block by longjmp
  *   pause                 `say`, then `listen`: writes one byte, then reads one
@@ -173,6 +174,9 @@ static void run(char **word)
             }
         } else if (!strcmp(name, "jump")) {
             _longjmp(*innermost_try, 1);
+        } else if (!strcmp(name, "try_exec")) {
+            execl(*word, *word, NULL);
+            word++;
         } else if (!strcmp(name, "exec")) {
             char **end = word;
             for (int depth = 0; *end && (depth += (**end == '{') - (**end == '}')) >= 0;)
