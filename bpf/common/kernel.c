@@ -5,6 +5,7 @@
 #include "monitor/monitor.h"
 
 #define PF_EXITING 0x4
+#define PF_IO_WORKER 0x10
 #define PF_KTHREAD 0x200000
 #define MAX_CGROUP_DEPTH 32
 

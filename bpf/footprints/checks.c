@@ -21,13 +21,25 @@ INLINE struct member *member_to_check(void)
     return member;
 }
 
+/* The kernel also opens files by itself, as for fanotify, and no footprint learns those. */
+INLINE bool is_opening_by_name(char *task)
+{
+    struct footprint_settings *settings = get_footprint_settings();
+    struct thread *thread = find_thread(*(u32 *)(task + AT_TASK_TID));
+    return settings && thread &&
+           (meaning_of(settings, thread->call)->kind == DOES_OPEN || IS_URING_OPEN(thread->call) ||
+            *(u32 *)(task + AT_TASK_FLAGS) & PF_IO_WORKER);
+}
+
 /* On security_file_open. */
 int check_open(u64 *context)
 {
     char *task = (char *)bpf_get_current_task_btf();
     struct member *member = member_to_check();
+    if (!member || !is_opening_by_name(task))
+        return 0;
     /* An overlay opens the file that is beneath with credentials of its own. */
-    if (!member || *(u64 *)(task + AT_TASK_CREDENTIALS) != *(u64 *)(task + AT_TASK_OWN_CREDENTIALS))
+    if (*(u64 *)(task + AT_TASK_CREDENTIALS) != *(u64 *)(task + AT_TASK_OWN_CREDENTIALS))
         return 0;
     u64 file = hook_argument(context, 0);
     examine_open(member, file, (u32)load64(file + AT_FILE_FLAGS), true);

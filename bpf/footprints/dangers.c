@@ -117,7 +117,8 @@ INLINE u32 danger_of_exec(struct work *work)
         return DANGER_OWN_FILE;
     if (flags & TRAIT_SOCKET_INPUT)
         return DANGER_SOCKET_SHELL;
-    if (work->doubts || has_twin(work, work->hashes[0]))
+    u64 doubts = work->suffix ? work->doubts & ~MAY_LACK_SUFFIX : work->doubts;
+    if (doubts || has_twin(work, work->hashes[0]))
         return 0;
     return DANGER_PROGRAM;
 }

@@ -6,8 +6,6 @@
 #include "footprints/footprints.h"
 #include "footprints/maps.c"
 
-#define PF_IO_WORKER 0x10
-
 INLINE bool is_refusing(void)
 {
     char *task = (char *)bpf_get_current_task_btf();

@@ -220,7 +220,8 @@ enum hint_value {
     NEAR_IN_TOP = 0x800,
     NEAR_WITHOUT_CLIENT = 0x1000,
     PORT_KNOWN = 0x2000,
-    PORT_IN_PUBLIC = 0x4000
+    PORT_IN_PUBLIC = 0x4000,
+    HINT_INTERPRETER = 0x8000
 };
 
 enum path_class {
@@ -265,8 +266,8 @@ struct access {
     u32 size;
     u64 client_count;
     u64 clients[2 * MOST_CLIENTS]; /* the addresses of the process's TCP clients */
-    u8 given[256];         /* the start of the path that the call was given */
-    u8 names[NAMES_BYTES]; /* from the file up, each followed by a NUL */
+    u8 given[256];                 /* the start of the path that the call was given */
+    u8 names[NAMES_BYTES];         /* from the file up, each followed by a NUL */
 };
 
 /* ebph/kernel/loader/linker.py joins these to each program. Those from CALLBACKS on are only given

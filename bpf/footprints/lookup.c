@@ -122,7 +122,9 @@ int examine_path(void *unused)
         return record->flags & IS_CONSTANT ? COVERED_THIS_TIME : COVERED;
     bool is_file = record->action == ACTION_READ || record->action == ACTION_WRITE;
     work->exact_key = key_of(work, REACH_EXACT, work->path, 0);
-    refuse_or_report(work, !is_file ? BUDGET_OTHER : is_marked ? BUDGET_MARKED_FILES : BUDGET_FILES);
+    refuse_or_report(work, !is_file    ? BUDGET_OTHER
+                           : is_marked ? BUDGET_MARKED_FILES
+                                       : BUDGET_FILES);
     /* Or a refused write to a program would make it a file of the service's own. */
     if (service && record->action == ACTION_WRITE && record->flags & IS_STOPPED)
         service->written[work->path % WRITTEN_SLOTS] = 0;

@@ -9,7 +9,8 @@
 /* When a program sees an access. At MOMENT_CHECK, another will see it again once it is made. */
 enum moment { MOMENT_AFTER, MOMENT_BEFORE, MOMENT_CHECK, MOMENT_EXEC };
 
-enum exec_doubt { MAY_BE_WORKER = 1, MAY_BE_NO_SCRIPT = 2 };
+/* Node adds a suffix to its argument, and a shell searches for it, so that may name no file. */
+enum exec_doubt { MAY_BE_WORKER = 1, MAY_BE_NO_SCRIPT = 2, MAY_LACK_SUFFIX = 4 };
 
 /* Functions share their state here, so the verifier checks each of them only once. */
 struct work {

@@ -58,7 +58,7 @@ int next_class(void *turn)
 #pragma nounroll
     for (int word = 0; word < PATTERN_WORDS; word++)
         found |= work->matched.words[word] & ends->words[word];
-    work->classes |= (u64)!!found << class % PATH_CLASSES;
+    work->classes |= (u64) !!found << class % PATH_CLASSES;
     return 0;
 }
 

@@ -12,6 +12,7 @@
 #include "monitor/requests.c"
 
 #define PASSED_ON_WITHIN (2 * SECOND)
+#define NODE 0x65646f6e
 #define SCRIPT_AMONG 3 /* arguments */
 
 INLINE void remove_member(u32 tgid)
@@ -129,13 +130,8 @@ INLINE bool input_is_network(void)
     return family == AF_INET || family == AF_INET6;
 }
 
-INLINE bool takes_code(u8 option)
-{
-    return option == 'c' || option == 'e' || option == 'r';
-}
-
 /* The first argument that is no option. After some options, such as -c, what follows is no file. */
-INLINE void examine_script_argument(struct member *member, u32 flags, bool is_same_program)
+INLINE void examine_script_argument(struct member *member, u32 flags, u32 doubts)
 {
     struct work *work = begin_access(member, ACTION_EXEC, flags | IS_ARGUMENT);
     if (!work)
@@ -156,23 +152,27 @@ INLINE void examine_script_argument(struct member *member, u32 flags, bool is_sa
             continue;
         if (work->text[0] != '-') {
             /* After an option, it may be that option's value. */
-            work->doubts = is_same_program * MAY_BE_WORKER | (number > 1) * MAY_BE_NO_SCRIPT;
+            work->doubts =
+                doubts | (number > 1) * MAY_BE_NO_SCRIPT | (work->text[0] != '/') * MAY_LACK_SUFFIX;
             if (take_text(work, size, AT_FDCWD))
                 run(FN_EXAMINE_NAME, 0);
             return;
         }
-        if (work->text[1] == '-' || takes_code(last) || last == 'm')
+        if (work->text[1] == '-' || last == 'c' || last == 'e' || last == 'm' || last == 'r')
             return;
     }
 }
 
 /* Whether the first argument is such as -c, which no worker of a server begins with. */
-INLINE bool is_given_code(struct work *work)
+INLINE bool is_given_code(struct work *work, u32 marks)
 {
+    u8 *name = work->record.names;
+    bool is_php = name[0] == 'p' && name[1] == 'h', is_python = name[0] == 'p' && name[1] == 'y';
+    u8 option = is_php ? 'r' : is_python || marks & MARKS_SHELL ? 'c' : 'e';
     u64 start = read64(read64(work->task + AT_TASK_MEMORY) + AT_MEMORY_ARGUMENTS);
     s64 size = bpf_probe_read_user_str(work->text, GIVEN_BYTES, (void *)start);
     return bpf_probe_read_user_str(work->text, 4, (void *)(start + size)) == 3 &&
-           work->text[0] == '-' && takes_code(work->text[1]);
+           work->text[0] == '-' && work->text[1] == option;
 }
 
 INLINE u64 inode_of_program(u64 task)
@@ -201,12 +201,15 @@ INLINE void examine_program(struct member *member, u64 program, u32 flags, u64 c
     /* The arguments are in place only after the exec. */
     bool has_arguments = work->moment == MOMENT_EXEC && marks & MARKS_INTERPRETER;
     bool is_same_program = read64(file + AT_FILE_INODE) == inode_of_program(caller);
-    if (is_same_program && !(has_arguments && member->flags & IS_SERVING && is_given_code(work)))
+    if (is_same_program &&
+        !(has_arguments && member->flags & IS_SERVING && is_given_code(work, marks)))
         work->doubts = MAY_BE_WORKER;
     work->record.flags |= flags;
     run(FN_EXAMINE_PATH, 0);
+    bool is_node = *(u32 *)work->record.names == NODE;
     if (has_arguments && !(work->record.flags & IS_STOPPED))
-        examine_script_argument(member, flags & IS_ENTRY, is_same_program);
+        examine_script_argument(member, flags & IS_ENTRY,
+                                is_same_program * MAY_BE_WORKER | is_node * MAY_LACK_SUFFIX);
 }
 
 INLINE u64 hash_user_text(struct work *work, u64 hash, u64 text, u64 length)

@@ -23,7 +23,8 @@ INLINE void list_client(struct access *record, u64 socket)
     u16 family = read32(socket + AT_SOCK_FAMILY);
     if (count >= MOST_CLIENTS || family == AF_UNIX)
         return;
-    u64 *address = &record->clients[2 * count];
+    opaque(count);
+    u64 *address = &record->clients[2 * (count % MOST_CLIENTS)];
     address[0] = 0;
     address[1] = (u64)read32(socket + AT_SOCK_PEER_ADDRESS) << 32 | 0xffff0000;
     if (family == AF_INET6)

@@ -30,16 +30,17 @@ INLINE bool is_reloading(struct member *member, struct guard *guard, u64 now)
     return now - member->signalled_at < guard->reload_times[member->flags & IS_SERVING];
 }
 
-INLINE bool would_be_high(struct work *work, struct guard *guard)
+INLINE bool would_be_high(struct work *work, struct guard *guard, struct thread *thread)
 {
     struct access *record = &work->record;
     u64 now = bpf_ktime_get_ns();
     u32 dangers = guard->dangers[record->member.flags & IS_SERVING];
     bool is_exec = record->action == ACTION_EXEC;
     /* A server must always be able to start its workers, whatever a client has made it run. */
-    if (is_exec && hint(work, HINT_USED, work->path, 0))
+    u32 own = is_exec ? hint(work, HINT_USED, work->path, 0) : 0;
+    if (own && (!(own & HINT_INTERPRETER) || thread->has_accepted))
         work->doubts |= MAY_BE_WORKER;
-    bool is_repeat = 
+    bool is_repeat =
         was_high(work) && (!(work->doubts & MAY_BE_WORKER) || record->flags & TRAIT_OWN_FILE);
     if (is_repeat && is_exec)
         return true;
@@ -81,9 +82,8 @@ int consider_refusal(void *unused)
     /* Only an exec is refused on part of its path, or a deep folder would hide any program. */
     if (record->action != ACTION_EXEC || record->flags & BY_NAME)
         doubts |= IS_CUT;
-    if (record->flags & IS_LINK_TARGET)
-        doubts &= ~HAS_DOTS;
-    if (!guard || record->flags & doubts || run(FN_IS_SPARED, 0) || !would_be_high(work, guard))
+    if (!guard || record->flags & doubts || run(FN_IS_SPARED, 0) ||
+        !would_be_high(work, guard, thread))
         return 0;
     if (record->action == ACTION_EXEC && runs_as_root(task)) {
         run(FN_FIND_DANGER, 0);

@@ -203,8 +203,8 @@ INLINE void judge_call(struct thread *thread, struct profile *profile, struct pa
     u32 anomalous = thread->set == SET_TEST ? missing >> 8 & thread->window.filled : 0;
 
     /* Running a program or opening a connection out of the blue is no way to react to us. */
-    if (anomalous && !thread->frame.lfc && score_of(anomalous, thread->call, settings) < 2 * WINDOW &&
-        is_disturbed(profile, now)) {
+    if (anomalous && !thread->frame.lfc &&
+        score_of(anomalous, thread->call, settings) < 2 * WINDOW && is_disturbed(profile, now)) {
         thread->was_disturbed = 1;
         count(COUNT_CALLS, 1);
         return;

@@ -96,7 +96,7 @@ struct profile {
     u64 rules;       /* a bit for each `programs` rule that this executable satisfies */
     u16 classified;  /* the daemon has filled in the rules */
     u8 serves;       /* it has been seen with a client, or with a socket for clients */
-    u8 is_proxy; /* 0, or an enum tracing */
+    u8 is_proxy;     /* 0, or an enum tracing */
     u32 quiet_since; /* the training clock, shifted by QUIET_SHIFT */
     u32 was_normal;
     u32 upgraded; /* the probation follows a vouched upgrade */
@@ -236,7 +236,7 @@ struct thread {
     u32 batch;   /* the slow path runs when pending reaches this */
     u16 set;
     u16 tracing; /* an enum tracing */
-    u32 call; /* handed to the slow path */
+    u32 call;    /* handed to the slow path */
     struct window window;
     u32 profile;
     u32 pid; /* pid and tid as the daemon sees them */

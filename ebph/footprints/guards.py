@@ -133,7 +133,7 @@ class Guards:
             self._programs.hints.discard_many(array("Q", installed).tobytes())
 
     def _install_hints(self, service: Watched) -> bool:
-        wanted = dict(Hints(self._keys, service.footprint).values)
+        wanted = dict(Hints(self._keys, service.footprint, service.judge.link_names).values)
         installed, table = self._hints.get(service.id, {}), self._programs.hints
         news = dict(wanted.items() - installed.items())
         total = sum(map(len, self._hints.values())) + len(news)

@@ -28,6 +28,15 @@ class _Waiting:
     logged: LoggedEvent | None = None
 
 
+def _updated(earlier: Peer, found: Peer) -> Peer:
+    """The steps that led to the earlier one may have been overwritten meanwhile."""
+    if "via" in earlier and "via" not in found:
+        return earlier
+    if "request" in earlier:
+        found["request"] = earlier["request"]
+    return found
+
+
 class HeldAlerts:
     """Finds each alert's client, has the alert written, and tells `on_guilty` of a certain one."""
 
@@ -57,24 +66,20 @@ class HeldAlerts:
             self._on_guilty(logged | {"peer": alert.peer})
 
     def _look(self) -> None:
-        now, self._timer = time.monotonic(), None
+        loop, now = asyncio.get_running_loop(), time.monotonic()
+        self._timer = loop.call_later(_FIRST_PAUSE, self._look) if self._waiting else None
         for alert in [each for each in self._waiting if each.due <= now]:
-            peer, age = self._clients.find(alert.lead), now - alert.began
-            # The steps that led to it may have been overwritten meanwhile.
-            if "request" in alert.peer:
-                peer["request"] = alert.peer["request"]
-            alert.peer = peer if peer["certain"] or "via" in peer else alert.peer
-            is_open = peer["doubt"] == UNCONFIRMED and age < _LONGEST_WAIT
-            if is_open and not alert.logged and age >= _LONGEST_HOLD:
-                alert.logged = alert.write(alert.peer)
-                if not alert.logged:
-                    self._waiting.remove(alert)
-            elif not is_open:
-                self._waiting.remove(alert)
+            self._waiting.remove(alert)
+            age = now - alert.began
+            alert.peer = _updated(alert.peer, found := self._clients.find(alert.lead))
+            if found["doubt"] != UNCONFIRMED or age >= _LONGEST_WAIT:
                 self._finish(alert)
-            alert.due = now + max(_FIRST_PAUSE, age / 2)
-        if self._waiting:
-            self._timer = asyncio.get_running_loop().call_later(_FIRST_PAUSE, self._look)
+                continue
+            if age >= _LONGEST_HOLD:
+                alert.logged = alert.logged or alert.write(alert.peer)
+            if age < _LONGEST_HOLD or alert.logged:
+                alert.due = now + max(_FIRST_PAUSE, age / 2)
+                self._waiting.append(alert)
 
     def close(self) -> None:
         if self._timer:

@@ -6,6 +6,7 @@ Each hint stands for a rule in dangers.py, and errs towards finding the access h
 import os
 import re
 from collections import defaultdict
+from collections.abc import Mapping
 
 from ebph.footprints import dangers, places
 from ebph.footprints.entries import (
@@ -26,7 +27,9 @@ from ebph.kernel.loader.layout import const
 class Hints:
     """One service's part of the kernel's `hints`, in `values`."""
 
-    def __init__(self, keys: Keys, footprint: Footprint) -> None:
+    def __init__(
+        self, keys: Keys, footprint: Footprint, link_names: Mapping[AccessEntry, str]
+    ) -> None:
         self.values: defaultdict[int, int] = defaultdict(lambda: const.HINT_PRESENT)
         self._keys = keys
         self._footprint = footprint
@@ -35,8 +38,11 @@ class Hints:
         for entry, traits in footprint.never_learned.items():
             self.values[keys.entry(self._service, entry)] |= traits
         for path in footprint.files:
-            if family(path) not in INTERPRETERS:
-                self._add("exec", const.HINT_USED, keys.path(path))
+            value = const.HINT_INTERPRETER * (family(path) in INTERPRETERS)
+            self._add("exec", const.HINT_USED, keys.path(path), value=value)
+        for exact, name in link_names.items():
+            if exact in footprint.entries:
+                self._add(exact.action, const.HINT_NAME, keys.name(name))
         if footprint.status == "training":
             return
         for entry, known in footprint.entries.items():

@@ -11,6 +11,7 @@ from ebph.events.types import Severity
 from ebph.footprints import places
 from ebph.footprints.access import Access
 from ebph.footprints.dangers import Danger, danger_of
+from ebph.footprints.entries import AccessEntry
 from ebph.footprints.footprint import Footprint
 from ebph.footprints.identity import code_of, is_runtime
 from ebph.footprints.sensitive import Kind
@@ -64,6 +65,8 @@ class Judge:
         self._suspects: deque[Relative] = deque(maxlen=_REMEMBERED)  # each ran as high
         self.starts_ended_at = 0
         self.awaits_listening = False
+        # For what was high, the name of the link that led to it. `accept` must cover that too.
+        self.link_names: dict[AccessEntry, str] = {}
 
     def end_starts(self) -> None:
         """Takes every start so far as over, however recent."""
@@ -71,6 +74,8 @@ class Judge:
 
     def note_high(self, access: Access, process: Relative) -> None:
         self._footprint.never_learn(access.exact, access.traits)
+        if access.as_named and len(self.link_names) < _REMEMBERED:
+            self.link_names[access.exact] = os.path.basename(access.as_named.target)
         # After a refused exec, the process is still the program that it was.
         if access.exact.action == "exec" and not access.has(const.IS_STOPPED):
             self._suspects.append(process)

@@ -92,9 +92,9 @@ class Clients:
         since = min([lead.since, *(started for _, started in family[:-1])])
         claim = thread_trace.claim(self._logs.read(const.LOG_OF_THREADS), event, family, lead.since)
         if claim and found.kind != const.PEER_DATAGRAMS:
-            since = lead.since
+            is_likely = claim.doubt in (None, UNCONFIRMED)
+            since = lead.since if is_likely else since
             if not (end and end.link == claim.client.link and not doubt):
-                is_likely = claim.doubt in (None, UNCONFIRMED)
                 end, doubt = claim.client if is_likely else end, claim.doubt
                 peer = _named(end, doubt) if end else peer
         steps = self._logs.read(const.LOG_OF_PROXIES)

@@ -74,6 +74,13 @@ def waiting_clients(steps: Steps, place: int, pid: int) -> tuple[list[struct.ste
     return [*waiting.values(), *rest], len(waiting)
 
 
+def _sees_all_lately(steps: Steps, place: int) -> bool:
+    """Returns whether `waiting_clients` reaches as far back as a request may have been queued."""
+    start = steps.place_of(steps[place].time - _LONGEST_QUEUEING)
+    lately = steps.before(place, "pid", steps[place].pid, place - start)
+    return bool(start or steps.is_whole) and not any(islice(lately, MOST_STEPS_SEARCHED, None))
+
+
 def _client_beside(turn: Iterator[tuple[int, struct.step]], backend: int) -> struct.step | None:
     """Returns the nearest step on a client, unless the thread turned to other work first."""
     for _, step in islice(turn, _LONGEST_TURN):
@@ -129,8 +136,8 @@ def forwarded(steps: Steps, end: struct.step, time: int) -> Forwarded | None:
         client = client if client and client.kind == const.STEP_READ else None
     else:
         suspects, waiting = waiting_clients(steps, place, first.pid)
-        reaches_back = steps.is_whole or steps.place_of(first.time - _LONGEST_QUEUEING)
-        client = suspects[0] if len(suspects) == waiting == 1 and reaches_back else None
+        is_alone = len(suspects) == waiting == 1 and _sees_all_lately(steps, place)
+        client = suspects[0] if is_alone else None
     return Forwarded(
         [step for _, step in reversed(writes)],
         client,

@@ -66,7 +66,7 @@ def claim(
         lambda each: (each[1].kind, each[1].socket) == (const.STEP_READ, last.socket), earlier
     )
     began = min((step.time for _, step in islice(reads, MOST_STEPS_SEARCHED)), default=last.time)
-    is_sole_reader = next(steps.before(place, "socket", last.socket))[0] == at
+    is_sole_reader = next(steps.before(place, "socket", last.socket), (None,))[0] == at
     if (
         last.kind != const.STEP_READ
         or not is_sole_reader

@@ -184,6 +184,20 @@ def test_a_known_shell_cannot_run_an_unknown_script(learner):
     assert not mark.exists()
 
 
+def test_accept_covers_the_link_that_led_to_a_script(daemon, shop):
+    script = shop.file("tools/job.real", 0o755, f"#!/bin/sh\n: >{shop.home}/log/ran.log\n")
+    (link := shop.home / "job").symlink_to(script)
+    daemon.accept(shop.alarm("run", link)["id"])
+    shop.attempt("run", link)
+    assert (shop.home / "log/ran.log").exists()
+
+
+def test_a_learned_link_that_climbs_to_a_secret_is_made_again(learner):
+    learner.file("shared/.env")
+    learner.do("symlink", "../shared/.env", learner.home / "uploads/1.png").normalize()
+    learner.do("symlink", "../shared/.env", learner.home / "uploads/2.png")
+
+
 def test_in_training_only_what_is_high_at_once_is_refused(learner):
     assert touches(learner)
     learner.do("connect", "127.0.0.1", 4444).do("read", learner.file(".env"))
