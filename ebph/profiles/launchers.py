@@ -25,6 +25,10 @@ def is_container_runtime(exe: str) -> bool:
     return _system_name(exe) in _CONTAINER_RUNTIMES.split()
 
 
+def is_systemd(exe: str) -> bool:
+    return exe in ("/usr/lib/systemd/systemd", "/lib/systemd/systemd")
+
+
 def is_multiplexer(exe: str) -> bool:
     """Returns whether it keeps a person's shells running between logins."""
     return _system_name(exe) in _MULTIPLEXERS

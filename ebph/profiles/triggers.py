@@ -38,7 +38,7 @@ def trigger_of(
     """Returns what made the thread do what this record reports, short of trouble or load."""
     is_request = bool(event.request & const.FOR_CLIENT) or known.has_client
     # Their clients tell them what to start, and no two containers are set up alike.
-    if event.pid == 1 or _is_container_runtime(family):
+    if event.pid == 1 or _is_container_runtime(family) or _is_users_systemd(family, known):
         return "job"
     if _is_login(family, event.request, known):
         return "login"
@@ -101,6 +101,12 @@ def _is_container_runtime(family: Family) -> bool:
     own, *parents = family.members
     is_helper = own.comm.startswith("runc:[")  # It runs from a copy of runc in memory.
     return any(launchers.is_container_runtime(kin.exe) for kin in (own, *parents[:is_helper]))
+
+
+def _is_users_systemd(family: Family, known: Circumstance) -> bool:
+    own, *parents = family.members
+    is_from_init = bool(parents) and parents[0].pid == 1 and not known.is_in_footprint
+    return is_from_init and launchers.is_systemd(own.exe)
 
 
 def _is_job(family: Family, uid: int) -> bool:
