@@ -150,7 +150,8 @@ struct footprint_settings {
     u64 own_unit;
     u64 saving;
     u64 has_fentry;
-    u64 enforcers; /* a bit for each enum enforcer that is attached */
+    u64 enforcers;   /* a bit for each enum enforcer that is attached */
+    u64 lease_until; /* it outlasts the monitor's while the daemon is only busy */
     struct call_meaning calls[CALL_IDS];
 };
 

@@ -40,7 +40,10 @@ int is_spared(void *unused)
     struct settings *settings = get_settings();
     struct thread *thread = find_thread(current_tid());
     u64 now = bpf_ktime_get_ns(), task = current_task();
-    if (!work || !settings || !thread || !settings->monitoring || now >= settings->lease_until)
+    struct footprint_settings *own_settings = get_footprint_settings();
+    if (!work || !settings || !own_settings || !thread || !settings->monitoring)
+        return true;
+    if (now >= settings->lease_until && now >= own_settings->lease_until)
         return true;
     if (thread->mode != MODE_RESPOND || now < thread->grace_until ||
         work->record.member.flags & (IS_LOGIN | IS_SESSION))

@@ -9,6 +9,7 @@ from ebph._times import SECOND
 from ebph.bans.owner import Bans
 from ebph.events.types import LoggedEvent
 from ebph.kernel.loader.layout import const, struct
+from ebph.kernel.monitor.lease import LEASE, RENEWAL_SECONDS
 from ebph.kernel.monitor.tables import HoldTables
 from ebph.profiles.bursts import burst_id
 from ebph.profiles.catalog import ProfileEntry
@@ -20,8 +21,6 @@ from ebph.response.holds import Chooser, Holds, everyone, release_everyone
 from ebph.response.peer_bans import ban_peer
 from ebph.response.settings import ResponseSettings
 
-_LEASE = 3 * SECOND
-_TICK = 0.5
 _TIDY_INTERVAL = 60
 _DELAY_STEP = SECOND // 100
 _STOP_UNDER_WAY = 0.02
@@ -67,11 +66,14 @@ class Responder(Listener):
         self._is_leased = True
         self._renew_lease()
         background, warn = self._session.background, self._session.events.repeated_warning
-        for interval, job in ((lambda: _TICK, self._tick), (lambda: _TIDY_INTERVAL, self._tidy)):
+        for interval, job in (
+            (lambda: RENEWAL_SECONDS, self._tick),
+            (lambda: _TIDY_INTERVAL, self._tidy),
+        ):
             background.repeat(interval, job, lambda error: warn("holds", str(error)))
 
     def _renew_lease(self) -> None:
-        self._monitor.configure(lease_until=time.monotonic_ns() + _LEASE)
+        self._monitor.configure(lease_until=time.monotonic_ns() + LEASE)
 
     async def _tick(self) -> None:
         self._resume()  # The record of a stop may have been lost.

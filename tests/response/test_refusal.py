@@ -1,6 +1,7 @@
 """`response.on_high: refuse`. What a kernel cannot refuse, it must still judge and report."""
 
 import contextlib
+import ctypes
 import errno
 import os
 import random
@@ -16,6 +17,7 @@ from ebph.footprints.sensitive import SensitiveFiles
 from tests.support.harness import IN_GUEST, Daemon, inside, wait_for
 
 REFUSE = {"on_high": "refuse"}
+PTRACE_DETACH, PTRACE_SEIZE, PTRACE_INTERRUPT = 17, 0x4206, 0x4207
 LISTED = ("/srv/*/reports/q[1-4]-????.csv", "*/ledger.db")
 
 
@@ -156,6 +158,20 @@ def test_a_daemon_that_hangs_refuses_nothing(daemon, shop):
     finally:
         os.kill(pid, signal.SIGCONT)
     wait_for(lambda: not touches(shop), "the lease to return")
+
+
+def test_a_daemon_whose_event_loop_is_behind_still_refuses(daemon, shop):
+    libc, pid = ctypes.CDLL(None), daemon.pid
+    # Unlike a signal, ptrace stops the main thread alone.
+    assert libc.ptrace(PTRACE_SEIZE, pid, 0, 0) == 0
+    try:
+        wait_for(lambda: "poll" in Path(f"/proc/{pid}/wchan").read_text(), "an idle loop")
+        assert libc.ptrace(PTRACE_INTERRUPT, pid, 0, 0) == 0
+        os.waitpid(pid, 0)
+        time.sleep(4)
+        assert not touches(shop)
+    finally:
+        libc.ptrace(PTRACE_DETACH, pid, 0, 0)
 
 
 def test_off_refuses_nothing(daemon, shop):

@@ -170,6 +170,7 @@ class struct:
         saving: int
         has_fentry: int
         enforcers: int
+        lease_until: int
         calls: ctypes.Array[struct.call_meaning]
 
     class frame(_Struct):

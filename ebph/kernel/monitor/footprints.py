@@ -24,6 +24,7 @@ from ebph.kernel.loader.maps import Map, RingBuffer
 from ebph.kernel.loader.objects import CompiledObject, compiled
 from ebph.kernel.loader.sources import fingerprint
 from ebph.kernel.monitor.enforcers import Enforcers, Method, has_cgroup_hooks, working_hook
+from ebph.kernel.monitor.lease import Lease
 from ebph.kernel.monitor.programs import Monitor
 from ebph.kernel.monitor.tables import layout_folder
 
@@ -203,7 +204,7 @@ class FootprintPrograms:
         self._recent = Map(self._maps["recent"], c_uint32, c_uint64)
         self.records = RingBuffer(os.dup(self._maps["accesses"]))
         self.seed = self._settings[0].seed or secrets.randbits(64)
-        self._configure(seed=self.seed, saving=saving, enforcers=0)
+        self._configure(seed=self.seed, saving=saving, enforcers=0, lease_until=0)
         self._adopter = self._loader.load("adopt_member")
         self._file_adopter = self._loader.load("adopt_file")
         libbpf.run(self._adopter)
@@ -268,11 +269,13 @@ class FootprintPrograms:
         maps, has_fentry = self._monitor.maps | self._maps, self.hooks == "fentry"
         self._enforcers = Enforcers(self._code, maps, on_entry if has_fentry else None, cgroup)
         self._configure(enforcers=self._enforcers.bits)
+        self._lease = Lease(self._monitor, lambda until: self._configure(lease_until=until))
 
     def detach_enforcers(self) -> None:
         if enforcers := self._enforcers:
             self._enforcers = None
-            self._configure(enforcers=0)
+            self._lease.close()
+            self._configure(enforcers=0, lease_until=0)
             enforcers.close()
 
     def detach(self) -> None:
