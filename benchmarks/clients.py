@@ -95,7 +95,7 @@ class Trial:
             for number, source in enumerate(intruders):
                 self.ask(port, backend, misuses[number % len(misuses)], source)
                 time.sleep(_PAUSE)
-            events = self._until_quiet()
+        events = self._until_quiet()
         high = (e["peer"] for e in events if e.get("severity") == "high" and e.get("peer"))
         peers = list(filter(None, high))
         named = {each["address"] for each in peers if each["certain"]}
@@ -133,10 +133,10 @@ def _cost(daemon: Bench, top: Path, port: int, backend: Backend) -> str:
     hook: dict[bool, list[float]] = {True: [], False: []}
     whole = []
     url = f"http://127.0.0.1:{port}{_ORDINARY[0]}"
-    for traces in (True, False) * 7:
+    for traces in (True, False) * 15:
         daemon.set("profiles.trace_clients", traces)
         before = _hook_nanoseconds(daemon), cpu()
-        printed = run("wrk", "-t1", "-c4", "-d2", "-H", f"Host: {backend.name}", url)
+        printed = run("wrk", "-t1", "-c4", "-d1", "-H", f"Host: {backend.name}", url)
         requests = int(re.findall(r"(\d+) requests in", printed)[0])
         hook[traces].append((_hook_nanoseconds(daemon) - before[0]) / requests)
         whole.append((cpu() - before[1]) / requests)

@@ -8,7 +8,8 @@
 #include "footprints/files.c"
 #include "footprints/footprints.h"
 #include "footprints/maps.c"
-#include "footprints/processes.c"
+#include "footprints/origins.c"
+#include "footprints/programs.c"
 #include "footprints/sockets.c"
 
 INLINE struct member *member_to_check(void)

@@ -18,6 +18,7 @@
 #define LONGEST_ADDRESS 128
 #define STATE_CLOSED 7
 #define EXECUTE_BITS 0111
+#define HEARTBEAT_MODE 1 /* a gunicorn worker shows that it is alive by setting this on a file */
 
 INLINE void read_standing(struct standing *standing, u64 leader, struct thread *thread)
 {
@@ -170,7 +171,8 @@ INLINE void report_evidence(struct inquiry *work, struct thread *thread)
     u32 call = thread->call;
     u64 file = call < CALLS_URING ? open_file(work->arguments[0]) : 0;
     u64 mode = IS_CHMOD(call) ? work->arguments[1] : IS_CHMOD_AT(call) ? work->arguments[2] : 0;
-    if (mode & EXECUTE_BITS && (!IS_FCHMOD(call) || type_of_file(file) == REGULAR_FILE))
+    if (mode & EXECUTE_BITS && mode != HEARTBEAT_MODE &&
+        (!IS_FCHMOD(call) || type_of_file(file) == REGULAR_FILE))
         report_subject(work, thread, call, SUBJECT_MADE_EXECUTABLE, 0);
     else if (file && has_failed(file))
         report_subject(work, thread, call, SUBJECT_FAILED_PEER, 0);

@@ -24,6 +24,7 @@ from ebph.profiles.events import Anomaly, NewSequence
 from ebph.profiles.lessons import Lesson
 from ebph.profiles.pairs import read_pairs
 from ebph.profiles.session import Session
+from ebph.profiles.severity import AUTO
 from ebph.profiles.verdicts import AnomalyVerdict, Situation
 from ebph.profiles.vouching import Vouching
 
@@ -167,7 +168,9 @@ class Anomalies:
         is_taught = is_served and may_learn and verdict.trigger != "login"
         for request, cells in burst.cells_by_request.items():
             if is_high and request in verdict.requests:
-                lessons.note_high(request, burst.ended)
+                # Otherwise a busy thread, which has one request for good, would stay high for good.
+                if verdict.unexplained or self._session.config.profiles.high_score != AUTO:
+                    lessons.note_high(request, burst.ended)
                 lessons.keep_out(entry, evidence.telling(cells), began)
             else:
                 harmless = scales.harmless(cells) if is_taught else {}
