@@ -101,6 +101,10 @@ class Trial:
         named = {each["address"] for each in peers if each["certain"]}
         suspected = {address for each in peers for address in each.get("suspects", ())}
         banned = {each["address"] for each in events if each["type"] == "ban"}
+        for event in events:
+            peer = event.get("peer")
+            if peer and peer["certain"] and peer["address"] in named.difference(intruders):
+                print("Wrongly named:", ascii((event["type"], event.get("why"), peer)))
         asked = {f"GET {each.partition('?')[0]}" for each in misuses}
         return Counter(
             tries=tries,

@@ -15,6 +15,7 @@ _DOUBTS = {
     "event_loop": "an event loop may still be at work for a client that has left",
     "other_work": "the process has had a signal or another client since this one last spoke",
     "idle": "the connection had been silent for over 10 s",
+    "too_many_alerts": "the service raised too many alerts to follow each",
     "busy_proxy": "the proxy was serving other clients too",
     "unconfirmed": "the request had not been answered yet",
     "other_causes": "part of the burst was not made while serving it",

@@ -207,7 +207,8 @@ struct peer {
         u32 unread; /* PEER_UNIX: more has come since what it has read */
     };
     u32 score;    /* its share of the frame's */
-    u32 sequence; /* as in a struct step. For a UNIX socket, address[0] is the step's link. */
+    u32 sequence; /* as in a struct socket_step. For a UNIX socket, address[0] is the step's link.
+                   */
 };
 
 struct frame {

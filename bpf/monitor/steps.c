@@ -14,7 +14,7 @@
 
 #define FASTCGI_HEADER 8 /* it may come in a buffer of its own */
 
-BPF_F_TABLE("array", u32, struct step, steps, STEP_LOGS *STEPS, BPF_F_MMAPABLE);
+BPF_F_TABLE("array", u32, struct socket_step, steps, STEP_LOGS *STEPS, BPF_F_MMAPABLE);
 BPF_ARRAY(heads, struct head, HEADS);
 BPF_ARRAY(step_counts, struct step_count, STEP_LOGS);
 BPF_PROG_ARRAY(tracer, 1);
@@ -37,7 +37,7 @@ INLINE void choose_tracing(struct thread *thread, struct profile *profile,
         thread->tracing = may_serve ? TRACE_THREAD : 0;
 }
 
-INLINE void log_step(struct thread *thread, struct step *step)
+INLINE void log_step(struct thread *thread, struct socket_step *step)
 {
     int log = thread->tracing == TRACE_THREAD ? LOG_OF_THREADS : LOG_OF_PROXIES;
     struct step_count *count = step_counts.lookup(&log);
@@ -45,7 +45,7 @@ INLINE void log_step(struct thread *thread, struct step *step)
         return;
     u64 number = fetch_and_increment(&count->steps);
     u32 place = log * STEPS + number % STEPS;
-    struct step *slot = steps.lookup(&place);
+    struct socket_step *slot = steps.lookup(&place);
     if (!slot)
         return;
     step->time = bpf_ktime_get_ns();
@@ -60,7 +60,7 @@ INLINE void log_step(struct thread *thread, struct step *step)
 
 INLINE void log_fork(struct thread *parent, struct thread *child)
 {
-    struct step step = {.kind = STEP_FORK, .child = child->pid};
+    struct socket_step step = {.kind = STEP_FORK, .child = child->pid};
     if (parent->tracing == TRACE_THREAD && child->pid == child->tid)
         log_step(parent, &step);
 }
@@ -101,7 +101,7 @@ INLINE u32 keep_head(u64 call, char *registers)
     return number;
 }
 
-INLINE void describe_unix_step(struct step *step, u64 socket)
+INLINE void describe_unix_step(struct socket_step *step, u64 socket)
 {
     step->flags |= ON_UNIX;
     if (AT_UNIX_NAME > 0 && load64(socket + AT_UNIX_NAME)) {
@@ -114,7 +114,7 @@ INLINE void describe_unix_step(struct step *step, u64 socket)
     }
 }
 
-INLINE void describe_tcp_step(struct step *step, u64 socket, u16 family)
+INLINE void describe_tcp_step(struct socket_step *step, u64 socket, u16 family)
 {
     step->port = __builtin_bswap16(load64(socket + AT_SOCK_PEER_PORT));
     step->local_port = load64(socket + AT_SOCK_LOCAL_PORT);
@@ -135,7 +135,7 @@ INLINE void describe_tcp_step(struct step *step, u64 socket, u16 family)
 }
 
 /* Returns false if the descriptor is no socket that a request travels on. */
-INLINE bool describe_step(struct step *step, char *task, u32 descriptor)
+INLINE bool describe_step(struct socket_step *step, char *task, u32 descriptor)
 {
     char *table = *(char **)(*(char **)(task + AT_TASK_FILES) + AT_FILES_TABLE);
     if (descriptor >= *(u32 *)(table + AT_FDTABLE_SIZE))
@@ -172,7 +172,7 @@ INLINE u32 kind_of_step(u64 call)
 
 INLINE void trace_step(struct thread *thread, char *task, u64 call)
 {
-    struct step step = {.kind = kind_of_step(call)};
+    struct socket_step step = {.kind = kind_of_step(call)};
     char *registers = user_registers();
     bool is_thread = thread->tracing == TRACE_THREAD, waits = step.kind == STEP_TURN;
     if (!waits) {

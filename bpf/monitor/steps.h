@@ -11,13 +11,13 @@ enum step_log { LOG_OF_PROXIES, LOG_OF_THREADS, STEP_LOGS };
 
 /* At STEP_TURN, a thread goes on to work that has nothing to do with its last. */
 enum step_kind { STEP_READ = 1, STEP_WRITE, STEP_CLOSE, STEP_CONNECT, STEP_TURN, STEP_FORK };
-enum step_flag { ON_CLIENT = 1, ON_UNIX = 2, FINDS_DATA = 4, IS_ORDERED = 8 };
+enum socket_step_flag { ON_CLIENT = 1, ON_UNIX = 2, FINDS_DATA = 4, IS_ORDERED = 8 };
 
 /*
  * Both ends of a connection have the same `link`: the two ports, or a hash of the UNIX socket that
  * dialled. `sequence` is how far a TCP socket has been written or read, or the tgid that dialled.
  */
-struct step {
+struct socket_step {
     u64 time;
     u64 address[2]; /* the client's, as in a struct peer */
     u32 number;     /* counted from 1, and written last */

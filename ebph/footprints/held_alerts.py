@@ -50,9 +50,12 @@ class HeldAlerts:
     def add(
         self, service: int, lead: Lead, peer: Peer, write: Callable[[Peer], LoggedEvent | None]
     ) -> None:
-        """`peer` is what the kernel says by itself, which stands when alerts come too fast."""
+        """`peer` is what the kernel says by itself, which may be no more than the proxy."""
         now = time.monotonic()
-        peer = self._clients.find(lead) if self._searches[service].take() else peer
+        if self._searches[service].take():
+            peer = self._clients.find(lead)
+        else:
+            peer["certain"], peer["doubt"] = False, "too_many_alerts"
         alert = _Waiting(lead, peer, write, now, now + _FIRST_PAUSE)
         if peer["doubt"] != UNCONFIRMED or len(self._waiting) >= _MOST_WAITING:
             self._finish(alert)

@@ -136,6 +136,10 @@ class Anomalies:
         needed_score = min(burst.score, self._alerts.threshold(first.profile))
         severity = verdict.severity
         peer = self._alerts.peer_of_burst(burst.peer, context, first.time, needed_score, severity)
+        # A pool's thread, or a proxy's kept connection, carries many clients in one request.
+        is_shared = process.tid != process.pid or "via" in (peer or {})
+        if peer and peer["certain"] and is_shared and self._is_high_by_association(verdict):
+            peer["certain"], peer["doubt"] = False, "other_causes"
         alert = self._alerts.describe(process, severity, burst.token, context, peer)
         anomaly = Anomaly(
             **asdict(alert),
@@ -155,6 +159,11 @@ class Anomalies:
         )
         self._alerts.write(anomaly, message, _provenance(burst, situation, verdict), burst.peer)
 
+    def _is_high_by_association(self, verdict: AnomalyVerdict) -> bool:
+        """Returns whether it is high only because something else in its request was."""
+        is_weighed = verdict.scales and self._session.config.profiles.high_score == AUTO
+        return bool(is_weighed and verdict.severity == "high" and not verdict.unexplained)
+
     def _learn_from(self, burst: Burst, situation: Situation, verdict: AnomalyVerdict) -> None:
         lessons, entry, began = self._session.lessons, burst.entry, burst.first.time
         is_high, scales = verdict.severity == "high", verdict.scales
@@ -169,7 +178,7 @@ class Anomalies:
         for request, cells in burst.cells_by_request.items():
             if is_high and request in verdict.requests:
                 # Otherwise a busy thread, which has one request for good, would stay high for good.
-                if verdict.unexplained or self._session.config.profiles.high_score != AUTO:
+                if not self._is_high_by_association(verdict):
                     lessons.note_high(request, burst.ended)
                 lessons.keep_out(entry, evidence.telling(cells), began)
             else:

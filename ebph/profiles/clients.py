@@ -28,19 +28,21 @@ class Lead(NamedTuple):
     connected: Sequence[bytes] = ()  # the addresses of its process's clients
 
 
-def _as_step(peer: struct.peer) -> struct.step | None:
+def _as_step(peer: struct.peer) -> struct.socket_step | None:
     """Returns the process's end of its one connection."""
     if peer.kind == const.PEER_UNIX:
-        return struct.step(link=peer.address[0], sequence=peer.sequence, flags=const.ON_UNIX)
+        return struct.socket_step(link=peer.address[0], sequence=peer.sequence, flags=const.ON_UNIX)
     if peer.kind < const.PEER_TCP:
         return None
     link = peer.port << 16 | peer.local_port
-    end = struct.step(link=link, sequence=peer.sequence, port=peer.port, local_port=peer.local_port)
+    end = struct.socket_step(
+        link=link, sequence=peer.sequence, port=peer.port, local_port=peer.local_port
+    )
     end.address[:] = list(peer.address)
     return end
 
 
-def _named(end: struct.step, doubt: str | None) -> Peer:
+def _named(end: struct.socket_step, doubt: str | None) -> Peer:
     if end.flags & const.ON_UNIX:
         return peers.nobody(doubt or "unix_socket")
     address = peers.address_text(bytes(end.address))
@@ -53,7 +55,7 @@ def _graver(one: str | None, other: str | None) -> str | None:
     return one if one not in (None, UNCONFIRMED) else other or one
 
 
-def _addresses(clients: Iterable[struct.step]) -> list[bytes]:
+def _addresses(clients: Iterable[struct.socket_step]) -> list[bytes]:
     return [bytes(each.address) for each in clients if not each.flags & const.ON_UNIX]
 
 
@@ -109,7 +111,7 @@ class Clients:
         return self._with_suspects(peer, (*_addresses(proxied), *direct))
 
     def _behind(
-        self, steps: Steps, end: struct.step, doubt: str | None, since: int, lead: Lead
+        self, steps: Steps, end: struct.socket_step, doubt: str | None, since: int, lead: Lead
     ) -> Peer | None:
         """Returns the client of the proxy at the connection's other end, if a proxy is there."""
         peer, request, until, found = None, None, lead.found.event.time, lead.found.peer

@@ -18,18 +18,18 @@ _LONGEST_TURN = 64  # steps
 class Forwarded(NamedTuple):
     """A request that a proxy passed on. `client` is the step in which it most likely read it."""
 
-    writes: list[struct.step]
-    client: struct.step | None
+    writes: list[struct.socket_step]
+    client: struct.socket_step | None
     doubt: str | None
     place: int  # of the first write
     is_on_reused_connection: bool
 
 
-def is_on_client(step: struct.step) -> bool:
+def is_on_client(step: struct.socket_step) -> bool:
     return bool(step.flags & const.ON_CLIENT)
 
 
-def _is_other_end(step: struct.step, end: struct.step) -> bool:
+def _is_other_end(step: struct.socket_step, end: struct.socket_step) -> bool:
     if is_on_client(step) or (step.flags ^ end.flags) & const.ON_UNIX:
         return False
     if end.flags & const.ON_UNIX:
@@ -37,7 +37,9 @@ def _is_other_end(step: struct.step, end: struct.step) -> bool:
     return 0 < (end.sequence - step.sequence) % 2**32 <= _LONGEST_WRITE
 
 
-def _last_write(steps: Steps, end: struct.step, time: int) -> tuple[int, struct.step] | None:
+def _last_write(
+    steps: Steps, end: struct.socket_step, time: int
+) -> tuple[int, struct.socket_step] | None:
     """Returns the last write of which the backend had read anything."""
     for place, step in steps.before(steps.place_of(time), "link", end.link):
         if not _is_other_end(step, end):
@@ -51,14 +53,14 @@ def _last_write(steps: Steps, end: struct.step, time: int) -> tuple[int, struct.
     return None
 
 
-def waiting_clients(steps: Steps, place: int, pid: int) -> tuple[list[struct.step], int]:
+def waiting_clients(steps: Steps, place: int, pid: int) -> tuple[list[struct.socket_step], int]:
     """Returns the clients that the proxy may be working for, and how many of them await an answer.
 
     Those come first. The rest have had one, but in HTTP/2 that may be to another request.
     """
     answered, closed = set[int](), set[int]()
-    waiting: dict[int, struct.step] = {}
-    others: dict[int, struct.step] = {}
+    waiting: dict[int, struct.socket_step] = {}
+    others: dict[int, struct.socket_step] = {}
     since = steps[place - 1].time - _LONGEST_QUEUEING if place else 0
     for _, step in islice(steps.before(place, "pid", pid), MOST_STEPS_SEARCHED):
         socket = step.socket
@@ -81,7 +83,9 @@ def _sees_all_lately(steps: Steps, place: int) -> bool:
     return bool(start or steps.is_whole) and not any(islice(lately, MOST_STEPS_SEARCHED, None))
 
 
-def _client_beside(turn: Iterator[tuple[int, struct.step]], backend: int) -> struct.step | None:
+def _client_beside(
+    turn: Iterator[tuple[int, struct.socket_step]], backend: int
+) -> struct.socket_step | None:
     """Returns the nearest step on a client, unless the thread turned to other work first."""
     for _, step in islice(turn, _LONGEST_TURN):
         if is_on_client(step):
@@ -93,7 +97,7 @@ def _client_beside(turn: Iterator[tuple[int, struct.step]], backend: int) -> str
     return None
 
 
-def _confirm(steps: Steps, place: int, client: struct.step) -> str | None:
+def _confirm(steps: Steps, place: int, client: struct.socket_step) -> str | None:
     """Returns a doubt, unless the backend's answer went straight on to this client."""
     backend = steps[place].socket
     for at, step in islice(steps.after(place, "socket", backend), MOST_STEPS_SEARCHED):
@@ -113,7 +117,7 @@ def _confirm(steps: Steps, place: int, client: struct.step) -> str | None:
     return UNCONFIRMED
 
 
-def forwarded(steps: Steps, end: struct.step, time: int) -> Forwarded | None:
+def forwarded(steps: Steps, end: struct.socket_step, time: int) -> Forwarded | None:
     """Returns the request that had last come out of this end of a connection by that time."""
     if not (found := _last_write(steps, end, time)):
         return None
@@ -147,7 +151,7 @@ def forwarded(steps: Steps, end: struct.step, time: int) -> Forwarded | None:
     )
 
 
-def clients_sent_to(steps: Steps, port: int, time: int) -> list[struct.step]:
+def clients_sent_to(steps: Steps, port: int, time: int) -> list[struct.socket_step]:
     """Returns the clients of each proxy that has lately written to this port, or 0 for UNIX."""
     place = steps.place_of(time)
     latest = (steps[each] for each in range(max(0, place - MOST_STEPS_SEARCHED), place))

@@ -16,7 +16,7 @@ _STEPS_SAMPLED = 128
 class Claim(NamedTuple):
     """The step in which a thread last read from a client, and any doubt that it still served it."""
 
-    client: struct.step
+    client: struct.socket_step
     doubt: str | None
 
 

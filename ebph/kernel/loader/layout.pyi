@@ -415,6 +415,23 @@ class struct:
         hash: int
         time: int
 
+    class socket_step(_Struct):
+        time: int
+        address: ctypes.Array[ctypes.c_uint64]
+        number: int
+        socket: int
+        pid: int
+        tid: int
+        profile: int
+        link: int
+        child: int
+        sequence: int
+        head: int
+        port: int
+        local_port: int
+        kind: int
+        flags: int
+
     class source_count(_Struct):
         hash: int
         start: int
@@ -439,23 +456,6 @@ class struct:
         forked_for: int
         has_accepted: int
         leads_session: int
-
-    class step(_Struct):
-        time: int
-        address: ctypes.Array[ctypes.c_uint64]
-        number: int
-        socket: int
-        pid: int
-        tid: int
-        profile: int
-        link: int
-        child: int
-        sequence: int
-        head: int
-        port: int
-        local_port: int
-        kind: int
-        flags: int
 
     class step_count(_Struct):
         steps: int

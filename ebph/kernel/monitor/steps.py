@@ -9,10 +9,10 @@ from ctypes import c_uint32, sizeof
 from ebph.kernel.loader.layout import const, struct
 from ebph.kernel.loader.maps import Map
 
-_SIZE = sizeof(struct.step)
+_SIZE = sizeof(struct.socket_step)
 _LOG_BYTES = const.STEPS * _SIZE
 _MARGIN = 1024  # The oldest steps may be overwritten while they are read.
-Located = Iterator[tuple[int, struct.step]]
+Located = Iterator[tuple[int, struct.socket_step]]
 
 
 class Steps:
@@ -27,13 +27,13 @@ class Steps:
     def __len__(self) -> int:
         return self._length
 
-    def __getitem__(self, place: int) -> struct.step:
+    def __getitem__(self, place: int) -> struct.socket_step:
         """Returns an empty step for one that is not yet written, or is gone."""
         number = self._first + place
-        step = struct.step.from_buffer_copy(self._memory, number % const.STEPS * _SIZE)
+        step = struct.socket_step.from_buffer_copy(self._memory, number % const.STEPS * _SIZE)
         if step.number == (number + 1) % 2**32:
             return step
-        return struct.step(time=0 if place < len(self) // 2 else sys.maxsize)
+        return struct.socket_step(time=0 if place < len(self) // 2 else sys.maxsize)
 
     def place_of(self, time: int) -> int:
         """Returns the place of the first step after this time."""
@@ -63,7 +63,7 @@ class Steps:
     def _if_field(self, at: int, field: str) -> Located:
         slot, offset = divmod(at, _SIZE)
         place = (slot - self._first) % const.STEPS
-        if offset == getattr(struct.step, field).offset and (step := self[place]).kind:
+        if offset == getattr(struct.socket_step, field).offset and (step := self[place]).kind:
             yield place, step
 
 
