@@ -48,6 +48,7 @@ class Trial:
         self._daemon = daemon
         self._outside = outside
         self._events = EventReader(daemon.paths.events, from_start=True)
+        self._intruders: set[str] = set()  # An alert about one may come in the next trial.
         self._addresses = map(str, _INTRUDERS.hosts())
 
     def ask(self, port: int, backend: Backend, path: str, source: str, timeout: float = 10) -> int:
@@ -89,6 +90,7 @@ class Trial:
 
     def misuse(self, port: int, backend: Backend, tries: int, others: int) -> Counter[str]:
         intruders = [next(self._addresses) for _ in range(tries)]
+        self._intruders.update(intruders)
         misuses = _MISUSES[: 1 + backend.shop.runs_a_shell]
         with self.crowd(port, backend, others) as visits:
             time.sleep(0.5)
@@ -103,7 +105,7 @@ class Trial:
         banned = {each["address"] for each in events if each["type"] == "ban"}
         for event in events:
             peer = event.get("peer")
-            if peer and peer["certain"] and peer["address"] in named.difference(intruders):
+            if peer and peer["certain"] and peer["address"] in named - self._intruders:
                 print("Wrongly named:", ascii((event["type"], event.get("why"), peer)))
         asked = {f"GET {each.partition('?')[0]}" for each in misuses}
         return Counter(
@@ -112,7 +114,7 @@ class Trial:
             dropped=sum(self._is_dropped(port, backend, a) for a in banned.intersection(intruders)),
             suspected=len((suspected - named).intersection(intruders)),
             with_request=min(tries, sum(each.get("request") in asked for each in peers)),
-            others_blamed=len((named | banned).difference(intruders)),
+            others_blamed=len((named | banned) - self._intruders),
             requests=len(visits),
             failed=sum(each.status != 200 for each in visits),
         )

@@ -41,7 +41,7 @@ def _last_write(
     steps: Steps, end: struct.socket_step, time: int
 ) -> tuple[int, struct.socket_step] | None:
     """Returns the last write of which the backend had read anything."""
-    for place, step in steps.before(steps.place_of(time), "link", end.link):
+    for place, step in steps.until(time, "link", end.link):
         if not _is_other_end(step, end):
             continue
         if step.kind == const.STEP_WRITE:

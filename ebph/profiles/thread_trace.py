@@ -54,11 +54,12 @@ def claim(
 
     `family` is the pid and the start of its process, and then of each parent that it may work for.
     """
-    place = steps.place_of(event.time)
     if not (found := _serving_thread(steps, event, family)):
         return None
     tid, forked_at = found
-    earlier = (each for each in steps.before(place, "tid", tid) if each[1].kind != const.STEP_FORK)
+    earlier = (
+        each for each in steps.until(event.time, "tid", tid) if each[1].kind != const.STEP_FORK
+    )
     if not (latest := next(earlier, None)) or latest[1].kind == const.STEP_TURN:
         return None
     at, last = latest
@@ -66,7 +67,7 @@ def claim(
         lambda each: (each[1].kind, each[1].socket) == (const.STEP_READ, last.socket), earlier
     )
     began = min((step.time for _, step in islice(reads, MOST_STEPS_SEARCHED)), default=last.time)
-    is_sole_reader = next(steps.before(place, "socket", last.socket), (None,))[0] == at
+    is_sole_reader = next(steps.until(event.time, "socket", last.socket), (None,))[0] == at
     if (
         last.kind != const.STEP_READ
         or not is_sole_reader

@@ -12,6 +12,7 @@ from ebph.kernel.loader.maps import Map
 _SIZE = sizeof(struct.socket_step)
 _LOG_BYTES = const.STEPS * _SIZE
 _MARGIN = 1024  # The oldest steps may be overwritten while they are read.
+_DISORDER = 100_000_000  # nanoseconds for which a virtual CPU may stall
 Located = Iterator[tuple[int, struct.socket_step]]
 
 
@@ -33,11 +34,20 @@ class Steps:
         step = struct.socket_step.from_buffer_copy(self._memory, number % const.STEPS * _SIZE)
         if step.number == (number + 1) % 2**32:
             return step
-        return struct.socket_step(time=0 if place < len(self) // 2 else sys.maxsize)
+        return struct.socket_step()
+
+    def _time_at(self, place: int) -> int:
+        earlier = (self[each].time for each in range(place, max(-1, place - _MARGIN), -1))
+        return next(filter(None, earlier), 0)
 
     def place_of(self, time: int) -> int:
-        """Returns the place of the first step after this time."""
-        return bisect_right(range(len(self)), time, key=lambda place: self[place].time)
+        """Returns about the place of the first step after this time."""
+        return bisect_right(range(len(self)), time, key=self._time_at)
+
+    def until(self, time: int, field: str, value: int) -> Located:
+        """As `before`, but by each step's own time, since those of two CPUs may be out of order."""
+        found = self.before(self.place_of(time + _DISORDER), field, value)
+        return (each for each in found if each[1].time <= time)
 
     def before(self, place: int, field: str, value: int, reach: int = const.STEPS) -> Located:
         """Yields the earlier steps that have this value in a field of four bytes, newest first."""
