@@ -32,7 +32,6 @@ class Hints:
     ) -> None:
         self.values: defaultdict[int, int] = defaultdict(lambda: const.HINT_PRESENT)
         self._keys = keys
-        self._footprint = footprint
         self._service = footprint.identity.id
         self._places: dict[tuple[Action, str], int] = {}
         for entry, traits in footprint.never_learned.items():

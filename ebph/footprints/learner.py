@@ -82,9 +82,9 @@ class Learner:
     def _judge(self, service: Watched, access: Access, may_wait: bool = True) -> None:
         footprint, sensitive = service.footprint, self.kind_of(access.exact)
         footprint.has_served |= access.has_client
-        if access.has(const.IS_LINK_TARGET) and not sensitive and not access.has(const.IS_STOPPED):
-            return
         is_stopped = access.has(const.IS_STOPPED)
+        if access.has(const.IS_LINK_TARGET) and not sensitive and not is_stopped:
+            return
         if footprint.covering(access.exact, access.traits, bool(sensitive)):
             self._learn_alias(service, access, sensitive)
             self._registry.programs.excuse(access.record.digest)

@@ -5,7 +5,7 @@ import ctypes
 import errno
 import os
 from array import array
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from ctypes import c_char_p, c_int, c_size_t, c_uint32, c_uint64, c_void_p
 from functools import cache
 from itertools import islice
@@ -199,6 +199,14 @@ def attach_to_cgroup(cgroup: int, attachment: int, program: int) -> int:
     """Attaches the program to a cgroup, beside any that are there, and returns its link."""
     made = library().bpf_link_create(program, cgroup, attachment, None)
     return checked(made, "attach to a cgroup")
+
+
+def attach_and_close(program: int, attach: Callable[[int], int]) -> int:
+    """Returns the link, which then is all that keeps the program loaded."""
+    try:
+        return attach(program)
+    finally:
+        os.close(program)
 
 
 def pin(descriptor: int, path: Path) -> None:

@@ -38,13 +38,6 @@ def methods_by_action(best: Method) -> dict[str, Method]:
     }
 
 
-def _attached(program: int, attach: Callable[[int], int]) -> int:
-    try:
-        return attach(program)
-    finally:
-        os.close(program)
-
-
 def _on_function(
     code: CompiledObject, name: str, maps: Mapping[str, int], method: Method, function: str
 ) -> int:
@@ -55,7 +48,7 @@ def _on_function(
         else (libbpf.PROGRAM_TRACING, (libbpf.ATTACH_MODIFY_RETURN, ids[function]))
     )
     program = libbpf.load_program(name, kind, code.instructions(name, maps), hook)
-    return _attached(program, lambda each: libbpf.attach(each, None))
+    return libbpf.attach_and_close(program, partial(libbpf.attach, tracepoint=None))
 
 
 def working_hook(code: CompiledObject) -> Method | None:
@@ -133,7 +126,9 @@ class Enforcers:
             for kind, attachments in hooks.items():
                 for attachment in attachments:
                     program = libbpf.load_program(name, kind, instructions, (attachment, 0))
-                    yield _attached(program, partial(libbpf.attach_to_cgroup, folder, attachment))
+                    yield libbpf.attach_and_close(
+                        program, partial(libbpf.attach_to_cgroup, folder, attachment)
+                    )
         finally:
             os.close(folder)
 

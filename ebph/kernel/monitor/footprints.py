@@ -110,10 +110,7 @@ class _Linker:
             os.close(maps[_PRIVATE_MAP])
 
     def _link(self, program: int, tracepoint: str | None) -> int:
-        try:
-            return libbpf.attach(program, tracepoint)
-        finally:
-            os.close(program)
+        return libbpf.attach_and_close(program, partial(libbpf.attach, tracepoint=tracepoint))
 
     def on_raw_tracepoint(self, name: str, tracepoint: str) -> int:
         return self._link(self.load(name), tracepoint)
