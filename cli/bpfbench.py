@@ -28,7 +28,7 @@ def _microseconds(nanoseconds: float | None, sign: str = "") -> str | None:
 
 def _warn_of_gaps(run: runs.Run, name: str = "this run") -> None:
     if run.lost:
-        common.warn([f"{name} had too many threads to count them all ({run.lost} misses)"])
+        common.warn([f"{name} missed {run.lost} calls, for lack of room or through preemption"])
     if not run.complete:
         common.warn([f"{name} is a checkpoint of a run that had not ended"])
 

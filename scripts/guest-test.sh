@@ -1,32 +1,56 @@
 #!/usr/bin/env bash
 # Runs the kernel tests in an emulated guest, where they may cover the whole host.
 #
-#   guest-test.sh [--systemd] [--no-bpf-lsm] KERNEL [PYTEST ARGUMENT...]
+#   guest-test.sh [--systemd] [--no-bpf-lsm] [--preempt MODE] KERNEL [PYTEST ARGUMENT...]
 #
-# KERNEL is `default`, the distribution's own, or a series that it packages, such as 6.12.
+# KERNEL is `default`, the distribution's own; a series that it packages, such as 6.12; or a suite
+# of Debian, such as sid.
+# --preempt boots with that kind of preemption, such as lazy or full.
 # --systemd boots systemd as PID 1 and runs the tests of the unit.
 # --no-bpf-lsm leaves bpf out of the security modules, as Ubuntu does.
 # EBPH_GUEST_KVM=1 uses KVM, which is many times faster. EBPH_GUEST_CPUS defaults to 2.
 # shellcheck source=scripts/common.sh
 . "$(dirname "$0")/common.sh"
 
+# Has apt read another suite of Debian, with lists of its own. Nothing is installed from there.
+use_suite() {
+    local folder=$repository/.guests/apt-$1
+    install_packages debian-archive-keyring >&2
+    mkdir -p "$folder/lists/partial"
+    echo "deb [signed-by=/usr/share/keyrings/debian-archive-keyring.gpg] http://deb.debian.org/debian $1 main" \
+        >"$folder/sources.list"
+    apt_options=(-o "Dir::Etc::SourceList=$folder/sources.list" -o Dir::Etc::SourceParts=/nonexistent
+        -o "Dir::State::Lists=$folder/lists" -o Dir::State::Status=/dev/null -o "Dir::Cache=$folder"
+        -o Acquire::Languages=none)
+}
+
+# Prints those of a package's dependencies that match a pattern.
+depends_on() {
+    apt-cache "${apt_options[@]}" depends "$1" | sed -En "s/.*Depends: ($2)/\\1/p"
+}
+
 # Prints the folder that holds the unpacked kernel.
 fetch_kernel() {
-    local folder=$repository/.guests/$1 meta image package
+    local folder=$repository/.guests/$1 meta=linux-image-amd64 apt_options=() image package
     if [ ! -e "$folder/ready" ]; then
-        meta=linux-image-$1-amd64
-        [ "$1" = default ] && meta=linux-image-amd64
-        [ "$1" = default ] && grep -qi ubuntu /etc/os-release && meta=linux-image-virtual
-        apt-get update -qq >&2
-        image=$(apt-cache depends "$meta" | sed -n 's/.*Depends: \(linux-image-[0-9].*\)/\1/p')
+        case $1 in
+        [0-9]*) meta=linux-image-$1-amd64 ;;
+        default) ! grep -qi ubuntu /etc/os-release || meta=linux-image-virtual ;;
+        *) use_suite "$1" ;;
+        esac
+        apt_options+=(-o APT::Sandbox::User=root)
+        apt-get "${apt_options[@]}" update -qq >&2
+        image=$(depends_on "$meta" 'linux-image-[0-9].*')
         [ -n "$image" ] || fail "this distribution has no package $meta"
-        rm -rf "$folder" && mkdir -p "$folder" && cd "$folder" || exit
-        for package in "$image" $(apt-cache depends "$image" | sed -n 's/.*Depends: \(linux-modules-.*\)/\1/p'); do
-            apt-get download -qq -o APT::Sandbox::User=root "$package" >&2
+        rm -rf "$folder" && mkdir -p "$folder/boot" && cd "$folder" || exit
+        for package in "$image" $(depends_on "$image" 'linux-(modules|binary)-.*'); do
+            apt-get "${apt_options[@]}" download -qq "$package" >&2
             dpkg-deb -x "$package"_*.deb . && rm "$package"_*.deb
         done
         [ -d lib/modules ] || ln -s usr/lib lib
-        depmod -b . "${image#linux-image-}"
+        image=${image#linux-image-}
+        [ -e "boot/vmlinuz-$image" ] || cp "lib/modules/$image/vmlinuz" "boot/vmlinuz-$image"
+        depmod -b . "$image"
         touch ready
     fi
     echo "$folder"
@@ -54,7 +78,11 @@ if [ "${1:-}" = --no-bpf-lsm ]; then
     options+=(--append "lsm=landlock,lockdown,yama,apparmor")
     shift
 fi
-[ $# -gt 0 ] || fail "name a kernel: default, or a series such as 6.12"
+if [ "${1:-}" = --preempt ]; then
+    options+=(--append "preempt=$2")
+    shift 2
+fi
+[ $# -gt 0 ] || fail "name a kernel: default, a series such as 6.12, or a suite such as sid"
 [ "$(uname -m)" = x86_64 ] || fail "guests are set up for x86-64 only"
 install_packages "${runtime_packages[@]}" "${test_packages[@]}" "${guest_packages[@]}"
 use_checkout '[dev]'

@@ -29,6 +29,13 @@ INLINE u64 id_in(u64 abi, u64 number)
 #define AT_ARGUMENT_3 AT_REGS_DX
 #define AT_ARGUMENT_5 AT_REGS_R8
 #define AT_SIGNAL_FRAME_SP 160
+/* Of a kernel function, in a probe on it. */
+#define AT_PARAMETER(number)                                                                       \
+    ((number) == 0   ? AT_REGS_DI                                                                  \
+     : (number) == 1 ? AT_REGS_SI                                                                  \
+     : (number) == 2 ? AT_REGS_DX                                                                  \
+                     : AT_REGS_CX)
+#define AT_RESULT AT_REGS_AX
 
 /* The flag follows the way into the kernel, so it is set for int 0x80 in a 64-bit process too. */
 INLINE u64 call_id(char *task, u32 number)
@@ -81,6 +88,8 @@ INLINE bool call_was_interrupted(char *registers)
 #define AT_ARGUMENT_3 (AT_REGS_X0 + 2 * 8)
 #define AT_ARGUMENT_5 (AT_REGS_X0 + 4 * 8)
 #define AT_SIGNAL_FRAME_SP 560
+#define AT_PARAMETER(number) (AT_REGS_X0 + 8 * (number))
+#define AT_RESULT AT_REGS_X0
 
 INLINE u64 call_id(char *task, u32 number)
 {

@@ -1,6 +1,7 @@
 /* What every stage works with: the packet's bytes, the table, the clock and the counters. */
 
 #include "common/compiler.c"
+#include "common/parameters.c"
 #include "firewall/firewall.h"
 #include "firewall/maps.c"
 
@@ -10,13 +11,6 @@ struct context {
     struct filter_state *state;
     u64 zero;
 };
-
-INLINE u64 parameter(u64 which)
-{
-    u64 value = ((u64)PARAMETER_MARK << 32) + which;
-    opaque(value);
-    return value;
-}
 
 INLINE bool open_context(struct context *context, u64 start, u64 end)
 {

@@ -54,9 +54,7 @@ enum field {
     CHAIN_FIELDS
 };
 
-/* Constants that are filled in when a program is loaded. The verifier knows their values, and
- * removes the stages that they switch off. The loader finds them by the mark in their high half. */
-#define PARAMETER_MARK 0x70626520
+/* See common/parameters.c. */
 enum parameter {
     HAS_ETHERNET,
     IS_REPLAY,

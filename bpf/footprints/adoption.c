@@ -60,6 +60,7 @@ int adopt_member(struct bpf_raw_tracepoint_args *ctx)
 {
     struct footprint_settings *settings = get_footprint_settings();
     struct host *host = get_host();
+    hold_work(MOMENT_AFTER);
     struct work *work = get_work();
     if (!settings || !host || !work)
         return 0;
@@ -129,6 +130,7 @@ int adopt_file(struct bpf_raw_tracepoint_args *ctx)
         return 0;
     u64 file = read64(read64(table + AT_FDTABLE_FILES) + 8 * descriptor);
     u32 type = read32(read64(file + AT_FILE_INODE) + AT_INODE_MODE) & FILE_TYPE;
+    hold_work(MOMENT_AFTER);
     struct work *work =
         begin_access(member, action_of_open(read32(file + AT_FILE_FLAGS)), IS_ADOPTED);
     if (!work)

@@ -11,6 +11,7 @@
 #include "footprints/maps.c"
 #include "footprints/names.c"
 #include "footprints/sockets.c"
+#include "monitor/preemption.c"
 
 #define O_NONBLOCK 04000
 #define AF_PACKET 17
@@ -44,15 +45,16 @@ INLINE bool finds_client(struct member *member, u32 descriptor)
     return has_waited;
 }
 
-INLINE void note_accepting(struct member *member, struct work *work, u64 call)
+INLINE void note_accepting(struct member *member, u64 call)
 {
     u32 now = bpf_jiffies64() >> COUNT_SHIFT;
     member->flags |= IS_SERVING;
     if (member->accepted_at == now || !is_charged(member))
         return;
-    read_arguments(&work->arguments[1], call);
+    u64 arguments[ARGUMENTS];
+    read_arguments(arguments, call);
     struct service *service = service_of(member);
-    if (service && (call >= CALLS_URING || finds_client(member, work->arguments[1]))) {
+    if (service && (call >= CALLS_URING || finds_client(member, arguments[0]))) {
         member->accepted_at = now;
         __sync_fetch_and_add(&service->counts.accepts, 1);
     }
@@ -124,19 +126,21 @@ INLINE int privilege_of(struct work *work, struct call_meaning *meaning)
     return -1;
 }
 
-INLINE void examine_call(struct member *member, struct work *work,
-                         struct footprint_settings *settings, u64 call)
+INLINE void examine_call(struct member *member, struct footprint_settings *settings, u64 call)
 {
     struct call_meaning *meaning = meaning_of(settings, call);
     u32 kind = meaning->kind, flags = 0;
     if (kind == DOES_ACCEPT) {
-        note_accepting(member, work, call);
+        note_accepting(member, call);
         return;
     }
     if (!kind || (kind == DOES_OPEN && settings->has_fentry))
         return;
+    hold_work(MOMENT_BEFORE);
+    struct work *work = get_work();
+    if (!work)
+        return;
     read_arguments(&work->arguments[1], call);
-    work->moment = MOMENT_BEFORE;
     work->is_at_entry = true;
     work->is_beyond_cgroup = kind == DOES_SOCKET && (u32)work->arguments[1] > AF_INET6;
     if (kind >= DOES_CONNECT && kind <= DOES_SEND_MESSAGE) {
@@ -171,11 +175,10 @@ int on_access_call(struct bpf_raw_tracepoint_args *ctx)
     struct footprint_settings *settings = get_footprint_settings();
     struct thread *thread = find_thread(current_tid());
     struct member *member = current_member();
-    struct work *work = get_work();
-    if (settings && thread && member && work)
-        examine_call(member, work, settings, thread->call);
+    if (settings && thread && member)
+        examine_call(member, settings, thread->call);
     access_stages.call(ctx, STAGE_RESUME);
-    return 0;
+    return PASS_ON;
 }
 
 /* The tracepoint io_uring_complete, which without fentry is where a ring's open can be seen. */

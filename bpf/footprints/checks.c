@@ -11,15 +11,13 @@
 #include "footprints/origins.c"
 #include "footprints/programs.c"
 #include "footprints/sockets.c"
+#include "monitor/preemption.c"
 
 INLINE struct member *member_to_check(void)
 {
-    struct member *member = charged_member();
+    struct member *member = is_on_duty() ? charged_member() : NULL;
     u64 service = member ? member->service : 0;
-    if (!member || !guards.lookup(&service))
-        return NULL;
-    set_moment(MOMENT_CHECK);
-    return member;
+    return member && guards.lookup(&service) ? member : NULL;
 }
 
 /* The kernel also opens files by itself, as for fanotify, and no footprint learns those. */
@@ -52,8 +50,11 @@ int check_exec(u64 *context)
 {
     u64 program = hook_argument(context, 0), task = current_task();
     struct member *member = member_to_check();
+    if (!member || is_interpreted(program))
+        return 0;
+    hold_work(MOMENT_CHECK);
     struct work *work = get_work();
-    if (!member || !work || is_interpreted(program))
+    if (!work)
         return 0;
     /* If the exec may bring it into another service, only on_member_exec can judge it. */
     work->task = task;
@@ -74,6 +75,7 @@ int check_listen(u64 *context)
     if (!member || (family != AF_INET && family != AF_INET6) ||
         (u8)read32(socket + AT_SOCK_STATE) == STATE_LISTENING)
         return 0;
+    hold_work(MOMENT_CHECK);
     struct work *work = begin_access(member, ACTION_LISTEN, 0);
     if (work) {
         work->search.socket = socket;

@@ -1,10 +1,13 @@
 /* The programs that return the error for a call that refusing.c has marked. */
 
+#include "common/arch.c"
 #include "common/compiler.c"
 #include "common/kernel.c"
 #include "footprints/files.c"
 #include "footprints/footprints.h"
 #include "footprints/maps.c"
+#include "monitor/preemption.c"
+#include "monitor/refusal.c"
 
 INLINE bool is_refusing(void)
 {
@@ -24,6 +27,16 @@ int enforce(void *context)
     return is_refusing() ? -EPERM : 0;
 }
 
+/* At the return of those functions. An fmod_ret program may be skipped, and the call go through. */
+int on_not_enforced(void *registers)
+{
+    if (!read32((u64)registers + AT_RESULT) && is_refusing()) {
+        count_lost_check();
+        bpf_send_signal(SIGKILL);
+    }
+    return 0;
+}
+
 /* On a cgroup's socket hooks, where 0 means EPERM. */
 int enforce_in_cgroup(void *context)
 {
@@ -35,5 +48,5 @@ int enforce_in_cgroup(void *context)
 /* Refuses a socket that cannot exist anyway, since a program may load and never be called. */
 int refuse_probe(u64 *context)
 {
-    return (u32)hook_argument(context, 2) == PROBE_PROTOCOL ? -EPERM : 0;
+    return read32((u64)(context + 2)) == PROBE_PROTOCOL ? -EPERM : 0;
 }

@@ -3,11 +3,13 @@
 #include "common/arch.c"
 #include "common/compiler.c"
 #include "common/kernel.c"
+#include "common/parameters.c"
 #include "footprints/footprints.h"
 #include "footprints/lookup.c"
 #include "footprints/maps.c"
 #include "footprints/names.c"
 #include "footprints/records.c"
+#include "monitor/preemption.c"
 #include "monitor/refusal.c"
 
 #define EACCES 13
@@ -108,6 +110,7 @@ INLINE void examine_open(struct member *member, u64 file, u64 flags, bool only_c
         count_file(member, action);
     if (is_recent(digest))
         return;
+    hold_work(only_checks ? MOMENT_CHECK : MOMENT_AFTER);
     struct work *work = begin_access(member, action, 0);
     if (!work)
         return;
@@ -143,35 +146,70 @@ INLINE bool is_refusal(s64 result)
     return result == -EACCES || result == -EPERM || result == -EROFS;
 }
 
-/* The tracepoints at the end of open, openat, openat2 and creat. Returning 0 would hide the call
- * from other tracers. */
+/* Returns the flags that the call was given. One that was `refused` is examined by its path. */
+INLINE u64 examine_open_arguments(struct member *member, u64 call, bool refused)
+{
+    hold_work(MOMENT_AFTER);
+    struct footprint_settings *settings = get_footprint_settings();
+    struct work *work = get_work();
+    if (!settings || !work)
+        return O_PATH;
+    struct call_meaning *meaning = meaning_of(settings, call);
+    read_entry_arguments(&work->arguments[1], call);
+    u64 flags = flags_of_open(work, meaning);
+    if (refused && begin_access(member, action_of_open(flags), TRAIT_REFUSED) &&
+        take_user_text(work, argument(work, meaning->path), folder_argument(work, meaning->folder)))
+        run(FN_EXAMINE_NAME, 0);
+    return flags;
+}
+
+/* For the end of an open call. `file` is 0 if it was refused. */
+INLINE void examine_open_call(struct member *member, u64 call, u64 file)
+{
+    /* A file keeps neither O_CREAT nor O_TRUNC, but only an empty one can have felt them. */
+    u64 flags = file && load64(load64(file + AT_FILE_INODE) + AT_INODE_SIZE)
+                    ? (u32)load64(file + AT_FILE_FLAGS)
+                    : examine_open_arguments(member, call, !file);
+    if (file)
+        examine_open(member, file, flags, false);
+}
+
+/* The tracepoints at the end of open, openat, openat2 and creat. */
 int on_open_returned(u64 *arguments)
 {
     s64 result = arguments[2];
     if (result < 0 && !is_refusal(result))
-        return 1;
+        return PASS_ON;
     char *task = (char *)bpf_get_current_task_btf();
     struct member *member = charged_member_of(task);
+    u64 file = member && result >= 0 ? file_of(task, result) : 0;
+    if (member && (file || result < 0))
+        examine_open_call(member, (u32)arguments[1], file);
+    return PASS_ON;
+}
+
+INLINE bool is_our_refusal(void)
+{
+    struct thread *thread = find_thread(current_tid());
+    return thread && thread->refusing;
+}
+
+/* The backup of on_file_opened, which is told only the result. */
+int on_open_result(void *registers)
+{
     struct footprint_settings *settings = get_footprint_settings();
-    struct work *work = get_work();
-    if (!member || !settings || !work)
-        return 1;
-    struct call_meaning *meaning = meaning_of(settings, (u32)arguments[1]);
-    u64 file = result < 0 ? 0 : file_of(task, result), flags = 0;
-    /* A file keeps neither O_CREAT nor O_TRUNC, but only an empty one can have felt them. */
-    if (file && load64(load64(file + AT_FILE_INODE) + AT_INODE_SIZE)) {
-        flags = (u32)load64(file + AT_FILE_FLAGS);
-    } else {
-        read_entry_arguments(&work->arguments[1], CALLS_NATIVE);
-        flags = flags_of_open(work, meaning);
+    struct member *member = is_on_duty() ? charged_member() : NULL;
+    if (!member || !settings)
+        return 0;
+    u64 result = read64((u64)registers + AT_RESULT), call = current_call();
+    u64 file = result < (u64)-LAST_ERROR ? result : 0;
+    if (meaning_of(settings, call)->kind != DOES_OPEN) {
+        if (file)
+            examine_open(member, file, (u32)load64(file + AT_FILE_FLAGS), false);
+    } else if (file || (is_refusal(result) && !is_our_refusal())) {
+        examine_open_call(member, call, file);
     }
-    if (file)
-        examine_open(member, file, flags, false);
-    else if (result < 0 && begin_access(member, action_of_open(flags), TRAIT_REFUSED) &&
-             take_user_text(work, argument(work, meaning->path),
-                            folder_argument(work, meaning->folder)))
-        run(FN_EXAMINE_NAME, 0);
-    return 1;
+    return 0;
 }
 
 /* The return of do_filp_open(folder, name, flags), through which every open by name goes. */
@@ -188,11 +226,10 @@ int on_file_opened(u64 *context)
         examine_open(member, file, flags, false);
         return 0;
     }
-    struct thread *thread = find_thread(current_tid());
     /* Our own refusal has its record already. */
-    bool is_ours = thread && thread->refusing;
-    if (!is_refusal(file) || flags & OPEN_FOR_EXEC || is_ours)
+    if (!is_refusal(file) || flags & OPEN_FOR_EXEC || is_our_refusal())
         return 0;
+    hold_work(MOMENT_AFTER);
     struct work *work = begin_access(member, action_of_open(flags), TRAIT_REFUSED);
     if (work && take_kernel_text(work, read64(arguments[1] + AT_FILENAME_TEXT), arguments[0])) {
         work->given = given_path(work, settings);
@@ -205,39 +242,52 @@ int on_file_opened(u64 *context)
 INLINE void examine_change(u64 path, u64 dentry, u32 flags)
 {
     struct member *member = charged_member();
-    struct work *work = member ? begin_access(member, ACTION_WRITE, flags) : NULL;
+    if (!member)
+        return;
+    hold_work(MOMENT_BEFORE);
+    struct work *work = begin_access(member, ACTION_WRITE, flags);
     if (!work)
         return;
     count_file(member, ACTION_WRITE);
-    work->moment = MOMENT_BEFORE;
     work->mount = read64(path + AT_PATH_MOUNT);
     work->dentry = dentry;
     run(FN_EXAMINE_FILE, 0);
 }
 
-#define hook_argument(context, number) read64((u64)((context) + (number)))
+/* A backup is given the registers, and any other program an array. */
+#define hook_argument(context, number)                                                             \
+    (parameter(IS_BACKUP) ? read64((u64)(context) + AT_PARAMETER(number))                          \
+                          : read64((u64)((context) + (number))))
 
 /* The rest are on the security_path_ functions. */
 int on_make_folder(u64 *context)
 {
+    if (!is_on_duty())
+        return 0;
     examine_change(hook_argument(context, 0), hook_argument(context, 1), IS_FOLDER);
     return 0;
 }
 
 int on_create(u64 *context)
 {
+    if (!is_on_duty())
+        return 0;
     examine_change(hook_argument(context, 0), hook_argument(context, 1), 0);
     return 0;
 }
 
 int on_delete(u64 *context)
 {
+    if (!is_on_duty())
+        return 0;
     examine_change(hook_argument(context, 0), hook_argument(context, 1), IS_DELETION);
     return 0;
 }
 
 int on_truncate(u64 *context)
 {
+    if (!is_on_duty())
+        return 0;
     u64 path = hook_argument(context, 0);
     examine_change(path, read64(path + AT_PATH_DENTRY), 0);
     return 0;
@@ -245,6 +295,8 @@ int on_truncate(u64 *context)
 
 int on_rename(u64 *context)
 {
+    if (!is_on_duty())
+        return 0;
     examine_change(hook_argument(context, 0), hook_argument(context, 1), IS_DELETION);
     examine_change(hook_argument(context, 2), hook_argument(context, 3), 0);
     return 0;
@@ -252,6 +304,8 @@ int on_rename(u64 *context)
 
 int on_link(u64 *context)
 {
+    if (!is_on_duty())
+        return 0;
     examine_change(hook_argument(context, 1), hook_argument(context, 0), IS_LINK_TARGET);
     examine_change(hook_argument(context, 1), hook_argument(context, 2), 0);
     return 0;
@@ -259,10 +313,15 @@ int on_link(u64 *context)
 
 int on_symlink(u64 *context)
 {
+    if (!is_on_duty())
+        return 0;
     u64 folder = hook_argument(context, 0);
     examine_change(folder, hook_argument(context, 1), 0);
     struct member *member = charged_member();
-    struct work *work = member ? begin_access(member, ACTION_WRITE, IS_LINK_TARGET) : NULL;
+    if (!member)
+        return 0;
+    hold_work(MOMENT_BEFORE);
+    struct work *work = begin_access(member, ACTION_WRITE, IS_LINK_TARGET);
     if (!work || !take_kernel_text(work, hook_argument(context, 2), AT_FDCWD))
         return 0;
     if (work->text[0] != '/')

@@ -288,6 +288,7 @@ enum footprint_function {
     FN_FIND_DANGER,
     FN_ADVANCE_PATTERNS,
     FN_CONSIDER_REFUSAL,
+    FN_CLAIM_WORK,
     CALLBACKS,
     FN_STEP_UP = CALLBACKS,
     FN_STEP_BACK,

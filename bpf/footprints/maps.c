@@ -4,6 +4,8 @@
 #include "common/compiler.c"
 #include "footprints/footprints.h"
 #include "monitor/members.c"
+#include "monitor/preemption.h"
+#include "monitor/scratch.c"
 #include "monitor/threads.c"
 
 /* When a program sees an access. At MOMENT_CHECK, another will see it again once it is made. */
@@ -30,9 +32,9 @@ struct work {
     u64 cgroup, unit, unit_name;
     u64 arguments[ARGUMENTS + 2];
     struct search search;
-    u64 moment, is_at_entry; /* these two last as long as the program does */
-    u64 doubts;              /* of enum exec_doubt */
-    u64 is_beyond_cgroup;    /* no hook of a cgroup sees it */
+    u64 moment, is_at_entry;
+    u64 doubts;           /* of enum exec_doubt */
+    u64 is_beyond_cgroup; /* no hook of a cgroup sees it */
     u64 exact_key, classes, folder, place, nearness;
     struct pattern_row matched;
     u8 text[GIVEN_BYTES + 8];
@@ -44,7 +46,7 @@ struct budget {
 
 BPF_ARRAY(footprint_settings, struct footprint_settings, 1);
 BPF_PERCPU_ARRAY(footprint_counters, u64, FOOTPRINT_COUNTERS);
-BPF_PERCPU_ARRAY(works, struct work, 1); /* each program is given its own */
+BPF_PERCPU_ARRAY(works, struct work, SCRATCH_SLOTS);
 BPF_RINGBUF_OUTPUT(accesses, ACCESS_RING_BYTES / PAGE_SIZE);
 
 BPF_F_TABLE("hash", u64, struct service, services, MAX_SERVICES, BPF_F_NO_PREALLOC);
@@ -81,16 +83,24 @@ INLINE struct footprint_settings *get_footprint_settings(void)
 
 INLINE struct work *get_work(void)
 {
-    int first = 0;
-    return works.lookup(&first);
+    int slot = held_slot();
+    return works.lookup(&slot);
 }
 
-INLINE void set_moment(u64 moment)
+int claim_work(void *moment)
 {
+    claim_slot();
     struct work *work = get_work();
-    if (work)
-        work->moment = moment;
+    if (work) {
+        work->moment = (u64)moment;
+        work->is_at_entry = work->is_beyond_cgroup = false;
+    }
+    return 0;
 }
+
+/* As hold_scratch(). */
+#define hold_work(moment)                                                                          \
+    __attribute__((cleanup(release_slot), unused)) int held = run(FN_CLAIM_WORK, moment)
 
 INLINE void count_loss(int counter)
 {

@@ -9,6 +9,8 @@
 #include "footprints/names.c"
 #include "footprints/origins.c"
 #include "footprints/programs.c"
+#include "monitor/late_exec.c"
+#include "monitor/preemption.c"
 #include "monitor/requests.c"
 
 #define PASSED_ON_WITHIN (2 * SECOND)
@@ -46,19 +48,32 @@ INLINE struct member *member_of(u64 task)
     return find_member(tgid);
 }
 
+INLINE u64 user_namespace_of(u64 task)
+{
+    return read64(read64(task + AT_TASK_OWN_CREDENTIALS) + AT_CREDENTIALS_NAMESPACE);
+}
+
 int on_member_fork(struct bpf_raw_tracepoint_args *ctx)
 {
     u32 tid = read32(ctx->args[0] + AT_TASK_TID);
     struct member *parent = current_member();
-    if (!parent || tid != read32(ctx->args[0] + AT_TASK_TGID))
+    if (tid != read32(ctx->args[0] + AT_TASK_TGID))
         return 0;
+    if (!parent) {
+        if (find_member(tid)) /* left by a process whose exit was missed */
+            remove_member(tid);
+        return 0;
+    }
     struct member *child = add_member(tid, parent);
     if (child) {
         child->flags = (child->flags | IS_FORKED) & ~HAS_WAITED;
         child->uncounted[0] = child->uncounted[1] = 0;
     }
-    if (ctx->args[1] & CLONE_NEWUSER && (parent = charged_member()))
+    if (user_namespace_of(ctx->args[0]) != user_namespace_of(current_task()) &&
+        (parent = charged_member())) {
+        hold_work(MOMENT_AFTER);
         examine_privilege(parent, PRIVILEGE_USER_NAMESPACE);
+    }
     return 0;
 }
 
@@ -66,13 +81,13 @@ int on_member_exit(struct bpf_raw_tracepoint_args *ctx)
 {
     u32 tgid = bpf_get_current_pid_tgid() >> 32;
     if (read32(read64(current_task() + AT_TASK_SIGNAL) + AT_SIGNAL_LIVE))
-        return 0;
+        return PASS_ON;
     struct member *member = find_member(tgid);
     if (member) {
         hand_in_counts(member);
         remove_member(tgid);
     }
-    return 0;
+    return PASS_ON;
 }
 
 /* A process that serves clients may pass a reload on, but cannot begin one. */
@@ -95,6 +110,7 @@ int on_member_moved(struct bpf_raw_tracepoint_args *ctx)
 {
     u64 task = ctx->args[2];
     struct member *member = member_of(task);
+    hold_work(MOMENT_AFTER);
     struct work *work = get_work();
     /* A child that moves before its exec, as each of systemd's does, is placed at that exec. */
     if (!member || !work || member->flags & IS_FORKED)
@@ -163,18 +179,20 @@ INLINE u32 place_at_exec(struct member *member, struct work *work, struct thread
     return FOUND_LISTENER;
 }
 
-/* This runs after the monitor's own hook, which has chosen the new program's profile. */
+/* Reached by a tail call from the monitor's own hook, which has chosen the new program's profile.
+ */
 int on_member_exec(struct bpf_raw_tracepoint_args *ctx)
 {
     struct footprint_settings *settings = get_footprint_settings();
     struct thread *thread = find_thread(current_tid());
     struct member *member = current_member();
     struct host *host = get_host();
+    hold_work(MOMENT_AFTER);
     struct work *work = get_work();
     if (!settings || !thread || !host || !work || thread->role == ROLE_DAEMON)
-        return 0;
+        return PASS_ON;
     if (!member && !(member = add_member(current_tid(), get_zeroes())))
-        return 0;
+        return PASS_ON;
     work->task = current_task();
     member->command = hash_command(work, thread->profile, settings->seed);
     run(FN_FIND_UNIT_OF_TASK, 0);
@@ -189,12 +207,12 @@ int on_member_exec(struct bpf_raw_tracepoint_args *ctx)
         announce(member, entered, current_task(), 0);
     work->moment = MOMENT_EXEC;
     if (is_charged(member))
-        examine_program(member, ctx->args[2], entered ? IS_ENTRY : 0,
+        examine_program(member, program_of_exec(ctx), entered ? IS_ENTRY : 0,
                         read64(current_task() + AT_TASK_PARENT));
     /* A server that runs itself again is starting a worker, which has no client yet. */
     struct thread *parent = parent_thread(current_task());
     if (parent && parent->profile == thread->profile && thread->role != ROLE_SHELL &&
         thread->role != ROLE_LOGIN && !(member->flags & IS_LOGIN))
         member->flags &= ~IS_SERVING;
-    return 0;
+    return PASS_ON;
 }

@@ -10,6 +10,7 @@
 #include "monitor/paths.c"
 #include "monitor/peers.c"
 #include "monitor/requests.c"
+#include "monitor/shares.c"
 
 #define REPEAT_SHIFT 26 /* of nanoseconds: a process's repeats within 67 ms are sent once */
 #define MOST_FILES_SEARCHED 4096
@@ -99,19 +100,21 @@ INLINE bool works_for_a_user(struct member *member, u64 task)
     return member->flags & IS_FORKED && member->flags & IS_SERVING && leads_session(task);
 }
 
-/* Until the daemon has named a service, its user pays, so that nobody can use up the ring. */
-INLINE bool is_within_budget(struct member *member, u64 kind, u64 now)
+/* Until the daemon has named a service, it counts as one with its user's others. */
+INLINE bool is_within_budget(struct access *record, u64 kind)
 {
-    u64 payer = member->service ?: (u32)bpf_get_current_uid_gid();
-    struct budget unspent = {}, *budget = budgets.lookup_or_try_init(&payer, &unspent);
-    if (!budget)
-        return true;
+    u64 user = paying_user(current_task()), payer = record->member.service ?: user;
+    u64 users_key = ~user, interval = SECOND / RECORDS_A_SECOND;
+    struct budget unspent = {}, *own = budgets.lookup_or_try_init(&payer, &unspent);
+    struct budget *users = budgets.lookup_or_try_init(&users_key, &unspent);
     opaque(kind);
-    u64 *due = &budget->due[kind % BUDGETS], interval = SECOND / RECORDS_A_SECOND;
-    if (*due > now + RECORDS_AT_ONCE * interval)
-        return false;
-    *due = (*due > now ? *due : now) + interval;
-    return true;
+    if (!own || !users || kind >= BUDGETS)
+        return true;
+    RESERVE_AS_QUERY;
+    void *waiting = accesses.ringbuf_reserve(0);
+    u64 quarters = (u64)waiting / (ACCESS_RING_BYTES / 4);
+    return take_share(&own->due[kind], &users->due[kind], interval, RECORDS_AT_ONCE * interval,
+                      quarters, kind != BUDGET_FILES || record->flags & IS_REFUSABLE);
 }
 
 INLINE void note_lost_access(struct member *member)
@@ -138,8 +141,7 @@ int send_access(void *budget_kind)
             return 0;
         make_recent(repeated);
     }
-    if (!(record->flags & IS_ADOPTED) &&
-        !is_within_budget(&record->member, (u64)budget_kind, now)) {
+    if (!(record->flags & IS_ADOPTED) && !is_within_budget(record, (u64)budget_kind)) {
         note_lost_access(&record->member);
         return 0;
     }

@@ -2,17 +2,20 @@
 
 #include "common/compiler.c"
 #include "common/kernel.c"
+#include "common/parameters.c"
 #include "footprints/files.c"
 #include "footprints/footprints.h"
 #include "footprints/lookup.c"
 #include "footprints/maps.c"
 #include "footprints/names.c"
 #include "footprints/origins.c"
+#include "monitor/preemption.c"
 
 #define STATE_CONNECTING 2
 #define SOCK_DGRAM 2
 #define LONGEST_SOCKET_ADDRESS 110
 #define RESERVED_PORTS 1024
+#define AT_TRACED_SOCKET 8 /* in the perf event, where the old and the new state follow it */
 
 INLINE u64 mapped(u32 address)
 {
@@ -51,11 +54,13 @@ int examine_socket_in_use(void *has_any_port)
 /* The tracepoint inet_sock_set_state, which sees TCP however the call was made. */
 int on_tcp_state(struct bpf_raw_tracepoint_args *ctx)
 {
-    u64 socket = ctx->args[0];
-    u32 state = ctx->args[2];
-    if (state != STATE_CONNECTING && state != STATE_LISTENING)
-        return 0;
+    u64 socket = read64((u64)ctx + (parameter(IS_BACKUP) ? AT_TRACED_SOCKET : 0));
+    u32 state = ctx->args[2] >> (parameter(IS_BACKUP) ? 32 : 0);
+    if (!is_on_duty() || (state != STATE_CONNECTING && state != STATE_LISTENING) ||
+        !watched_member())
+        return PASS_ON;
     bool listens = state == STATE_LISTENING;
+    hold_work(MOMENT_AFTER);
     if (listens)
         run(FN_FOUND_LISTENER, 0);
     struct member *member = charged_member();
@@ -65,7 +70,7 @@ int on_tcp_state(struct bpf_raw_tracepoint_args *ctx)
         work->search.socket = socket;
         run(FN_EXAMINE_SOCKET_IN_USE, member->unnumbered_socket == socket ? 1 : 0);
     }
-    return 0;
+    return PASS_ON;
 }
 
 /* An abstract name is taken as a file in /, with an @ in place of its first byte. */
@@ -160,9 +165,11 @@ INLINE void examine_address(u32 action, u64 socket, u64 address, u64 length, boo
 
 INLINE void examine_hook_address(u32 action, u64 *context)
 {
-    if (watched_member())
-        examine_address(action, read64(hook_argument(context, 0) + AT_SOCKET_SOCK),
-                        hook_argument(context, 1), (u32)hook_argument(context, 2), false);
+    if (!is_on_duty() || !watched_member())
+        return;
+    hold_work(MOMENT_BEFORE);
+    examine_address(action, read64(hook_argument(context, 0) + AT_SOCKET_SOCK),
+                    hook_argument(context, 1), (u32)hook_argument(context, 2), false);
 }
 
 /* These two are on the security_socket_ functions. */

@@ -8,6 +8,8 @@
 #include "monitor/monitor.h"
 #include "monitor/paths.c"
 #include "monitor/policy.c"
+#include "monitor/scratch.c"
+#include "monitor/shares.c"
 #include "monitor/threads.c"
 
 /* The task behind an open /proc/PID/task/TID, which no reuse of the number can confuse. */
@@ -57,7 +59,8 @@ int adopt(struct bpf_raw_tracepoint_args *ctx)
     u64 file = read64(read64(task + AT_TASK_MEMORY) + AT_MEMORY_EXECUTABLE);
     u32 tid = read32(task + AT_TASK_TID);
     struct settings *settings = get_settings();
-    struct scratch *work = get_scratch(SCRATCH_ADOPT);
+    hold_scratch();
+    struct scratch *work = get_scratch();
     struct host *host = get_host();
     if (!settings || !work || !host || !file || read32(task + AT_TASK_FLAGS) & PF_KTHREAD)
         return ADOPT_SKIPPED;
@@ -75,6 +78,7 @@ int adopt(struct bpf_raw_tracepoint_args *ctx)
     else
         name_file(work, file, task, host);
     find_unit(work, task, settings);
+    work->user = paying_user(task);
     bool outside = left_scope(task, settings);
     work->thread.role = role_after(listed_role(work), parent_role(task));
     if (work->thread.role == ROLE_OWN && !runs_as_root(task))

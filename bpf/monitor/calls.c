@@ -15,7 +15,9 @@
 #include "monitor/monitor.h"
 #include "monitor/pairs.c"
 #include "monitor/policy.c"
+#include "monitor/preemption.c"
 #include "monitor/requests.c"
+#include "monitor/shares.c"
 #include "monitor/signals.c"
 #include "monitor/states.c"
 #include "monitor/steps.c"
@@ -68,24 +70,42 @@ INLINE bool may_be_access(u64 call)
            (call != CALL_SENDTO || saved_register(user_registers(), AT_ARGUMENT_5));
 }
 
+/* Returns false if the thread's state is still that of the program which it ran before. */
+INLINE bool has_met_program(void *ctx, struct thread *thread, char *task)
+{
+    if (!thread->execs)
+        thread->execs = exec_mark(task);
+    if (thread->execs == exec_mark(task))
+        return true;
+    count_lost_call();
+    late_exec.call(ctx, 0);
+    return false;
+}
+
 int on_call(struct bpf_raw_tracepoint_args *ctx)
 {
     char *task = (char *)bpf_get_current_task_btf();
     struct thread *thread = find_thread(*(u32 *)(task + AT_TASK_TID));
-    if (!thread || !thread->watched)
-        return 0;
+    if (!thread || !is_first_to_see_call(thread) ||
+        (unlikely(thread->execs != exec_mark(task)) && !has_met_program(ctx, thread, task)) ||
+        !thread->watched)
+        return PASS_ON;
+    if (unlikely(thread->gap))
+        close_gap(thread);
     u64 call = call_id(task, ctx->args[1]);
     thread->call = call;
     if (unlikely(MAY_BE_SPECIAL >> call % 64 & 1)) {
         opaque(call);
         if (IS_SIGRETURN(call) && thread->signal_depth == 1) {
             resume_window(thread);
-            return 0;
+            return PASS_ON;
         }
-        if (call == CALL_MMAP && read64(ctx->args[0] + AT_ARGUMENT_3) & PROT_EXEC)
+        if (call == CALL_MMAP && saved_register(user_registers(), AT_ARGUMENT_3) & PROT_EXEC)
             stages.call(ctx, STAGE_LIBRARY);
         if (IS_ACCEPT(call))
             note_accept(thread);
+        if (IS_URING_ENTER(call))
+            thread->gap = GAP_IF_URING_SKIPPED;
     }
     if (unlikely(is_traced(thread)) && MAY_BE_STEP >> call % 64 & 1)
         tracer.call(ctx, 0);
@@ -93,7 +113,7 @@ int on_call(struct bpf_raw_tracepoint_args *ctx)
         access_stages.call(ctx, STAGE_ACCESS);
     if (unlikely(!take_known_call(thread, call)))
         stages.call(ctx, STAGE_JUDGE);
-    return 0;
+    return PASS_ON;
 }
 
 /* Reached by a tail call, and goes on as on_call would have. */
@@ -102,7 +122,7 @@ int on_traced_call(struct bpf_raw_tracepoint_args *ctx)
     char *task = (char *)bpf_get_current_task_btf();
     struct thread *thread = find_thread(*(u32 *)(task + AT_TASK_TID));
     if (!thread)
-        return 0;
+        return PASS_ON;
     if (IS_STEP(thread->call))
         trace_step(thread, task, thread->call);
     u64 call = fresh(thread->call);
@@ -110,7 +130,7 @@ int on_traced_call(struct bpf_raw_tracepoint_args *ctx)
         access_stages.call(ctx, STAGE_ACCESS);
     if (!take_known_call(thread, call))
         stages.call(ctx, STAGE_JUDGE);
-    return 0;
+    return PASS_ON;
 }
 
 /* Footprints hand a call back by a tail call to this. */
@@ -119,7 +139,7 @@ int resume_call(struct bpf_raw_tracepoint_args *ctx)
     struct thread *thread = find_thread(current_tid());
     if (thread && !take_known_call(thread, thread->call))
         stages.call(ctx, STAGE_JUDGE);
-    return 0;
+    return PASS_ON;
 }
 
 /* Stands in while a call hook is replaced, so that no pair is made across a call that was missed.
@@ -129,14 +149,16 @@ int on_unchecked_call(struct bpf_raw_tracepoint_args *ctx)
     struct thread *thread = find_thread(current_tid());
     if (thread)
         forget_history(thread);
-    return 0;
+    return PASS_ON;
 }
 
 int on_uring_operation(struct bpf_raw_tracepoint_args *ctx)
 {
     struct thread *thread = find_thread(current_tid());
     if (!thread || !thread->watched)
-        return 0;
+        return PASS_ON;
+    close_gap(thread);
+    thread->gap = GAP_IF_URING_SKIPPED;
     u64 call = CALLS_URING + (u8)read32(ctx->args[0] + AT_URING_OPCODE);
     thread->call = call < CALL_IDS ? call : CALL_IDS - 1;
     if (IS_ACCEPT(call))
@@ -145,7 +167,7 @@ int on_uring_operation(struct bpf_raw_tracepoint_args *ctx)
         access_stages.call(ctx, STAGE_ACCESS);
     if (!take_known_call(thread, thread->call))
         stages.call(ctx, STAGE_JUDGE);
-    return 0;
+    return PASS_ON;
 }
 
 INLINE u32 count_bits(u32 byte)
@@ -157,10 +179,7 @@ INLINE u32 count_bits(u32 byte)
 
 INLINE u32 score_of(u32 distances, u64 call, struct settings *settings)
 {
-    u64 byte = call / 8;
-    opaque(byte);
-    u64 is_weighty = settings->weighty[byte % sizeof settings->weighty] >> call % 8 & 1;
-    return count_bits(distances) << is_weighty;
+    return count_bits(distances) << is_weighty(call, settings);
 }
 
 INLINE u32 is_housekeeping(u64 call)
@@ -217,7 +236,7 @@ INLINE void judge_call(struct thread *thread, struct profile *profile, struct pa
     if (anomalous) {
         __sync_fetch_and_add(&profile->anomalies, 1);
         join_burst(thread, anomalous, now);
-        if (report_call(EVENT_ANOMALY, thread, profile, anomalous, now))
+        if (report_call(EVENT_ANOMALY, thread, profile, anomalous, now, kind_of(thread, settings)))
             thread->just_reported = score_of(anomalous, thread->call, settings);
         check_tolerize_limit(thread, profile, settings);
     }
@@ -228,8 +247,9 @@ INLINE void judge_call(struct thread *thread, struct profile *profile, struct pa
         learn_call(thread, profile, matrix, settings, untrained, now);
         /* The daemon takes a request's pairs back if that request turns out to be an attack. */
         if (!anomalous && (settings->log_new_sequences || is_for_client(thread)) &&
-            !report_call(EVENT_NEW_SEQUENCE, thread, profile, untrained, now))
-            count(COUNT_LOST_EVENTS, !!settings->log_new_sequences);
+            !report_call(EVENT_NEW_SEQUENCE, thread, profile, untrained, now, ORDINARY_RECORD) &&
+            settings->log_new_sequences)
+            count_lost_event(thread->profile);
     }
     __sync_fetch_and_add(&profile->train_count, 1);
     count(COUNT_CALLS, 1);
@@ -263,30 +283,30 @@ int judge(struct bpf_raw_tracepoint_args *ctx)
     struct settings *settings = get_settings();
     struct thread *thread = find_thread(current_tid());
     if (!thread || !settings)
-        return 0;
+        return PASS_ON;
     if (thread->refusing)
         thread->refusing--;
     if (IS_SIGRETURN(thread->call)) {
         return_from_handler(thread);
-        return 0;
+        return PASS_ON;
     }
     u32 id = thread->profile;
     struct profile *profile = profiles.lookup(&id);
     if (!profile) { /* evicted just as this program started */
         thread->watched = thread->profile = 0;
         report(EVENT_ADOPT, 0, NULL, .changed_pid = thread->pid);
-        return 0;
+        return PASS_ON;
     }
     make_normal_if_due(id, profile, settings);
     /* Read first, so that a command which this call misses is later than all that it decides. */
     u64 now = bpf_ktime_get_ns();
     if (!catch_up(thread, profile, settings) || is_restart(thread))
-        return 0;
+        return PASS_ON;
     struct pairs *matrix = pairs_of(id);
     if (!matrix) {
         count(COUNT_LOST_PAIRS, 1);
         push_call(&thread->window, thread->call);
-        return 0;
+        return PASS_ON;
     }
     thread->epoch = fresh(matrix->epoch);
     thread->set = is_detecting(fresh(profile->state)) ? SET_TEST : SET_TRAIN;
@@ -300,5 +320,5 @@ int judge(struct bpf_raw_tracepoint_args *ctx)
     thread->batch = needs_care ? 0 : next_batch(profile, settings);
     if (thread->just_reported || thread->unread_path)
         stages.call(ctx, STAGE_ANOMALY);
-    return 0;
+    return PASS_ON;
 }

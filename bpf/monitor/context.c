@@ -11,7 +11,10 @@
 #include "monitor/monitor.h"
 #include "monitor/paths.c"
 #include "monitor/peers.c"
+#include "monitor/preemption.c"
 #include "monitor/requests.c"
+#include "monitor/scratch.c"
+#include "monitor/shares.c"
 #include "monitor/threads.c"
 
 #define CONTEXT_INTERVAL (SECOND / 10)
@@ -102,8 +105,10 @@ INLINE void report_subject(struct inquiry *work, struct thread *thread, u32 call
     work->subject.event.call = call;
     work->subject.event.subject_kind = kind;
     opaque(size);
-    if (size <= SUBJECT_BYTES)
-        send_record(&work->subject, sizeof(struct event) + size);
+    if (size > SUBJECT_BYTES)
+        return;
+    send_record(&work->subject, sizeof(struct event) + size);
+    work->bytes_sent += sizeof(struct event) + size;
 }
 
 INLINE bool report_path(struct inquiry *work, struct thread *thread, u32 call, u64 path)
@@ -181,7 +186,7 @@ INLINE void report_evidence(struct inquiry *work, struct thread *thread)
 /* The open that came before may have been no anomaly, or have had a relative path. */
 INLINE void report_listed_folder(struct inquiry *work)
 {
-    struct scratch *naming = get_scratch(SCRATCH_LIBRARY);
+    struct scratch *naming = get_scratch();
     struct host *host = get_host();
     if (!naming || !host)
         return;
@@ -201,10 +206,9 @@ INLINE void report_unread_path(struct inquiry *work, struct thread *thread)
 }
 
 /* After an exec that page is gone, but the kernel has a copy. */
-INLINE void report_unread_program(struct thread *thread, u64 program)
+INLINE void report_unread_program(struct inquiry *work, struct thread *thread, u64 program)
 {
-    struct inquiry *work = get_inquiry();
-    if (!work || !thread->unread_path)
+    if (!thread->unread_path)
         return;
     thread->unread_path = 0;
     u64 name = read64(program + AT_BINPRM_NAME);
@@ -219,25 +223,38 @@ INLINE void report_context_and_peer(struct thread *thread, struct settings *sett
     report_peer(thread, settings);
 }
 
-/* Reached by a tail call, after an anomaly's own record. */
-int on_anomaly(struct bpf_raw_tracepoint_args *ctx)
+/* Returns whether there is a peer to search for. */
+INLINE bool describe_anomaly(void)
 {
     struct settings *settings = get_settings();
     struct inquiry *work = get_inquiry();
     struct thread *thread = find_thread(current_tid());
     if (!settings || !work || !thread)
-        return 0;
+        return false;
+    work->bytes_sent = 0;
     report_unread_path(work, thread);
     if (!thread->just_reported)
-        return 0;
+        return false;
     if (bpf_ktime_get_ns() - thread->described_at >= CONTEXT_INTERVAL)
         report_context(thread, settings);
     read_arguments(work->arguments, thread->call);
     report_subjects(work, thread, settings);
     report_evidence(work, thread);
+    /* Long paths take far more of the ring than the anomaly itself has paid for. */
+    if (work->bytes_sent)
+        has_ring_room(thread->profile, kind_of(thread, settings), work->bytes_sent);
     begin_search(&work->search, current_task());
     if (IS_LISTING(thread->call))
         report_listed_folder(work);
-    stages.call(ctx, STAGE_PEER);
-    return 0;
+    return true;
+}
+
+/* Reached by a tail call, after an anomaly's own record. find_peer releases the scratch. */
+int on_anomaly(struct bpf_raw_tracepoint_args *ctx)
+{
+    claim_slot();
+    if (describe_anomaly())
+        stages.call(ctx, STAGE_PEER);
+    release_slot(NULL);
+    return PASS_ON;
 }

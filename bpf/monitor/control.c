@@ -8,6 +8,7 @@
 #include "monitor/monitor.h"
 #include "monitor/pairs.c"
 #include "monitor/paths.c"
+#include "monitor/preemption.c"
 #include "monitor/states.c"
 
 INLINE void record_host(struct host *host)
@@ -30,6 +31,8 @@ int control(struct bpf_raw_tracepoint_args *ctx)
     struct profile *profile = profiles.lookup(&id);
     if (host && request == CONTROL_SETUP)
         record_host(host);
+    if (request == CONTROL_LOCATE)
+        locate_program(ctx->args[2], ctx->args[3], ctx->args[4]);
     if (!settings || !profile)
         return 0;
 

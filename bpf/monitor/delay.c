@@ -9,6 +9,7 @@
 #include "monitor/monitor.h"
 #include "monitor/policy.c"
 #include "monitor/requests.c"
+#include "monitor/shares.c"
 
 #define SIGCONT 18
 #define SIGSTOP 19
@@ -94,7 +95,7 @@ INLINE void delay_call(struct thread *thread, struct settings *settings, u64 now
     u64 delay = delay_for(&thread->frame, settings);
     if (!delay || (!settings->dry_run && !hold_process(thread, now, delay)))
         return;
-    if (!thread->frame.held)
+    if (!thread->frame.held && may_send(thread->profile, FILE_RECORD, COST_OF_A_REPORT))
         report(EVENT_DELAY, thread->profile, thread, .delay = delay, .dry_run = settings->dry_run);
     thread->frame.held += delay;
     if (!settings->dry_run)

@@ -3,6 +3,10 @@
 #include "common/compiler.c"
 #include "monitor/maps.c"
 #include "monitor/monitor.h"
+#include "monitor/shares.c"
+
+/* What the daemon spends on a burst or a file, in bytes of its sender's share. */
+#define COST_OF_A_REPORT 8192
 
 INLINE void describe_event(struct event *event, u32 type, u32 profile, struct thread *thread)
 {
@@ -37,6 +41,9 @@ INLINE void send_event(struct event *event)
 INLINE void send_report(u32 type, u32 profile, struct thread *thread, const struct event *details)
 {
     struct event event;
+    /* The daemon finds these out anyway, and a user can cause any number. */
+    if (type == EVENT_STOPPED && quarters_of_events())
+        return;
     describe_event(&event, type, profile, thread);
     /* Any one field of a union copies whichever was set. */
     event.skipped = details->skipped;
@@ -113,9 +120,41 @@ INLINE void hand_over_skipped(struct event *event, struct thread *thread)
     thread->skipped = thread->skipped_lfc = thread->skipped_score = thread->skipped_pairs = 0;
 }
 
+INLINE u64 is_weighty(u64 call, struct settings *settings)
+{
+    u64 byte = call / 8;
+    opaque(byte);
+    return settings->weighty[byte % sizeof settings->weighty] >> call % 8 & 1;
+}
+
+/* Only the daemon can say which anomaly is high, but it is nearly always among the grave ones. */
+INLINE u64 kind_of(struct thread *thread, struct settings *settings)
+{
+    bool is_grave = is_weighty(thread->call, settings) || thread->frame.score >= LEAST_SURPRISE;
+    return is_grave ? GRAVE_RECORD : ORDINARY_RECORD;
+}
+
+/* A thread's first record in each second pays for its burst. */
+INLINE bool is_within_share(u32 type, struct thread *thread, u64 kind)
+{
+    bool is_first = thread->reported == 1;
+    u64 bytes = sizeof(struct event) + (is_first ? COST_OF_A_REPORT : 0);
+    if (!thread->pid || has_ring_room(thread->profile, kind, bytes)) /* a replay has no pid */
+        return true;
+    thread->reported--;
+    if (type != EVENT_ANOMALY)
+        return false;
+    thread->skipped_pairs = 1;
+    if (is_first)
+        count_lost_event(thread->profile);
+    else
+        skip_anomaly(thread);
+    return false;
+}
+
 /* An anomaly or a new sequence. Returns false if it was only counted. */
 INLINE bool report_call(u32 type, struct thread *thread, struct profile *profile, u32 missing,
-                        u64 now)
+                        u64 now, u64 kind)
 {
     struct event event;
     if (!may_report_call(type, thread, missing, now)) {
@@ -123,6 +162,8 @@ INLINE bool report_call(u32 type, struct thread *thread, struct profile *profile
             skip_anomaly(thread);
         return false;
     }
+    if (!is_within_share(type, thread, kind))
+        return false;
     describe_event(&event, type, thread->profile, thread);
     event.serial = thread->serial;
     event.call = thread->call;

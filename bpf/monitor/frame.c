@@ -80,7 +80,8 @@ INLINE void check_tolerize_limit(struct thread *thread, struct profile *profile,
     frame->uncounted = 0;
     rewrite_sets(thread->profile, TRAIN_FROM_TEST);
     note_modification(thread->profile, profile);
-    report(EVENT_TOLERIZE_LIMIT, thread->profile, thread);
+    if (thread->reported)
+        report(EVENT_TOLERIZE_LIMIT, thread->profile, thread);
 }
 
 /* Hands over all that the thread still owes its profile, before it exits or runs another. */

@@ -10,6 +10,8 @@
 #include "monitor/maps.c"
 #include "monitor/monitor.h"
 #include "monitor/policy.c"
+#include "monitor/scratch.c"
+#include "monitor/shares.c"
 
 enum finding { FOUND, FOUND_REPLACED, CREATED };
 
@@ -43,13 +45,19 @@ INLINE struct alias *find_alias(struct scratch *work)
     return id && profiles.lookup(&id) ? alias : NULL;
 }
 
-/* Returns the profile that the key leads to afterwards: another exec may have come first. */
-INLINE u32 add_alias(struct scratch *work, u32 id)
+/*
+ * Returns the profile that the key leads to afterwards: another exec may have come first. Only a
+ * new program needs its names, and any other is found without them.
+ */
+INLINE u32 add_alias(struct scratch *work, u32 id, bool is_needed)
 {
-    struct alias alias = {id, bpf_ktime_get_ns(), work->program.stamp};
+    struct alias alias = {id, work->user, bpf_ktime_get_ns(), work->program.stamp};
     if (aliases.lookup(&work->key) && !find_alias(work))
         aliases.delete(&work->key);
-    aliases.insert(&work->key, &alias);
+    if (!aliases.lookup(&work->key) &&
+        take_entry(work->user, TABLE_OF_NAMES, is_needed ? MAX_NAMES : NAMES_A_USER,
+                   is_needed ? NEVER : ROOM_FOR_FURTHER_NAMES))
+        aliases.insert(&work->key, &alias);
     struct alias *stored = aliases.lookup(&work->key);
     return stored ? stored->profile : 0;
 }
@@ -66,7 +74,8 @@ INLINE u32 create_profile(struct scratch *work)
     u32 id = bpf_get_prandom_u32() | 1;
     if (origins.lookup(&id)) /* about once in 200,000 when the table is full */
         id = bpf_get_prandom_u32() | 1;
-    if (!empty || origins.insert(&id, &work->program))
+    if (!empty || !take_entry(work->user, TABLE_OF_PROFILES, PROFILES_A_USER, NEVER) ||
+        origins.insert(&id, &work->program))
         return 0;
     if (!profiles.insert(&id, empty))
         return id;
@@ -118,11 +127,11 @@ INLINE u32 find_profile(struct scratch *work)
     u32 by_path = 0, by_file = 0;
     if (has_file_key(program)) {
         key_by_file(work);
-        by_file = add_alias(work, id);
+        by_file = add_alias(work, id, created);
     }
     if (!(program->flags & NAME_TRUNCATED)) {
         key_by_path(work, program->flags & NAME_DELETED);
-        by_path = add_alias(work, created && by_file ? by_file : id);
+        by_path = add_alias(work, created && by_file ? by_file : id, created);
     }
     if (!created)
         return id;
@@ -157,10 +166,25 @@ INLINE void enter_profile(struct scratch *work, struct thread *thread, struct se
     thread->profile = thread->watched = id;
 }
 
+INLINE void report_replacement(struct scratch *work, struct thread *thread)
+{
+    u32 id = thread->profile;
+    struct profile *profile = profiles.lookup(&id);
+    u64 kind = profile && profile->state >= STATE_PROBATION ? GRAVE_RECORD : FILE_RECORD;
+    if (may_send(id, kind, COST_OF_A_REPORT) &&
+        report_file(EVENT_REPLACED, thread, &work->program, 0))
+        return;
+    /* The next run then tries again. */
+    key_by_path(work, 0);
+    struct alias *alias = aliases.lookup(&work->key);
+    if (alias)
+        alias->stamp.generation = ~work->program.stamp.generation;
+}
+
 INLINE void report_finding(struct scratch *work, struct thread *thread, u32 starter)
 {
     if (work->finding == CREATED)
         report(EVENT_NEW_PROFILE, thread->profile, thread, .started_by = starter);
     else if (work->finding == FOUND_REPLACED)
-        report_file(EVENT_REPLACED, thread, &work->program, 0);
+        report_replacement(work, thread);
 }

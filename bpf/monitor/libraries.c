@@ -8,22 +8,32 @@
 #include "monitor/maps.c"
 #include "monitor/monitor.h"
 #include "monitor/paths.c"
+#include "monitor/preemption.c"
+#include "monitor/scratch.c"
+#include "monitor/shares.c"
 #include "monitor/threads.c"
 
 INLINE void report_library(struct scratch *work, struct thread *thread, struct library_key *key)
 {
     u8 seen = 1;
-    if (work->program.flags || report_file(EVENT_LIBRARY, thread, &work->program, 0))
+    /* One that finds no room is sent when it is next loaded. */
+    if (work->program.flags ||
+        (has_ring_room(thread->profile, FILE_RECORD, sizeof(struct named_event)) &&
+         report_file(EVENT_LIBRARY, thread, &work->program, 0)))
         libraries.update(key, &seen);
 }
 
-INLINE void note_library(struct scratch *work, struct thread *thread, u64 file, struct host *host)
+INLINE void note_library(struct thread *thread, u64 file, struct host *host)
 {
     struct library_key key = {.profile = thread->profile};
     if (!file || thread->root != ROOT_HOST)
         return;
     read_stamp(&key.stamp, file);
     if (libraries.lookup(&key))
+        return;
+    hold_scratch();
+    struct scratch *work = get_scratch();
+    if (!work)
         return;
     name_file(work, file, current_task(), host);
     report_library(work, thread, &key);
@@ -40,13 +50,12 @@ INLINE void note_interpreter(struct scratch *work, struct thread *thread)
 /* An executable mmap, reached by a tail call. */
 int on_library(struct bpf_raw_tracepoint_args *ctx)
 {
-    struct scratch *work = get_scratch(SCRATCH_LIBRARY);
     struct host *host = get_host();
     struct thread *thread = find_thread(current_tid());
-    if (work && host && thread)
-        note_library(work, thread, open_file(read32(ctx->args[0] + AT_ARGUMENT_5)), host);
+    if (host && thread)
+        note_library(thread, open_file((u32)saved_register(user_registers(), AT_ARGUMENT_5)), host);
     thread = find_thread(current_tid());
     if (thread && !take_known_call(thread, CALL_MMAP))
         stages.call(ctx, STAGE_JUDGE);
-    return 0;
+    return PASS_ON;
 }

@@ -2,22 +2,29 @@
 
 #include "common/compiler.c"
 #include "common/kernel.c"
+#include "common/parameters.c"
 #include "monitor/context.c"
 #include "monitor/events.c"
 #include "monitor/frame.c"
 #include "monitor/identity.c"
+#include "monitor/late_exec.c"
 #include "monitor/libraries.c"
 #include "monitor/maps.c"
+#include "monitor/members.c"
 #include "monitor/monitor.h"
 #include "monitor/paths.c"
 #include "monitor/policy.c"
+#include "monitor/preemption.c"
 #include "monitor/refusal.c"
 #include "monitor/requests.c"
+#include "monitor/scratch.c"
+#include "monitor/shares.c"
 #include "monitor/steps.c"
 #include "monitor/threads.c"
 
 #define LOGIN_GRACE (30 * SECOND)
 #define SLASH_ENV 0x766e652f
+#define AT_OLD_TID 16 /* in the perf event of sched_process_exec */
 
 INLINE void set_ids(struct thread *thread, u64 task, struct host *host)
 {
@@ -26,7 +33,7 @@ INLINE void set_ids(struct thread *thread, u64 task, struct host *host)
     thread->tid = task == leader ? thread->pid : visible_id(task, host);
 }
 
-/* task_newtask, unlike sched_process_fork, also sees io_uring's threads. */
+/* On sched_wakeup_new, which is never preempted or skipped, and sees io_uring's threads too. */
 int on_fork(struct bpf_raw_tracepoint_args *ctx)
 {
     u64 task = ctx->args[0];
@@ -38,6 +45,7 @@ int on_fork(struct bpf_raw_tracepoint_args *ctx)
     if (!parent || !settings || !host ||
         (parent->role != ROLE_DAEMON && left_scope(task, settings)))
         return 0;
+    note_skips();
     struct thread *child = add_thread(tid, parent);
     if (!child)
         return 0;
@@ -54,7 +62,7 @@ int on_fork(struct bpf_raw_tracepoint_args *ctx)
     }
     log_fork(parent, child);
     /* Its first call then decides whether it is traced. */
-    child->tracing = child->batch = 0;
+    child->tracing = child->batch = child->sighting = 0;
     child->episode = (struct episode){};
     if (child->frame.lfc && is_exempt(parent))
         clear(&child->frame);
@@ -67,10 +75,11 @@ int on_exit(struct bpf_raw_tracepoint_args *ctx)
     struct settings *settings = get_settings();
     struct thread *thread = find_thread(tid);
     if (!thread || !settings)
-        return 0;
+        return PASS_ON;
+    note_skips();
     leave_profile(thread, settings);
     remove_thread(tid);
-    return 0;
+    return PASS_ON;
 }
 
 int on_cgroup_move(struct bpf_raw_tracepoint_args *ctx)
@@ -83,7 +92,8 @@ int on_cgroup_move(struct bpf_raw_tracepoint_args *ctx)
         leave_request(moved);
     if (!settings || !host || (settings->scope != SCOPE_CGROUP && !settings->has_units))
         return 0;
-    if (moved || (settings->scope == SCOPE_CGROUP && in_cgroup(task, settings->scope_id)))
+    if ((moved || (settings->scope == SCOPE_CGROUP && in_cgroup(task, settings->scope_id))) &&
+        may_send(0, ORDINARY_RECORD, sizeof(struct event)))
         report(EVENT_ADOPT, 0, NULL, .changed_pid = visible_id(leader_of(task), host));
     return 0;
 }
@@ -149,43 +159,65 @@ INLINE void switch_program(struct scratch *work, struct thread *thread, u32 list
     enter_profile(work, thread, settings);
     if (thread->frame.lfc)
         thread->frame.touched = bpf_ktime_get_ns();
-    if (starter && work->finding == CREATED)
+    if (work->finding != CREATED || (starter && !may_send(starter, GRAVE_RECORD, COST_OF_A_REPORT)))
+        starter = 0;
+    if (starter)
         report_context_and_peer(thread, settings);
     report_finding(work, thread, starter);
 }
 
-int on_exec(struct bpf_raw_tracepoint_args *ctx)
+INLINE void take_exec(struct bpf_raw_tracepoint_args *ctx, u32 old_tid)
 {
-    u64 program = ctx->args[2];
+    hold_scratch();
+    u64 program = program_of_exec(ctx);
     struct settings *settings = get_settings();
-    struct scratch *work = get_scratch(SCRATCH_EXEC);
+    struct scratch *work = get_scratch();
     struct host *host = get_host();
     if (!settings || !work || !host || !visible_id(current_task(), host))
-        return 0;
-    if (!thread_at_exec(work, ctx->args[1], settings))
-        return 0;
+        return;
+    if (!thread_at_exec(work, old_tid, settings))
+        return;
+    work->user = paying_user(current_task());
     /* No pointer to the thread is held across these loops: the verifier would walk them twice. */
     name_program(work, program, host);
     find_unit(work, current_task(), settings);
 
     struct thread *thread = find_thread(current_tid());
-    if (!thread || thread->role == ROLE_DAEMON)
-        return 0;
+    if (!thread)
+        return;
+    thread->execs = exec_mark((char *)bpf_get_current_task_btf());
+    if (thread->role == ROLE_DAEMON)
+        return;
     set_ids(thread, current_task(), host);
     forget_history(thread);
-    report_unread_program(thread, program);
+    report_unread_program(&work->inquiry, thread, program);
     thread->described_at = 0;
     keep_command_line(thread, settings);
     u32 listed = listed_role(work);
     if (must_refuse(thread, settings) &&
         !is_way_back_in(listed, read64(program + AT_BINPRM_FILE)) &&
         kill_at_exec(thread, work, settings))
-        return 0;
+        return;
     thread->unit_rules = work->thread.unit_rules;
     if (thread->through_env)
         note_interpreter(work, thread);
     else
         switch_program(work, thread, listed, settings);
     thread->through_env = is_interpreted(program) && interpreter_is_env(work, program);
-    return 0;
+}
+
+/* Whichever comes first handles an exec: this hook, its backup, or the backup at the next call. */
+int on_exec(struct bpf_raw_tracepoint_args *ctx)
+{
+    struct thread *thread = find_thread(current_tid());
+    u32 old_tid = current_tid();
+    if (thread && thread->execs == exec_mark((char *)bpf_get_current_task_btf()))
+        return PASS_ON;
+    if (!parameter(IS_BACKUP))
+        old_tid = ctx->args[1];
+    else if (!thread)
+        old_tid = read32((u64)ctx + AT_OLD_TID);
+    take_exec(ctx, old_tid);
+    access_stages.call(ctx, STAGE_EXEC);
+    return PASS_ON;
 }

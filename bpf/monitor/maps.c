@@ -3,39 +3,6 @@
 #include "common/compiler.c"
 #include "monitor/monitor.h"
 
-#define LONGEST_COMPONENT 255
-#define PATH_MASK 1023
-
-/* Work space that does not fit the stack. The kernel never nests a program within itself. */
-enum scratch_user { SCRATCH_EXEC, SCRATCH_ADOPT, SCRATCH_REFUSAL, SCRATCH_LIBRARY, SCRATCH_USERS };
-
-struct scratch {
-    struct name program; /* all that is known of the file */
-    struct name key;
-    struct unit_name unit;
-    struct thread thread;
-    /* Kept out of registers: see paths.c. */
-    u64 dentry, mount, start, skip, length, position, component;
-    u64 finding;
-    u8 script[PATH_MASK + 1];
-    u8 backwards[2 * (PATH_MASK + 1)]; /* the verifier cannot see that a start and a length fit */
-};
-
-#define ARGUMENTS 6
-
-/* The search for a peer, which spans tail calls. */
-struct search {
-    u64 task, generations, files, size, next;
-    u64 file, socket, kind, listens, takes_datagrams;
-};
-
-struct inquiry {
-    u64 arguments[ARGUMENTS];
-    struct subject_event subject;
-    struct search search;
-    struct peer peer;
-};
-
 union zeroes {
     struct pairs pairs;
     struct tile tile;
@@ -48,8 +15,6 @@ BPF_ARRAY(host, struct host, 1);
 BPF_ARRAY(zeroes, union zeroes, 1);
 BPF_ARRAY(blank_pairs, struct pairs, 1); /* what a new profile starts with */
 BPF_PERCPU_ARRAY(counters, u64, COUNTERS);
-BPF_PERCPU_ARRAY(scratch, struct scratch, SCRATCH_USERS);
-BPF_PERCPU_ARRAY(inquiry, struct inquiry, 1);
 BPF_RINGBUF_OUTPUT(events, EVENT_RING_BYTES / PAGE_SIZE);
 
 BPF_ARRAY(thread_slots, struct thread, THREAD_SLOTS);
@@ -88,17 +53,6 @@ INLINE void *get_zeroes(void)
 {
     int first = 0;
     return zeroes.lookup(&first);
-}
-
-INLINE struct scratch *get_scratch(int user)
-{
-    return scratch.lookup(&user);
-}
-
-INLINE struct inquiry *get_inquiry(void)
-{
-    int first = 0;
-    return inquiry.lookup(&first);
 }
 
 /* Helper calls, because the compiler would spell out one instruction for every 8 bytes. */

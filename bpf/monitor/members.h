@@ -32,7 +32,7 @@ struct member {
     u32 accepted_at;
 };
 
-enum access_stage { STAGE_ACCESS, STAGE_RESUME, ACCESS_STAGES };
+enum access_stage { STAGE_ACCESS, STAGE_RESUME, STAGE_EXEC, ACCESS_STAGES };
 enum condition { CONDITION_USER, CONDITION_SERVICE };
 
 /* The key of the `programs` rules that one user or service satisfies. The id of all ones has the

@@ -134,7 +134,8 @@ struct name {
 };
 
 struct alias {
-    u64 profile;
+    u32 profile;
+    u32 user; /* whose share it counts against */
     u64 seen;
     struct stamp stamp; /* the file last run under this name */
 };
@@ -235,9 +236,12 @@ struct thread {
     u32 epoch;
     u32 pending; /* calls not yet added to the profile's counts */
     u32 batch;   /* the slow path runs when pending reaches this */
-    u16 set;
+    u8 set;
+    u8 execs;    /* its exec_mark(), or 0 if that is not yet known */
     u16 tracing; /* an enum tracing */
-    u32 call;    /* handed to the slow path */
+    u16 call;    /* handed to the slow path */
+    u8 sighting; /* an enum backup_mark */
+    u8 gap;      /* an enum gap */
     struct window window;
     u32 profile;
     u32 pid; /* pid and tid as the daemon sees them */
@@ -492,7 +496,8 @@ enum control {
     CONTROL_IGNORE,
     CONTROL_CALIBRATE,
     CONTROL_UNTEACH,
-    CONTROL_PARDON
+    CONTROL_PARDON,
+    CONTROL_LOCATE
 };
 enum replay_step {
     REPLAY_START = CALL_IDS,

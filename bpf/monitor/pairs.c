@@ -2,8 +2,10 @@
 
 #include "common/call_ids.h"
 #include "common/compiler.c"
+#include "common/kernel.c"
 #include "monitor/maps.c"
 #include "monitor/monitor.h"
+#include "monitor/shares.c"
 
 #define MAX_TILE_ROWS (MAX_INDEX / TILE_ROWS + 1)
 #define MAX_TILE_COLUMNS (MAX_INDEX / TILE_COLUMNS + 1)
@@ -64,7 +66,8 @@ INLINE struct tile *find_tile(u32 profile, struct pairs *matrix, u64 row, u64 co
     if (tile || !create)
         return tile;
     struct tile *empty = get_zeroes();
-    if (empty)
+    u64 room = row > 1 || column > 1 ? ROOM_FOR_FAR_TILES : MAX_EXTRA_TILES;
+    if (empty && take_entry(paying_user(current_task()), TABLE_OF_TILES, TILES_A_USER, room))
         tiles.insert(&key, empty);
     return tiles.lookup(&key);
 }

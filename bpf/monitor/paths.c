@@ -9,6 +9,7 @@
 #include "common/kernel.c"
 #include "monitor/maps.c"
 #include "monitor/monitor.h"
+#include "monitor/scratch.c"
 
 #define MAX_PATH_STEPS 64
 #define MAX_NORMALIZED_SCRIPT 256

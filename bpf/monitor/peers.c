@@ -9,7 +9,9 @@
 #include "monitor/maps.c"
 #include "monitor/monitor.h"
 #include "monitor/policy.c"
+#include "monitor/preemption.c"
 #include "monitor/requests.c"
+#include "monitor/scratch.c"
 #include "monitor/threads.c"
 
 #define FILE_TYPE 0170000
@@ -207,9 +209,9 @@ INLINE void report_peer(struct thread *thread, struct settings *settings)
 /* Calls itself, which keeps the verifier's walk short. The kernel allows some 30 such turns. */
 int find_peer(struct bpf_raw_tracepoint_args *ctx)
 {
-    struct inquiry *work = get_inquiry();
+    __attribute__((cleanup(release_slot))) struct inquiry *work = get_inquiry();
     if (!work)
-        return 0;
+        return PASS_ON;
     struct search *search = &work->search;
     if (examine_some_files(search) || (!fresh(search->kind) && move_to_parent(search))) {
         stages.call(ctx, STAGE_PEER);
@@ -218,7 +220,7 @@ int find_peer(struct bpf_raw_tracepoint_args *ctx)
     struct settings *settings = get_settings();
     struct thread *thread = find_thread(current_tid());
     if (!settings || !thread)
-        return 0;
+        return PASS_ON;
     u32 id = thread->profile;
     struct profile *profile = profiles.lookup(&id);
     if (profile && !search->generations && (search->listens || search->takes_datagrams))
@@ -226,5 +228,5 @@ int find_peer(struct bpf_raw_tracepoint_args *ctx)
     describe_peer(&work->peer, search);
     charge_peer(thread, &work->peer);
     report_peer(thread, settings);
-    return 0;
+    return PASS_ON;
 }

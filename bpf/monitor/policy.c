@@ -5,6 +5,7 @@
 #include "monitor/frame.c"
 #include "monitor/maps.c"
 #include "monitor/monitor.h"
+#include "monitor/scratch.c"
 
 INLINE bool in_cgroup(u64 task, u64 id)
 {

@@ -5,6 +5,7 @@
 #include "common/kernel.c"
 #include "monitor/delay.c"
 #include "monitor/monitor.h"
+#include "monitor/preemption.c"
 #include "monitor/threads.c"
 
 #define SIG_IGN 1
@@ -51,6 +52,7 @@ int on_signal_delivered(struct bpf_raw_tracepoint_args *ctx)
 int on_switch(struct bpf_raw_tracepoint_args *ctx)
 {
     u64 state = ctx->args[3];
+    note_skips();
     if (!(state & (TASK_STOPPED_OR_TRACED | TASK_FREEZABLE | TASK_FROZEN)))
         return 0;
     char *task = (char *)bpf_get_current_task_btf();

@@ -22,6 +22,7 @@ def _host_rows(status: Status) -> dict[str, object]:
     response, logs = typed(status, ResponseStatus), typed(status, LogsStatus)
     if_any = {
         "Evicted profiles": profiles.evicted,
+        "Lost calls": profiles.lost_calls,
         "Lost threads": profiles.lost_threads,
         "Lost profiles": profiles.lost_profiles,
         "Lost pairs": profiles.lost_pairs,

@@ -27,6 +27,7 @@ def status_rows(status: Status) -> dict[str, object]:
     )
     if_any = {
         "Lost accesses": own.lost_accesses,
+        "Lost checks": own.lost_checks,
         "Lost entries": own.lost_entries,
         "Lost services": own.lost_services,
         "Unguarded services": own.unguarded_services,

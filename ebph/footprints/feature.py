@@ -114,6 +114,7 @@ class Footprints(Feature[FootprintsConfig, FootprintsStatus]):
             lost_services=watcher.registry.lost_services,
             refusal=methods_by_action(watcher.registry.programs.refusal),
             unguarded_services=watcher.guards.unguarded,
+            lost_checks=watcher.registry.programs.lost_checks,
         )
 
     @staticmethod

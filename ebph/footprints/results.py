@@ -82,3 +82,4 @@ class FootprintsStatus(Struct):
     lost_services: int = 0
     refusal: Mapping[str, str] = {}
     unguarded_services: int = 0
+    lost_checks: int = 0

@@ -182,6 +182,8 @@ class Watcher:
     async def _tick(self) -> None:
         self.clock.tick(self.learning_time, is_watching=self.session.monitor.is_monitoring)
         self.keep()
+        if self._programs.needs_backups():
+            await self._background.run(self._programs.attach_backups)
 
     async def _check(self) -> None:
         for service in self.registry:

@@ -137,7 +137,7 @@ def install(catalog: Catalog, record: Record) -> ProfileEntry:
             tables.origins[id] = record.origin.to_kernel()
             write_pairs(tables, id, record.pairs)
             for name, stamp in record.aliases:
-                tables.aliases[name.to_kernel()] = struct.alias(id, 0, stamp.to_kernel())
+                tables.aliases[name.to_kernel()] = struct.alias(id, stamp=stamp.to_kernel())
             # Last, since this is what makes the rest reachable.
             tables.profiles[id] = _kernel_profile(record, catalog.training_clock())
         except OSError:

@@ -164,5 +164,6 @@ def _count(session: Session, upkeep: Upkeep) -> ProfilesStatus:
         threads=len(threads),
         profiles=sum(by_status.values()),
         evicted=upkeep.evicted,
+        backup_hooks=session.monitor.has_backups,
         **upkeep.losses(),
     )

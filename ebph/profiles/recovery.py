@@ -4,7 +4,7 @@ import contextlib
 import shutil
 from pathlib import Path
 
-from ebph.kernel.monitor.programs import detach_hooks
+from ebph.kernel.monitor.hooks import detach_hooks
 from ebph.kernel.monitor.tables import Tables
 from ebph.profiles import archive
 from ebph.profiles.catalog import Catalog

@@ -167,3 +167,5 @@ class ProfilesStatus(Struct):
     lost_profiles: int = 0
     lost_pairs: int = 0
     lost_responses: int = 0
+    lost_calls: int = 0
+    backup_hooks: bool = False

@@ -93,6 +93,18 @@ class Adopter:
         seen.update((pid, tid) for tid in unseen)
         return any([self._adopt_thread(pid, tid) for tid in unseen])  # noqa: C419
 
+    def threads_gone(self) -> set[tuple[int, int, int]]:
+        """Returns the pid, tid and kernel's tid of the threads that have left only their state."""
+        ids = ((each.pid, each.tid, each.owner) for each in self._monitor.tables.threads())
+        return {each for each in ids if not os.path.exists(f"/proc/{each[0]}/task/{each[1]}")}
+
+    def forget(self, gone: set[tuple[int, int, int]]) -> None:
+        """Removes those that are still gone. One that ran a program lives on as its process."""
+        for pid, tid, owner in gone and gone & self.threads_gone():
+            self._monitor.tables.forget_thread(owner)
+            if tid != pid:
+                self.adopt(pid)
+
     def _adopt_thread(self, pid: int, tid: int, own: bool = False) -> bool:
         try:
             directory = os.open(f"/proc/{pid}/task/{tid}", os.O_RDONLY)

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+from collections import Counter
 from collections.abc import Awaitable, Callable
 
 from ebph._errors import BadInput
@@ -16,6 +17,7 @@ from ebph.profiles.vouching import Vouching
 _TICK = 0.5
 _TIDY_INTERVAL = 60
 _PAUSE_WHEN_STUCK = 10
+_LOST_CALLS = "calls went unchecked, as the kernel skipped our hooks"
 _LOSSES = {
     "lost_events": (const.COUNT_LOST_EVENTS, "events were lost because they came too fast"),
     "lost_threads": (const.COUNT_LOST_THREADS, "threads went unwatched for lack of room"),
@@ -33,12 +35,14 @@ class Upkeep:
         self._session = session
         self._vouching = vouching
         self._catalog = session.catalog
-        self._warned = dict.fromkeys(_LOSSES, 0)
+        self._warned = Counter[str]()
+        self._unsure_exits = 0
         self._readopted_after = 0
 
     def start(self) -> None:
         session = self._session
         self._repeat(lambda: _TICK, self._tick)
+        self._repeat(lambda: _TICK, self._make_up_for_skips)
         self._repeat(lambda: _TICK, self._evict)
         self._repeat(self._advance_interval, self._advance)
         self._repeat(lambda: _TIDY_INTERVAL, self._tidy)
@@ -50,14 +54,28 @@ class Upkeep:
         self._session.background.repeat(interval, job, lambda error: warn(job.__name__, str(error)))
 
     def losses(self) -> dict[str, int]:
-        return {name: self._catalog.tables.counter(which) for name, (which, _) in _LOSSES.items()}
+        monitor = self._session.monitor
+        counted = {name: monitor.tables.counter(which) for name, (which, _) in _LOSSES.items()}
+        return counted | {"lost_calls": monitor.skips.lost_calls}
 
     async def _tick(self) -> None:
         for name, count in self.losses().items():
             if count > self._warned[name]:
-                self._session.events.repeated_warning(name, f"{count} {_LOSSES[name][1]}")
+                what = _LOSSES[name][1] if name in _LOSSES else _LOST_CALLS
+                self._session.events.repeated_warning(name, f"{count} {what}")
                 self._warned[name] = count
         self._follow_recreated_cgroup()
+
+    async def _make_up_for_skips(self) -> None:
+        session = self._session
+        if session.monitor.needs_backups():
+            await session.background.run(session.monitor.attach_backups)
+            session.events.note("INFO", "This kernel preempts hooks, so each now has a backup")
+        if (unsure := session.monitor.unsure_exits()) != self._unsure_exits:
+            self._unsure_exits = unsure
+            gone = await session.background.run(session.adopter.threads_gone)
+            await asyncio.sleep(_TICK)  # One that is in the middle of an exec seems gone too.
+            await session.background.run(session.adopter.forget, gone)
 
     def _follow_recreated_cgroup(self) -> None:
         """Follows the watched cgroup if it is made anew. systemd removes a unit's at every stop."""

@@ -124,6 +124,7 @@ def call_macros(arch: str = ARCH) -> dict[str, str]:
         n for n, name in enumerate(names) if name in (*reading, *waiting, *_OTHER_STEPS.split())
     ]
     special = [names.index("mmap"), *ids_of("sigreturn", "rt_sigreturn", "accept", "accept4")]
+    special += ids_of("io_uring_enter")
     housekeeping = list(map(names.index, _HOUSEKEEPING.split()))
     return {
         f"ARCH_{arch.upper()}": "1",
@@ -148,6 +149,7 @@ def call_macros(arch: str = ARCH) -> dict[str, str]:
         "IS_FCHMOD(call)": is_any_of("fchmod"),
         "IS_CHMOD_AT(call)": is_any_of("fchmodat", "fchmodat2"),
         "IS_ACCEPT(call)": is_any_of("accept", "accept4"),
+        "IS_URING_ENTER(call)": is_any_of("io_uring_enter"),
         "IS_SIGRETURN(call)": is_any_of("sigreturn", "rt_sigreturn"),
         "IS_RESTART_SYSCALL(call)": is_any_of("restart_syscall"),
         "IS_EXIT(call)": is_any_of("exit", "exit_group"),

@@ -18,6 +18,7 @@ _INTEGERS = {
 _OPERATORS: dict[type, Callable[[int, int], int]] = {
     ast.Add: operator.add,
     ast.Mult: operator.mul,
+    ast.Div: operator.floordiv,
     ast.LShift: operator.lshift,
 }
 _DECLARATION = re.compile(

@@ -31,6 +31,7 @@ class struct:
 
     class alias(_Struct):
         profile: int
+        user: int
         seen: int
         stamp: struct.stamp
 
@@ -86,6 +87,14 @@ class struct:
         origin: int
         service_started: int
         member_flags: int
+
+    class cpu_state(_Struct):
+        address: int
+        lost_calls: int
+        lost_checks: int
+        skips: ctypes.Array[struct.skip_count]
+        claims: ctypes.Array[ctypes.c_uint64]
+        stood_in: ctypes.Array[ctypes.c_uint64]
 
     class ebph_packet(_Struct):
         src: ctypes.Array[ctypes.c_uint8]
@@ -213,6 +222,9 @@ class struct:
         source: int
         foreign: int
         ancestors: ctypes.Array[ctypes.c_uint32]
+
+    class holdings(_Struct):
+        entries: ctypes.Array[ctypes.c_uint64]
 
     class host(_Struct):
         daemon: int
@@ -356,6 +368,10 @@ class struct:
         learned_at: int
         learned_from: ctypes.Array[ctypes.c_uint16]
 
+    class ring_share(_Struct):
+        due: ctypes.Array[ctypes.c_uint64]
+        lost: int
+
     class rule_count(_Struct):
         matched: int
         dropped: int
@@ -370,6 +386,10 @@ class struct:
     class scatter_bucket(_Struct):
         start: int
         count: int
+
+    class sender(_Struct):
+        profile: int
+        user: int
 
     class service(_Struct):
         counts: struct.service_counts
@@ -414,6 +434,10 @@ class struct:
     class sighting(_Struct):
         hash: int
         time: int
+
+    class skip_count(_Struct):
+        distance: int
+        at_switch: int
 
     class socket_step(_Struct):
         time: int
@@ -482,8 +506,11 @@ class struct:
         pending: int
         batch: int
         set: int
+        execs: int
         tracing: int
         call: int
+        sighting: int
+        gap: int
         window: struct.window
         profile: int
         pid: int

@@ -5,7 +5,7 @@ import ctypes
 import errno
 import os
 from array import array
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from ctypes import c_char_p, c_int, c_size_t, c_uint32, c_uint64, c_void_p
 from functools import cache
 from itertools import islice
@@ -28,6 +28,7 @@ ATTACH_FEXIT = 25
 ATTACH_MODIFY_RETURN = 26
 ATTACH_LSM = 27
 ATTACH_XDP = 37
+ATTACH_PROBES = 42
 _ATTACH_PERF_EVENT = 41
 _XDP_TAKES_MULTI_BUFFER = 1 << 5
 _MOST_MAPS = 64  # that one program can use
@@ -105,6 +106,19 @@ class _RunOptions(SizedOptions):
     )
 
 
+class _ProbeOptions(SizedOptions):
+    """The start of libbpf's struct bpf_link_create_opts, for probes on kernel functions."""
+
+    _fields_ = (
+        ("size", c_size_t),
+        ("unused", c_uint64 * 3),
+        ("is_return", c_uint32),
+        ("count", c_uint32),
+        ("names", c_void_p),
+        ("addresses_and_cookies", c_void_p * 2),
+    )
+
+
 class _ProgramInfo(ctypes.Structure):
     """The start of the kernel's struct bpf_prog_info."""
 
@@ -115,6 +129,8 @@ class _ProgramInfo(ctypes.Structure):
         ("unused", c_uint32 * 9),
         ("map_count", c_uint32),
         ("map_ids", c_void_p),
+        ("unused_too", c_uint64 * 18),
+        ("skipped_runs", c_uint64),
     )
 
 
@@ -195,6 +211,14 @@ def attach_to_event(program: int, event: int) -> int:
     return checked(link, "attach to a perf event")
 
 
+def attach_to_probes(functions: Sequence[str], is_return: bool, program: int) -> int:
+    """Attaches the program to the start or the return of each function, and returns one link."""
+    names = (c_char_p * len(functions))(*map(str.encode, functions))
+    options = _ProbeOptions(is_return=is_return, count=len(names), names=ctypes.addressof(names))
+    link = library().bpf_link_create(program, 0, ATTACH_PROBES, ctypes.byref(options))
+    return checked(link, "attach to probes")
+
+
 def attach_to_cgroup(cgroup: int, attachment: int, program: int) -> int:
     """Attaches the program to a cgroup, beside any that are there, and returns its link."""
     made = library().bpf_link_create(program, cgroup, attachment, None)
@@ -242,6 +266,22 @@ def linked_program_id(link: int) -> int:
     return int(words[2])
 
 
+@contextlib.contextmanager
+def program_of(link: int) -> Iterator[int]:
+    program = checked(library().bpf_prog_get_fd_by_id(linked_program_id(link)), "open a program")
+    try:
+        yield program
+    finally:
+        os.close(program)
+
+
+def skipped_runs(link: int) -> int:
+    """Returns how often the kernel has left the link's program out, as it was running already."""
+    with program_of(link) as program:
+        _read_info(program, info := _ProgramInfo())
+    return int(info.skipped_runs)
+
+
 def link_runs_the_same(pin: Path, program: int) -> bool:
     """Returns whether the pinned link's program has the instructions and the maps of `program`."""
 
@@ -251,12 +291,8 @@ def link_runs_the_same(pin: Path, program: int) -> bool:
         _read_info(descriptor, info)
         return info.tag, bytes(maps)
 
-    with opened(pin) as link:
-        other = checked(library().bpf_prog_get_fd_by_id(linked_program_id(link)), "open a program")
-    try:
+    with opened(pin) as link, program_of(link) as other:
         return identity(other) == identity(program)
-    finally:
-        os.close(other)
 
 
 def run(program: int, *arguments: int) -> int:

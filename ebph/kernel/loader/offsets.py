@@ -6,6 +6,7 @@ from ebph.kernel.loader.calls import ARCH
 
 _COMMON = {
     "AT_ACTION_HANDLER": "k_sigaction.sa.sa_handler",
+    "AT_ARRAY_PER_CPU": "bpf_array.pptrs",
     "AT_ATTRIBUTES_UID": "kernfs_iattrs.ia_uid",
     "AT_BINPRM_FILE": "linux_binprm.file",
     "AT_BINPRM_INTERPRETER": "linux_binprm.interp",
@@ -13,6 +14,7 @@ _COMMON = {
     "AT_CGROUP_NODE": "cgroup.kn",
     "AT_CGROUP_PARENT": "cgroup.self.parent",
     "AT_CREDENTIALS_EUID": "cred.euid",
+    "AT_CREDENTIALS_NAMESPACE": "cred.user_ns",
     "AT_CREDENTIALS_UID": "cred.uid",
     "AT_CSS_SET_DEFAULT": "css_set.dfl_cgrp",
     "AT_DENTRY_HASHED": "dentry.d_hash.pprev",
@@ -45,6 +47,7 @@ _COMMON = {
     "AT_MAPPING_FLAGS": "vm_area_struct.vm_flags",
     "AT_MEMORY_ARGUMENTS": "mm_struct.arg_start",
     "AT_MEMORY_ARGUMENTS_END": "mm_struct.arg_end",
+    "AT_MEMORY_ENVIRONMENT_END": "mm_struct.env_end",
     "AT_MEMORY_EXECUTABLE": "mm_struct.exe_file",
     "AT_MOUNTS_OWNER": "mnt_namespace.user_ns",
     "AT_MOUNTS_SERIAL": "mnt_namespace.seq|mnt_namespace.ns.ns_id|mnt_namespace.ns.inum",
@@ -63,6 +66,7 @@ _COMMON = {
     "AT_PID_TASKS": "pid.tasks",
     "AT_PROC_INODE": "proc_inode.vfs_inode",
     "AT_PROC_PID": "proc_inode.pid",
+    "AT_PROGRAM_STATS": "bpf_prog.stats",
     "AT_SIGNAL_LEADS_SESSION": "signal_struct.leader",
     "AT_SIGNAL_LIVE": "signal_struct.live",
     "AT_SIGNAL_PENDING": "signal_struct.shared_pending.signal",
@@ -81,6 +85,7 @@ _COMMON = {
     "AT_SOCK_RECEIVED": "sock.sk_receive_queue.qlen",
     "AT_SOCK_STATE": "sock_common.skc_state",
     "AT_SOCK_TYPE": "sock.sk_type",
+    "AT_STATS_MISSES": "bpf_prog_stats.misses",
     "AT_SUPER_MAGIC": "super_block.s_magic",
     "AT_TASK_BLOCKED": "task_struct.blocked",
     "AT_TASK_CGROUPS": "task_struct.cgroups",
@@ -107,8 +112,11 @@ _COMMON = {
     "AT_TCP_READ": "tcp_sock.copied_seq",
     "AT_TCP_WRITTEN": "tcp_sock.write_seq",
     "AT_UPID_NAMESPACE": "upid.ns",
+    "AT_USER_NAMESPACE_OWNER": "user_namespace.owner",
+    "AT_USER_NAMESPACE_PARENT": "user_namespace.parent",
     "AT_VFSMOUNT_ROOT": "vfsmount.mnt_root",
     "SIZE_ACTION": "k_sigaction",
+    "SIZE_BINPRM": "linux_binprm",
     "SIZE_UPID": "upid",
 }
 _BY_ARCH = {
@@ -138,6 +146,8 @@ _BY_ARCH = {
 }
 # A kernel may be built without these, and then never runs the code that reads them.
 _OPTIONAL = {
+    "AT_PROGRAM_ACTIVE": "bpf_prog.active",
+    "AT_STATS_ACTIVE": "bpf_prog_stats.active",
     "AT_SOCK_PEER_ADDRESS6": "sock_common.skc_v6_daddr",
     "AT_SOCK_LOCAL_ADDRESS6": "sock_common.skc_v6_rcv_saddr",
     "AT_TASK_SESSION": "task_struct.sessionid",

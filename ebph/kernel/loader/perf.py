@@ -1,4 +1,4 @@
-"""Perf events, to which a program attaches to run at a uprobe or at one system call's end."""
+"""Perf events, to which a program attaches to run at a uprobe or at a tracepoint."""
 
 import contextlib
 import ctypes
@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from ebph.kernel.loader.calls import call_names
-from ebph.kernel.loader.libbpf import checked
+from ebph.kernel.loader.libbpf import attach_to_event, checked
 
 _TRACEFS = Path("/sys/kernel/tracing")
 _ATTRIBUTES = struct.Struct("IIQ24xQ8xQQ")
@@ -45,6 +45,14 @@ def open_tracepoint(name: str) -> int:
         id = int((folder / "events" / name / "id").read_bytes())
     attributes = _ATTRIBUTES.pack(_TRACEPOINT, _ATTRIBUTES.size, id, _DISABLED, 0, 0)
     return _open_event(f"open {name}", attributes, thread=-1, cpu=min(os.sched_getaffinity(0)))
+
+
+def attach_to_tracepoint(name: str, program: int) -> int:
+    event = open_tracepoint(name)
+    try:
+        return attach_to_event(program, event)
+    finally:
+        os.close(event)
 
 
 @contextlib.contextmanager

@@ -10,6 +10,7 @@ from ebph.kernel.loader import libbpf
 from ebph.kernel.loader.layout import const, struct
 from ebph.kernel.loader.maps import Map, RingBuffer
 from ebph.kernel.loader.objects import compiled
+from ebph.kernel.monitor.skips import hook_parameters
 from ebph.kernel.monitor.tables import blank_pairs, weighty_bits
 
 _STEPS_BETWEEN_READS = 4096  # fewer than the ring has room for
@@ -22,7 +23,7 @@ class CallReplay:
         code = compiled("replay", "monitor/replay.c", cache, may_write=False)
         maps = self._maps = {name: code.create_map(name) for name in code.map_names}
         self._judge, self._step = (
-            code.load(name, libbpf.PROGRAM_RAW_TRACEPOINT, maps)
+            code.load(name, libbpf.PROGRAM_RAW_TRACEPOINT, maps, hook_parameters())
             for name in ("judge", "replay_step")
         )
         Map(maps["stages"], c_uint32, c_uint32)[const.STAGE_JUDGE] = c_uint32(self._judge)

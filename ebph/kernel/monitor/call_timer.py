@@ -15,7 +15,7 @@ from ebph.kernel.loader.objects import compiled
 # In the order of attachment: no thread is noted before its exit can be seen.
 _HOOKS = {
     "time_exit": "sched_process_exit",
-    "time_fork": "task_newtask",
+    "time_fork": "sched_wakeup_new",
     "time_return": "sys_exit",
     "time_entry": "sys_enter",
 }
@@ -40,6 +40,7 @@ class CallTimer:
             for name in (*_HOOKS, "time_setup")
         }
         self._links: list[int] = []
+        self._skipped = 0
 
     def start(self, *, whole_host: bool, children: bool, pids: Iterable[int]) -> None:
         """Starts timing. With `children`, whatever this thread starts is counted from its exec."""
@@ -51,11 +52,12 @@ class CallTimer:
         self._links = [libbpf.attach(self._programs[name], at) for name, at in _HOOKS.items()]
 
     def stop(self) -> None:
+        self._skipped += sum(map(libbpf.skipped_runs, self._links[-1:]))
         while self._links:
             os.close(self._links.pop())
 
     def totals(self) -> tuple[dict[str, Total], int]:
-        """Returns each call's total by name, and how often a thread found no room."""
+        """Returns each call's total by name, and how many calls went uncounted."""
         per_cpu = struct.call_total * libbpf.possible_cpus()
         sums = [
             Total(
@@ -67,4 +69,4 @@ class CallTimer:
             for _, cpus in Map(self._maps["totals"], c_uint32, per_cpu).items()
         ]
         named = zip(call_names(), sums, strict=False)
-        return {name: total for name, total in named if total.calls}, sums[-1].calls
+        return {name: total for name, total in named if total.calls}, sums[-1].calls + self._skipped

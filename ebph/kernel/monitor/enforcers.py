@@ -3,7 +3,7 @@
 import contextlib
 import os
 import socket
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
@@ -13,6 +13,8 @@ from ebph.kernel.loader import libbpf
 from ebph.kernel.loader.access_hooks import CHECKED_FUNCTIONS, ENFORCED_HOOKS
 from ebph.kernel.loader.layout import const
 from ebph.kernel.loader.objects import CompiledObject
+from ebph.kernel.monitor.access_backups import AccessBackups
+from ebph.kernel.monitor.access_loader import AccessLoader
 
 Method = Literal["lsm", "fmod_ret", "cgroup", "kill", "report"]
 _PROBED = "security_socket_create"
@@ -78,27 +80,40 @@ def has_cgroup_hooks(code: CompiledObject, maps: Mapping[str, int]) -> bool:
 class Enforcers:
     """Attaches them, and has their `best` method and their `bits` of enum enforcer.
 
-    Nothing is pinned, so they end with the daemon. `on_entry` attaches a check to a function, and
-    is None without fentry. `cgroup` holds all that is watched, if any one cgroup does.
+    Nothing is pinned, so they end with the daemon. `cgroup` holds all that is watched, if any one
+    cgroup does.
     """
 
     def __init__(
-        self,
-        code: CompiledObject,
-        maps: Mapping[str, int],
-        on_entry: Callable[[str, str], int] | None,
-        cgroup: Path | None,
+        self, loader: AccessLoader, backups: AccessBackups, has_fentry: bool, cgroup: Path | None
     ) -> None:
         self.best: Method = "kill"
         self.bits = 0
-        self._code = code
-        self._maps = maps
+        self._loader = loader
+        self._backups = backups
+        self._code, self._maps = loader.code, loader.maps
         self._links: list[int] = []
-        if on_entry and (hook := working_hook(code)) and self._keep(self._in_hooks(hook, on_entry)):
+        self._has_backups = False
+        if has_fentry and (hook := working_hook(self._code)) and self._keep(self._in_hooks(hook)):
             self.best, self.bits = hook, const.ENFORCES_ALL
+            for function, link in zip(reversed(CHECKED_FUNCTIONS), self._links[::-1], strict=False):
+                backups.follow(function, link)
         elif cgroup and self._keep(self._in_cgroup(cgroup, _INET_HOOKS)):
             self.best, self.bits = "cgroup", const.ENFORCES_INET
             self.bits |= const.ENFORCES_UNIX * self._keep(self._in_cgroup(cgroup, _UNIX_HOOKS))
+
+    def attach_backups(self) -> None:
+        if self._has_backups or self.bits != const.ENFORCES_ALL:
+            return
+        self._has_backups = True
+        self._links += filter(None, map(self._backups.attach, CHECKED_FUNCTIONS))
+        if self.best == "fmod_ret":
+            with contextlib.suppress(OSError):
+                link = self._loader.on_probes("on_not_enforced", self._functions(), is_return=True)
+                self._links.append(link)
+
+    def _functions(self) -> list[str]:
+        return list(filter(self._code.description["functions"].get, ENFORCED_HOOKS))
 
     def _keep(self, links: Iterator[int]) -> bool:
         """Keeps all the links, or none."""
@@ -110,11 +125,11 @@ class Enforcers:
                 os.close(self._links.pop())
         return len(self._links) > before
 
-    def _in_hooks(self, method: Method, on_entry: Callable[[str, str], int]) -> Iterator[int]:
-        for function in filter(self._code.description["functions"].get, ENFORCED_HOOKS):
+    def _in_hooks(self, method: Method) -> Iterator[int]:
+        for function in self._functions():
             yield _on_function(self._code, "enforce", self._maps, method, function)
         for function, name in CHECKED_FUNCTIONS.items():
-            yield on_entry(name, function)
+            yield self._loader.on_function(name, libbpf.ATTACH_FENTRY, function)
 
     def _in_cgroup(self, cgroup: Path, hooks: Mapping[int, tuple[int, ...]]) -> Iterator[int]:
         name = "enforce_in_cgroup"
@@ -133,6 +148,7 @@ class Enforcers:
             os.close(folder)
 
     def close(self) -> None:
+        self._backups.drop(CHECKED_FUNCTIONS.__contains__)
         # Each takes the kernel a grace period to remove, and those can overlap.
         with ThreadPoolExecutor(len(self._links) or 1) as pool:
             pool.map(os.close, self._links)

@@ -5,7 +5,7 @@ import os
 import secrets
 import shutil
 import threading
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator
 from ctypes import c_uint32, c_uint64
 from functools import partial
 from pathlib import Path
@@ -14,23 +14,24 @@ from ebph.kernel.loader import libbpf, perf
 from ebph.kernel.loader.access_hooks import (
     ENTERED_FUNCTIONS,
     OPEN_FUNCTIONS,
-    URING_FUNCTION,
     call_meanings,
     open_tracepoints,
 )
 from ebph.kernel.loader.layout import const, struct
-from ebph.kernel.loader.linker import load_linked
 from ebph.kernel.loader.maps import Map, RingBuffer
 from ebph.kernel.loader.objects import CompiledObject, compiled
 from ebph.kernel.loader.sources import fingerprint
+from ebph.kernel.monitor.access_backups import TCP_HOOK, AccessBackups
+from ebph.kernel.monitor.access_loader import AccessLoader, Hooks
 from ebph.kernel.monitor.enforcers import Enforcers, Method, has_cgroup_hooks, working_hook
 from ebph.kernel.monitor.lease import Lease
 from ebph.kernel.monitor.programs import Monitor
 from ebph.kernel.monitor.tables import layout_folder
 
 SOURCE = "footprints/footprints.c"
-_LAYOUTS = ("monitor/members.h", "footprints/footprints.h", "footprints/maps.c")
-_PRIVATE_MAP = "works"
+_LAYOUTS: tuple[str, ...] = ("monitor/members.h", "footprints/footprints.h", "footprints/maps.c")
+_LAYOUTS += ("monitor/preemption.h", "monitor/scratch.c", "monitor/shares.h")
+_STAGES = {const.STAGE_ACCESS: "on_access_call", const.STAGE_EXEC: "on_member_exec"}
 _COLD = {
     *("adopt_member", "adopt_file", "on_member_exec", "on_member_moved", "found_listener"),
     *("send_access", "next_file", "examine_socket_address", "on_uring_done", "on_symlink"),
@@ -39,11 +40,10 @@ _COLD = {
 # In the order of attachment: no process becomes a member before its exit can be seen.
 _HOOKS = {
     "on_member_exit": "sched_process_exit",
-    "on_member_fork": "task_newtask",
-    "on_member_exec": "sched_process_exec",
+    "on_member_fork": "sched_wakeup_new",
     "on_member_moved": "cgroup_attach_task",
     "on_member_signalled": "signal_generate",
-    "on_tcp_state": "inet_sock_set_state",
+    TCP_HOOK: "inet_sock_set_state",
 }
 
 
@@ -83,67 +83,10 @@ def _directory_of(pid: int) -> Iterator[int]:
         yield directory
 
 
-class _Linker:
-    """Loads each program with the functions that it calls, and with work space of its own."""
-
-    def __init__(self, code: CompiledObject, maps: Mapping[str, int]) -> None:
-        self._code = code
-        self._maps = maps
-
-    def load(
-        self,
-        name: str,
-        kind: int = libbpf.PROGRAM_RAW_TRACEPOINT,
-        hook: tuple[int, int] | None = None,
-    ) -> int:
-        maps = {**self._maps, _PRIVATE_MAP: self._code.create_map(_PRIVATE_MAP)}
-        try:
-            numbers = {
-                each: getattr(const, f"FN_{each.upper()}", 0)
-                for each in self._code.description["programs"]
-            }
-            functions = {n: self._code.instructions(each, maps) for each, n in numbers.items() if n}
-            return load_linked(
-                name, self._code.instructions(name, maps), functions, kind=kind, hook=hook
-            )
-        finally:
-            os.close(maps[_PRIVATE_MAP])
-
-    def _link(self, program: int, tracepoint: str | None) -> int:
-        return libbpf.attach_and_close(program, partial(libbpf.attach, tracepoint=tracepoint))
-
-    def on_raw_tracepoint(self, name: str, tracepoint: str) -> int:
-        return self._link(self.load(name), tracepoint)
-
-    def on_function(self, name: str, attachment: int, function: str) -> int:
-        hook = attachment, self._code.description["functions"][function]
-        return self._link(self.load(name, libbpf.PROGRAM_TRACING, hook), None)
-
-    def fentry_hooks(self) -> Iterator[tuple[str, Callable[[], int]]]:
-        ids = self._code.description["functions"]
-        opener = max(OPEN_FUNCTIONS, key=ids.get)
-        yield opener, partial(self.on_function, "on_file_opened", libbpf.ATTACH_FEXIT, opener)
-        for function, name in ENTERED_FUNCTIONS.items():
-            yield function, partial(self.on_function, name, libbpf.ATTACH_FENTRY, function)
-
-    def tracepoint_hooks(self) -> Iterator[tuple[str, Callable[[], int]]]:
-        def attach(tracepoint: str) -> int:
-            event = perf.open_tracepoint(tracepoint)
-            try:
-                return libbpf.attach_to_event(program, event)
-            finally:
-                os.close(event)
-
-        program = self.load("on_open_returned", libbpf.PROGRAM_TRACEPOINT)
-        try:
-            yield from ((Path(each).name, partial(attach, each)) for each in open_tracepoints())
-        finally:
-            os.close(program)
-        if self._code.description["functions"][URING_FUNCTION]:
-            yield (
-                "on_uring_done",
-                partial(self.on_raw_tracepoint, "on_uring_done", "io_uring_complete"),
-            )
+def _install_stages(stages: Map[c_uint32], load: Callable[[str], int]) -> None:
+    for place, name in _STAGES.items():
+        stages[place] = c_uint32(program := load(name))
+        os.close(program)
 
 
 def try_hooks(cache: Path) -> tuple[str, Method]:
@@ -156,8 +99,8 @@ def try_hooks(cache: Path) -> tuple[str, Method]:
         maps = {name: code.create_map(name) for name in code.map_names}
         for descriptor in maps.values():
             cleanup.callback(os.close, descriptor)
-        loader, ids = _Linker(code, maps), code.description["functions"]
-        for name in (*_HOOKS, "on_access_call", "adopt_member", "adopt_file"):
+        loader, ids = AccessLoader(code, maps), code.description["functions"]
+        for name in (*_HOOKS, *_STAGES.values(), "adopt_member", "adopt_file"):
             os.close(loader.load(name))
         fallback: Method = "cgroup" if has_cgroup_hooks(code, maps) else "kill"
         with contextlib.suppress(OSError):
@@ -184,9 +127,12 @@ class FootprintPrograms:
         remove_footprints(monitor.pins, keep=self._folder)
         self.is_inherited = self._folder.exists()
         self._folder.mkdir(exist_ok=True)
-        own = set(code.map_names) - monitor.maps.keys() - {_PRIVATE_MAP}
+        own = set(code.map_names) - monitor.maps.keys()
         self._maps = {name: code.pinned_map(name, self._folder / name) for name in own}
-        self._loader = _Linker(code, monitor.maps | self._maps)
+        self._loader = AccessLoader(code, monitor.maps | self._maps)
+        self._backups = AccessBackups(self._loader, monitor.skips)
+        self._attaching = threading.RLock()
+        self._has_backups = False
         self._settings = Map(self._maps["footprint_settings"], c_uint32, struct.footprint_settings)
         self._counters = Map(
             self._maps["footprint_counters"], c_uint32, c_uint64 * libbpf.possible_cpus()
@@ -205,6 +151,7 @@ class FootprintPrograms:
         self._adopter = self._loader.load("adopt_member")
         self._file_adopter = self._loader.load("adopt_file")
         libbpf.run(self._adopter)
+        monitor.before_backups = self.attach_backups
 
     def _configure(self, **values: object) -> None:
         with self._settings_lock:
@@ -221,8 +168,21 @@ class FootprintPrograms:
         return "fentry" if self._settings[0].has_fentry else "tracepoints"
 
     def attach(self) -> None:
-        if self._links.exists() and self._are_current:
-            return
+        with self._attaching:
+            if not (self._links.exists() and self._are_current):
+                self._attach_primaries()
+            self._backups.drop(lambda hook: hook in self._primaries())
+            for hook, pin in self._primaries().items():
+                with libbpf.opened(pin) as link:
+                    self._backups.follow(hook, link)
+            if self._monitor.has_backups or (self._links / "backups").exists():
+                self.attach_backups()
+
+    def _primaries(self) -> dict[str, Path]:
+        """Returns the pins of the hooks that see accesses, and that a kernel may skip."""
+        return {pin.name: pin for pin in (*self._links.glob("files/*"), self._links / TCP_HOOK)}
+
+    def _attach_primaries(self) -> None:
         self.detach()  # They must run after the monitor's, so they go behind those.
         draft = self._folder / "links-draft"
         try:
@@ -235,21 +195,43 @@ class FootprintPrograms:
         self._configure(has_fentry=has_fentry, calls=tuple(call_meanings(has_fentry)))
         attach = self._loader.on_raw_tracepoint
         self._pin_all(draft, ((name, partial(attach, name, at)) for name, at in _HOOKS.items()))
-        self._monitor.access_stages[const.STAGE_ACCESS] = c_uint32(
-            stage := self._loader.load("on_access_call")
-        )
-        os.close(stage)
+        _install_stages(self._monitor.access_stages, self._loader.load)
         draft.rename(self._links)
         self._are_current = True
 
-    def _pin_all(self, folder: Path, hooks: Iterator[tuple[str, Callable[[], int]]]) -> None:
+    def attach_backups(self) -> None:
+        """Adds whichever backups are missing, while the hooks are attached."""
+        with self._attaching:
+            if not self._links.exists():
+                return
+            self._has_backups, folder = True, self._links / "backups"
+            if self._monitor.has_backups and not (folder / "on_member_exit").exists():
+                loader = AccessLoader(self._code, self._monitor.backup_maps | self._maps)
+                _install_stages(self._monitor.backup_access_stages, loader.load_backup)
+                at_exit = partial(
+                    loader.on_tracepoint, "on_member_exit", "sched/sched_process_exit"
+                )
+                self._pin_all(folder, [("on_member_exit", at_exit)])
+            missing = [hook for hook in self._primaries() if not (folder / hook).exists()]
+            self._pin_all(folder, ((each, partial(self._backups.attach, each)) for each in missing))
+            if self._enforcers:
+                self._enforcers.attach_backups()
+
+    def needs_backups(self) -> bool:
+        return not self._has_backups and bool(self._backups.lost_checks)
+
+    @property
+    def lost_checks(self) -> int:
+        return self._backups.lost_checks + self._monitor.skips.lost_checks
+
+    def _pin_all(self, folder: Path, hooks: Hooks) -> None:
         folder.mkdir(parents=True, exist_ok=True)
         for name, attach in hooks:
-            link = attach()
-            try:
-                libbpf.pin(link, folder / name)
-            finally:
-                os.close(link)
+            if (link := attach()) is not None:
+                try:
+                    libbpf.pin(link, folder / name)
+                finally:
+                    os.close(link)
 
     @property
     def refusal(self) -> Method:
@@ -260,11 +242,10 @@ class FootprintPrograms:
         if self._enforcers or not self.hooks:
             return
 
-        def on_entry(name: str, function: str) -> int:
-            return self._loader.on_function(name, libbpf.ATTACH_FENTRY, function)
-
-        maps, has_fentry = self._monitor.maps | self._maps, self.hooks == "fentry"
-        self._enforcers = Enforcers(self._code, maps, on_entry if has_fentry else None, cgroup)
+        with self._attaching:
+            self._enforcers = Enforcers(self._loader, self._backups, self.hooks == "fentry", cgroup)
+            if self._has_backups:
+                self._enforcers.attach_backups()
         self._configure(enforcers=self._enforcers.bits)
         self._lease = Lease(self._monitor, lambda until: self._configure(lease_until=until))
 
@@ -276,10 +257,12 @@ class FootprintPrograms:
             enforcers.close()
 
     def detach(self) -> None:
-        self.detach_enforcers()
-        for folder in list(self._folder.glob("links-*")):
-            shutil.rmtree(folder)
-        self._monitor.forget_members()
+        with self._attaching:
+            self.detach_enforcers()
+            self._backups.drop()
+            for folder in list(self._folder.glob("links-*")):
+                shutil.rmtree(folder)
+            self._monitor.forget_members()
 
     def adopt(self, pid: int, anew: bool = False) -> int:
         """Places a running process in its service, and returns an enum placement."""
@@ -304,7 +287,9 @@ class FootprintPrograms:
 
     def close(self) -> None:
         """Closes the descriptors, and leaves the pins."""
+        self._monitor.before_backups = lambda: None
         self.detach_enforcers()
+        self._backups.drop()
         self.records.close()
         for descriptor in (self._adopter, self._file_adopter, *self._maps.values()):
             os.close(descriptor)

@@ -20,6 +20,9 @@ _OWN_LAYOUTS = {
         ("member_slots", "more_members", "conditions", "access_stages"), "monitor/members.h"
     ),
     **dict.fromkeys(("steps", "heads", "step_counts"), "monitor/steps.h"),
+    **dict.fromkeys(("cpu_states", "distances"), "monitor/preemption.h"),
+    **dict.fromkeys(("ring_shares", "holdings"), "monitor/shares.h"),
+    "scratches": "monitor/scratch.c",
 }
 _LAYOUTS = ("common/call_ids.h", "monitor/monitor.h", "monitor/maps.c")
 
@@ -28,9 +31,9 @@ def layout_folder(pins: Path) -> Path:
     return pins / f"maps-{fingerprint(*_LAYOUTS)}"
 
 
-def map_path(pins: Path, name: str) -> Path:
-    if name in _OWN_LAYOUTS:
-        return layout_folder(pins) / f"{name}-{fingerprint(_OWN_LAYOUTS[name])}"
+def map_path(pins: Path, declared: str, name: str) -> Path:
+    if declared in _OWN_LAYOUTS:
+        return layout_folder(pins) / f"{name}-{fingerprint(_OWN_LAYOUTS[declared])}"
     return pins / name if name in HOLD_MAPS else layout_folder(pins) / name
 
 
@@ -81,7 +84,6 @@ class Tables:
         self.aliases = table("aliases", struct.name, struct.alias)
         self.roles = table("roles", struct.name, c_uint32)
         self.units = table("units", struct.unit_name, struct.unit)
-        self.stages = table("stages", c_uint32, c_uint32)
 
     def counter(self, which: int) -> int:
         return sum(self.counters[which])
@@ -90,6 +92,12 @@ class Tables:
         """Yields every thread in scope, except the daemon's own."""
         for entries in (self.thread_slots.occupied_slots(), self.more_threads.items()):
             yield from (thread for _, thread in entries if thread.role != const.ROLE_DAEMON)
+
+    def forget_thread(self, tid: int) -> None:
+        """Removes the state of a thread that has exited. `tid` is the kernel's."""
+        if self.thread_slots[tid % const.THREAD_SLOTS].owner == tid:
+            self.thread_slots[tid % const.THREAD_SLOTS] = struct.thread()
+        self.more_threads.discard(tid)
 
     def forget_threads(self) -> None:
         for slot, _ in self.thread_slots.occupied_slots():

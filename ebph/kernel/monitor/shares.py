@@ -1,0 +1,34 @@
+"""What each program and user has taken of the monitor's ring and tables."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from ctypes import c_uint32
+from itertools import islice
+
+from ebph.kernel.loader.layout import const, struct
+from ebph.kernel.loader.maps import Map
+
+
+class Shares:
+    """Reads the kernel's accounts, and corrects them after entries have been removed."""
+
+    def __init__(self, maps: Mapping[str, int]) -> None:
+        self._ring = Map(maps["ring_shares"], struct.sender, struct.ring_share)
+        self._holdings = Map(maps["holdings"], c_uint32, struct.holdings)
+
+    def lost_events(self) -> dict[tuple[int, int], int]:
+        """Returns how many each sender has lost, by profile and user."""
+        return {(key.profile, key.user): own.lost for key, own in self._ring.items() if own.lost}
+
+    def holdings(self) -> dict[int, list[int]]:
+        """Returns the entries in each enum shared_table, by user and for EVERY_USER."""
+        return {user: list(own.entries) for user, own in self._holdings.items()}
+
+    def correct(self, tables: Sequence[Counter[int]]) -> None:
+        """Takes each enum shared_table's entries by user."""
+        users = set[int]().union(*tables)
+        for user in self.holdings().keys() - users - {const.EVERY_USER}:
+            self._holdings.discard(user)
+        self._holdings[const.EVERY_USER] = struct.holdings(tuple(t.total() for t in tables))
+        for user in islice(users, const.MAX_SENDERS // 2):
+            self._holdings[user] = struct.holdings(tuple(each[user] for each in tables))
