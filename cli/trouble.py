@@ -3,7 +3,7 @@
 import contextlib
 
 from ebph.client import Error
-from ebph.daemon.results import DaemonStatus
+from ebph.daemon.results import DaemonStatus, LogsStatus
 from ebph.firewall.results import FirewallStatus
 
 from . import common
@@ -20,7 +20,7 @@ def warnings(status: Status) -> list[str]:
         found.append(
             "the settings in the file were never confirmed, so the earlier ones are in force"
         )
-    return found
+    return [*found, *typed(status, LogsStatus).host_warnings]
 
 
 def warn(arguments: Arguments) -> None:

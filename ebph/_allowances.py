@@ -17,12 +17,12 @@ class Allowance:
     due: float = field(default_factory=time.monotonic)
     refused: int = 0
 
-    def take(self) -> bool:
+    def take(self, cost: int = 1) -> bool:
         now = time.monotonic()
         if self.due > now + (self.at_once - 1) * self.interval:
             self.refused += 1
             return False
-        self.due = max(self.due, now) + self.interval
+        self.due = max(self.due, now) + cost * self.interval
         return True
 
 

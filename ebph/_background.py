@@ -17,11 +17,12 @@ _LONGEST_SLEEP = 0.5  # An interval may be set shorter while it is waited for.
 class Background:
     """One owner's tasks, and a thread that runs its blocking jobs one at a time, in order.
 
-    The thread starts with the first job. A job that needs no order can use `asyncio.to_thread`.
+    The thread starts with the first job. With more `threads` there is no order, and a brief job
+    that needs none can use `asyncio.to_thread`.
     """
 
-    def __init__(self, name: str) -> None:
-        self._thread = ThreadPoolExecutor(1, name)
+    def __init__(self, name: str, threads: int = 1) -> None:
+        self._thread = ThreadPoolExecutor(threads, name)
         self._tasks: set[asyncio.Future[object]] = set()
 
     def run(

@@ -3,11 +3,12 @@
 import contextlib
 import os
 import sqlite3
-import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
+from ebph import _lookups
+from ebph._durable import set_aside
 from ebph._errors import Failure
 
 _DAMAGE = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
@@ -31,17 +32,21 @@ class Database:
         except sqlite3.DatabaseError as error:
             self.close()
             if getattr(error, "sqlite_errorcode", sqlite3.SQLITE_CORRUPT) & 0xFF in _DAMAGE:
-                aside = path.with_name(f"{path.name}.damaged-{time.time_ns()}")
-                path.rename(aside)
-                warn(f"{path} is damaged: {error}. It is set aside as {aside}")
+                try:
+                    warn(f"{path} is damaged: {error}. It is set aside as {set_aside(path)}")
+                except OSError as cause:
+                    self._unusable = f"{path} is damaged, and cannot be moved: {cause.strerror}"
             else:
                 self._unusable = f"cannot read {path}: {error}"
+        except OSError as error:
+            self._unusable = f"cannot read {path}: {error.strerror}"
         if self._unusable:
             warn(f"{self._unusable}. It is left as it is, and its entries are not in force")
 
     def _open(self) -> sqlite3.Connection:
-        self._path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-        os.close(os.open(self._path, os.O_CREAT, 0o600))
+        if not self._path.exists():
+            self._path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+            os.close(os.open(self._path, os.O_CREAT, 0o600))
         database = self._database = sqlite3.connect(self._path)
         (version,) = database.execute("PRAGMA user_version").fetchone()
         if version > self._version:
@@ -63,6 +68,7 @@ class Database:
     def transaction(self) -> Iterator[sqlite3.Connection]:
         if self._unusable:
             raise Failure(f"{self._unusable}; mend that or move it away, and restart ebphd")
+        _lookups.require_writable(self._path.parent)
         is_new = not self._database
         try:
             with self._database or self._open() as database:

@@ -24,6 +24,7 @@ class Paths:
         self.cache = self.root / "var/cache/ebpH"
         self.log = self.root / "var/log/ebpH/ebph.log"
         self.events = self.root / "var/log/ebpH/events.jsonl"
+        self.high_alerts = self.root / "var/log/ebpH/high.jsonl"
 
     def admin_command(self, *words: object) -> str:
         """Returns an ebph-admin command for this daemon, ready to be pasted into a shell."""

@@ -1,20 +1,26 @@
 """Facts about processes from /proc. A process may be gone at any moment."""
 
-import ctypes
+import contextlib
 import operator
 import os
 import re
 import time
-from functools import reduce
+from collections.abc import Callable
+from functools import partial, reduce
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
-_OPENAT2 = 437  # on every architecture
-_RESOLVE_IN_ROOT = 0x10
-_RESOLVE_CACHED = 0x20
+from ebph import _lookups
+from ebph._stalls import enter, guarded
+
+_T = TypeVar("_T")
+# These wait for a process that is stuck in an exec or a page fault, as on a hung mount.
+_MAY_WAIT = ("stat", "cmdline", "environ", "maps")
+_LINEAGE = re.compile(
+    rb"Name:\t(.*)\n(?s:.*)\nPPid:\t(\d+)(?s:.*)\nNSpgid:\t(\d+).*\nNSsid:\t(\d+)"
+)
 _SCHEDULER_CLOCK = 2  # the low bits of what clock_getcpuclockid returns
 _NO_LOGIN = 2**32 - 1
-_libc = ctypes.CDLL(None)
 _NANOSECONDS_A_TICK = 10**9 // os.sysconf("SC_CLK_TCK")
 
 
@@ -33,11 +39,45 @@ class ProcessStat(NamedTuple):
         return self.started == nanoseconds // _NANOSECONDS_A_TICK
 
 
+class Lineage(NamedTuple):
+    """The fields of /proc/PID/status that place a process among the others."""
+
+    name: bytes
+    parent: int
+    group: int
+    session: int
+
+
+def _ask(pid: int, question: Callable[[], _T]) -> _T:
+    def ask() -> _T:
+        enter(("process", pid), f"process {pid}")
+        return question()
+
+    return guarded(ask)
+
+
 def read(pid: int, name: str) -> bytes:
+    """Returns nothing for a process that is gone, or does not answer."""
+    path = Path(f"/proc/{pid}/{name}")
     try:
-        return Path(f"/proc/{pid}/{name}").read_bytes()
+        return _ask(pid, path.read_bytes) if name in _MAY_WAIT else path.read_bytes()
     except OSError:
         return b""
+
+
+def link(pid: int, name: str) -> bytes:
+    """Returns where `root`, `cwd` or `exe` leads. Raises OSError."""
+    return _ask(pid, lambda: os.readlink(os.fsencode(f"/proc/{pid}/{name}")))
+
+
+def in_root(pid: int, job: Callable[[int], _T]) -> _T:
+    """Returns what the job makes of a descriptor of the process's root. Raises OSError."""
+
+    def work() -> _T:
+        with _lookups.closing(os.open(f"/proc/{pid}/root", os.O_PATH)) as root:
+            return job(root)
+
+    return _ask(pid, work)
 
 
 def stat(pid: int) -> ProcessStat | None:
@@ -50,8 +90,21 @@ def stat(pid: int) -> ProcessStat | None:
     return ProcessStat(name, state, parent, group, session, cpu_seconds, started)
 
 
-def all_stats() -> dict[int, ProcessStat]:
-    return {pid: found for pid in all_pids() if (found := stat(pid))}
+def lineage(pid: int) -> Lineage | None:
+    """Unlike `stat`, never waits for the process."""
+    found = _LINEAGE.match(read(pid, "status"))
+    return Lineage(found[1], int(found[2]), int(found[3]), int(found[4])) if found else None
+
+
+def all_lineages() -> dict[int, Lineage]:
+    return {pid: found for pid in all_pids() if (found := lineage(pid))}
+
+
+def may_be_alive(pid: int, started: int) -> bool:
+    """Returns False if the process that started then, in nanoseconds, is known to be gone."""
+    if status := stat(pid):
+        return status.started_at(started)
+    return bool(lineage(pid))
 
 
 def login_uid(pid: int) -> int | None:
@@ -111,23 +164,21 @@ def default_signals(pid: int) -> int:
 
 def has_job_control(pid: int) -> bool:
     """Returns False in an orphaned process group, where only SIGSTOP stops a process."""
-    own = stat(pid)
-    members = (each for each in all_stats().values() if own and each.group == own.group)
+    own = lineage(pid)
+    members = (each for each in all_lineages().values() if own and each.group == own.group)
     return any(
-        (parent := stat(member.parent))
+        (parent := lineage(member.parent))
         and parent.group != member.group
         and parent.session == member.session
         for member in members
     )
 
 
-def shebang(path: bytes) -> list[bytes]:
-    """Returns the words of an executable file's #! line, or none if it has no such line."""
+def shebang(path: bytes, pid: int | None = None) -> list[bytes]:
+    """Returns the words of an executable file's #! line, or none. `pid` gives the root."""
     try:
-        if not os.access(path, os.X_OK) or not Path(os.fsdecode(path)).is_file():
-            return []
-        with os.fdopen(os.open(path, os.O_RDONLY | os.O_NONBLOCK), "rb") as file:
-            line = file.read(256).partition(b"\n")[0]
+        read_start = partial(_lookups.start_of_program, path, 256)
+        line = (in_root(pid, read_start) if pid else read_start()).partition(b"\n")[0]
     except OSError:
         return []
     return line[2:].split() if line.startswith(b"#!") else []
@@ -151,7 +202,7 @@ def running_script(pid: int) -> Script | None:
             path = os.path.normpath(os.path.join(_working_directory(pid), argument))
         except OSError:
             return None
-        words = shebang(b"/proc/%d/root%s" % (pid, path))
+        words = shebang(path, pid)
         directly = words[:1] == [interpreter] and comm == path.rpartition(b"/")[2][:15]
         through_env = bool(words) and words[0].endswith(b"/env") and interpreter in words[1:]
         return Script(path, words[0]) if directly or through_env else None
@@ -163,20 +214,17 @@ def open_in_root(pid: int, path: bytes, may_wait: bool = True) -> int | None:
 
     Unless it `may_wait` for a disk or a file server, it finds only what the kernel has cached.
     """
-    try:
-        root = os.open(f"/proc/{pid}/root", os.O_PATH)
-    except OSError:
-        return None
-    how = (ctypes.c_uint64 * 3)(
-        os.O_PATH | os.O_CLOEXEC, 0, _RESOLVE_IN_ROOT | _RESOLVE_CACHED * (not may_wait)
-    )
-    descriptor = int(_libc.syscall(_OPENAT2, root, path, how, ctypes.c_size_t(ctypes.sizeof(how))))
-    os.close(root)
-    return descriptor if descriptor >= 0 else None
+
+    def find(root: int) -> int:
+        return _lookups.find(path, os.dup, root) if may_wait else _lookups.open_cached(root, path)
+
+    with contextlib.suppress(OSError):
+        return in_root(pid, find)
+    return None
 
 
 def _working_directory(pid: int) -> bytes:
-    root, folder = (os.readlink(b"/proc/%d/%s" % (pid, link)) for link in (b"root", b"cwd"))
+    root, folder = link(pid, "root"), link(pid, "cwd")
     return b"/" + folder.removeprefix(root).lstrip(b"/")
 
 

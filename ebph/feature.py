@@ -140,6 +140,11 @@ class Feature(Protocol[S, T]):
         return
 
     @staticmethod
+    def release(pins: Path) -> None:
+        """Lets go of any process that it holds, and touches no disk. No daemon need run."""
+        return
+
+    @staticmethod
     def clean_up(paths: Paths, pins: Path, save: bool) -> None:
         """Takes out of the kernel what a dead daemon left there."""
         return

@@ -27,6 +27,7 @@ def _host_rows(status: Status) -> dict[str, object]:
         "Lost profiles": profiles.lost_profiles,
         "Lost pairs": profiles.lost_pairs,
         "Lost responses": profiles.lost_responses,
+        "Lost repeats": logs.lost_repeats,
         "Lost log lines": logs.lost_log_lines,
         "Not forwarded": logs.lost_forwards,
         "Lost by subscribers": logs.lost_notifications,

@@ -7,12 +7,14 @@ import argparse
 import difflib
 import os
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from datetime import datetime
+from itertools import islice, takewhile
 
 from msgspec import to_builtins
 
 from ebph._errors import Failure
+from ebph._paths import Paths
 from ebph._text import decode, printable
 from ebph._times import SECOND, parse_duration
 from ebph.events.reader import EventReader
@@ -86,6 +88,16 @@ def _warn_of_unknown(names: list[str]) -> None:
         common.warn([f"no event has the type {name}; did you mean {likely}?"])
 
 
+def _after_older_alerts(paths: Paths, events: Iterable[LoggedEvent]) -> Iterator[LoggedEvent]:
+    """Yields the events, and before them the high alerts that their log no longer reaches."""
+    rest = iter(events)
+    for first in islice(rest, 1):
+        kept = EventReader(paths.high_alerts, from_start=True).read()
+        yield from takewhile(lambda each: each["time"] < first["time"], kept)  # noqa: B023
+        yield first
+    yield from rest
+
+
 def _show(arguments: common.Arguments) -> None:
     path = common.paths_of(arguments).events
     try:
@@ -97,7 +109,7 @@ def _show(arguments: common.Arguments) -> None:
     if arguments.type:
         _warn_of_unknown(arguments.type)
     every = filter(None, reader.follow()) if arguments.follow else reader.read()
-    events = filter(_filter(arguments), every)
+    events = filter(_filter(arguments), _after_older_alerts(common.paths_of(arguments), every))
     if arguments.json:
         for each in to_builtins(digest.digest(events)) if arguments.digest else events:
             common.print_json(each)

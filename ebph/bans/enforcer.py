@@ -21,8 +21,11 @@ class Enforcer(Protocol):
     async def allowed(self, newest: int) -> list[Span]:
         """Returns firewall.allow, and so many of the entries that were allowed at run time."""
 
-    async def ban(self, address: Span, reason: str, duration: int) -> float | None:
-        """Blocks the address. Returns when that ends, which an earlier entry may put later."""
+    async def ban(self, address: Span, reason: str, duration: int, share: float) -> float | None:
+        """Blocks the address. Returns when that ends, which an earlier entry may put later.
+
+        It fails once the lists are fuller than this `share`.
+        """
 
     async def still_blocked(self, addresses: Iterable[Span]) -> set[Span]:
         """Returns the addresses that have a block entry of their own in force."""

@@ -23,6 +23,8 @@ from ebph.events.log import EventLog
 MOST_WAITING = 1000
 _A_ROUND = 20
 _BETWEEN_ROUNDS = 0.1
+# Of the block list. Anyone can forge a signature's packets, and commands must always find room.
+_SHARES, _LARGEST_SHARE = {"signature": 0.8}, 0.9
 
 
 class Terms(NamedTuple):
@@ -149,7 +151,8 @@ class Bans:
                 raise Failure(quota.refusal)
         if terms.dry_run:
             return None if terms.duration == FOREVER else time.time() + terms.duration / SECOND
-        expires = await self._enforcer.ban(address, request.reason, terms.duration)
+        share = _SHARES.get(request.decision.source, _LARGEST_SHARE)
+        expires = await self._enforcer.ban(address, request.reason, terms.duration, share)
         if quota:
             self._banned[quota.owner].add(address)
         quiet_until = time.monotonic() + request.quiet_after_ban

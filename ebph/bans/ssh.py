@@ -3,7 +3,6 @@
 import contextlib
 import sys
 from collections.abc import Iterator
-from pathlib import Path
 from typing import NamedTuple
 
 from ebph import _procfs
@@ -24,7 +23,7 @@ class Login(NamedTuple):
 
 def _login_in_environment(pid: int) -> Login | None:
     with contextlib.suppress(OSError, ValueError):
-        items = Path(f"/proc/{pid}/environ").read_bytes().decode(errors="replace").split("\0")
+        items = _procfs.read(pid, "environ").decode(errors="replace").split("\0")
         environment = {name: value for name, _, value in (item.partition("=") for item in items)}
         if connection := environment.get("SSH_CONNECTION"):
             client, client_port, server, port = connection.split()
@@ -41,7 +40,7 @@ def logins_behind(pid: int) -> set[Login]:
     """
     found = set()
     for _ in range(_MOST_ANCESTORS):
-        if not (process := _procfs.stat(pid)):
+        if not (process := _procfs.lineage(pid)):
             break
         found.add(_login_in_environment(pid))
         pid = process.parent
@@ -53,7 +52,7 @@ def open_logins(login_uid: int | None = None) -> set[Login]:
 
     A user can write anything in an environment, so each login must match a connection.
     """
-    processes = _procfs.all_stats()
+    processes = _procfs.all_lineages()
     named = {pid: each.parent for pid, each in processes.items() if each.name.startswith(b"sshd")}
     of_root = set(filter(_runs_as_root, named))
     # A user's session is served by a child of root's sshd.

@@ -2,9 +2,14 @@
 
 import contextlib
 import difflib
+import sys
 from collections.abc import Iterable
+from itertools import chain
 
 import yaml
+
+_SIZE_OF_NODE = 8
+_LARGEST_EXPANSION = 8 << 20
 
 
 class BadNode(Exception):
@@ -26,9 +31,24 @@ def _compose_quickly(content: bytes | str) -> yaml.Node | None:
     return None
 
 
+def _expanded_size(node: yaml.Node, known: dict[int, int]) -> int:
+    """Returns roughly how many bytes the node would take with every alias written out."""
+    if isinstance(node, yaml.ScalarNode):
+        return _SIZE_OF_NODE + len(node.value)
+    if id(node) not in known:
+        known[id(node)] = sys.maxsize  # for one that holds itself
+        inner = (
+            chain.from_iterable(node.value) if isinstance(node, yaml.MappingNode) else node.value
+        )
+        known[id(node)] = _SIZE_OF_NODE + sum(_expanded_size(each, known) for each in inner)
+    return known[id(node)]
+
+
 def compose(content: bytes | str) -> yaml.Node:
     try:
         node = _compose_quickly(content) or yaml.compose(content, yaml.SafeLoader)
+        if node and _expanded_size(node, {}) > _LARGEST_EXPANSION + len(content) * _SIZE_OF_NODE:
+            raise BadNode(node, "its anchors repeat too much; write the values out")
     except RecursionError:
         raise yaml.YAMLError("it is nested too deeply") from None
     start = yaml.Mark("", 0, 0, 0, None, 0)

@@ -186,8 +186,13 @@ class Schema:
 
 def _with_entry(entries: dict[str, Any], key: str, value: object) -> dict[str, object]:
     name, _, field = key.partition(".")[2].partition(".")
-    try:  # This loader leaves every value as it was typed.
-        typed = yaml.load(value, yaml.BaseLoader) if isinstance(value, str) else value
+    typed = value
+    try:
+        if isinstance(value, str):  # This constructor leaves every value as it was typed.
+            node = compose(value)
+            typed = yaml.BaseLoader("").construct_document(node) if value.strip() else None
+    except BadNode as error:
+        raise BadInput(f"{key}: {error}") from error
     except (yaml.YAMLError, RecursionError) as error:
         raise BadInput(f"{key}: {value!r} is not valid YAML") from error
     return entries | {name: entries.get(name, {}) | {field: typed} if field else typed}

@@ -1,11 +1,13 @@
 """The daemon's own methods of the socket API, and the log of commands. See docs/api.md."""
 
+import asyncio
 import os
 from collections.abc import Callable, Iterator, Mapping
+from typing import Any
 
 import msgspec
 
-from ebph import __version__
+from ebph import __version__, _lookups, _stalls
 from ebph._errors import BadInput
 from ebph._text import decode
 from ebph._times import SECOND, read_duration, rfc3339
@@ -13,10 +15,11 @@ from ebph.daemon.features import SCHEMA
 from ebph.daemon.reloading import Reloader
 from ebph.daemon.results import Confirmed, DaemonStatus, Reloaded, Stopping
 from ebph.events.types import CommandGiven
-from ebph.feature import CALLER, Caller, Context, Method
+from ebph.feature import CALLER, Caller, Context, Feature, Method
 
 _LONGEST_LOGGED_VALUE = 1000
 _LONGEST_TRIAL = 86400
+_STATUS_SECONDS, _PROBE_SECONDS = 0.1, 0.3
 
 
 class Api:
@@ -28,6 +31,8 @@ class Api:
         self._context = context
         self._reloader = reloader
         self._request_stop = request_stop
+        self._asking: dict[object, asyncio.Future[msgspec.Struct]] = {}
+        self._latest: dict[object, msgspec.Struct] = {}
 
     def methods(self) -> Iterator[Method]:
         for reading in (self.status, self.get):
@@ -53,10 +58,25 @@ class Api:
             + (f" failed: {error}" if error else ""),
         )
 
+    async def _status_of(self, feature: Feature[Any, Any]) -> msgspec.Struct:
+        """Returns an earlier status if the feature is waiting for a disk that hangs."""
+        asking = self._asking.get(feature)
+        if not asking or asking.done() or not _stalls.stalls():
+            asking = self._asking[feature] = asyncio.ensure_future(feature.status())
+        while not (await asyncio.wait([asking], timeout=_STATUS_SECONDS))[0]:
+            try:
+                state = self._context.paths.state
+                await asyncio.to_thread(_lookups.require_writable, state, _PROBE_SECONDS)
+            except _stalls.Stalled:
+                if feature in self._latest:
+                    return self._latest[feature]
+        status = self._latest[feature] = asking.result()
+        return status
+
     async def status(self) -> dict[str, object]:
         context, trial = self._context, self._reloader.trial
         # The last come first, so that a jail's ban is in the firewall's count if it is in its own.
-        parts = [await feature.status() for feature in reversed(context.features)]
+        parts = [await self._status_of(feature) for feature in reversed(context.features)]
         own = DaemonStatus(
             running=True,
             version=__version__,
@@ -77,7 +97,7 @@ class Api:
         file = self._context.options.config_file or self._context.paths.config
         return Reloaded(
             changed=await self._reloader.reload(CALLER.get().pid, window),
-            file=decode(bytes(file)) if file.exists() else None,
+            file=decode(bytes(file)) if await asyncio.to_thread(file.exists) else None,
             warnings=[each for feature in self._context.features for each in feature.warnings()],
             confirm_by=self._reloader.trial.confirm_by(),
         )

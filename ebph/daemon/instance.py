@@ -4,7 +4,7 @@ import fcntl
 import json
 import os
 import struct
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 
 from ebph._errors import Failure
@@ -28,7 +28,9 @@ def holder(paths: Paths) -> int | None:
 
 
 @contextmanager
-def locked(paths: Paths) -> Iterator[None]:
+def locked(paths: Paths) -> Iterator[Callable[[], None]]:
+    """Yields a way to unlock early, for a process that a hung disk keeps from ending."""
+    os.umask(0o022)  # Only the lock's holder makes the daemon's files.
     paths.lock.parent.mkdir(mode=0o755, parents=True, exist_ok=True)
     # Private, because anyone who can open it can hold a lock on it.
     descriptor = os.open(paths.lock, os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o600)
@@ -41,7 +43,7 @@ def locked(paths: Paths) -> Iterator[None]:
         with suppress(OSError):  # a full disk must not keep held processes from being released
             os.write(descriptor, b"%d\n" % os.getpid())
         try:
-            yield
+            yield lambda: fcntl.lockf(descriptor, fcntl.LOCK_UN)
         finally:
             os.ftruncate(descriptor, 0)
     finally:
@@ -50,6 +52,7 @@ def locked(paths: Paths) -> Iterator[None]:
 
 def remember_arguments(paths: Paths, flags: list[str]) -> None:
     draft = paths.arguments.with_suffix(".new")
+    draft.unlink(missing_ok=True)
     draft.write_text(json.dumps(flags))
     draft.replace(paths.arguments)
 

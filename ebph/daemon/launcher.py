@@ -11,6 +11,7 @@ import sysconfig
 from collections.abc import Callable
 from pathlib import Path
 
+from ebph import _lookups
 from ebph._errors import BadInput, Failure
 from ebph._paths import Paths
 from ebph.client import Client, Error
@@ -19,6 +20,7 @@ from ebph.kernel.loader.pins import Pins
 
 READY_FD = "_EBPH_READY_FD"
 _STOP_SECONDS = 300
+_DISK_SECONDS = 5
 
 
 def start(paths: Paths, arguments: list[str], meanwhile: Callable[[], object]) -> int:
@@ -70,11 +72,33 @@ def end_process(paths: Paths, restarting: bool) -> int | None:
             with contextlib.suppress(ProcessLookupError):
                 signal.pidfd_send_signal(pidfd, signal.SIGUSR2 if restarting else signal.SIGTERM)
                 signal.pidfd_send_signal(pidfd, signal.SIGCONT)
-        if not select.select([pidfd], [], [], _STOP_SECONDS)[0]:
-            raise Failure(f"ebphd (PID {pid}) does not stop; kill it, then run ebphd stop again")
+        _await_end(paths, pid, pidfd)
     finally:
         os.close(pidfd)
     return pid
+
+
+def _await_end(paths: Paths, pid: int, pidfd: int) -> None:
+    """A daemon with a thread on a hung disk gives up its lock, but cannot finish exiting."""
+    for _ in range(_STOP_SECONDS):
+        is_unlocked = instance.holder(paths) != pid
+        if select.select([pidfd], [], [], 1)[0] or is_unlocked:
+            return
+    raise Failure(f"ebphd (PID {pid}) does not stop; kill it, then run ebphd stop again")
+
+
+def _can_write(folder: Path) -> bool:
+    """Asks in a child, since a process with a stuck thread could never end."""
+    if not (child := os.fork()):
+        try:
+            os.closerange(0, os.sysconf("SC_OPEN_MAX"))
+            _lookups.probe_writing(folder)
+        finally:
+            os._exit(0)
+    with _lookups.closing(os.pidfd_open(child)) as pidfd:
+        has_ended = bool(select.select([pidfd], [], [], _DISK_SECONDS)[0])
+    os.waitpid(child, 0 if has_ended else os.WNOHANG)
+    return has_ended
 
 
 def stop(paths: Paths, save: bool = True) -> bool:
@@ -87,6 +111,14 @@ def stop(paths: Paths, save: bool = True) -> bool:
         return was_running
     from ebph.daemon.features import FEATURES  # They are slow to import, and seldom needed here.
 
+    if not instance.holder(paths):
+        for feature in FEATURES:
+            feature.release(pins.folder)
+    if save and not _can_write(paths.state):
+        raise Failure(
+            f"cannot save, since the filesystem of {paths.state} does not answer. What was learned"
+            " stays in the kernel; stop again later, or drop it with ebphd stop --nosave"
+        )
     with instance.locked(paths):
         for feature in reversed(FEATURES):
             feature.clean_up(paths, pins.folder, save)

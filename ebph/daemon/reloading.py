@@ -38,7 +38,7 @@ class Reloader:
         config = await asyncio.to_thread(read_config, self._context.options)
         async with self.lock:
             old = self.config
-            with self.trial.covering(config, old, confirm_within) as begins_trial:
+            async with self.trial.covering(config, old, confirm_within) as begins_trial:
                 cause = Cause(is_reload=True, begins_trial=begins_trial, caller=caller)
                 failure = await self._apply(config, cause)
             if not self.trial.confirm_by():
@@ -55,7 +55,7 @@ class Reloader:
 
     async def confirm(self) -> None:
         async with self.lock:
-            self.trial.confirm()
+            await self.trial.confirm()
             await self._tell_confirmed()
 
     async def _tell_confirmed(self) -> None:

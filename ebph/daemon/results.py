@@ -16,12 +16,33 @@ class DaemonStatus(Struct):
     rolled_back: bool = False
 
 
+class CrowdingRow(Struct):
+    """Who went over their share of what in the last hour, and how much that cost them."""
+
+    resource: str
+    source: str | None
+    uid: int | None
+    count: int
+    last: str
+
+
+class StallRow(Struct):
+    """A mount, log or process that does not answer."""
+
+    source: str
+    seconds: int
+
+
 class LogsStatus(Struct):
     """The logs' part of the status."""
 
     lost_log_lines: int = 0
     lost_forwards: int = 0
     lost_notifications: int = 0
+    lost_repeats: int = 0
+    crowding: list[CrowdingRow] = []
+    stalls: list[StallRow] = []
+    host_warnings: list[str] = []
 
 
 class Reloaded(Struct):

@@ -226,4 +226,7 @@ class Server:
         with contextlib.suppress(RecursionError):
             if method.changes:
                 self._audit(caller, name, params, reply.get("error", {}).get("message"))
+        # Whoever has the answer finds its events in the log. After a stop, no answer could go out.
+        if name != "stop":
+            await self._events.written()
         return reply

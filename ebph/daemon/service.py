@@ -1,17 +1,20 @@
 """The daemon's life, from taking its lock to removing its pins."""
 
 import asyncio
+import contextlib
 import os
 import signal
 import time
 import traceback
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
-from ebph import __version__, _procfs
+from ebph import __version__, _procfs, _stalls
 from ebph._background import Background
-from ebph._errors import Failure
+from ebph._errors import Failure, explain_os_error
 from ebph._options import Options
+from ebph._watchdog import give_up_if_stuck
 from ebph.bans.owner import Bans
 from ebph.config.schema import Config
 from ebph.daemon import instance
@@ -27,17 +30,23 @@ from ebph.events.types import Started, Stopped
 from ebph.feature import Context
 from ebph.kernel.loader.pins import Pins
 
+_MOST_THREADS = 32  # A few slow commands must leave some for `status`.
+
 
 def run(options: Options, flags: list[str], echo: bool, on_ready: Callable[[], None]) -> None:
     def become_ready() -> None:
-        instance.remember_arguments(options.paths, flags)
+        try:
+            instance.remember_arguments(options.paths, flags)
+        except OSError as error:
+            events.warning(f"A restart needs the flags again: {explain_os_error(error)}")
         on_ready()
 
     async def serve() -> None:
-        await Service(options, config, events).run(become_ready)
+        asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(_MOST_THREADS))
+        await Service(options, config, events, unlock).run(become_ready)
 
     config = read_config(options)
-    with instance.locked(options.paths):
+    with instance.locked(options.paths) as unlock:
         events = EventLog(options.paths if options.log else None, echo, options.debug)
         try:
             asyncio.run(serve())
@@ -46,13 +55,18 @@ def run(options: Options, flags: list[str], echo: bool, on_ready: Callable[[], N
             expected = isinstance(error, Failure | OSError)
             events.note("ERROR", str(error) if expected else traceback.format_exc())
             raise
+        finally:
+            events.close()
 
 
 class Service:
     """Makes each feature, starts them all, serves the socket, and closes them again."""
 
-    def __init__(self, options: Options, config: Config, events: EventLog) -> None:
+    def __init__(
+        self, options: Options, config: Config, events: EventLog, unlock: Callable[[], None]
+    ) -> None:
         paths = options.paths
+        self._unlock = unlock
         self._events = events
         self._systemd = Systemd()
         self._pins = Pins(paths)
@@ -64,7 +78,7 @@ class Service:
             paths,
             self._pins.folder,
             events,
-            History(paths.events),
+            History(paths.events, paths.high_alerts),
             Bans(paths.root, events),
             started=time.time(),
             systemd_unit=self._systemd.unit,
@@ -85,11 +99,14 @@ class Service:
         loop.add_signal_handler(signal.SIGHUP, lambda: self._background.spawn(self._reload()))
 
         await self._start()
+        await self._events.written()
         on_ready()
+        _stalls.mark_as_loop()
         self._systemd.notify("READY=1")
         await self._wait_for_stop()
 
         self._systemd.notify("STOPPING=1")
+        give_up_if_stuck(self._context.paths.state, self._abandon)
         self._server.close()
         self._context.paths.socket.unlink(missing_ok=True)
         await self._close(self._restarting, save=True)
@@ -114,14 +131,21 @@ class Service:
         async with self._reloader.lock:
             self._reloader.trial.cancel()
             await self._context.bans.close()
-            try:
+            async with contextlib.AsyncExitStack() as steps:
                 for feature in reversed(self._context.features):
-                    await feature.close(restarting, save)
-            finally:
+                    steps.push_async_callback(feature.finish)
                 for feature in self._context.features:
-                    await feature.finish()
+                    steps.push_async_callback(feature.close, restarting, save)
         if not restarting:
             self._pins.remove()
+
+    def _abandon(self, reason: str) -> None:
+        """Runs in another thread, since the loop may be stuck."""
+        for feature in FEATURES:
+            feature.release(self._pins.folder)
+        self._events.warning(f"Stopping without saving, since {reason}")
+        self._events.close()
+        self._unlock()
 
     async def _wait_for_stop(self) -> None:
         """Waits for a stop, and feeds the watchdog from the loop, so a stuck loop starves it."""

@@ -9,11 +9,12 @@ import hashlib
 import json
 import os
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import AsyncIterator, Callable
 from pathlib import Path
 
 import msgspec
 
+from ebph import _lookups
 from ebph._errors import BadInput, Failure
 from ebph._times import rfc3339
 from ebph.config.schema import Config
@@ -63,28 +64,30 @@ class Trial:
         remaining = self._remaining()
         return None if remaining is None else rfc3339(time.time() + remaining)
 
-    @contextlib.contextmanager
-    def covering(self, new: Config, current: Config, seconds: float | None) -> Iterator[bool]:
+    @contextlib.asynccontextmanager
+    async def covering(
+        self, new: Config, current: Config, seconds: float | None
+    ) -> AsyncIterator[bool]:
         """Goes around a reload, and gives whether it begins a trial.
 
         A reload with no `seconds`, from cron perhaps, confirms nothing.
         """
         earlier = self._earlier or (current if seconds else None)
         if earlier:
-            self._write_note(new, earlier)
+            await asyncio.to_thread(self._write_note, new, earlier)
         yield bool(earlier and not self._earlier)
         self._earlier, self.rolled_back = earlier, False
         if seconds:
             self.cancel()
             self._timer = asyncio.get_running_loop().call_later(seconds, self._when_overdue)
         elif not earlier:
-            self._remove_note()
+            await asyncio.to_thread(self._remove_note)
 
-    def confirm(self) -> None:
+    async def confirm(self) -> None:
         if not self._timer:
             late = "; they were rolled back, so reload again" if self.rolled_back else ""
             raise Failure(f"no settings await confirmation{late}")
-        self._remove_note()
+        await asyncio.to_thread(self._remove_note)
         self.cancel()
         self._earlier = None
 
@@ -114,6 +117,7 @@ class Trial:
 
     def _write_note(self, new: Config, earlier: Config) -> None:
         note = msgspec.to_builtins(_Note(_VERSION, _digest(new), _changes(earlier)))
+        _lookups.require_writable(self._note.parent)
         self._note.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         draft = self._note.with_suffix(".new")
         with draft.open("w", encoding="utf-8") as file:
@@ -124,4 +128,5 @@ class Trial:
 
     def _remove_note(self) -> None:
         if self._note.exists():
+            _lookups.require_writable(self._note.parent)
             self._note.unlink()

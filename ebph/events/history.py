@@ -3,7 +3,8 @@
 import contextlib
 import heapq
 import re
-from collections import deque
+import threading
+from collections import Counter, deque
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -21,12 +22,18 @@ def _is_worth_keeping(event: LoggedEvent) -> bool:
     return is_alert(event) or "burst" in event
 
 
-class History:
-    """Keeps the latest alerts in memory, and finds older events in events.jsonl."""
+def _owner(event: LoggedEvent) -> object:
+    return str(event.get("key")), event.get("severity") == "high"
 
-    def __init__(self, file: Path) -> None:
-        self._file = file
-        self._latest: deque[LoggedEvent] = deque(maxlen=MOST_ALERTS)
+
+class History:
+    """Keeps the latest alerts in memory, and finds older events in the logs."""
+
+    def __init__(self, file: Path, high_alerts: Path | None = None) -> None:
+        self._files = list(filter(None, (file, high_alerts)))
+        self._lock = threading.Lock()
+        self._latest: deque[LoggedEvent] = deque()
+        self._shares: Counter[object] = Counter()
         # These are kept apart, or a scanner or a deploy would push every other alert out.
         self._signatures: deque[LoggedEvent] = deque(maxlen=_MOST_APART)
         self._low_accesses: deque[LoggedEvent] = deque(maxlen=_MOST_APART)
@@ -43,7 +50,20 @@ class History:
         elif event.get("type") == "new_access" and event.get("severity") == "low":
             self._low_accesses.append(event)
         else:
+            self._keep(event)
+
+    def _keep(self, event: LoggedEvent) -> None:
+        """The program with the most gives up its oldest, so that it pushes out no other's."""
+        with self._lock:
             self._latest.append(event)
+            self._shares[_owner(event)] += 1
+            if len(self._latest) > MOST_ALERTS:
+                most = max(self._shares.values())
+                place = next(
+                    n for n, e in enumerate(self._latest) if self._shares[_owner(e)] == most
+                )
+                self._shares -= Counter([_owner(self._latest[place])])
+                del self._latest[place]
 
     def recall(self, events: Iterable[LoggedEvent]) -> None:
         """Lets these be found for a while, though the logs may have lost them."""
@@ -58,7 +78,7 @@ class History:
 
     def with_field(self, name: str, value: str | int) -> list[LoggedEvent]:
         """Returns the newest events whose field has this value, oldest first."""
-        stored = reader.search(self._file, name, value, _MOST_FOUND)
+        stored = [e for file in self._files for e in reader.search(file, name, value, _MOST_FOUND)]
         found = {
             event["id"]: event for event in (*list(self._recalled), *stored, *self._in_memory())
         }
@@ -67,7 +87,8 @@ class History:
     def event(self, id: str) -> LoggedEvent:
         if not re.fullmatch(r"\w{1,64}", id, re.ASCII):
             raise BadInput(f"{id[:100]!r} is not an event's id; see ebph-admin logs")
-        if not (found := self.with_field("id", id)):
+        known = [each for each in self._in_memory() if each["id"] == id]
+        if not (found := known or self.with_field("id", id)):
             raise Failure(f"no event in the logs has the id {id}; see ebph-admin logs")
         return found[0]
 

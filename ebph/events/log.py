@@ -1,7 +1,6 @@
-"""Writing the two logs: ebph.log for people and events.jsonl for programs."""
+"""Writing the logs: ebph.log for people, events.jsonl for programs, and high.jsonl to last."""
 
-import contextlib
-import grp
+import asyncio
 import json
 import os
 import secrets
@@ -10,8 +9,6 @@ import threading
 import time
 from collections import Counter
 from collections.abc import Callable
-from itertools import pairwise
-from pathlib import Path
 from typing import Literal, cast
 
 import msgspec
@@ -20,12 +17,17 @@ from ratelimit import limits
 from ebph._paths import Paths
 from ebph._text import printable
 from ebph._times import rfc3339
+from ebph.events.crowding import Crowding
+from ebph.events.files import RotatingFile
 from ebph.events.provenance import Provenance
 from ebph.events.schema import name_of
+from ebph.events.shares import LogShares, source_of
 from ebph.events.types import Event, LoggedEvent, Severity, Warned, is_alert
+from ebph.events.writer import LineWriter
 
 Level = Literal["DEBUG", "INFO", "WARNING", "ERROR"]
 _UNKNOWN = Provenance()
+_LAST_PATIENCE = 2  # seconds
 
 
 def _as_logged(event: Event, message: str) -> LoggedEvent:
@@ -33,91 +35,50 @@ def _as_logged(event: Event, message: str) -> LoggedEvent:
     return cast(LoggedEvent, start | msgspec.to_builtins(event) | {"message": message})
 
 
-def _share_with_group(target: int | Path) -> None:
-    with contextlib.suppress(KeyError, PermissionError):
-        os.chown(target, -1, grp.getgrnam("ebph").gr_gid)
+def _to_stderr(line: bytes) -> None:
+    os.write(sys.stderr.fileno(), line)
 
 
-class _RotatingFile:
-    """A log that, unlike logging's handler, never leaves half a line behind on a full disk."""
-
-    def __init__(self, path: Path) -> None:
-        self._path = path
-        path.parent.mkdir(mode=0o750, parents=True, exist_ok=True)
-        _share_with_group(path.parent)
-        self._descriptor = self._open()
-
-    def _open(self) -> int:
-        descriptor = os.open(
-            self._path, os.O_RDWR | os.O_CREAT | os.O_APPEND | os.O_NOFOLLOW, 0o640
-        )
-        os.fchmod(descriptor, 0o640)
-        _share_with_group(descriptor)
-        size = os.fstat(descriptor).st_size
-        if size and os.pread(descriptor, 1, size - 1) != b"\n":
-            with contextlib.suppress(OSError):
-                os.write(descriptor, b"\n")
-        return descriptor
-
-    def _reopen(self) -> None:
-        self._descriptor, old = self._open(), self._descriptor
-        os.close(old)
-
-    def _rotate(self, keep: int) -> None:
-        names = [self._path, *(Path(f"{self._path}.{age}") for age in range(1, keep + 1))]
-        for newer, older in reversed(list(pairwise(names))):
-            with contextlib.suppress(FileNotFoundError):
-                newer.replace(older)
-        self._reopen()
-
-    def _was_moved(self) -> bool:
-        try:
-            return not os.path.samestat(self._path.stat(), os.fstat(self._descriptor))
-        except FileNotFoundError:
-            return True
-
-    def append(self, line: str, max_bytes: int, keep: int) -> None:
-        data = line.encode(errors="backslashreplace") + b"\n"
-        if self._was_moved():  # by logrotate, say
-            self._reopen()
-        size = os.fstat(self._descriptor).st_size
-        if size and size + len(data) > max_bytes:
-            self._rotate(keep)
-            size = 0
-        if os.write(self._descriptor, data) < len(data):
-            os.ftruncate(self._descriptor, size)
-            raise OSError("short write")
+def _encoded(line: str) -> bytes:
+    return line.encode(errors="backslashreplace") + b"\n"
 
 
 class EventLog:
-    """Writes each event to both logs, and hands it to the listeners. Any thread may use it."""
+    """Has each event written to the logs, and hands it to the listeners. Any thread may use it."""
 
     def __init__(self, paths: Paths | None, echo: bool, debug: bool = False) -> None:
         """Writes no files without `paths`. `echo` copies the log to stderr."""
-        self._files = (_RotatingFile(paths.log), _RotatingFile(paths.events)) if paths else None
+        names = (paths.log, paths.events, paths.high_alerts) if paths else ()
+        self.files = list(map(RotatingFile, names))
+        self.writer, self._echoer = LineWriter("log"), LineWriter("echo")
+        self.crowding = Crowding()
+        self.left_out = 0
+        self._shares = LogShares()
         self.echo = echo
         self._debug = debug
         self._lock = threading.Lock()
         self._throttled: dict[str, Callable[[str], None]] = {}
-        self.max_bytes = 16 << 20
-        self.keep = 5
-        self.lost_lines = 0
         self.echo_events = True
         self.counts: Counter[tuple[str, str]] = Counter()  # by type and severity
         self.listeners: list[Callable[[LoggedEvent, str], None]] = []  # called from any thread
         # This gives an alert its `incident`, and returns whether the alert opens or raises that.
         self.file_alert: Callable[[LoggedEvent, Provenance], bool] = lambda *_: False
-        if echo:
-            _never_block_on_stderr()
 
     def write(
         self, event: Event, message: str, level: Level = "INFO", provenance: Provenance = _UNKNOWN
     ) -> LoggedEvent:
-        """Writes the event to both logs, hands it to the listeners, and returns it as logged."""
+        """Writes the event, unless its source is over its share, and returns it as logged."""
         logged = _as_logged(event, message)
-        if is_alert(logged):
-            self.file_alert(logged, provenance)
-        return self._publish(logged, level)
+        with self._lock:
+            has_room = self._shares.admits(logged, len(json.dumps(logged)))
+        # A high alert counts in its incident all the same, and is written if it opens that.
+        is_filed = is_alert(logged) and (has_room or logged["severity"] == "high")
+        if (is_filed and self.file_alert(logged, provenance)) or has_room:
+            return self._publish(logged, level)
+        with self._lock:
+            self.left_out += 1
+        self.crowding.note("log", source_of(logged), logged.get("uid"))
+        return logged
 
     def write_if_news(
         self, alert: Event, message: str, level: Level, known: Provenance
@@ -129,7 +90,7 @@ class EventLog:
     def _publish(self, logged: LoggedEvent, level: Level) -> LoggedEvent:
         now = time.time()
         logged["time"] = rfc3339(now)  # Its incident's event may have come in between.
-        self._write(now, level, logged["message"], json.dumps(logged))
+        self._write(now, level, logged["message"], logged)
         with self._lock:
             self.counts[logged["type"], logged.get("severity", "")] += 1
         for listener in self.listeners:
@@ -155,26 +116,31 @@ class EventLog:
         if level != "DEBUG" or self._debug:
             self._write(time.time(), level, message, None)
 
-    def _write(self, now: float, level: Level, message: str, event: str | None) -> None:
+    def _write(self, now: float, level: Level, message: str, event: LoggedEvent | None) -> None:
         text = f"{level}: {printable(message)}"
-        lines = (f"{time.strftime('%Y-%m-%d %H:%M:%S', time.localtime(now))} {text}", event)
+        lines = [_encoded(f"{time.strftime('%Y-%m-%d %H:%M:%S', time.localtime(now))} {text}")]
         with self._lock:
-            for file, line in zip(self._files or (), lines, strict=False):
-                try:
-                    if line:
-                        file.append(line, self.max_bytes, self.keep)
-                except OSError:
-                    self.lost_lines += 1
+            if event:
+                line = _encoded(json.dumps(event))
+                lines += [line] * (1 + self._shares.keeps(event, len(line)))
+            # The event comes last, so that whoever sees it finds the other lines there too.
+            for file, line in sorted(zip(self.files, lines, strict=False), key=self._is_events):
+                self.writer.put(file.append, line, is_urgent=len(lines) == len(self.files))
             if self.echo and (self.echo_events or not event):
-                with contextlib.suppress(OSError):
-                    os.write(sys.stderr.fileno(), text.encode(errors="backslashreplace") + b"\n")
+                self._echoer.put(_to_stderr, _encoded(text))
 
+    def _is_events(self, line: tuple[RotatingFile, bytes]) -> bool:
+        return line[0] is self.files[1]
 
-def _never_block_on_stderr() -> None:
-    """Makes stderr non-blocking, since a reader that stops reading must not stop the daemon."""
-    if Path("/proc/self/fd/2").is_fifo() or os.isatty(2):
-        # Opened afresh, since the flag would otherwise reach whoever shares the descriptor.
-        with contextlib.suppress(OSError):
-            private = os.open("/proc/self/fd/2", os.O_WRONLY | os.O_NONBLOCK | os.O_NOCTTY)
-            os.dup2(private, 2)
-            os.close(private)
+    def drain(self) -> None:
+        """Waits until what has been logged is in the files, unless their disk is stuck."""
+        self.writer.drain()
+
+    async def written(self) -> None:
+        """Does as `drain` does, for the event loop."""
+        if self.writer.is_busy and not self.writer.stalled_for():
+            await asyncio.to_thread(self.drain)
+
+    def close(self) -> None:
+        for writer in (self.writer, self._echoer):
+            writer.drain(_LAST_PATIENCE)

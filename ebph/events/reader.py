@@ -44,7 +44,7 @@ def search(path: Path, name: str, value: str | int, limit: int) -> list[LoggedEv
         try:
             with Path(f"{path}.{age}" if age else path).open("rb") as file:
                 lines = deque((line for line in file if needle in line), limit - len(found))
-        except FileNotFoundError:
+        except OSError:
             if age:
                 break
             continue

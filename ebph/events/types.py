@@ -11,6 +11,7 @@ from msgspec import Meta, Struct
 Severity = Literal["low", "high"]
 SEVERITIES = ("low", "high")
 Trigger = Literal["request", "signal", "start", "job", "login", "failing_peer", "load"]
+Resource = Literal["ring", "log", "names", "profiles", "tiles", "bans", "worker"]
 Count = Annotated[int, Meta(ge=0)]
 Time = Annotated[
     str,
@@ -63,7 +64,16 @@ class Warned(Event, tag="warning"):
     """Something was lost, damaged or not saved."""
 
 
-DAEMON_EVENTS = (CommandGiven, Started, Stopped, RolledBack, Warned)
+class Crowded(Event, tag="crowded"):
+    """A program or a user went over its share of something that all share."""
+
+    resource: Resource
+    source: Annotated[str | None, Meta(description="A program, service, signature or jail.")]
+    uid: Count | None
+    count: Annotated[Count, Meta(description="How much of its own that cost it.")]
+
+
+DAEMON_EVENTS = (CommandGiven, Started, Stopped, RolledBack, Warned, Crowded)
 
 
 class Parent(TypedDict):

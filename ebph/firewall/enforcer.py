@@ -35,10 +35,10 @@ class ListEnforcer(Enforcer):
         added = await self._run(lambda: filtering.lists.store.newest_allowed(time.time(), newest))
         return [*filtering.ruleset.settings.allow, *added]
 
-    async def ban(self, address: Span, reason: str, duration: int) -> float | None:
+    async def ban(self, address: Span, reason: str, duration: int, share: float) -> float | None:
         now = time.time()
         wanted = ListEntry("block", address, reason, True, now, expiry_after(now, duration))
-        (entry,) = await self._run(lambda: self._filtering.lists.add([wanted]))
+        (entry,) = await self._run(lambda: self._filtering.lists.add([wanted], share))
         return entry.expires
 
     async def still_blocked(self, addresses: Iterable[Span]) -> set[Span]:

@@ -7,6 +7,7 @@ import zlib
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
+from ebph import _lookups
 from ebph.firewall.listfiles import Snapshot
 
 
@@ -31,7 +32,10 @@ class KeptFiles:
 
     def keep_only(self, files: Mapping[Path, Snapshot]) -> None:
         with contextlib.suppress(OSError):  # they are a cache
-            for stale in set(self._folder.glob("*")) - set(map(self._copy_of, files)):
+            stales = set(self._folder.glob("*")) - set(map(self._copy_of, files))
+            if stales or files != self._written:
+                _lookups.require_writable(self._folder.parent)
+            for stale in stales:
                 stale.unlink()
             for path, snapshot in files.items():
                 if snapshot != self._written.get(path):

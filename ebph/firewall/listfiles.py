@@ -15,6 +15,7 @@ from itertools import repeat
 from pathlib import Path
 from socket import AF_INET, AF_INET6, inet_pton
 
+from ebph import _lookups
 from ebph._addresses import BITS, Span, parse_span
 from ebph._errors import explain_os_error
 from ebph._files import Damaged, Unpacked, blocks_of_lines
@@ -110,6 +111,7 @@ def _plain_entry(line: str, number: int) -> FileEntry | None:
 
 
 def _read_bounded(path: Path) -> bytes:
+    _lookups.require_answer(path)
     with open(path, "rb", opener=lambda name, flags: os.open(name, flags | os.O_NONBLOCK)) as file:
         if not stat.S_ISREG(os.fstat(file.fileno()).st_mode):
             raise UnreadableList(f"{path} is not a regular file")

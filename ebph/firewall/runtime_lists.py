@@ -34,16 +34,19 @@ class RuntimeLists:
             assert self._maps
             self._maps.add(entry.prefix.packed, entry.prefix.length or 0, outcome, until)
 
-    def add(self, entries: Sequence[ListEntry]) -> list[ListEntry]:
+    def add(self, entries: Sequence[ListEntry], share: float = 1) -> list[ListEntry]:
         """Adds the entries, and returns what is now in force for each.
 
-        An automatic entry never shortens another.
+        An automatic entry never shortens another. They may fill the lists up to this `share`.
         """
-        now = time.time()
+        now, room = time.time(), share * const.MAX_LISTED
         while self.sweep():
             pass
         earlier = [self.store.get(entry.list, entry.prefix) for entry in entries]
-        if sum(self.store.sizes(now).values()) + earlier.count(None) > const.MAX_LISTED:
+        size = sum(self.store.sizes(now).values()) + earlier.count(None)
+        if size > room < const.MAX_LISTED and None in earlier:
+            raise Failure("the block list has no more room for bans of this kind")
+        if size > const.MAX_LISTED:
             raise Failure(
                 f"over {const.MAX_LISTED} entries would have been added at run time; put long"
                 " lists in firewall.block_files"

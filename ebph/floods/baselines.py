@@ -2,7 +2,6 @@
 
 import json
 import os
-import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, NamedTuple
@@ -10,6 +9,8 @@ from typing import Annotated, NamedTuple
 import msgspec
 from msgspec import Meta, Struct
 
+from ebph import _lookups
+from ebph._durable import set_aside
 from ebph._errors import explain_os_error
 from ebph._times import SECOND
 from ebph.kernel.loader.layout import struct
@@ -117,8 +118,11 @@ class BaselineFile:
             self._is_protected = True
             self._warn(f"{self._path} is left as it is, and not loaded: {error}")
         except ValueError as error:
-            aside = self._path.rename(f"{self._path}.damaged-{time.time_ns()}")
-            self._warn(f"{self._path} is damaged: {error}. It is set aside as {aside}")
+            try:
+                outcome = f"It is set aside as {set_aside(self._path)}"
+            except OSError as cause:
+                self._is_protected, outcome = True, f"It cannot be moved: {cause.strerror}"
+            self._warn(f"{self._path} is damaged: {error}. {outcome}")
         return {}
 
     def save(self, baselines: dict[str, Baseline]) -> None:
@@ -126,6 +130,7 @@ class BaselineFile:
             return
         draft = self._path.with_suffix(".new")
         try:
+            _lookups.require_writable(self._path.parent)
             self._path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
             with draft.open("w") as file:
                 file.write(to_text(baselines))

@@ -115,7 +115,7 @@ def _resolve(record: struct.access, path: str) -> tuple[str, bool | None]:
         with contextlib.suppress(OSError):
             if real.startswith("/proc/") or record.flags & const.IS_CUT:
                 break
-            root = os.readlink(f"/proc/{pid}/root").rstrip("/")
+            root = os.fsdecode(_procfs.link(pid, "root")).rstrip("/")
             whole = (
                 real_path(pid, path, bool(record.flags & const.IS_ARGUMENT)) if follows else None
             )

@@ -1,7 +1,7 @@
 """Writing `new_access` events, at a rate that leaves room for every service."""
 
 import os
-from functools import partial
+from functools import cache, partial
 
 from msgspec.structs import asdict
 
@@ -58,7 +58,15 @@ class AccessAlerts:
         peer = peers.describe(found.peer, 1) if record.peer.kind else None
         if is_high and peer:
             lead = Lead(found, record.context, access.time, 1, access.clients)
-            self._held.add(service.id, lead, peer, write)
+            # An alert that was no news may be offered again, and the ticket is good only once.
+            finish = cache(self._programs.records.ticket())
+
+            def write_and_finish(peer: Peer) -> LoggedEvent | None:
+                logged = write(peer)
+                finish()
+                return logged
+
+            self._held.add(service.id, lead, peer, write_and_finish)
         else:
             write(peer)
 

@@ -61,6 +61,7 @@ class FootprintsApi:
 
     async def services(self) -> list[ServiceRow]:
         self._watcher.catch_up()
+        await self._watcher.live.written()
         return views.list_services(self._watcher)
 
     async def footprint(self, **target: Unpack[ServiceTarget]) -> ServiceFootprint:
@@ -97,18 +98,18 @@ class FootprintsApi:
         async def command(**target: Unpack[ServiceTarget]) -> list[Profile]:
             if service := self._named(target):
                 programs = views.programs_of(self._watcher, service)
-                self._change(name, service)
+                await self._change(name, service)
                 return await self._profiles.carry_out(name, programs)
             result: list[Profile] = await self._wrapped[name](**_without_service(target))
             watcher, unit = self._current(), target.get("unit")
             for service in views.by_name(watcher, unit) if watcher and unit else ():
                 if service.footprint.identity.kind == "unit":
-                    self._change(name, service)
+                    await self._change(name, service)
             return result
 
         return Method(name, command, changes=True)
 
-    def _change(self, command: str, service: Watched) -> None:
+    async def _change(self, command: str, service: Watched) -> None:
         watcher, footprint = self._watcher, service.footprint
         watcher.catch_up()
         watcher.registry.take_counts(service)
@@ -122,13 +123,14 @@ class FootprintsApi:
         elif command == "trust" and footprint.status != "training":
             footprint.files |= replaced_files(footprint.files)
             footprint.learn_again("probation")
-        self._put_in_force(service)
+        await self._put_in_force(service)
 
-    def _put_in_force(self, service: Watched) -> None:
+    async def _put_in_force(self, service: Watched) -> None:
         registry = self._watcher.registry
         registry.install(service, narrows=True)
         registry.note_change(service)
         self._watcher.keep()
+        await self._watcher.live.written()
 
     async def explain(self, id: str | None = None, **target: Unpack[ProfileTarget]) -> object:
         result = await self._wrapped["explain"](id, **target)
@@ -181,7 +183,7 @@ class FootprintsApi:
         self, service: Watched, action: str, target: str, changed: bool, key: str = ""
     ) -> AcceptedAccess:
         watcher, warnings = self._watcher, []
-        self._put_in_force(service)
+        await self._put_in_force(service)
         try:
             await watcher.save()
         except Failure as error:
@@ -229,7 +231,7 @@ class FootprintsApi:
         if replace:
             decisions.reset(service.footprint)
         watcher.learner.lost_entries += decisions.merge(service.footprint, incoming)
-        self._put_in_force(service)
+        await self._put_in_force(service)
         profiles: list[Profile] = [
             await self._profiles.import_record(each, replace, {}) for each in records
         ]

@@ -3,9 +3,10 @@
 import contextlib
 import os
 import re
-from itertools import islice
+from functools import partial
 from typing import Literal
 
+from ebph import _lookups, _procfs
 from ebph.footprints import places
 from ebph.footprints.access import Access
 from ebph.footprints.entries import (
@@ -167,12 +168,10 @@ def code_folders(footprint: Footprint) -> set[str]:
 
 def _holds_code(access: Access, folder: str) -> bool:
     """Looks into the folder, since an interpreter may have read its code before it was watched."""
-    with (
-        contextlib.suppress(OSError),
-        os.scandir(f"/proc/{access.record.context.event.pid}/root{folder}") as files,
-    ):
+    with contextlib.suppress(OSError):
+        listing = partial(_lookups.names_in, os.fsencode(folder), _MOST_LISTED)
         # Many folders of uploads have an index.php, only to hide their listing.
-        names = (each.name for each in islice(files, _MOST_LISTED) if each.name != "index.php")
+        names = set(_procfs.in_root(access.record.context.event.pid, listing)) - {"index.php"}
         return any(suffix_of(name) in _SERVER_CODE or name == "node_modules" for name in names)
     return False
 

@@ -60,7 +60,7 @@ class Footprints(Feature[FootprintsConfig, FootprintsStatus]):
         # Profiles may discard the pins as they commit, and with them the live copies.
         if cause.is_start and context.options.save and were_saving(context.pins):
             with contextlib.suppress(OSError):
-                store.save_leftovers(context.paths)
+                await asyncio.to_thread(store.save_leftovers, context.paths)
         yield
         session, self._problem = self._profiles.session(), None
         if not is_wanted or not session:
@@ -131,7 +131,7 @@ class Footprints(Feature[FootprintsConfig, FootprintsStatus]):
             self._watcher = None
             await watcher.close(save)
         if not restarting:
-            store.live(self._context.paths).clear()
+            await asyncio.to_thread(store.live(self._context.paths).clear)
 
     @staticmethod
     def clean_up(paths: Paths, pins: Path, save: bool) -> None:

@@ -16,6 +16,7 @@ from ebph.footprints.settings import FootprintSettings
 from ebph.footprints.severity import Relative
 from ebph.footprints.upgrades import Upgrades
 from ebph.kernel.loader.layout import const, struct
+from ebph.kernel.loader.ledger import Ticket
 from ebph.profiles.catalog import ProfileEntry
 from ebph.profiles.session import Session
 
@@ -100,7 +101,8 @@ class Learner:
             and (pending := self._upgrades.check(service))
         ):
             self._held += 1
-            self._background.spawn(self._judge_after(pending, service, access))
+            ticket = self._registry.programs.records.ticket()
+            self._background.spawn(self._judge_after(pending, service, access, ticket))
             return
         program = self._session.catalog.entry(access.record.context.event.profile)
         if rating.severity:
@@ -124,7 +126,7 @@ class Learner:
         self._registry.note_change(service)
 
     async def _judge_after(
-        self, pending: Awaitable[object], service: Watched, access: Access
+        self, pending: Awaitable[object], service: Watched, access: Access, ticket: Ticket
     ) -> None:
         try:
             await asyncio.shield(pending)
@@ -133,6 +135,7 @@ class Learner:
             if self._registry.get(service.id) is service:
                 self._judge(service, access, may_wait=False)
                 self._on_change()
+            ticket()
 
     def _traits_to_learn(self, service: Watched, access: Access) -> int:
         """Returns the access's traits. A service that has had no client yet has no two sides."""

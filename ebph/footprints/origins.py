@@ -48,7 +48,7 @@ def adopt_files(programs: FootprintPrograms, pid: int) -> None:
 def running_code(pid: int) -> list[str]:
     """Returns the paths of its executable and of its script, as the process has them."""
     with contextlib.suppress(OSError):
-        root, exe = (os.readlink(f"/proc/{pid}/{name}").rstrip("/") for name in ("root", "exe"))
+        root, exe = (os.fsdecode(_procfs.link(pid, name)).rstrip("/") for name in ("root", "exe"))
         words = os.fsdecode(_procfs.read(pid, "cmdline")).split("\0")
         code, is_file = (
             identity.code_of(exe, words[1:]) if identity.is_runtime(exe) else ("", False)
@@ -122,7 +122,7 @@ class Origins:
             return
         threads = self._session.monitor.tables.threads()
         copies = {each.pid for each in threads if each.profile == event.profile}
-        children = {pid for pid in copies if (s := _procfs.stat(pid)) and s.parent == event.pid}
+        children = {pid for pid in copies if (s := _procfs.lineage(pid)) and s.parent == event.pid}
         if children:
             adopt_in_order(registry.programs, children.difference(*registry.pids().values()), True)
 

@@ -28,6 +28,7 @@ class Watched:
     installed: dict[AccessEntry, tuple[int, int]] = field(default_factory=dict)  # keys and traits
     counted: struct.service_counts = field(default_factory=struct.service_counts)
     mode: str = "respond"
+    lost_reported: int = 0
 
     @property
     def id(self) -> int:

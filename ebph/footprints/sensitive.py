@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterable, Iterator
 from typing import Literal
 
+from ebph import _lookups
 from ebph.footprints.entries import CODE_SUFFIXES, CONTENT_SUFFIXES, suffix_of
 from ebph.footprints.patterns import any_of
 from ebph.footprints.programs import INTERPRETERS, SHELLS
@@ -96,7 +97,7 @@ def _spellings(pattern: str) -> set[str]:
     fixed = _WILDCARD.split(pattern)[0]
     if fixed != pattern:
         fixed = fixed.rpartition("/")[0]
-    both = {pattern, os.path.realpath(fixed) + pattern[len(fixed) :]} if fixed else {pattern}
+    both = {pattern, _lookups.real_name(fixed) + pattern[len(fixed) :]} if fixed else {pattern}
     return both | {f"{each}/*" for each in both if fixed == pattern}
 
 

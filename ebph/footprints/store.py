@@ -7,6 +7,7 @@ import time
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 
+from ebph import _lookups
 from ebph._durable import flush
 from ebph._errors import BadInput, explain_os_error
 from ebph._paths import Paths
@@ -48,6 +49,7 @@ class FootprintStore:
     def _set_aside(self, path: Path) -> str:
         target = self._damaged / f"{path.name}.{time.time_ns()}"
         try:
+            _lookups.require_writable(self._damaged.parent)
             self._damaged.mkdir(mode=0o700, parents=True, exist_ok=True)
             shutil.move(path, target)
         except OSError as error:
@@ -57,6 +59,8 @@ class FootprintStore:
 
     def write(self, documents: Mapping[int, object]) -> None:
         """Replaces these services' files. A document of None deletes one."""
+        if documents:
+            _lookups.require_writable(self._folder.parent)
         for id, document in documents.items():
             path = self._path(id)
             if path in self._protected:

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 
 from msgspec.structs import asdict
 
+from ebph import _lookups
 from ebph._errors import BadInput, Failure
 from ebph._times import FOREVER, SECOND, rfc3339
 from ebph.events.types import LoggedEvent
@@ -142,7 +143,10 @@ def find(watcher: Watcher, target: ServiceTarget) -> Watched:
     elif kind == "exe":
         if "\0" in str(value):
             raise BadInput(f"{value!r} is not a path")
-        paths = {os.path.normpath(str(value)), os.path.realpath(str(value))}
+        paths = {
+            os.path.normpath(str(value)),
+            os.fsdecode(_lookups.real_path(os.fsencode(str(value)))),
+        }
         found = [each for each in services if paths & each.footprint.files.keys()]
         found = found or [
             each

@@ -15,6 +15,7 @@ from ebph.footprints.access import parse_record
 from ebph.footprints.clock import Clock, tick_seconds
 from ebph.footprints.guards import Guards
 from ebph.footprints.learner import Learner
+from ebph.footprints.live import LiveCopies
 from ebph.footprints.registry import Registry, Watched
 from ebph.footprints.settings import FootprintsConfig
 from ebph.footprints.upgrades import Upgrades, replaced_files
@@ -23,7 +24,7 @@ from ebph.kernel.monitor.footprints import FootprintPrograms
 from ebph.profiles.program_rules import service_mode, service_rules
 from ebph.profiles.session import FootprintView, Session
 
-_RECORDS_A_TURN = 128
+_RECORDS_A_TURN = 64
 _CHECK_SECONDS = 10
 _MOST_SUPERVISORS = 4  # one below the other
 
@@ -49,7 +50,8 @@ class Watcher:
         self._events = context.events
         self._background = Background("footprints")
         self._saved = store.saved(context.paths) if context.options.save else None
-        self._paths, self._live = context.paths, store.live(context.paths)
+        self._paths = context.paths
+        self.live = LiveCopies(store.live(context.paths), context.events)
         self.learner = Learner(session, self.registry, self.upgrades, self._background, self.keep)
         self._origins = origins.Origins(session, self.registry, self._apply_rules)
         self._warned_of = 0
@@ -61,19 +63,23 @@ class Watcher:
     @property
     def lost_accesses(self) -> int:
         in_kernel = sum(map(self._programs.counter, range(const.FOOTPRINT_COUNTERS)))
-        return in_kernel + self.learner.alerts.lost
+        return in_kernel + self.learner.alerts.lost + self._programs.records.lost
 
     async def open(self, loads: bool) -> None:
         registry, warn = self.registry, self._events.warning
+        run, stored = self._background.run, self._saved or store.saved(self._paths)
         if not self._programs.is_inherited:
-            self._live.clear()
-        saved = list((self._saved or store.saved(self._paths)).load(warn)) if loads else []
-        live = list(self._live.load(warn))
+            await run(self.live.store.clear)
+        saved = await run(lambda: list(stored.load(warn))) if loads else []
+        live = await run(lambda: list(self.live.store.load(warn)))
         registry.restore([*saved, *live])
         registry.unsaved |= {each.identity.id for each in live}
         self.reconfigure(self.config)
         self._loop = asyncio.get_running_loop()
+        self._programs.records.after_written = self._events.writer.after
+        self._programs.records.recover(lambda _: 0)
         self._loop.add_reader(self._programs.records.descriptor, self.read)
+        self._loop.call_soon(self.read)  # for what a crash left unfinished
         self._events.listeners.append(self._on_event)
         self.session.footprint_of = self._view
         self._repeat(lambda: tick_seconds(self.learning_time), self._tick)
@@ -143,15 +149,14 @@ class Watcher:
 
     def read(self) -> bool:
         """Handles one turn's worth of records, and returns whether there may be more."""
-        records = self._programs.records.read(_RECORDS_A_TURN)
-        for record in map(parse_record, records):
+        for record in map(parse_record, self._programs.records.read(_RECORDS_A_TURN)):
             self.records += 1
             if record.action >= const.ACTIONS:
                 self._origins.found(record)
             else:
                 self.learner.handle(record)
         self.keep()
-        return len(records) == _RECORDS_A_TURN
+        return self._programs.records.is_behind
 
     def catch_up(self) -> None:
         """Reads one ring's worth at most, since a flood may never end."""
@@ -189,6 +194,9 @@ class Watcher:
         for service in self.registry:
             if self.registry.take_counts(service) or service.id in self.registry.unsaved:
                 self.registry.changed.add(service.id)
+            if (more := service.counted.lost - service.lost_reported) > 0:
+                service.lost_reported += more
+                self._events.crowding.note("ring", service.name, None, more)
         self.guards.renew()
         if (lost := self.lost_accesses) > self._warned_of:
             self._warned_of = lost
@@ -201,14 +209,8 @@ class Watcher:
         """Tells the kernel what has changed, and writes the live copies of it."""
         self.guards.update(self.registry.reshaped)
         self.registry.reshaped.clear()
-        try:
-            self._live.write(self.registry.documents(self.registry.changed))
-            self.registry.changed.clear()
-        except OSError as error:
-            reason = explain_os_error(error)
-            self._events.repeated_warning(
-                "live", f"A crash would lose what footprints learned lately: {reason}"
-            )
+        self.live.update(self.registry.documents(self.registry.changed))
+        self.registry.changed.clear()
 
     async def save(self) -> int:
         """Saves the footprints that have changed, and returns how many."""
@@ -240,6 +242,7 @@ class Watcher:
             self.registry.take_counts(service)
         self.registry.changed |= self.registry.unsaved
         self.keep()
+        await self.live.written()
         with contextlib.closing(self._programs), contextlib.closing(self._background):
             if save:
                 await self.save()

@@ -4,6 +4,7 @@ import heapq
 import time
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import islice
 from struct import Struct
 from typing import NamedTuple
 
@@ -53,6 +54,20 @@ class BanTable:
     def room(self) -> int:
         return int(const.MAX_BANS - sum(map(len, self.expiries.values())))
 
+    def make_room(self, name: str, wanted: int) -> list[tuple[bytes, str]]:
+        """Ends the oldest bans of the fullest jails, as far as this one is under an equal share.
+
+        Returns those bans.
+        """
+        share, ended = const.MAX_BANS // len(self.expiries), list[tuple[bytes, str]]()
+        while (needed := min(wanted, share - len(self.expiries[name])) - self.room()) > 0:
+            fullest = max(self.expiries, key=lambda each: len(self.expiries[each]))
+            bans = self.expiries[fullest]
+            oldest = list(islice(bans, min(needed, len(bans) - share)))
+            self.remove(fullest, oldest)
+            ended += [(key, fullest) for key in oldest]
+        return ended
+
     def _in_kernel(
         self, name: str, chosen: Iterable[bytes]
     ) -> tuple[int, list[bytes], list[bytes]]:
@@ -74,6 +89,7 @@ class BanTable:
         for key, expires in saved:
             by_expiry[expires].append(key)
         for expires, banned in by_expiry.items():
+            self.make_room(name, len(banned))
             if banned := banned[: self.room()]:
                 self.add(name, banned, expires)
 
@@ -82,6 +98,18 @@ class BanTable:
             self._maps.remove(*self._in_kernel(name, banned))
         for key in banned:
             self.expiries[name].pop(key, None)
+
+    def adopt_unsaved(self) -> list[tuple[bytes, str, float]]:
+        """Takes in the bans that are only in the kernel, as a crash leaves the latest."""
+        names = {jail_id(name): name for name, jail in self._jails.items() if not jail.dry_run}
+        found = [
+            (key, names[jail], time.time() + seconds)
+            for jail, key, seconds in (self._maps.in_force() if self._maps else ())
+            if jail in names and key not in self.expiries[names[jail]]
+        ][: self.room()]
+        for key, name, expires in found:
+            self.add(name, [key], expires)
+        return found
 
     def remove_strays(self) -> None:
         """Removes the bans that an earlier daemon or configuration left in the kernel."""

@@ -51,6 +51,7 @@ class JailBans:
         self._opened: JailStore | None = None
         self._unsaved: list[Ban] = []
         self._unsaved_bytes = 0
+        self._ended: list[tuple[bytes, str]] = []
         self._checkpoints: dict[str, Checkpoint] = {}
         self._timer: asyncio.TimerHandle | None = None
         self._save_by = math.inf
@@ -71,14 +72,21 @@ class JailBans:
                 table.restore(
                     jail.name, () if jail.dry_run else store.expiries(jail.name, time.time())
                 )
+            unsaved.extend(table.adopt_unsaved() if is_first else ())
             table.remove_strays()
             return table
 
         await self.save()
+        is_first, unsaved = not self._jails, list[tuple[bytes, str, float]]()
         self.table = BanTable((), None)
         self._jails = {jail.name: jail for jail in jails}
         if jails:
             self.table = await self.with_store(load)
+        if unsaved:
+            self._unsaved += [
+                Ban(key, name, 0, b"", time.time(), end) for key, name, end in unsaved
+            ]
+            await self.save()
 
     async def decide(self, jail: Jail, content: bytes) -> None:
         now, expiries, fresh = time.time(), self.table.expiries[jail.name], {}
@@ -113,6 +121,7 @@ class JailBans:
         expires = math.inf if length == FOREVER else now + length / SECOND
         if wanted > self.table.room():
             self.table.sweep(wanted)
+            self._forget(self.table.make_room(name, wanted))
             decisions = decisions[: self.table.room()]
         try:
             if decisions:
@@ -122,11 +131,19 @@ class JailBans:
         if len(decisions) < wanted:
             self.counts[name, "lost"] += wanted - len(decisions)
             self._events.repeated_warning("bans", f"The jail {name} has no room for more bans")
+            self._events.crowding.note("bans", f"the jail {name}", None, wanted - len(decisions))
         self.counts[name, "bans"] += len(decisions)
         make = tuple.__new__
         self._unsaved += [make(Ban, (d[0], name, d[2], d[4], now, expires)) for d in decisions]
         self._unsaved_bytes += sum([len(decision.lines) + 200 for decision in decisions])
         self._save_soon(min(_LONGEST_WAIT, length / SECOND / 2))
+
+    def _forget(self, ended: list[tuple[bytes, str]]) -> None:
+        """Takes note of the bans that have made room for another jail's."""
+        for name, count in Counter(name for _, name in ended).items():
+            self.counts[name, "lost"] += count
+            self._events.crowding.note("bans", f"the jail {name}", None, count)
+        self._ended += ended
 
     def note_checkpoints(self, checkpoints: Mapping[str, Checkpoint]) -> None:
         for name, (positions, tallies) in checkpoints.items():
@@ -152,12 +169,15 @@ class JailBans:
         """
         bans, checkpoints = self._unsaved, self._checkpoints
         self._unsaved, self._checkpoints, self._unsaved_bytes, self._save_by = [], {}, 0, math.inf
+        ended, self._ended = self._ended, []
         enforced = [ban for ban in bans if not self._jails[ban.jail].dry_run]
 
         def write(store: JailStore) -> None:
             try:
                 if enforced or checkpoints:
                     store.save(enforced, checkpoints)
+                if ended:
+                    store.remove(ended)
             except (Failure, OSError) as error:
                 message = f"Bans are in force, but will not outlast a restart: {error}"
                 self._events.repeated_warning("saving bans", message)
@@ -229,4 +249,6 @@ class JailBans:
 
 
 def reason_of(ban: Ban) -> str:
+    if not ban.failures:
+        return f"failures in the jail {ban.jail}, whose record was not saved"
     return f"{ban.failures} failure{'s' * (ban.failures != 1)} in the jail {ban.jail}"

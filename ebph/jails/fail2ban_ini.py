@@ -12,9 +12,27 @@ DEFAULT = "DEFAULT"
 _LARGEST_FILE = 8 << 20
 _LONGEST_VALUE = 1 << 20
 _DEEPEST = 40
+_MOST_STEPS = 20_000
+_MOST_INCLUDES = 256  # of one file, through all others
 _OPTION = re.compile(
     r"""\s*([\w.?=/-]+?)\s*=\s*(?:"([^"]*)"|'([^']*)'|([^,\]]*))\s*(?:,|\]\s*\[|$)"""
 )
+
+
+class _Budget:
+    """What the substitutions in one value may add up to. A few lines can stand for billions."""
+
+    def __init__(self, what: str) -> None:
+        self._what = what
+        self._steps = self._size = 0
+
+    def spend(self, text: str) -> str:
+        self._steps, self._size = self._steps + 1, self._size + len(text)
+        if self._steps > _MOST_STEPS:
+            raise BadInput(f"{self._what} takes over {_MOST_STEPS:,} substitutions")
+        if self._size > 8 * _LONGEST_VALUE:
+            raise BadInput(f"{self._what} grows to over {_LONGEST_VALUE >> 20} MiB")
+        return text
 
 
 class Layers:
@@ -31,7 +49,9 @@ class Layers:
             if path.is_file()
         ]
         for path in self.files:
-            for parsed in _with_includes(path, ()):
+            for count, parsed in enumerate(_with_includes(path, ())):
+                if count > _MOST_INCLUDES:
+                    raise BadInput(f"{path} includes files over {_MOST_INCLUDES} times")
                 self._lay_over(parsed)
 
     def _lay_over(self, parsed: configparser.RawConfigParser) -> None:
@@ -41,6 +61,7 @@ class Layers:
                 earlier = self.raw(name, option)
                 if earlier is not None:
                     section[f"known/{option}"] = earlier
+                    _bounded(option, earlier, times=value.count(f"known/{option}"))
                     value = value.replace(f"%(known/{option})s", earlier)
                     value = value.replace(f"<known/{option}>", earlier)
                 section[option] = value
@@ -55,27 +76,27 @@ class Layers:
         """
         folder = str(self._folder)
         fixed = {"__name__": section, "fail2ban_confpath": folder, "fail2ban_version": ""}
-        return self._get((section,), option.lower(), fixed | dict(given or {}), option)
+        given, budget = fixed | dict(given or {}), _Budget(option)
 
-    def _get(
-        self, sections: tuple[str, ...], name: str, given: Mapping[str, str], top: str
-    ) -> str | None:
-        """Resolves one option. `sections` are those that the references so far have led through."""
-        if name in given:
-            return given[name]
-        value, home = self._find(sections, name)
-        if value is None:
-            return None
-        if len(sections) > _DEEPEST:
-            raise BadInput(f"{top} is defined in terms of itself")
+        def resolve(sections: tuple[str, ...], name: str) -> str | None:
+            """`sections` are those that the references so far have led through."""
+            if name in given:
+                return given[name]
+            value, home = self._find(sections, name)
+            if value is None:
+                return None
+            if len(sections) > _DEEPEST:
+                raise BadInput(f"{option} is defined in terms of itself")
 
-        def replace(found: re.Match[str]) -> str:
-            inner = self._get((*sections, home), found[1].lower(), given, top) if found[1] else "%"
-            if inner is None:
-                raise BadInput(f"{top} uses %({found[1]})s, which is not defined")
-            return inner
+            def replace(found: re.Match[str]) -> str:
+                inner = resolve((*sections, home), found[1].lower()) if found[1] else "%"
+                if inner is None:
+                    raise BadInput(f"{option} uses %({found[1]})s, which is not defined")
+                return budget.spend(inner)
 
-        return _bounded(top, re.sub(r"%%|%\(([^)]+)\)s", replace, value))
+            return _bounded(option, re.sub(r"%%|%\(([^)]+)\)s", replace, value))
+
+        return resolve((section,), option.lower())
 
     def _find(self, sections: tuple[str, ...], name: str) -> tuple[str | None, str]:
         for section in (*(each for each in sections if each != DEFAULT), DEFAULT):
@@ -87,8 +108,8 @@ class Layers:
         return (self.raw(found, option), found) if found and slash else (None, DEFAULT)
 
 
-def _bounded(option: str, value: str) -> str:
-    if len(value) > _LONGEST_VALUE:
+def _bounded(option: str, value: str, times: int = 1) -> str:
+    if len(value) * times > _LONGEST_VALUE:
         raise BadInput(f"{option} grows to over {_LONGEST_VALUE >> 20} MiB")
     return value
 
@@ -130,8 +151,9 @@ def replace_tags(option: str, value: str, look_up: Callable[[str], str | None]) 
 
     def replace(tag: re.Match[str]) -> str:
         found = look_up(tag[1])
-        return tag[0] if found is None else found
+        return tag[0] if found is None else budget.spend(found)
 
+    budget = _Budget(option)
     for _ in range(_DEEPEST):
         replaced = _bounded(option, re.sub(r"(?<!\(\?P)<([^\s<>]+)>", replace, value))
         if replaced == value:

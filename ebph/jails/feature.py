@@ -22,7 +22,7 @@ _COUNTERS = {
     "bans": "Bans made.",
     "dropped": "Packets that its bans dropped.",
 }
-_LOSSES = ("long_lines", "slow_lines", "evicted", "lost_bans")
+_LOSSES = ("long_lines", "slow_lines", "evicted", "lost_bans", "lost_lines")
 
 
 class Jails(Feature[JailsConfig, JailsStatus]):

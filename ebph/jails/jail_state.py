@@ -1,10 +1,12 @@
 """One jail inside the worker: its filter, its counts and its sources' positions."""
 
-import os
 import socket
 import threading
+import time
 from collections import deque
 from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from ebph._times import SECOND
@@ -12,26 +14,47 @@ from ebph.jails import entries, native
 from ebph.jails.definitions import Jail
 from ebph.jails.messages import Checkpoint, FoundFile, Positions
 from ebph.jails.native import const, struct
+from ebph.jails.tail_reader import TailReader
 from ebph.jails.tails import Tail
 from ebph.kernel.loader.headers import c_string, set_bytes
 
 _MILLISECOND = SECOND // 1000
 _MOST_JOURNAL_LAG = 5000  # milliseconds
 _MOST_NAMES_WAITING = 256
+_MOST_WAITING = 32 << 20  # bytes
+_TURN = 0.005  # seconds
 _LONGEST_JOURNAL_RECORD = 1 << 20
+
+
+@dataclass
+class _Lines:
+    """Text that was sent to a jail, and how far it has been scanned."""
+
+    text: bytes
+    age: int = const.AGE_LIVE
+    time: int = 0
+    cursor: str | None = None
+    at: int = 0
 
 
 class JailState:
     """Runs one jail in the worker: scans its lines, counts failures, and tracks its sources."""
 
     def __init__(
-        self, jail: Jail, saved: Checkpoint | None, decide: Callable[[bytes], None]
+        self,
+        jail: Jail,
+        saved: Checkpoint | None,
+        decide: Callable[[bytes], None],
+        wake: Callable[[], None],
     ) -> None:
         self.jail = jail
         self.tails: dict[tuple[int, int], Tail] = {}
         self.counter = native.Counter(jail)
         self._scanner = native.Scanner(jail.filter, jail.zone) if jail.filter else None
         self._decide = decide
+        self._reader = TailReader(wake)
+        self._waiting: deque[_Lines] = deque()
+        self._waiting_bytes = self._lost_lines = 0
         self._saved_files = saved.positions.get("files", []) if saved else []
         self._cursor = saved.positions.get("cursor") if saved else None
         self._began = native.now()
@@ -52,24 +75,52 @@ class JailState:
         for decisions in self.counter.add(failures, count, text, age):
             self._decide(decisions)
 
-    def take(self, text: bytes, start: int, end: int, age: int, time: int = 0) -> int:
+    def take(self, text: bytes, start: int, end: int, age: int, moment: int = 0) -> int:
         """Scans some lines, counts their failures, and returns how far it got.
 
-        With a `time`, the lines have no dates of their own.
+        With a `moment`, the lines have no dates of their own.
         """
         if not self._scanner:
             return end
-        found, reached = self._scanner.scan(text, start, end, time or native.now(), not time)
+        found, reached = self._scanner.scan(text, start, end, moment or native.now(), not moment)
         self.count(self._scanner.failures, found, text, age)
-        if self.jail.resolves_names and (age in (const.AGE_LIVE, const.AGE_FOUND_SHORT) or time):
+        if self.jail.resolves_names and (age in (const.AGE_LIVE, const.AGE_FOUND_SHORT) or moment):
             named = (each for each in self._scanner.failures[:found] if not each.host.length)
             self._names += (struct.failure.from_buffer_copy(each) for each in named)
         return reached
 
-    def take_all(self, text: bytes) -> None:
-        at = 0
-        while at < len(text):
-            at = self.take(text, at, len(text), const.AGE_LIVE)
+    def offer(self, text: bytes) -> None:
+        """Keeps these lines for the jail's next turns."""
+        if self._waiting_bytes + len(text) > _MOST_WAITING:
+            self._lost_lines += text.count(b"\n")
+        elif text:
+            self._wait(_Lines(text))
+
+    def _wait(self, lines: _Lines) -> None:
+        self._waiting.append(lines)
+        self._waiting_bytes += len(lines.text)
+
+    @property
+    def has_waiting_lines(self) -> bool:
+        return bool(self._waiting)
+
+    def take_turn(self) -> bool:
+        """Works for a few milliseconds, or for one costly line. Returns whether there is more."""
+        deadline, has_worked = time.monotonic() + _TURN, True
+        while has_worked and time.monotonic() < deadline:
+            has_worked = self._take_waiting() | self._reader.hand_over(self.take)
+        self._reader.start(self.tails.values())
+        return has_worked
+
+    def _take_waiting(self) -> bool:
+        if not self._waiting:
+            return False
+        lines = self._waiting[0]
+        lines.at = self.take(lines.text, lines.at, len(lines.text), lines.age, lines.time)
+        if lines.at >= len(lines.text):
+            self._waiting_bytes -= len(self._waiting.popleft().text)
+            self._cursor = lines.cursor or self._cursor
+        return True
 
     def take_journal(self, piece: bytes) -> None:
         *records, rest = (self._journal_rest + piece).split(b"\n")
@@ -78,24 +129,28 @@ class JailState:
         for entry in map(entries.from_journal, records):
             if entry:
                 age = const.AGE_LIVE if entry.time >= live_from else const.AGE_RESUMED
-                self.take(entry.line, 0, len(entry.line), age, entry.time)
-                self._cursor = entry.cursor
+                self._wait(_Lines(entry.line, age, entry.time, entry.cursor))
             self._long_lines += not entry
 
     def add_file(self, found: FoundFile, descriptor: int) -> None:
         if known := self.tails.get((found.device, found.inode)):
             known.retired_at = None
-            os.close(descriptor)
+            self._reader.close(descriptor)
             return
-        tail = Tail(descriptor, found)
-        tail.begin(self._saved_files, self._saved_age, self.tails.values(), self.jail.findtime)
-        self.tails[found.device, found.inode] = tail
+        begin = partial(
+            Tail.begin,
+            saved=self._saved_files,
+            saved_age=self._saved_age,
+            others=list(self.tails.values()),
+            findtime=self.jail.findtime,
+        )
+        self.tails[found.device, found.inode] = Tail(descriptor, found, begin)
 
     def tidy(self) -> None:
         for identity, tail in list(self.tails.items()):
-            if tail.is_finished():
+            if tail.is_finished() and not self._reader.is_reading(tail):
                 self._long_lines += tail.long_lines
-                os.close(self.tails.pop(identity).descriptor)
+                self._reader.close(self.tails.pop(identity).descriptor)
         while self._resolved:
             self.count((struct.failure * 1)(self._resolved.popleft()), 1)
         if self._names and not (self._resolver and self._resolver.is_alive()):
@@ -112,17 +167,24 @@ class JailState:
                 self._resolved.append(resolved)
 
     def positions(self) -> Positions:
-        files = [tail.position() for tail in self.tails.values()]
+        files = [each for tail in self.tails.values() if (each := tail.position())]
         paths = {position["path"] for position in files}
         # A file that is missing for now, on a disk not yet mounted say, keeps its place.
         missing = [each for each in self._saved_files if each["path"] not in paths]
-        return {"files": files + missing[:100], "cursor": self._cursor}
+        return {
+            "files": files + missing[: 100 + len(self.tails) - len(files)],
+            "cursor": self._cursor,
+        }
 
     def totals(self) -> dict[str, int]:
         totals = dict.fromkeys((name for name, _ in struct.scan_totals._fields_), 0)
         totals |= (self._scanner.totals() if self._scanner else {}) | self.counter.totals()
         totals["long_lines"] += self._long_lines + sum(t.long_lines for t in self.tails.values())
-        return totals
+        return totals | {"lost_lines": self._lost_lines}
+
+    def stuck_on(self) -> str | None:
+        """Returns the path of a file whose filesystem does not answer."""
+        return self._reader.stuck_on()
 
 
 def _addresses_of(name: bytes) -> set[bytes]:

@@ -1,8 +1,8 @@
 """Following the systemd journal, through journalctl."""
 
+import contextlib
 import os
 import subprocess
-import tempfile
 import time
 
 from ebph._errors import explain_os_error
@@ -12,6 +12,7 @@ from ebph.jails.definitions import Jail
 from ebph.jails.entries import JOURNAL_FIELDS
 
 _RETRY_SECONDS = 2
+_END_SECONDS = 0.1  # It may be stuck on the journal's disk.
 
 
 class JournalFollower:
@@ -22,7 +23,7 @@ class JournalFollower:
         self.problem: str | None = None
         self._jail = jail
         self._process: subprocess.Popen[bytes] | None = None
-        self._complaints = tempfile.TemporaryFile()  # noqa: SIM115
+        self._complaints = open(os.memfd_create("journalctl"), "w+b")  # noqa: SIM115
         self._retry_at = 0.0
 
     def keep_running(self) -> int | None:
@@ -68,5 +69,6 @@ class JournalFollower:
     def close(self) -> None:
         if self._process:
             self._process.kill()
-            self._process.wait()
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                self._process.wait(_END_SECONDS)
         self._complaints.close()

@@ -14,6 +14,7 @@ class JailTotals(Struct):
     long_lines: int = 0
     slow_lines: int = 0
     evicted: int = 0
+    lost_lines: int = 0
 
 
 class JailStatus(JailTotals, kw_only=True):

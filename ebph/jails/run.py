@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import io
 import itertools
 import json
 import struct
@@ -28,9 +29,10 @@ _STOP_SECONDS = 10
 
 
 class WorkerTotals(JailTotals):
-    """A jail's totals, and one more that is only worth a warning."""
+    """A jail's totals, and what is only worth a warning."""
 
     mistimed: int = 0
+    stuck_on: str | None = None
 
 
 class _TotalsAnswer(msgspec.Struct):
@@ -103,11 +105,11 @@ class JailRun:
         while orders and (
             part := await asyncio.to_thread(list, itertools.islice(orders, _FILES_AT_ONCE))
         ):
-            for order, descriptor in part:
-                await self.worker.send(order, descriptor)
+            for order, file in part:
+                await self.worker.send(order, file)
         for number, journal in self.journals.items():
             if (pipe := journal.keep_running()) is not None:
-                await self.worker.send(messages.JournalPipe(number), pipe)
+                await self.worker.send(messages.JournalPipe(number), io.FileIO(pipe))
 
     async def refresh_totals(self, seconds: float) -> None:
         self._asked = serial = self._asked + 1

@@ -22,14 +22,21 @@ def _digest(mark: bytes) -> str:
 
 
 class Tail:
-    """One open log file, and how far the worker has read it."""
+    """One open log file, and how far the worker has read it.
 
-    def __init__(self, descriptor: int, found: FoundFile) -> None:
+    Only `fetch` touches the file. It runs in a thread, and never at the same time as `hand_over`.
+    """
+
+    def __init__(self, descriptor: int, found: FoundFile, begin: Callable[["Tail"], None]) -> None:
         self.descriptor = descriptor
         self.found = found
         self.has_news = True
         self.retired_at: float | None = None
         self.long_lines = 0
+        self.fetched_at = 0.0
+        self._begin: Callable[[Tail], None] | None = begin
+        self._piece = b""
+        self._is_at_hole = self._is_deleted = False
         self._offset, self._mark = 0, b""
         self._backlog_end, self._backlog_age = 0, const.AGE_LIVE
         self._skips_to_newline = False
@@ -80,24 +87,41 @@ class Tail:
         self._skips_to_newline = self._mark[-1:] not in (b"", b"\n", b"\0")
 
     def _move_to(self, offset: int) -> None:
-        self._offset = offset
-        self._mark = os.pread(self.descriptor, min(offset, _MARK), max(0, offset - _MARK))
+        mark = os.pread(self.descriptor, min(offset, _MARK), max(0, offset - _MARK))
+        self._offset, self._mark = offset, mark
 
-    def read(self, take: Taker) -> None:
-        """Reads one piece of the file, and no more, so that other sources get their turn."""
+    def fetch(self) -> int:
+        """Reads one piece of the file, so that others get their turn. Returns its size."""
+        self.has_news, self.fetched_at = False, time.monotonic()
+        if self._begin:
+            self._begin(self)
+            self._begin = None
+        if self._is_at_hole:
+            self._skip_hole()
+        if self.retired_at:
+            self._is_deleted = not os.fstat(self.descriptor).st_nlink
         start = len(self._mark)
         text = os.pread(self.descriptor, start + _PIECE, self._offset - start)
         if not text.startswith(self._mark):
             self._start_over()
-            return
+            self.has_news = True
+        elif len(text) > start:
+            self._piece = text
+        return len(self._piece)
+
+    @property
+    def has_piece(self) -> bool:
+        return bool(self._piece)
+
+    def hand_over(self, take: Taker) -> None:
+        text, self._piece, start = self._piece, b"", len(self._mark)
         end = self._take_lines(text, start, take)
-        self.has_news = end > start
+        self.has_news |= end > start
         self._offset += end - start
         self._mark = text[max(0, end - _MARK) : end]
-        if self.has_news and self.retired_at:
+        if end > start and self.retired_at:
             self.retired_at = time.monotonic()
-        if end - start == _PIECE and not text[-1]:
-            self._skip_hole()
+        self._is_at_hole = end - start == _PIECE and not text[-1]
 
     def _take_lines(self, text: bytes, start: int, take: Taker) -> int:
         if text[start : start + 1] == b"\0":
@@ -121,15 +145,17 @@ class Tail:
         """Moves past a hole, which a writer without O_APPEND leaves after a truncation."""
         try:
             self._move_to(os.lseek(self.descriptor, self._offset, os.SEEK_DATA))
-        except OSError:
-            self.has_news = False
+        finally:
+            self._is_at_hole = False
 
     def is_finished(self) -> bool:
         if self.retired_at is None or self.has_news:
             return False
-        is_deleted = not os.fstat(self.descriptor).st_nlink
-        return time.monotonic() - self.retired_at > (2 if is_deleted else _LINGER_SECONDS)
+        return time.monotonic() - self.retired_at > (2 if self._is_deleted else _LINGER_SECONDS)
 
-    def position(self) -> FilePosition:
+    def position(self) -> FilePosition | None:
+        """Returns None until it is known where to begin."""
+        if self._begin:
+            return None
         path, inode = self.found.path, self.found.inode
         return FilePosition(path=path, inode=inode, offset=self._offset, mark=_digest(self._mark))

@@ -1,6 +1,7 @@
 """The jails and their bans as the API shows them, and what is worth a warning."""
 
 import asyncio
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from ebph._addresses import Span
@@ -19,13 +20,14 @@ from ebph.jails.supervisor import Supervisor
 from ebph.kernel.network.bans import jail_id
 
 _MOST_FILES_SHOWN = 20
-_ANSWER_SECONDS = 1
+_ANSWER_SECONDS = 0.5
 _BANS_WITHOUT_EFFECT = 20
 _TROUBLES = {
     "mistimed": "has lines stamped over a minute from now, which count as now; set its time zone",
     "slow_lines": "skipped lines that took its patterns too long",
     "long_lines": "skipped lines of over 64 KiB",
     "unresolved": "has failures that name a host and no address, which do not count",
+    "lost_lines": "skipped lines that were sent to it faster than it matches them",
     "evicted": "forgot some failures, having too many addresses to count",
 }
 _NO_EFFECT = (
@@ -41,6 +43,7 @@ class JailViews:
         self._supervisor = supervisor
         self._events = events
         self._warned: set[str] = set()
+        self._lost_lines = Counter[str]()
         supervisor.on_tick = self._warn_once
 
     def _drops(self, jail: Jail) -> int:
@@ -53,6 +56,10 @@ class JailViews:
             return ["its worker is restarting"]
         journal = run.journals.get(number)
         problems = [*run.finder.problems[number], *filter(None, [journal and journal.problem])]
+        if (stuck := run.totals[number].stuck_on) and not any(
+            stuck in str(each) for each in problems
+        ):
+            problems.append(f"the filesystem of {stuck} does not answer")
         return [_valid(str(problem)) for problem in problems]
 
     def _running(self) -> list[tuple[int, Jail, WorkerTotals]]:
@@ -79,6 +86,11 @@ class JailViews:
         return [*failed, *self.troubles()]
 
     def _warn_once(self) -> None:
+        for _, jail, totals in self._running():
+            lost, earlier = totals.slow_lines + totals.lost_lines, self._lost_lines[jail.name]
+            self._lost_lines[jail.name] = lost
+            if lost > earlier:
+                self._events.crowding.note("worker", f"the jail {jail.name}", None, lost - earlier)
         for trouble in self.troubles():
             if trouble not in self._warned and len(self._warned) < 10_000:
                 self._warned.add(trouble)
@@ -90,7 +102,9 @@ class JailViews:
             self._supervisor.bans.counts,
             self._problems(number),
         )
-        files = run.finder.paths[number] if run else []
+        files = (
+            [each for each in run.finder.paths[number] if each != totals.stuck_on] if run else []
+        )
         others = {
             "journal": jail.journal is not None,
             "syslog": jail.syslog,

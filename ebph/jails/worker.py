@@ -47,9 +47,11 @@ class JailWorker:
 
     def __init__(self, plan: Plan, orders: socket.socket, answers: socket.socket) -> None:
         self._orders, self._answers = orders, answers
+        self._wakeups = os.eventfd(0)
+        wake = functools.partial(os.eventfd_write, self._wakeups, 1)
         self._states = [
             JailState(
-                jail, plan.checkpoints.get(jail.name), functools.partial(self._decide, number)
+                jail, plan.checkpoints.get(jail.name), functools.partial(self._decide, number), wake
             )
             for number, jail in enumerate(plan.jails)
         ]
@@ -58,6 +60,7 @@ class JailWorker:
         self._poller = select.epoll()
         self._handlers: dict[int, Callable[[int], None]] = {}
         self._watch(orders.fileno(), self._obey)
+        self._watch(self._wakeups, self._note_wakeup)
         self._watch(plan.inotify, self._note_changes)
         self._watch(plan.syslog, self._read_syslog)
         self._serial = self._unclaimed = 0
@@ -81,7 +84,7 @@ class JailWorker:
     def run(self) -> None:
         tick_at = 0.0
         while True:
-            is_busy = self._read_files() | self._read_reports(_BATCHES_A_TURN)
+            is_busy = self._read_reports(_BATCHES_A_TURN) | self._give_turns()
             pause = 0 if is_busy else max(0, tick_at - time.monotonic())
             if self._hub and pause:
                 self._hub.wait(self._poller.fileno(), pause + 0.001)
@@ -105,17 +108,11 @@ class JailWorker:
             self._checkpoint_at = began + _CHECKPOINT_SECONDS
             self._earliest_checkpoint = began + spent / _MOST_TIME_ON_CHECKPOINTS
 
-    def _read_files(self) -> bool:
-        has_more = False
-        for state in self._states:
-            for tail in state.tails.values():
-                try:
-                    if tail.has_news:
-                        tail.read(state.take)
-                except OSError:  # tried again at the next tick
-                    tail.has_news = False
-                has_more |= tail.has_news
-        return has_more
+    def _give_turns(self) -> bool:
+        return any([state.take_turn() for state in self._states])  # noqa: C419
+
+    def _note_wakeup(self, wakeups: int) -> None:
+        os.eventfd_read(wakeups)
 
     def _read_reports(self, most_batches: int) -> bool:
         for _ in range(most_batches):
@@ -128,7 +125,7 @@ class JailWorker:
             self._unclaimed += 0 if states else batch.addresses + text.count(b"\n")
             for state in states:
                 state.count(batch.failures, batch.addresses)
-                state.take_all(text)
+                state.offer(text)
         return True
 
     def _note_changes(self, inotify: int) -> None:
@@ -146,9 +143,11 @@ class JailWorker:
                 )
         for state in self._states:
             if state.jail.syslog:
-                state.take_all(b"".join(lines))
+                state.offer(b"".join(lines))
 
     def _read_journal(self, state: JailState, descriptor: int) -> None:
+        if state.has_waiting_lines:  # journalctl can wait, and then loses nothing.
+            return
         state.take_journal(piece := os.read(descriptor, 1 << 16))
         if not piece:
             self._poller.unregister(descriptor)
@@ -178,7 +177,7 @@ class JailWorker:
                 self._saved, self._saved_failures[jail] = None, -1
             case messages.BanLines(text):
                 for state in self._states:
-                    state.take_all(text if state.jail.reads_bans else b"")
+                    state.offer(text if state.jail.reads_bans else b"")
             case messages.SendTotals(serial):
                 self._serial = serial
                 self._send_totals()
@@ -186,18 +185,20 @@ class JailWorker:
                 self._finish()
 
     def _finish(self) -> None:
+        deadline = time.monotonic() + 1
         if self._hub:
             self._hub.stop_receiving()
-            deadline = time.monotonic() + 1
             while self._hub.wait(-1, 0) and time.monotonic() < deadline:
                 self._read_reports(_BATCHES_A_TURN)
+        while any(each.has_waiting_lines for each in self._states) and time.monotonic() < deadline:
+            self._give_turns()
         self._saved = None  # so that the time of the stop is saved
         self._send_checkpoint()
         sys.exit()
 
     def _send_totals(self) -> None:
         reports = self._hub.totals() | {"unclaimed": self._unclaimed} if self._hub else None
-        jails = [state.totals() for state in self._states]
+        jails = [{**state.totals(), "stuck_on": state.stuck_on()} for state in self._states]
         totals = {"serial": self._serial, "jails": jails, "reports": reports}
         self._answer(Answer.TOTALS, json.dumps(totals).encode())
         self._totals_at = time.monotonic() + messages.SILENCE_SECONDS
@@ -223,10 +224,13 @@ def main() -> None:
     resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
     with open("/proc/self/comm", "w") as name:
         name.write("ebphd-jails")
-    with contextlib.suppress(ConnectionError):
+    with contextlib.suppress(ConnectionError, SystemExit):
         worker = JailWorker(_receive(orders)[0], orders, answers)
         _privileges.drop()
         worker.run()
+    # A file on a hung mount may keep a thread, or the exit itself, from ending.
+    answers.shutdown(socket.SHUT_RDWR)
+    os._exit(0)
 
 
 if __name__ == "__main__":

@@ -2,11 +2,13 @@
 
 import asyncio
 import contextlib
+import io
 import os
 import pickle
 import socket
 import subprocess
 import sys
+import threading
 from collections.abc import AsyncIterator
 
 from ebph.jails import messages
@@ -14,6 +16,7 @@ from ebph.jails.messages import Answer, Plan
 
 _SEND_SECONDS = 30
 _RETRY_SECONDS = 0.002
+_END_SECONDS = 2
 
 
 class WorkerProcess:
@@ -37,12 +40,12 @@ class WorkerProcess:
             )
         self.pid = self._process.pid
 
-    async def send(self, order: object, descriptor: int | None = None) -> None:
-        """Sends an order, and closes the descriptor that goes with it.
+    async def send(self, order: object, file: io.FileIO | None = None) -> None:
+        """Sends an order, and closes the file that goes with it.
 
         A worker that has died or hangs is left to `answers`.
         """
-        content, descriptors = pickle.dumps(order), [] if descriptor is None else [descriptor]
+        content, descriptors = pickle.dumps(order), [file.fileno()] if file else []
         try:
             if len(content) > messages.LARGEST_INLINE_ORDER:
                 descriptors.append(os.memfd_create("order"))
@@ -54,8 +57,10 @@ class WorkerProcess:
         except OSError:
             self.kill()
         finally:
-            for each in descriptors:
+            for each in descriptors[bool(file) :]:
                 os.close(each)
+            if file:  # Closing a log waits for its file server.
+                threading.Thread(target=file.close, daemon=True).start()
 
     def _try_sending(self, content: bytes, descriptors: list[int]) -> bool:
         with contextlib.suppress(BlockingIOError):
@@ -78,8 +83,13 @@ class WorkerProcess:
 
     def kill(self) -> None:
         self._process.kill()
+        with contextlib.suppress(OSError):  # One that is stuck on a mount does not close its end.
+            self._answers.shutdown(socket.SHUT_RD)
 
-    async def reap(self) -> int:
+    async def reap(self) -> int | None:
+        """Returns its exit status, or None if a hung mount keeps it from ending."""
         self._process.kill()
         self._orders.close()
-        return await asyncio.to_thread(self._process.wait)
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            return await asyncio.to_thread(self._process.wait, _END_SECONDS)
+        return None

@@ -4,11 +4,12 @@ import asyncio
 import os
 import stat
 import time
+from collections import deque
 from ctypes import sizeof
 
 from msgspec.structs import asdict
 
-from ebph import _procfs
+from ebph import _lookups, _procfs
 from ebph._text import decode
 from ebph._times import FOREVER, SECOND, rfc3339
 from ebph.events.provenance import Provenance
@@ -29,6 +30,7 @@ from ebph.profiles.verdicts import AnomalyVerdict, Situation
 from ebph.profiles.vouching import Vouching
 
 _FLUSH_INTERVAL = 0.1
+_LONGEST_TURN = 0.01
 
 
 class Anomalies:
@@ -41,6 +43,7 @@ class Anomalies:
         self._vouching = vouching
         self._tables = session.catalog.tables
         self._bursts = Coalescer()
+        self._due: deque[Burst] = deque()
         self._flush_timer: asyncio.TimerHandle | None = None
 
     def note_call(self, entry: ProfileEntry, event: struct.event) -> None:
@@ -51,6 +54,8 @@ class Anomalies:
             process = self._alerts.process(entry, event)
             process.comm = decode(c_string(event.comm))
             burst = self._bursts.begin(entry, event, process, now)
+            if burst.is_anomaly:
+                burst.ticket = self._session.monitor.events.ticket(event.tid)
             profile = self._tables.profiles.get(entry.id)
             burst.calls = self._verdicts.troubles.count(entry.id, profile)
             if event.type == const.EVENT_SKIPPED:  # A bare count does not say.
@@ -99,22 +104,32 @@ class Anomalies:
         """Reports every burst that is still open."""
         if self._flush_timer:
             self._flush_timer.cancel()
-        for burst in self._bursts.take_due(float("inf")):
-            self._report(burst)
+        self._due += self._bursts.take_due(float("inf"))
+        while self._due:
+            self._report(self._due.popleft())
 
     def _flush(self) -> None:
-        self._flush_timer = None
-        for burst in self._bursts.take_due(time.monotonic(), keep=self._vouching.undecided):
-            self._report(burst)
-        if self._bursts:
-            self._flush_timer = asyncio.get_running_loop().call_later(_FLUSH_INTERVAL, self._flush)
+        """Reports for one turn only, so that a flood leaves the loop time for its other work."""
+        now = time.monotonic()
+        self._due += () if self._due else self._bursts.take_due(now, keep=self._vouching.undecided)
+        try:
+            while self._due and time.monotonic() < now + _LONGEST_TURN:
+                self._report(self._due.popleft())
+        finally:
+            self._flush_timer = None
+            if self._due or self._bursts:
+                pause = 0 if self._due else _FLUSH_INTERVAL
+                self._flush_timer = asyncio.get_running_loop().call_later(pause, self._flush)
 
     def _report(self, burst: Burst) -> None:
         process, sequence = burst.process, [call_names()[call] for call in burst.sequence]
         calls = ", ".join(sequence).upper() or f"{burst.count} more"
         subject = f"PID {process.pid} ({process.comm} {process.key}): {calls}"
         if burst.is_anomaly:
-            self._report_anomaly(burst, sequence, f"Anomalies in {subject}")
+            try:
+                self._report_anomaly(burst, sequence, f"Anomalies in {subject}")
+            finally:
+                burst.ticket()
             return
         for request, cells in burst.cells_by_request.items():
             times = burst.first.time, burst.ended
@@ -193,7 +208,7 @@ def _is_no_program(pid: int, path: str) -> bool:
     if (descriptor := _procfs.open_in_root(pid, os.fsencode(whole), may_wait=False)) is None:
         return False
     try:
-        return not stat.S_ISREG(os.fstat(descriptor).st_mode)
+        return not stat.S_ISREG(_lookups.status_of(descriptor).mode)
     finally:
         os.close(descriptor)
 

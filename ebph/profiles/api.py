@@ -27,6 +27,7 @@ from ebph.profiles.results import (
     ProfileName,
     Saved,
 )
+from ebph.profiles.room import Room
 from ebph.profiles.session import Session, required
 from ebph.profiles.store import require_this_architecture
 from ebph.profiles.targets import ProfileTarget, find_all, find_one, is_given, only
@@ -82,12 +83,14 @@ class ProfilesApi:
         if command == "trust":
             aliases = await asyncio.to_thread(session.catalog.aliases)
             for entry in entries:
-                upgrades.trust_current_files(entry, aliases.get(entry.id, []))
+                named = aliases.get(entry.id, [])
+                await asyncio.to_thread(upgrades.trust_current_files, entry, named)
         for entry in entries:
             if command == "reset":
                 session.reset(entry, session.config.profiles.ignored_ids)
             else:
                 session.command(command, entry)
+        await session.keep(entries)
         return [describe(session, entry) for entry in entries]
 
     async def on(self) -> Monitoring:
@@ -115,6 +118,7 @@ class ProfilesApi:
             chosen = housekeeping.choose_prunings(session.catalog, since)
             if not dry_run:
                 housekeeping.remove(session.catalog, session.store, chosen)
+                Room(session).tidy()
             return [ProfileName(*entry.identity()) for entry in chosen]
 
         return await session.background.run(prune)
@@ -167,6 +171,7 @@ class ProfilesApi:
             entry = await run(archive.counterpart, catalog, incoming)
         if entry is None:
             entry = await run(archive.install, catalog, archive.for_this_host(incoming))
+            await session.keep([entry])
             return ImportedProfile(**asdict(describe(session, entry)), merged=False)
         if replace:
             session.reset(entry, incoming.pairs.ignored)
@@ -183,4 +188,5 @@ class ProfilesApi:
         local_pairs = read_pairs(catalog.tables, entry.id)
         unknown = without(incoming.never_learned, local_pairs.as_cells(local_pairs.test))
         session.lessons.keep_out(entry, unknown, time.monotonic_ns())
+        await session.keep([entry])
         return ImportedProfile(**asdict(describe(session, entry)), merged=not replace)

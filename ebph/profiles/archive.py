@@ -2,7 +2,8 @@
 
 import dataclasses
 import secrets
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Iterable, Iterator
+from itertools import islice
 
 from ebph._errors import BadInput, Failure
 from ebph.kernel.loader.calls import ARCH, call_names
@@ -24,6 +25,7 @@ from ebph.profiles.severity import surprises_of
 from ebph.profiles.store import Store
 
 _FILES_A_ROUND = 64
+_NEEDED_NAMES = 32
 
 
 def snapshot(
@@ -83,9 +85,24 @@ def save(catalog: Catalog, store: Store) -> int:
     return len(changed)
 
 
-def save_one(catalog: Catalog, store: Store, entry: ProfileEntry) -> None:
-    if profile := catalog.tables.profiles.get(entry.id):
-        store.write({entry.key: snapshot(catalog, entry, profile, catalog.aliases())})
+def save_some(catalog: Catalog, store: Store, entries: Collection[ProfileEntry]) -> None:
+    aliases, found = catalog.aliases(), ((e, catalog.tables.profiles.get(e.id)) for e in entries)
+    store.write({e.key: snapshot(catalog, e, profile, aliases) for e, profile in found if profile})
+
+
+def _in_order_of_need(records: Iterable[Record]) -> Iterator[Record]:
+    """Yields the profiles that take much room last, with fewer names once those run short."""
+    wide, names = [], 0
+    for record in records:
+        if (names := names + len(record.aliases)) > const.ROOM_FOR_FURTHER_NAMES:
+            first = (each for each in record.aliases if each[0].path in (record.origin.path, b""))
+            names -= len(record.aliases) - len(needed := tuple(islice(first, _NEEDED_NAMES)))
+            record = dataclasses.replace(record, aliases=needed)
+        if len(record.pairs.calls) >= 2 * const.TILE_ROWS:
+            wide.append(record)
+        else:
+            yield record
+    yield from wide
 
 
 def load(catalog: Catalog, store: Store, warn: Callable[[str], None]) -> None:
@@ -94,7 +111,7 @@ def load(catalog: Catalog, store: Store, warn: Callable[[str], None]) -> None:
     tables = catalog.tables
     half_loaded = {*tables.origins.keys(), *tables.pairs.keys()} - live
     catalog.erase({id for id in half_loaded if not id % 2 and not tables.profiles.get(id)}, {})
-    for record in store.load(warn):
+    for record in _in_order_of_need(store.load(warn)):
         if entry := catalog.by_key(record.origin.key()):
             _remember(entry, record)
             continue

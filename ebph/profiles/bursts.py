@@ -12,6 +12,7 @@ from ebph._times import SECOND
 from ebph.events.types import Touched
 from ebph.kernel.loader.calls import weighty_calls
 from ebph.kernel.loader.layout import const, struct
+from ebph.kernel.loader.ledger import Ticket
 from ebph.profiles import evidence
 from ebph.profiles.catalog import ProfileEntry
 from ebph.profiles.events import ProcessEvent
@@ -68,6 +69,7 @@ class Burst:
     context: struct.context_event | None = None
     peer: struct.peer_event | None = None  # the record of the client that accounts for most
     client_since: int = 0  # the time of the first call at which it had a client
+    ticket: Ticket = lambda: None
     token: int = 0  # the kernel's name for it
     count: int = 0
     lfc: int = 0

@@ -92,6 +92,7 @@ class Replaced(ProfileEvent, tag="replaced"):
     kind: str
     voucher: str | None
     severity: Severity
+    uid: Annotated[Count | None, Meta(description="Who ran the new file, if that is known.")] = None
 
 
 class Upgraded(Replaced, tag="upgraded"):
@@ -118,6 +119,7 @@ class NewProfile(ProfileEvent, tag="new_profile"):
     """A program was first run."""
 
     pid: Count
+    uid: Count | None = None
 
 
 class TurnedNormal(ProfileEvent, tag="normal"):

@@ -19,6 +19,7 @@ from ebph.profiles.catalog import STATUSES
 from ebph.profiles.events import PROFILE_EVENTS, Anomaly
 from ebph.profiles.kernel_records import RecordReader
 from ebph.profiles.results import ProfilesStatus
+from ebph.profiles.room import Room
 from ebph.profiles.session import Session
 from ebph.profiles.settings import ProfilesConfig
 from ebph.profiles.store import Store
@@ -73,7 +74,7 @@ class Profiles(Feature[ProfilesConfig, ProfilesStatus]):
                     await self.before_close()
                 await self.close(restarting=False, save=True)
             elif context.options.save:
-                recovery.save_leftovers(context.pins, context.paths.state)
+                await asyncio.to_thread(recovery.save_leftovers, context.pins, context.paths.state)
             recovery.discard_monitor(context.pins)
 
     async def _open(self, config: ProfilesConfig, code: CompiledObject) -> None:
@@ -90,15 +91,17 @@ class Profiles(Feature[ProfilesConfig, ProfilesStatus]):
         session.install()
         if self._loads:
             store = session.store or Store(context.paths.state)
-            archive.load(session.catalog, store, events.warning)
+            await session.background.run(archive.load, session.catalog, store, events.warning)
         for entry in session.catalog.entries():  # It may have turned normal while no daemon ran.
             session.lessons.enforce(entry)
+        Room(session).recount()
         monitor.attach_process_hooks()
         session.adopter.exclude_ourselves()
         records = RecordReader(session)
         for extend in self.on_open:
             extend(session, records)
         asyncio.get_running_loop().add_reader(monitor.events.descriptor, records.read)
+        asyncio.get_running_loop().call_soon(records.read)  # for what a crash left unfinished
         await switching.switch_on(session)
         self._opened = _Opened(session, records, Upkeep(session, records.vouching))
         self._opened.upkeep.start()
@@ -163,7 +166,7 @@ def _count(session: Session, upkeep: Upkeep) -> ProfilesStatus:
         processes=len({thread.pid for thread in threads}),
         threads=len(threads),
         profiles=sum(by_status.values()),
-        evicted=upkeep.evicted,
+        evicted=upkeep.evicted + upkeep.room.evicted,
         backup_hooks=session.monitor.has_backups,
         **upkeep.losses(),
     )

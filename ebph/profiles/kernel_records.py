@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from ctypes import sizeof
+from functools import partial
 
 from msgspec.structs import asdict
 
@@ -25,7 +26,17 @@ from ebph.profiles.vouching import Vouching
 
 _RECORDS_A_TURN = 512
 _PERSONAL_FOLDERS = (b"/tmp/", b"/var/tmp/", b"/home/", b"/root/")
+_OF_BURSTS = {
+    *(const.EVENT_ANOMALY, const.EVENT_SKIPPED),
+    *(const.EVENT_CONTEXT, const.EVENT_SUBJECT, const.EVENT_PEER),
+}
 _Handler = Callable[[struct.event, bytes], None]
+
+
+def _burst_owner(record: bytes) -> int:
+    """Returns the thread whose burst the record is part of, or 0."""
+    event = struct.event.from_buffer_copy(record)
+    return int(event.tid) if event.type in _OF_BURSTS else 0
 
 
 class RecordReader:
@@ -39,6 +50,9 @@ class RecordReader:
         self.vouching = Vouching(session, on_trusted=self._relearn)
         self._session = session
         self._tables = session.catalog.tables
+        self._ring = session.monitor.events
+        self._ring.after_written = session.events.writer.after
+        self._ring.recover(_burst_owner)
         self._dense_bursts = Allowances(at_once=3, interval=600)
         self._anomalies = anomalies = Anomalies(session, self.alerts, self.vouching)
         self._handlers: dict[int, _Handler] = {
@@ -87,9 +101,8 @@ class RecordReader:
 
     def read(self) -> bool:
         """Handles one turn's worth of records, and returns whether there may be more."""
-        records = self._session.monitor.events.read(_RECORDS_A_TURN)
         changed: dict[int, set[int]] = {}
-        for record in records:
+        for record in self._ring.read(_RECORDS_A_TURN):
             event = struct.event.from_buffer_copy(record)
             if event.type in self._once_a_turn:
                 changed.setdefault(event.type, set()).add(event.changed_pid)
@@ -97,7 +110,7 @@ class RecordReader:
                 self._handlers[event.type](event, record)
         for type, pids in changed.items():
             self._once_a_turn[type](pids)
-        return len(records) == _RECORDS_A_TURN
+        return self._ring.is_behind
 
     def _catch_up(self) -> None:
         """Reads one ring's worth at most, since a flood may never end."""
@@ -121,8 +134,8 @@ class RecordReader:
 
     def _new_profile(self, entry: ProfileEntry, event: struct.event) -> None:
         message = f"New profile {entry.key} for {entry.origin.exe}"
-        self._session.events.write(NewProfile(*entry.identity(), event.pid), message)
-        upgrades.note_first_run(entry)
+        self._session.events.write(NewProfile(*entry.identity(), event.pid, event.uid), message)
+        self.vouching.examine(entry, partial(upgrades.note_first_run, entry))
         self.vouching.check_script(entry)
         if starter := self._session.catalog.entry(event.started_by):
             self._new_executable(entry, event, starter)
@@ -175,12 +188,16 @@ class RecordReader:
         )
 
     def _replaced(self, entry: ProfileEntry, event: struct.event, name: Name) -> None:
-        change = upgrades.executable_replaced(entry, name)
         # People build and copy tools of their own all day. A changed system program is still news.
         is_own = event.request == const.FOR_LOGIN and name.path.startswith(_PERSONAL_FOLDERS)
-        self.vouching.consider(entry, change and change._replace(is_own_tool=is_own))
+
+        def find() -> upgrades.Replacement | None:
+            change = upgrades.executable_replaced(entry, name)
+            return change and change._replace(is_own_tool=is_own, uid=event.uid)
+
+        self.vouching.examine(entry, find, self._ring.ticket())
 
     def _library(self, entry: ProfileEntry, _event: struct.event, name: Name) -> None:
         if name.is_host_file:
-            stamp = name.stamp.as_stat_sees_it()
-            self.vouching.consider(entry, upgrades.library_loaded(entry, name.path, stamp))
+            find = partial(upgrades.library_loaded, entry, name.path, name.stamp.as_stat_sees_it())
+            self.vouching.examine(entry, find, self._ring.ticket())

@@ -1,9 +1,9 @@
 """How the kernel names a program, as Python values."""
 
 import hashlib
-import os
 from typing import NamedTuple
 
+from ebph import _lookups
 from ebph._text import decode
 from ebph.kernel.loader.headers import c_string, set_bytes
 from ebph.kernel.loader.layout import const, struct
@@ -26,11 +26,16 @@ class Stamp(NamedTuple):
 
     @classmethod
     def of_file(cls, path: bytes) -> "Stamp | None":
+        """Returns None if the file is missing, or its mount does not answer."""
         try:
-            status = os.stat(path)
+            return cls.read(path)
         except OSError:
             return None
-        return cls(status.st_ino, status.st_size, status.st_mtime_ns % 2**64)
+
+    @classmethod
+    def read(cls, path: bytes) -> "Stamp":
+        status = _lookups.find(path, _lookups.status_of)
+        return cls(status.inode, status.size, status.mtime % 2**64)
 
     def as_stat_sees_it(self) -> "Stamp":
         return Stamp(self.inode, self.size, self.mtime)

@@ -10,6 +10,7 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
 
+from ebph import _lookups
 from ebph.kernel.loader.headers import set_bytes
 from ebph.kernel.loader.layout import const, struct
 from ebph.kernel.loader.maps import Map
@@ -49,7 +50,7 @@ _PROXIES = {
 
 def _resolved(pattern: str) -> str:
     """Returns the real path, by which the kernel names a file whichever link it was run through."""
-    return os.path.realpath(pattern) if pattern.startswith("/") else pattern
+    return _lookups.real_name(pattern) if pattern.startswith("/") else pattern
 
 
 class Policy:

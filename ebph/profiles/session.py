@@ -93,7 +93,7 @@ class Session:
         # Classifying also makes every thread notice at once whether it is traced.
         is_retraced = config.profiles.trace_clients != earlier.profiles.trace_clients
         if config.programs != earlier.programs or is_retraced:
-            self._policy = Policy(config.programs)
+            self._policy = await self.background.run(Policy, config.programs)
             await self.background.run(self._reapply_policy)
 
     def _push_settings(self) -> None:
@@ -141,8 +141,16 @@ class Session:
         """Saves the profiles that have changed, and returns how many."""
         return await self._save_with(lambda store: archive.save(self.catalog, store))
 
-    async def save_one(self, entry: ProfileEntry) -> None:
-        await self._save_with(lambda store: archive.save_one(self.catalog, store, entry))
+    async def save_some(self, entries: Collection[ProfileEntry]) -> None:
+        await self._save_with(lambda store: archive.save_some(self.catalog, store, entries))
+
+    async def keep(self, entries: Collection[ProfileEntry]) -> None:
+        """Saves what a command has changed, some of which only the daemon knows."""
+        try:
+            if self.store and entries:
+                await self.save_some(entries)
+        except Failure as error:
+            self.events.repeated_warning("save", f"A crash would undo a command: {error}")
 
     async def _save_with(self, saver: Callable[[Store], _T]) -> _T:
         if not self.store:

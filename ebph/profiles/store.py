@@ -1,11 +1,13 @@
 """The folder of saved profiles: one file each, replaced atomically."""
 
+import contextlib
 import json
 import os
 import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
+from ebph import _lookups
 from ebph._durable import flush
 from ebph._errors import explain_os_error
 from ebph.kernel.loader.calls import ARCH
@@ -27,7 +29,9 @@ class Store:
 
     def load(self, warn: Callable[[str], None]) -> Iterator[Record]:
         for leftover in self._folder.glob("*.new"):
-            leftover.unlink()
+            with contextlib.suppress(OSError):
+                _lookups.require_writable(self._folder.parent)
+                leftover.unlink()
         for path in sorted(self._folder.glob("*.json")):
             try:
                 record = _read(path)
@@ -46,6 +50,7 @@ class Store:
     def _set_aside(self, path: Path) -> str:
         target = self._damaged / f"{path.name}.{time.time_ns()}"
         try:
+            _lookups.require_writable(self._folder.parent)
             self._damaged.mkdir(mode=0o700, exist_ok=True)
             path.rename(target)
         except OSError as error:
@@ -58,6 +63,7 @@ class Store:
 
         It flushes all before it renames any, which lets the filesystem share the work.
         """
+        _lookups.require_writable(self._folder.parent)
         self._folder.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         self._folder.mkdir(mode=0o700, exist_ok=True)
         drafts = {key: self._path(key).with_suffix(".new") for key in records}
@@ -82,7 +88,8 @@ class Store:
         self._protected.add(key)
 
     def delete(self, key: str) -> None:
-        if key not in self._protected:
+        if key not in self._protected and self._path(key).exists():
+            _lookups.require_writable(self._folder.parent)
             self._path(key).unlink(missing_ok=True)
 
 

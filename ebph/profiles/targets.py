@@ -4,7 +4,7 @@ import asyncio
 import os
 from typing import TypedDict
 
-from ebph import _cgroups
+from ebph import _cgroups, _lookups
 from ebph._errors import BadInput, Failure
 from ebph.profiles.catalog import Catalog, ProfileEntry
 from ebph.profiles.names import Stamp
@@ -70,7 +70,7 @@ def _find(
 def _by_exe(catalog: Catalog, exe: str) -> set[ProfileEntry | None]:
     try:
         path = os.fsencode(exe)
-        paths, stamp = {os.path.normpath(path), os.path.realpath(path)}, Stamp.of_file(path)
+        paths, stamp = {os.path.normpath(path), _lookups.real_path(path)}, Stamp.of_file(path)
     except ValueError as error:
         raise BadInput(f"{exe!r} is not a path") from error
     by_path, by_file = set(), set()

@@ -12,7 +12,7 @@ from ebph._files import Damaged, LineTooLong, Unpacked, blocks_of_lines
 
 # Steps that are not calls. No call's name has such a character.
 SIGNAL, EXEC = "<signal>", "<exec>"
-LONGEST_LINE = 256 << 20
+LONGEST_LINE = 32 << 20
 _CALLS = re.compile(r"[\w:\s]*", re.ASCII)
 _STRACE = re.compile(
     r"""(?:\[pid\ +(?P<bracketed>\d+)(?:<.*?>)?\]|(?P<pid>\d+)(?:<.*?>)?(?=\s))?\s*

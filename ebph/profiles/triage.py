@@ -137,7 +137,7 @@ class TriageApi:
             session.listener.profile_pardoned(entry)
         try:
             if session.store:
-                await session.save_one(entry)
+                await session.save_some([entry])
         except Failure as error:
             warnings.append(f"this is in force, but not yet saved: {error}")
         profile = session.catalog.describe(entry, views.current(session.catalog, entry))

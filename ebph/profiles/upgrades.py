@@ -1,10 +1,14 @@
-"""Noticing that a file a program is made of has been replaced."""
+"""Noticing that a file a program is made of has been replaced.
 
-import os
+Each check changes the profile's entry only after its last look at a file, so that one which would
+have to wait can be run again from its start.
+"""
+
 from itertools import islice
 from typing import NamedTuple
 
-from ebph import _procfs
+from ebph import _lookups, _procfs
+from ebph._stalls import Stalled
 from ebph.kernel.loader.layout import const, struct
 from ebph.profiles.catalog import ProfileEntry
 from ebph.profiles.names import Name, Stamp
@@ -22,6 +26,7 @@ class Replacement(NamedTuple):
     on_host: bool = True
     trusted: bool = False
     is_own_tool: bool = False  # A person ran it in a login, from a home or a temporary folder.
+    uid: int | None = None
 
 
 def _note(entry: ProfileEntry, path: bytes, stamp: Stamp) -> Stamp | None:
@@ -40,7 +45,7 @@ def _executable_of(name: Name) -> Replacement:
     if not (name.is_script and name.is_host_file):
         return Replacement("executable", name.path, stamp, name.is_host_file)
     interpreter = next(iter(_procfs.shebang(name.path)), name.path)
-    return Replacement("interpreter", os.path.realpath(interpreter), stamp)
+    return Replacement("interpreter", _lookups.real_path(interpreter), stamp)
 
 
 def accept(entry: ProfileEntry, change: Replacement) -> None:
@@ -65,7 +70,8 @@ def executable_replaced(entry: ProfileEntry, name: Name) -> Replacement | None:
 
 
 def library_loaded(entry: ProfileEntry, path: bytes, stamp: Stamp) -> Replacement | None:
-    earlier = _note(entry, path, stamp) or _take_predecessor(entry, path)
+    predecessor = None if path in entry.files else _take_predecessor(entry, path)
+    earlier = _note(entry, path, stamp) or predecessor
     return Replacement("library", path, stamp) if earlier and earlier != stamp else None
 
 
@@ -75,26 +81,29 @@ def _take_predecessor(entry: ProfileEntry, path: bytes) -> Stamp | None:
     For example, libz.so.1.3 replaces libz.so.1.2 if that is gone.
     """
     stem, is_library, _ = path.rpartition(b".so")
-    kin = (other for other in entry.files if other != path and other.startswith(stem + b".so"))
+    kin = (
+        other for other in list(entry.files) if other != path and other.startswith(stem + b".so")
+    )
     for other in list(islice(kin, _MOST_PREDECESSORS)) if is_library else ():
-        if not Stamp.of_file(other):
-            return entry.files.pop(other)
+        if _lookups.is_missing(other):
+            return entry.files.pop(other, None)
     return None
 
 
 def check_script(entry: ProfileEntry) -> Replacement | None:
     """Returns a script's replacement, if it has changed. The kernel never sees its own file."""
-    path = entry.origin.path
-    if not (
-        entry.origin.is_script and entry.origin.is_host_file and (stamp := Stamp.of_file(path))
-    ):
+    if not (entry.origin.is_script and entry.origin.is_host_file):
         return None
-    earlier = _note(entry, path, stamp)
-    return (
-        Replacement("script", os.path.realpath(path), stamp)
-        if earlier not in (None, stamp)
-        else None
-    )
+    try:
+        stamp = Stamp.read(path := entry.origin.path)
+    except OSError as error:
+        if isinstance(error, Stalled):
+            entry.checked_runs = -1  # It is then tried again.
+        return None
+    is_changed = entry.files.get(path, stamp) != stamp
+    change = Replacement("script", _lookups.real_path(path), stamp) if is_changed else None
+    _note(entry, path, stamp)
+    return change
 
 
 def note_running_libraries(entry: ProfileEntry, pid: int) -> None:

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import time
 from collections import Counter
 from collections.abc import Awaitable, Callable
 
@@ -11,6 +12,7 @@ from ebph.kernel.loader.layout import const
 from ebph.profiles import housekeeping
 from ebph.profiles.catalog import ProfileEntry
 from ebph.profiles.progress import is_frozen
+from ebph.profiles.room import Room
 from ebph.profiles.session import Session
 from ebph.profiles.vouching import Vouching
 
@@ -32,11 +34,13 @@ class Upkeep:
 
     def __init__(self, session: Session, vouching: Vouching) -> None:
         self.evicted = 0
+        self.room = Room(session)
         self._session = session
         self._vouching = vouching
         self._catalog = session.catalog
         self._warned = Counter[str]()
         self._unsure_exits = 0
+        self._lost_by_sender: dict[tuple[int, int], int] = {}
         self._readopted_after = 0
 
     def start(self) -> None:
@@ -44,6 +48,7 @@ class Upkeep:
         self._repeat(lambda: _TICK, self._tick)
         self._repeat(lambda: _TICK, self._make_up_for_skips)
         self._repeat(lambda: _TICK, self._evict)
+        self._repeat(lambda: _TICK, self._make_room)
         self._repeat(self._advance_interval, self._advance)
         self._repeat(lambda: _TIDY_INTERVAL, self._tidy)
         if session.store:
@@ -56,6 +61,7 @@ class Upkeep:
     def losses(self) -> dict[str, int]:
         monitor = self._session.monitor
         counted = {name: monitor.tables.counter(which) for name, (which, _) in _LOSSES.items()}
+        counted["lost_events"] += monitor.events.lost
         return counted | {"lost_calls": monitor.skips.lost_calls}
 
     async def _tick(self) -> None:
@@ -64,7 +70,29 @@ class Upkeep:
                 what = _LOSSES[name][1] if name in _LOSSES else _LOST_CALLS
                 self._session.events.repeated_warning(name, f"{count} {what}")
                 self._warned[name] = count
+                if name == "lost_events":
+                    self._name_senders()
         self._follow_recreated_cgroup()
+
+    def _name_senders(self) -> None:
+        earlier, self._lost_by_sender = (
+            self._lost_by_sender,
+            self._session.monitor.shares.lost_events(),
+        )
+        for (profile, user), count in self._lost_by_sender.items():
+            if (more := count - earlier.get((profile, user), 0)) > 0:
+                entry = self._catalog.entry(profile)
+                self._session.events.crowding.note(
+                    "ring", entry.origin.exe if entry else None, user, more
+                )
+
+    async def _make_room(self) -> None:
+        if self.room.crowded():
+            began = time.monotonic()
+            await self._tidy()
+            # What cannot be taken back must not keep the daemon busy.
+            if self.room.crowded():
+                await asyncio.sleep(max(_PAUSE_WHEN_STUCK, 10 * (time.monotonic() - began)))
 
     async def _make_up_for_skips(self) -> None:
         session = self._session
@@ -92,6 +120,7 @@ class Upkeep:
         def evict() -> int:
             chosen = housekeeping.choose_evictions(self._catalog, limit)
             housekeeping.remove(self._catalog, session.store, chosen)
+            self.room.recount()
             return len(chosen)
 
         if len(self._catalog) <= limit:
@@ -127,7 +156,7 @@ class Upkeep:
 
     async def _tidy(self) -> None:
         session = self._session
-        await session.background.run(housekeeping.drop_stale_names, self._catalog)
+        await session.background.run(self.room.tidy)
         losses = self.losses()
         unwatched = losses["lost_threads"] + losses["lost_profiles"]
         if unwatched > self._readopted_after and session.monitor.is_monitoring:

@@ -3,11 +3,15 @@
 import asyncio
 from collections import Counter
 from collections.abc import Callable, Iterable
+from functools import partial
 
+from ebph import _lookups
 from ebph._background import Background
 from ebph._text import decode
 from ebph.events.provenance import Provenance
 from ebph.events.types import Severity
+from ebph.kernel.loader.layout import struct
+from ebph.kernel.loader.ledger import Ticket
 from ebph.profiles import packages, upgrades
 from ebph.profiles.catalog import ProfileEntry, is_detecting
 from ebph.profiles.events import Replaced, Upgraded
@@ -19,6 +23,7 @@ _PAUSES_BEFORE_ALERT = (0, 1, 1)
 _PAUSES_AFTER_ALERT = (10, 60, 300)
 _MOST_PENDING = 4096
 _MOST_PENDING_A_PROFILE = 16
+_MOST_CHECKS_A_PROFILE = 256
 
 
 class Vouching:
@@ -29,6 +34,8 @@ class Vouching:
         self._profiles = session.catalog.tables.profiles
         self._on_trusted = on_trusted
         self._packages = Background("packages")  # A package manager may be slow to answer.
+        self._files = Background("files", threads=4)
+        self._checking: Counter[int] = Counter()
         self._pending: Counter[int] = Counter()
         # The anomalies of these profiles wait, since the verdict sets their severity.
         self.undecided: Counter[int] = Counter()
@@ -38,14 +45,56 @@ class Vouching:
         profile = self._profiles.get(entry.id) if entry.origin.is_script else None
         if profile and entry.checked_runs != profile.runs:
             entry.checked_runs = profile.runs
-            self.consider(entry, upgrades.check_script(entry))
+            self.examine(entry, partial(upgrades.check_script, entry))
 
-    def consider(self, entry: ProfileEntry, change: Replacement | None) -> None:
-        profile = self._profiles.get(entry.id)
-        if not change or not profile:
+    def examine(
+        self,
+        entry: ProfileEntry,
+        find: Callable[[], Replacement | None],
+        ticket: Ticket = lambda: None,
+    ) -> None:
+        """Acts on what the check finds. One that has to wait for a filesystem goes to a thread."""
+        if not (profile := self._profiles.get(entry.id)):
+            ticket()
             return
-        if not is_detecting(profile):  # still learning, so it will learn the new file too
-            upgrades.accept(entry, change)
+        try:
+            with _lookups.without_waiting():
+                change = find()
+        except _lookups.WouldWait:
+            if self._checking[entry.id] >= _MOST_CHECKS_A_PROFILE:
+                self._session.events.crowding.note("ring", entry.origin.exe, None)
+                ticket()
+                return
+            self._checking[entry.id] += 1
+            self.undecided[entry.id] += 1
+            self._session.background.spawn(self._wait_for(entry, profile, find, ticket))
+        else:
+            self._consider(entry, profile, change, ticket)
+
+    async def _wait_for(
+        self,
+        entry: ProfileEntry,
+        profile: struct.profile,
+        find: Callable[[], Replacement | None],
+        ticket: Ticket,
+    ) -> None:
+        try:
+            self._consider(entry, profile, await self._files.run(find), ticket)
+        finally:
+            self._checking -= Counter([entry.id])
+            self.undecided -= Counter([entry.id])
+
+    def _consider(
+        self,
+        entry: ProfileEntry,
+        profile: struct.profile,
+        change: Replacement | None,
+        ticket: Ticket,
+    ) -> None:
+        if not change:
+            pass
+        elif not is_detecting(profile):  # still learning, so it will learn the new file too
+            self.examine(entry, partial(upgrades.accept, entry, change))
             if change.kind != "library":
                 self._report(entry, change, "low", "")
         elif change.trusted or (profile.upgraded and not change.on_host):
@@ -55,25 +104,28 @@ class Vouching:
         elif change.on_host and self._has_room_for(entry):
             self._pending[entry.id] += 1
             self.undecided[entry.id] += 1
-            self._session.background.spawn(self._verify(entry, change))
+            self._session.background.spawn(self._verify(entry, change, ticket))
+            return
         elif profile.upgraded:
             self._report(entry, change, "low", "; the profile is already on probation")
         else:
             self._alert(entry, change)
+        ticket()
 
     def _has_room_for(self, entry: ProfileEntry) -> bool:
         pending = self._pending
         return pending[entry.id] < _MOST_PENDING_A_PROFILE and pending.total() < _MOST_PENDING
 
-    async def _verify(self, entry: ProfileEntry, change: Replacement) -> None:
+    async def _verify(self, entry: ProfileEntry, change: Replacement, ticket: Ticket) -> None:
         try:
             try:
-                if await self._ask(entry, change, _PAUSES_BEFORE_ALERT):
-                    return
-                self._alert(entry, change)
+                if not (is_vouched := await self._ask(entry, change, _PAUSES_BEFORE_ALERT)):
+                    self._alert(entry, change)
+                ticket()
             finally:
                 self.undecided -= Counter([entry.id])
-            await self._ask(entry, change, _PAUSES_AFTER_ALERT)
+            if not is_vouched:
+                await self._ask(entry, change, _PAUSES_AFTER_ALERT)
         finally:
             self._pending -= Counter([entry.id])
 
@@ -88,7 +140,7 @@ class Vouching:
     async def _upgrade(self, entry: ProfileEntry, change: Replacement, voucher: str) -> None:
         if self._profiles.get(entry.id):
             self._session.command("trust", entry)
-            upgrades.accept(entry, change)
+            self.examine(entry, partial(upgrades.accept, entry, change))
             self._on_trusted(entry)
             verdict = f"; {voucher} vouches for it, so the profile is on probation"
             self._report(entry, change, "low", verdict, voucher)
@@ -110,7 +162,7 @@ class Vouching:
         path = decode(change.path)
         type = Upgraded if voucher else Replaced
         self._session.events.write(
-            type(*entry.identity(), path, change.kind, voucher, severity),
+            type(*entry.identity(), path, change.kind, voucher, severity, change.uid),
             f"The {change.kind} {path} of ({entry.label}) was replaced{verdict}",
             "WARNING" if severity == "high" else "INFO",
             Provenance(version=str(change.stamp)),
@@ -118,3 +170,4 @@ class Vouching:
 
     def close(self) -> None:
         self._packages.close(wait=False)
+        self._files.close(wait=False)

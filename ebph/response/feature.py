@@ -5,7 +5,6 @@ import contextlib
 from collections.abc import AsyncIterator, Iterator
 from pathlib import Path
 
-from ebph._paths import Paths
 from ebph.feature import Cause, Context, Feature
 from ebph.metrics import Metric, gauge
 from ebph.profiles.feature import Profiles
@@ -63,5 +62,5 @@ class Response(Feature[ResponseConfig, ResponseStatus]):
         yield gauge("held_processes", "Processes that a delay holds.", status.held)
 
     @staticmethod
-    def clean_up(paths: Paths, pins: Path, save: bool) -> None:
+    def release(pins: Path) -> None:
         release_everyone(pins)

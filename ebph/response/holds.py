@@ -26,8 +26,7 @@ def everyone(_hold: struct.hold) -> bool:
 
 
 def _is_alive(key: struct.process_key) -> bool:
-    status = _procfs.stat(key.pid)
-    return status is not None and status.started_at(key.started)
+    return _procfs.may_be_alive(key.pid, key.started)
 
 
 def _send(key: struct.process_key, number: int) -> None:

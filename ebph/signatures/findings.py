@@ -53,6 +53,12 @@ class Findings:
         self._due = {sid: due for sid, due in self._due.items() if sid in staying}
         self._condemned = [each for each in self._condemned if each.signature.sid in staying]
 
+    def note_unread(self, count: int) -> None:
+        """Counts the matches of a chain that ran while no daemon did, whose rules are not known."""
+        if count:
+            self._earlier_totals["lost_alerts"] += count
+            self._events.warning(f"{count} signature alerts were lost while no daemon ran")
+
     def counts(self, inspector: Inspector) -> dict[int, tuple[int, int]]:
         """Returns, by sid, how many packets matched and how many of those were dropped."""
         counts = inspector.counts()

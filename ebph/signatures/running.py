@@ -58,6 +58,9 @@ class RunningSignatures:
         try:
             if earlier and earlier is not current:
                 self._findings.retire(earlier, current)
+            if maps and earlier is not current:
+                ring = current.chain.ring_of_matches if current else None
+                self._findings.note_unread(maps.keep_matches(ring))
         except (Failure, OSError) as error:  # It must not fail a switch that has been made.
             self._warn(error)
 

@@ -7,6 +7,7 @@ import stat
 from collections.abc import Mapping
 from pathlib import Path
 
+from ebph import _lookups
 from ebph._errors import BadInput, explain_os_error
 from ebph.firewall.listfiles import Snapshot, UnreadableList
 from ebph.signatures.modules import Module
@@ -74,6 +75,7 @@ def _read_module(path: Path) -> Snapshot:
     The bytes that are checked are the bytes that run: the file is never opened again.
     """
     try:
+        _lookups.require_answer(path)
         with open(
             path, "rb", opener=lambda name, flags: os.open(name, flags | os.O_NONBLOCK)
         ) as file:

@@ -26,7 +26,7 @@ _SECONDS_TO_END = 5
 
 def _family_of(pid: int) -> list[int]:
     children = defaultdict(list)
-    for each, process in _procfs.all_stats().items():
+    for each, process in _procfs.all_lineages().items():
         children[process.parent].append(each)
     family = [pid]
     for member in family:

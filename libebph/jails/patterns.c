@@ -85,7 +85,7 @@ static const struct {
 sigjmp_buf too_slow;
 static void *context;
 static pid_t watched_thread;
-static volatile sig_atomic_t is_in_jit, ticks;
+static volatile sig_atomic_t is_in_jit, ticks, all_ticks;
 
 static bool load_pcre2(void)
 {
@@ -110,6 +110,7 @@ static bool load_pcre2(void)
 static void on_tick(int signal)
 {
     (void)signal;
+    all_ticks = (all_ticks + 1) & 0xffff;
     if (++ticks > 1 && is_in_jit) {
         is_in_jit = false;
         siglongjmp(too_slow, 1);
@@ -127,6 +128,11 @@ static void start_watchdog(void)
     if (!sigaction(SIGVTALRM, &action, NULL) &&
         !timer_create(CLOCK_THREAD_CPUTIME_ID, &event, &timer))
         timer_settime(timer, 0, &period, NULL);
+}
+
+int patterns_clock(void)
+{
+    return all_ticks;
 }
 
 void patterns_begin_line(void)

@@ -58,5 +58,7 @@ bool pattern_skipped(struct pattern *pattern, size_t offset);
 extern sigjmp_buf too_slow;
 /* Gives the searches from now on their allowance of time. */
 void patterns_begin_line(void);
+/* Goes up by one for each few milliseconds that the thread has run. */
+int patterns_clock(void);
 
 #endif

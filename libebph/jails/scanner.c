@@ -267,7 +267,7 @@ static void scan_line(struct scanner *scanner, size_t at, size_t size)
 }
 
 /*
- * Takes whole lines from `*at` on, until there is no room for more failures or a line was too slow.
+ * Takes whole lines from `*at` on, until there is no room for more failures or its turn is over.
  * Returns how many it found. Lines without `has_dates` are all of the time `now`.
  */
 EXPORTED u32 scanner_scan(struct scanner *scanner, const char *text, size_t size, size_t *at,
@@ -285,6 +285,7 @@ EXPORTED u32 scanner_scan(struct scanner *scanner, const char *text, size_t size
         *at = scanner->at;
         return scanner->found;
     }
+    int began = patterns_clock();
     while (scanner->at < size && scanner->found < MOST_FAILURES) {
         size_t start = scanner->at;
         const char *newline = memchr(text + start, '\n', size - start);
@@ -299,6 +300,8 @@ EXPORTED u32 scanner_scan(struct scanner *scanner, const char *text, size_t size
             scanner->totals.long_lines++;
         else
             scan_line(scanner, start, end - start);
+        if (patterns_clock() != began)
+            break;
     }
     *at = scanner->at;
     return scanner->found;

@@ -8,6 +8,7 @@ import yaml
 from hypothesis import given
 from hypothesis import strategies as st
 
+from benchmarks.noise.kinds import anchors
 from ebph._errors import BadInput
 from ebph.daemon.features import SCHEMA
 from tests.support.harness import REPOSITORY
@@ -78,3 +79,18 @@ def test_the_manual_lists_every_setting_and_its_examples_are_valid():
     for page in (REPOSITORY / "README.md", *REPOSITORY.glob("docs/*.md")):
         for example in re.findall(r"```yaml\n(.*?)```", page.read_text(), re.DOTALL):
             assert SCHEMA.parse(example.encode(), page.name)
+
+
+@pytest.mark.parametrize("key", ["jails.ssh.regex", "jails.ssh", "programs", "firewall.block"])
+@pytest.mark.parametrize("text", [anchors(), anchors(40), "&self [*self]", "[" * 5000])
+def test_values_that_stand_for_billions_are_refused(key, text):
+    with pytest.raises(BadInput, match=r"anchors repeat too much|not valid YAML"):
+        SCHEMA.with_value(SCHEMA.defaults(), key, text)
+    with pytest.raises(BadInput, match=r"anchors repeat too much|nested too deeply"):
+        SCHEMA.parse(f"{key}: {text}".encode(), "f")
+
+
+def test_anchors_may_share_a_long_list_among_many_rules():
+    addresses = ", ".join(f"192.0.{number // 250}.{number % 250}" for number in range(1000))
+    rules = f"[{{action: pass, src: &ours [{addresses}]}}" + ", {action: drop, src: *ours}" * 20
+    assert len(SCHEMA.parse(f"firewall.rules: {rules}]".encode(), "f")["firewall.rules"]) == 21

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from ebph._errors import BadInput
 from ebph._times import SECOND
 from ebph.jails import fail2ban_values
-from ebph.jails.fail2ban_ini import split_options
+from ebph.jails.fail2ban_ini import Layers, replace_tags, split_options
 
 pytestmark = [pytest.mark.host_only, pytest.mark.beside]
 UNITS = {"s": 1, "m": 60, "mins": 60, "h": 3600, "hours": 3600, "d": 86400, "w": 604800}
@@ -83,3 +83,28 @@ def test_any_fail2ban_value_is_read_or_refused(
 )
 def test_fail2bans_durations(text, seconds):
     assert fail2ban_values.duration(text) == seconds * SECOND
+
+
+@pytest.mark.parametrize("innermost", ["", "x", "x" * 100_000])
+def test_substitutions_that_stand_for_billions_are_refused(tmp_path, innermost):
+    levels = [f"v{number} = " + f"%(v{number - 1})s" * 10 for number in range(1, 15)]
+    (tmp_path / "jail.conf").write_text("\n".join(["[ssh]", f"v0 = {innermost}", *levels]))
+    with pytest.raises(BadInput, match=r"v14 (takes over|grows to over)"):
+        Layers(tmp_path, "jail").get("ssh", "v14")
+    tags = {f"v{number}": f"<v{number - 1}>" * 10 for number in range(1, 15)} | {"v0": innermost}
+    with pytest.raises(BadInput, match=r"regex (takes over|grows to over)"):
+        replace_tags("regex", "<v14>", tags.get)
+
+
+def test_includes_and_earlier_values_that_multiply_are_refused(tmp_path):
+    for number in range(30):
+        twice = f"{number + 1}.conf {number + 1}.conf"
+        (tmp_path / f"{number}.conf").write_text(f"[INCLUDES]\nbefore = {twice}\n")
+    with pytest.raises(BadInput, match="includes files over 256 times"):
+        Layers(tmp_path, "0")
+    (tmp_path / "jail.d").mkdir()
+    for number in range(15):
+        value = "%(known/port)s" * 10 if number else "22"
+        (tmp_path / f"jail.d/{number:02}.conf").write_text(f"[ssh]\nport = {value}\n")
+    with pytest.raises(BadInput, match="port grows to over"):
+        Layers(tmp_path, "jail")

@@ -74,3 +74,9 @@ class TestTraceFiles:
             ("8", ["write", "write"]),
             ("7", ["execve", EXEC, "clone", "read", SIGNAL, "wait4", "rt_sigreturn", "exit_group"]),
         ]
+
+
+def test_a_packed_line_of_hundreds_of_megabytes_is_refused():
+    packed = gzip.compress(b"name\t") + gzip.compress(b"1 " * 500_000) * 240
+    with pytest.raises(BadInput, match="f:1: the line is over 32 MiB"):
+        read(packed)

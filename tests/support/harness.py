@@ -73,8 +73,8 @@ def enter_private_mount_namespace():
     subprocess.run(["mount", "--make-rprivate", "/"], check=True)
 
 
-def wait_for(condition, what=""):
-    deadline = time.monotonic() + PATIENCE
+def wait_for(condition, what="", patience=PATIENCE):
+    deadline = time.monotonic() + patience
     while not (result := condition()):
         assert time.monotonic() < deadline, f"still waiting for {what or condition}"
         time.sleep(0.05 if IN_GUEST else 0.01)

@@ -1,9 +1,11 @@
 """Crashes, hangs, restarts and upgrades of the daemon itself."""
 
+import json
 import os
 import random
 import signal
 import subprocess
+import sys
 import time
 
 import pytest
@@ -12,6 +14,7 @@ from ebph.kernel.loader.pins import Pins
 from ebph.kernel.monitor.tables import layout_folder
 from tests.support.harness import (
     PATIENCE,
+    REPOSITORY,
     SCRIPTS,
     UNUSED_CALLS,
     is_stopped,
@@ -216,3 +219,37 @@ def test_100_kills_at_random_moments(own_daemon, new_program, spawn, tmp_path):
     assert {path: daemon.pairs(path, "test") for path in expected} == expected
     assert not (daemon.paths.state / "damaged").exists()
     assert not [worker for worker in workers if is_stopped(worker.pid)]
+
+
+def test_alerts_that_a_crash_left_unwritten_are_written_once_by_the_next_start(
+    own_daemon, program, new_actor
+):
+    daemon = own_daemon()
+    daemon.write_config(profiles={"anomaly_limit": "never"})
+    daemon.start().train(program, CALM)
+    shop = new_actor(daemon).start().serve().normalize()
+    daemon.tolerize(exe=shop.path)
+    pids, secrets = [], [str(shop.file(f".ssh/id_{number}")) for number in range(30)]
+    for number, secret in enumerate(secrets):
+        pids.append((process := program.start(CALM, B)).pid)
+        process.wait()
+        shop.do("read", secret)
+        if number % 10 == 9:
+            daemon.status()  # It has read their records, and their bursts are still open.
+            daemon.crash()
+            daemon.start()
+    wait_for(lambda: len(daemon.events("anomaly")) >= len(pids))
+    assert sorted(each["pid"] for each in daemon.events("anomaly")) == sorted(pids)
+    assert sorted(each["target"] for each in shop.news()) == sorted(secrets)
+    assert daemon.status()["lost_events"] == 0
+
+
+@pytest.mark.host_only
+@pytest.mark.beside
+def test_kills_with_every_feature_on_lose_nothing(workshop):
+    command = [sys.executable, "-m", "benchmarks.crashes", "--kills=8", "--cache", workshop]
+    found = json.loads(subprocess.check_output(command, cwd=REPOSITORY))
+    lost = {name: count for name, count in found.items() if name.endswith("_lost")}
+    assert set(lost.values()) == {0}, lost
+    assert found["alerts"] and found["bans"] and found["commands"]
+    assert (found["alerts_unwritten"], found["left_stopped"], found["internal_errors"]) == (0, 0, 0)

@@ -13,6 +13,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from ebph import _lookups
 from ebph._errors import Failure
 from ebph.kernel.loader import libbpf
 from ebph.kernel.loader.btf import VMLINUX
@@ -144,7 +145,10 @@ def _read_cache(path: Path, build: str) -> bytes | None:
 
 
 def _write_cache(path: Path, content: bytes) -> None:
-    path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+    _lookups.require_writable(path.parent)
+    for folder in reversed(path.parent.parents):  # `parents` would leave their modes to the umask.
+        folder.mkdir(mode=0o755, exist_ok=True)
+    path.parent.mkdir(mode=0o700, exist_ok=True)
     path.unlink(missing_ok=True)
     with os.fdopen(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb") as file:
         file.write(content)

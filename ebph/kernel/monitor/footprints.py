@@ -18,7 +18,8 @@ from ebph.kernel.loader.access_hooks import (
     open_tracepoints,
 )
 from ebph.kernel.loader.layout import const, struct
-from ebph.kernel.loader.maps import Map, RingBuffer
+from ebph.kernel.loader.ledger import KeptRing
+from ebph.kernel.loader.maps import Map
 from ebph.kernel.loader.objects import CompiledObject, compiled
 from ebph.kernel.loader.sources import fingerprint
 from ebph.kernel.monitor.access_backups import TCP_HOOK, AccessBackups
@@ -145,7 +146,9 @@ class FootprintPrograms:
         self.hints = Map(self._maps["hints"], c_uint64, c_uint32)
         self.patterns = Map(self._maps["patterns"], c_uint32, struct.pattern_row)
         self._recent = Map(self._maps["recent"], c_uint32, c_uint64)
-        self.records = RingBuffer(os.dup(self._maps["accesses"]))
+        self.records = KeptRing(
+            os.dup(self._maps["accesses"]), const.ACCESS_RING_BYTES, self._folder / "ledger"
+        )
         self.seed = self._settings[0].seed or secrets.randbits(64)
         self._configure(seed=self.seed, saving=saving, enforcers=0, lease_until=0)
         self._adopter = self._loader.load("adopt_member")

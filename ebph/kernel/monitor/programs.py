@@ -15,7 +15,8 @@ from ebph._errors import Failure
 from ebph.kernel.loader import libbpf, perf
 from ebph.kernel.loader.calls import subject_table
 from ebph.kernel.loader.layout import const, struct
-from ebph.kernel.loader.maps import Map, RingBuffer
+from ebph.kernel.loader.ledger import KeptRing
+from ebph.kernel.loader.maps import Map
 from ebph.kernel.loader.objects import CompiledObject, compiled
 from ebph.kernel.monitor.hooks import (
     BACKUP,
@@ -98,7 +99,9 @@ class Monitor:
         self.threads_are_current = self._links.has("on_exec")
         self.tables = Tables(pins)
         self.shares = Shares(self.maps)
-        self.events = RingBuffer(os.dup(self.maps["events"]))
+        self.events = KeptRing(
+            os.dup(self.maps["events"]), const.EVENT_RING_BYTES, layout_folder(pins) / "ledger"
+        )
         self.settings = self.tables.settings[0]
         self.settings.weighty[:] = [*weighty_bits()]
         self.settings.subjects[:] = [*subject_table()]

@@ -1,11 +1,12 @@
 """The jails' bans in the kernel. Their maps are pinned, so that a restart leaves no gap."""
 
+import math
 import os
 import shutil
 import time
 import zlib
 from array import array
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from ctypes import c_uint32, c_uint64, sizeof
 from pathlib import Path
 from struct import Struct
@@ -95,6 +96,15 @@ class BanMaps:
     def remove(self, jail: int, exact: list[bytes], wide: list[bytes]) -> None:
         for table, keys in ((self._exact, exact), (self._wide, wide)):
             table.discard_many(b"".join(_kernel_keys(jail, keys)))
+
+    def in_force(self) -> Iterator[tuple[int, bytes, float]]:
+        """Yields each ban's jail, its key, and the seconds that it has left."""
+        for table in (self._exact, self._wide):
+            for key, until in table.items():
+                bits, jail = _KEY_START.unpack_from(raw := bytes(key))
+                if (left := until.value - time.monotonic_ns()) > 0:
+                    seconds = math.inf if left > FOREVER // 2 else left / SECOND
+                    yield jail, raw[_KEY_START.size :] + bytes([bits - _JAIL_BITS]), seconds
 
     def keep_only(self, wanted: Sequence[tuple[int, list[bytes], list[bytes]]]) -> None:
         """Removes every other ban, and makes room for counting the drops of just these jails."""

@@ -167,6 +167,10 @@ class Chain:
             functions[number] = module.instructions(self._maps["works"])
         return load_linked("ebph_chain", instructions("ebph_chain"), functions, set(_MODULE_CALLS))
 
+    @property
+    def ring_of_matches(self) -> int:
+        return self._matches.descriptor
+
     def matches(self, most: int) -> list[tuple[int, int, bytes]]:
         """Returns the waiting matches: the signature's number, the verdict and the headers."""
         read = map(struct.match.from_buffer_copy, self._matches.read(most))

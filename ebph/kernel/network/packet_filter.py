@@ -5,6 +5,7 @@ import mmap
 import os
 import secrets
 import shutil
+import sys
 from array import array
 from ctypes import c_uint32, c_uint64
 from dataclasses import dataclass, field
@@ -13,7 +14,7 @@ from pathlib import Path
 from ebph.kernel.loader import libbpf
 from ebph.kernel.loader.headers import set_bytes
 from ebph.kernel.loader.layout import const, struct
-from ebph.kernel.loader.maps import Map
+from ebph.kernel.loader.maps import Map, RingBuffer
 from ebph.kernel.loader.objects import CompiledObject, compiled
 from ebph.kernel.loader.sources import fingerprint
 from ebph.kernel.network import floods
@@ -95,6 +96,18 @@ class FilterMaps:
             slot.discard(0)
         else:
             slot[0] = c_uint32(program)
+
+    def keep_matches(self, ring: int | None) -> int:
+        """Pins the ring of the chain in force. Returns how many matches the last one had left."""
+        assert self._folder
+        pin, unread = self._folder / "matches", 0
+        if pin.exists():
+            with contextlib.closing(RingBuffer(libbpf.open_pinned(pin))) as earlier:
+                unread = len(earlier.read(sys.maxsize))
+            pin.unlink()
+        if ring is not None:
+            libbpf.pin(ring, pin)
+        return unread
 
     def counter(self, which: int) -> int:
         per_cpu = c_uint64 * libbpf.possible_cpus()

@@ -1,0 +1,69 @@
+"""Walking a path name by name finds what the kernel finds."""
+
+import os
+import tempfile
+import threading
+from pathlib import Path
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from ebph import _lookups, _stalls
+
+pytestmark = pytest.mark.host_only
+NAMES = st.sampled_from(["a", "b", "file", "link", "other", ".", "..", ""])
+PATHS = st.lists(NAMES, min_size=1, max_size=5).map("/".join)
+TARGETS = st.tuples(st.sampled_from(["", "/"]), PATHS).map("".join).filter(bool)
+
+
+def outcome(find):
+    try:
+        with _lookups.closing(find()) as found:
+            return _lookups.path_of(found)
+    except OSError:
+        return None
+
+
+@given(TARGETS, TARGETS, st.lists(PATHS.filter(lambda path: "file/" not in path), max_size=5))
+def test_the_walk_agrees_with_the_kernel(first, second, paths):
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        _lookups.closing(os.open(folder, os.O_PATH)) as root,
+    ):
+        Path(folder, "a/b").mkdir(parents=True)
+        Path(folder, "a/b/file").touch()
+        Path(folder, "link").symlink_to(first.replace("file", "b"))
+        Path(folder, "a/other").symlink_to(second.replace("file", "a"))
+        for path in (os.fsencode(f"/{each}") for each in paths):
+            walked = outcome(lambda: _stalls.guarded(lambda: _lookups._walk(root, path)))  # noqa: B023
+            assert walked == outcome(lambda: _lookups.find(path, os.dup, root))  # noqa: B023
+            assert walked is None or walked.startswith(os.fsencode(folder))
+
+
+def test_a_status_is_that_of_stat(tmp_path):
+    (path := tmp_path / "file").write_text("four")
+    ours, theirs = _lookups.find(bytes(path), _lookups.status_of), path.stat()
+    assert ours[:4] == (theirs.st_mode, theirs.st_ino, 4, theirs.st_mtime_ns)
+
+
+def test_a_stuck_source_is_shown_and_refused_at_once_until_it_answers():
+    reading, writing = os.pipe()
+
+    def read(source):
+        _stalls.enter(source, source)
+        return os.read(reading, 1) if source == "the pipe" else b"other"
+
+    for _ in range(2):
+        with pytest.raises(_stalls.Stalled, match="the pipe does not answer"):
+            _stalls.guarded(lambda: read("the pipe"), patience=0.05)
+    assert [each.source for each in _stalls.stalls()] == ["the pipe"]
+    assert _stalls.guarded(lambda: read("another")) == b"other"
+    os.write(writing, b"12")
+    while _stalls.stalls():
+        os.sched_yield()
+    assert _stalls.guarded(lambda: read("the pipe")) == b"2"
+
+
+def test_a_job_that_only_waits_its_turn_is_no_stall():
+    assert _stalls.guarded(lambda: threading.Event().wait(0.2), patience=0.02) is False
