@@ -12,7 +12,7 @@ from itertools import islice
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
-from ebph._stalls import Stalled, enter, guarded
+from ebph._stalls import Stalled, enter, guarded, open_for_call
 
 _T = TypeVar("_T")
 _OPENAT2 = 437  # on every architecture
@@ -20,6 +20,7 @@ _RESOLVE_IN_ROOT, _RESOLVE_CACHED = 0x10, 0x20
 _AT_EMPTY_PATH, _AT_STATX_DONT_SYNC, _STATX_BASIC = 0x1000, 0x4000, 0x7FF
 _STATX = struct.Struct("=28xH2xQQ64xqI12xQ112x")
 _MOST_LINKS = 40
+_MOST_NAMES = 256  # Links can make a path of 80,000.
 _WRITE_PATIENCE = 2.0
 _libc = ctypes.CDLL(None, use_errno=True)
 _local = threading.local()
@@ -82,19 +83,30 @@ def _enter_mount(descriptor: int, device: int) -> None:
     enter(device, f"the mount at {os.fsdecode(path_of(descriptor))}")
 
 
+def _open_step(folder: int, name: bytes, is_last: bool) -> int:
+    # Only a lookup that asks for a folder sets off an automount.
+    with contextlib.suppress(NotADirectoryError):
+        return os.open(
+            name, os.O_PATH | os.O_NOFOLLOW | os.O_DIRECTORY * (not is_last), dir_fd=folder
+        )
+    return os.open(name, os.O_PATH | os.O_NOFOLLOW, dir_fd=folder)
+
+
 def _walk(root: int, path: bytes) -> int:
     """Goes name by name, so that a hang is put down to the mount that it is in, past any links."""
-    names, links = path.split(b"/")[::-1], 0
+    names, links, steps = path.split(b"/")[::-1], 0, 0
     trail = [(os.dup(root), status_of(root).device)]
     try:
         _enter_mount(*trail[0])
         while names:
+            if (steps := steps + 1) > _MOST_NAMES:
+                raise Stalled(f"a path of over {_MOST_NAMES} names")
             if (name := names.pop()) == b".." and len(trail) > 1:
                 os.close(trail.pop()[0])
                 _enter_mount(*trail[-1])
             if name in (b"", b".", b".."):
                 continue
-            found = os.open(name, os.O_PATH | os.O_NOFOLLOW, dir_fd=trail[-1][0])
+            found = _open_step(trail[-1][0], name, is_last=not names)
             trail.append((found, (status := status_of(found)).device))
             if stat.S_ISLNK(status.mode):
                 if (links := links + 1) > _MOST_LINKS:
@@ -168,8 +180,7 @@ def start_of_program(path: bytes, size: int, root: int | None = None) -> bytes:
     def read(found: int) -> bytes:
         if not stat.S_ISREG(mode := os.fstat(found).st_mode) or not mode & 0o111:
             return b""
-        with closing(os.open(f"/proc/self/fd/{found}", os.O_RDONLY | os.O_NONBLOCK)) as file:
-            return os.read(file, size)
+        return os.read(open_for_call(f"/proc/self/fd/{found}"), size)
 
     return _on_file(path, read, root, None)
 

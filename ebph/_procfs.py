@@ -1,6 +1,5 @@
 """Facts about processes from /proc. A process may be gone at any moment."""
 
-import contextlib
 import operator
 import os
 import re
@@ -209,18 +208,19 @@ def running_script(pid: int) -> Script | None:
     return None
 
 
-def open_in_root(pid: int, path: bytes, may_wait: bool = True) -> int | None:
-    """Opens the file that the process would reach by this path, links included.
+def find_in_root(pid: int, path: bytes, ask: Callable[[int], _T], may_wait: bool) -> _T:
+    """Does as `_lookups.find` does, for the file that the process would reach by this path.
 
     Unless it `may_wait` for a disk or a file server, it finds only what the kernel has cached.
     """
 
-    def find(root: int) -> int:
-        return _lookups.find(path, os.dup, root) if may_wait else _lookups.open_cached(root, path)
+    def find(root: int) -> _T:
+        if may_wait:
+            return _lookups.find(path, ask, root)
+        with _lookups.closing(_lookups.open_cached(root, path)) as found:
+            return ask(found)
 
-    with contextlib.suppress(OSError):
-        return in_root(pid, find)
-    return None
+    return in_root(pid, find)
 
 
 def _working_directory(pid: int) -> bytes:

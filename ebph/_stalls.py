@@ -1,5 +1,7 @@
 """Calls that may never return, such as on a hung mount. A stuck one stalls only its own source."""
 
+import contextlib
+import os
 import platform
 import queue
 import threading
@@ -34,6 +36,17 @@ class Stall(NamedTuple):
     seconds: float
 
 
+class OwnedDescriptor:
+    """A descriptor that closes with its last reference, as when nobody waits for it any more."""
+
+    def __init__(self, number: int) -> None:
+        self.number = number
+
+    def __del__(self) -> None:
+        with contextlib.suppress(OSError):
+            os.close(self.number)
+
+
 @dataclass(eq=False)
 class _GuardedCall:
     """A job in a helper thread, and the source that it is at just now."""
@@ -44,6 +57,7 @@ class _GuardedCall:
     key: Hashable = None
     source: str = "a file"
     since: float = field(default_factory=time.monotonic)
+    file: OwnedDescriptor | None = None
 
 
 _stuck: dict[Hashable, _GuardedCall] = {}
@@ -73,11 +87,18 @@ def enter(key: Hashable, source: str) -> None:
     call.key, call.source, call.since = key, source, time.monotonic()
 
 
+def open_for_call(path: str) -> int:
+    """Opens a file for reading, inside `guarded`, until the job ends or is given up on."""
+    call: _GuardedCall = _local.call
+    call.file = OwnedDescriptor(os.open(path, os.O_RDONLY | os.O_NONBLOCK))
+    return call.file.number
+
+
 def guarded(job: Callable[[], _T], patience: float | None = None) -> _T:
     """Runs the job in a helper thread, and raises Stalled if one of its steps blocks for too long.
 
     The job then goes on by itself. Only time that it spends blocked in the kernel counts, so a busy
-    machine makes nothing stall.
+    machine makes nothing stall. The event loop's patience is for all the steps together.
     """
     if getattr(_local, "call", None):
         return job()
@@ -86,7 +107,7 @@ def guarded(job: Callable[[], _T], patience: float | None = None) -> _T:
     _free_helper().put(call := _GuardedCall(job))
     step, blocked = call.since, 0.0
     while not _ends_within(call, _LOOK):
-        if call.since != step:
+        if call.since != step and not is_loop:
             step, blocked = call.since, 0.0
         elif _is_blocked(call.thread):
             blocked += _LOOK
@@ -112,7 +133,15 @@ def _give_up_on(call: _GuardedCall) -> None:
     key = call.key
     _stuck.setdefault(key, call)
     call.outcome.add_done_callback(forget)
+    if file := call.file:
+        threading.Thread(target=_let_go_of, args=(file,), daemon=True).start()
     raise Stalled(call.source)
+
+
+def _let_go_of(file: OwnedDescriptor) -> None:
+    """Each child of the daemon would wait for the file's server when it closes its own copy."""
+    with open(os.devnull, "rb") as nothing:
+        os.dup2(nothing.fileno(), file.number, inheritable=False)
 
 
 def _is_blocked(thread: int) -> bool:
@@ -142,6 +171,7 @@ def _help(calls: queue.SimpleQueue[_GuardedCall]) -> None:
             call.outcome.set_result(call.job())
         except Exception as error:
             call.outcome.set_exception(error)
+        call.file = None
         del call, _local.call  # Its result may hold a file.
         if len(_idle) >= _MOST_IDLE:
             return

@@ -10,6 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from ebph import _lookups, _stalls
+from tests.support.harness import wait_for
 
 pytestmark = pytest.mark.host_only
 NAMES = st.sampled_from(["a", "b", "file", "link", "other", ".", "..", ""])
@@ -67,3 +68,28 @@ def test_a_stuck_source_is_shown_and_refused_at_once_until_it_answers():
 
 def test_a_job_that_only_waits_its_turn_is_no_stall():
     assert _stalls.guarded(lambda: threading.Event().wait(0.2), patience=0.02) is False
+
+
+def test_a_chain_of_long_links_is_given_up_on_and_not_called_missing(tmp_path):
+    (tmp_path / "a").mkdir()
+    for number in range(30):
+        (tmp_path / str(number)).symlink_to("a/../" * 800 + str(number + 1))
+    with pytest.raises(_stalls.Stalled, match="over 256 names"):
+        _lookups.start_of_program(bytes(tmp_path / "0"), 2)
+
+
+def test_the_file_of_a_stuck_call_is_not_left_for_children_to_close(tmp_path):
+    os.mkfifo(path := tmp_path / "pipe")
+    writing, opened = os.open(path, os.O_RDWR), []
+
+    def read():
+        _stalls.enter(path, "the pipe")
+        opened.append(_stalls.open_for_call(str(path)))
+        os.set_blocking(opened[0], True)
+        os.read(opened[0], 1)
+
+    with pytest.raises(_stalls.Stalled):
+        _stalls.guarded(read, patience=0.05)
+    wait_for(lambda: _lookups.path_of(opened[0]) == b"/dev/null")
+    os.close(writing)
+    wait_for(lambda: not _stalls.stalls())

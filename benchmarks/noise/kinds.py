@@ -8,7 +8,7 @@ import random
 import signal
 import subprocess
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -120,16 +120,17 @@ def links(scene: Scene, rounds: int = 2**60, user: int = NOBODY) -> AbstractCont
     return in_child(loop, user)
 
 
+def run_wide(programs: Iterable[Path]) -> None:
+    chance = random.Random(1)
+    for program in programs:
+        _run(program, *_WIDE, *chance.sample(_WIDE, len(_WIDE)))
+
+
 def tiles(scene: Scene, rounds: int = 2**60, user: int = NOBODY) -> AbstractContextManager[int]:
     """A user runs 250 programs that each make 500 different calls, enough for every tile."""
-    home, chance = scene.home("tiles"), random.Random(1)
+    home = scene.home("tiles")
     programs = [copy_of(scene.caller, home / f"wide{number}", user) for number in range(250)]
-
-    def loop() -> None:
-        for program in (each for _ in range(rounds) for each in programs):
-            _run(program, *_WIDE, *chance.sample(_WIDE, len(_WIDE)))
-
-    return in_child(loop, user)
+    return in_child(lambda: run_wide(each for _ in range(rounds) for each in programs), user)
 
 
 def costly_lines(scene: Scene) -> AbstractContextManager[int]:

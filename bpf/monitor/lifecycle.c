@@ -159,9 +159,9 @@ INLINE void switch_program(struct scratch *work, struct thread *thread, u32 list
     enter_profile(work, thread, settings);
     if (thread->frame.lfc)
         thread->frame.touched = bpf_ktime_get_ns();
-    if (work->finding != CREATED || (starter && !may_send(starter, GRAVE_RECORD, COST_OF_A_REPORT)))
-        starter = 0;
-    if (starter)
+    /* A program is new only once, so past the share it still alerts, without its context. */
+    if (work->finding == CREATED && starter &&
+        has_ring_room(starter, EXEC_RECORD, COST_OF_A_REPORT))
         report_context_and_peer(thread, settings);
     report_finding(work, thread, starter);
 }

@@ -425,6 +425,8 @@ struct event {
     u64 burst;
     u32 skipped_pairs;
     u32 request;
+    u32 payer; /* whose share it counts in, which in a user namespace is not `uid` */
+    u32 unused;
 };
 
 struct named_event {

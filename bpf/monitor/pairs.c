@@ -67,8 +67,11 @@ INLINE struct tile *find_tile(u32 profile, struct pairs *matrix, u64 row, u64 co
         return tile;
     struct tile *empty = get_zeroes();
     u64 room = row > 1 || column > 1 ? ROOM_FOR_FAR_TILES : MAX_EXTRA_TILES;
-    if (empty && take_entry(paying_user(current_task()), TABLE_OF_TILES, TILES_A_USER, room))
+    u32 user = paying_user(current_task());
+    if (empty && take_entry(user, TABLE_OF_TILES, TILES_A_USER, room)) {
         tiles.insert(&key, empty);
+        tile_payers.update(&key, &user);
+    }
     return tiles.lookup(&key);
 }
 

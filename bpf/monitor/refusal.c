@@ -45,7 +45,7 @@ INLINE bool is_interpreted(u64 program)
 INLINE void report_refusal(struct thread *thread, struct scratch *work, struct settings *settings,
                            u64 refusal)
 {
-    if (!may_send(thread->profile, GRAVE_RECORD, COST_OF_A_REPORT))
+    if (!may_send(thread->profile, EXEC_RECORD, COST_OF_A_REPORT))
         return;
     report_context_and_peer(thread, settings);
     report_file(EVENT_REFUSAL, thread, &work->program, refusal);

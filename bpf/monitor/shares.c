@@ -21,6 +21,8 @@
 
 BPF_TABLE("lru_hash", struct sender, struct ring_share, ring_shares, MAX_SENDERS);
 BPF_F_TABLE("hash", u32, struct holdings, holdings, MAX_SENDERS, BPF_F_NO_PREALLOC);
+/* A user can add tiles to anyone's profile, by running its program. */
+BPF_F_TABLE("hash", struct tile_key, u32, tile_payers, MAX_EXTRA_TILES, BPF_F_NO_PREALLOC);
 
 /* In a user namespace, one person has many uids. They are all charged to whoever made it. */
 INLINE u32 paying_user(u64 task)
@@ -84,7 +86,7 @@ INLINE bool has_ring_room(u32 profile, u64 kind, u64 bytes)
         return true;
     u64 quarters = quarters_of_events();
     return take_share(&own->due[kind], &users->due[kind], bytes * TIME_A_BYTE, SENT_AT_ONCE,
-                      quarters, kind == GRAVE_RECORD);
+                      quarters, kind >= GRAVE_RECORD);
 }
 
 INLINE void count_lost_event(u32 profile)

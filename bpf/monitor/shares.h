@@ -6,8 +6,8 @@
 #define EVERY_USER 0xffffffff
 #define MAX_SENDERS 8192
 
-/* Each kind has a budget of its own, and only the grave may use the ring's last quarter. */
-enum record_kind { ORDINARY_RECORD, GRAVE_RECORD, FILE_RECORD, RECORD_KINDS };
+/* Each kind has a budget of its own, and only the last two may use the ring's last quarter. */
+enum record_kind { ORDINARY_RECORD, FILE_RECORD, GRAVE_RECORD, EXEC_RECORD, RECORD_KINDS };
 
 /* With a profile of 0, it is the user. */
 struct sender {

@@ -53,7 +53,7 @@ class EventLog:
         self.writer, self._echoer = LineWriter("log"), LineWriter("echo")
         self.crowding = Crowding()
         self.left_out = 0
-        self._shares = LogShares()
+        self.shares = LogShares()
         self.echo = echo
         self._debug = debug
         self._lock = threading.Lock()
@@ -70,14 +70,14 @@ class EventLog:
         """Writes the event, unless its source is over its share, and returns it as logged."""
         logged = _as_logged(event, message)
         with self._lock:
-            has_room = self._shares.admits(logged, len(json.dumps(logged)))
+            has_room = self.shares.admits(logged, len(json.dumps(logged)))
         # A high alert counts in its incident all the same, and is written if it opens that.
         is_filed = is_alert(logged) and (has_room or logged["severity"] == "high")
         if (is_filed and self.file_alert(logged, provenance)) or has_room:
             return self._publish(logged, level)
         with self._lock:
             self.left_out += 1
-        self.crowding.note("log", source_of(logged), logged.get("uid"))
+        self.crowding.note("log", source_of(logged), self.shares.user_of(logged))
         return logged
 
     def write_if_news(
@@ -122,7 +122,7 @@ class EventLog:
         with self._lock:
             if event:
                 line = _encoded(json.dumps(event))
-                lines += [line] * (1 + self._shares.keeps(event, len(line)))
+                lines += [line] * (1 + self.shares.keeps(event, len(line)))
             # The event comes last, so that whoever sees it finds the other lines there too.
             for file, line in sorted(zip(self.files, lines, strict=False), key=self._is_events):
                 self.writer.put(file.append, line, is_urgent=len(lines) == len(self.files))

@@ -1,6 +1,5 @@
 """An access, read from the kernel's record of it."""
 
-import contextlib
 import ipaddress
 import os
 import re
@@ -8,6 +7,8 @@ from ctypes import sizeof
 from typing import NamedTuple
 
 from ebph import _procfs
+from ebph._lookups import path_of
+from ebph._stalls import Stalled
 from ebph.footprints.entries import ACTIONS, PRIVILEGES, PROTOCOLS, AccessEntry, NetworkTarget
 from ebph.kernel.loader.headers import c_string
 from ebph.kernel.loader.layout import const, struct
@@ -112,25 +113,30 @@ def _resolve(record: struct.access, path: str) -> tuple[str, bool | None]:
     real, exists = os.path.normpath(path), None
     # A process that is gone has most likely left its root to a parent.
     for pid in (context.event.pid, *(parent.pid for parent in context.parents if parent.pid)):
-        with contextlib.suppress(OSError):
-            if real.startswith("/proc/") or record.flags & const.IS_CUT:
-                break
+        if real.startswith("/proc/") or record.flags & const.IS_CUT:
+            break
+        try:
             root = os.fsdecode(_procfs.link(pid, "root")).rstrip("/")
             whole = (
                 real_path(pid, path, bool(record.flags & const.IS_ARGUMENT)) if follows else None
             )
             folder = None if whole else real_path(pid, os.path.dirname(path))
-            found = whole or (folder and os.path.join(folder, os.path.basename(path)))
-            real = os.path.normpath(found.removeprefix(root) or "/") if found else real
-            exists = bool(whole)
+        except Stalled:
             break
+        except OSError:
+            continue
+        found = whole or (folder and os.path.join(folder, os.path.basename(path)))
+        real = os.path.normpath(found.removeprefix(root) or "/") if found else real
+        exists = bool(whole)
+        break
     return _PROCESS_FOLDER.sub(lambda found: "/proc/N" + "/task/N" * bool(found[2]), real), exists
 
 
 def real_path(pid: int, path: str, may_wait: bool = False) -> str | None:
-    if (descriptor := _procfs.open_in_root(pid, os.fsencode(path), may_wait)) is None:
-        return None
+    """Raises Stalled rather than call a file missing that only does not answer."""
     try:
-        return os.readlink(f"/proc/self/fd/{descriptor}")
-    finally:
-        os.close(descriptor)
+        return os.fsdecode(_procfs.find_in_root(pid, os.fsencode(path), path_of, may_wait))
+    except Stalled:
+        raise
+    except OSError:
+        return None

@@ -56,6 +56,7 @@ class Learner:
         )
 
     def handle(self, record: struct.access) -> None:
+        self._session.events.shares.note_payer(record.context.event.uid, record.context.event.payer)
         id = self._registry.service_id(record.member)
         if id == const.NO_SERVICE:
             return

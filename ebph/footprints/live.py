@@ -1,6 +1,7 @@
 """Keeping the live copies of footprints up to date, off the event loop."""
 
 import asyncio
+import math
 import threading
 from collections.abc import Mapping
 
@@ -35,7 +36,7 @@ class LiveCopies:
         with self._lock:
             documents, self._unwritten, self._is_queued = self._unwritten, {}, False
         # After a crash, an access that a copy covers would never have its event.
-        self._events.drain()
+        self._events.writer.drain(math.inf)
         try:
             self.store.write(documents)
         except OSError as error:

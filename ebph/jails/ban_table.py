@@ -16,6 +16,7 @@ from ebph.kernel.network.bans import BanMaps, jail_id
 
 _DECISION = Struct("=17s?HIQ")  # struct decision, with the prefix and its length as one key
 # Whoever is banned again at once then needs no new entry.
+_CHOICE_OF_BANS = 1024  # Among so many of the oldest, those that end soonest make room.
 _SWEEP_DELAY = 5
 
 
@@ -55,17 +56,21 @@ class BanTable:
         return int(const.MAX_BANS - sum(map(len, self.expiries.values())))
 
     def make_room(self, name: str, wanted: int) -> list[tuple[bytes, str]]:
-        """Ends the oldest bans of the fullest jails, as far as this one is under an equal share.
+        """Ends bans of other jails, as far as this one is under an equal share. Returns those.
 
-        Returns those bans.
+        A jail in a dry run has no share: it takes no room from others, and its bans go first.
         """
-        share, ended = const.MAX_BANS // len(self.expiries), list[tuple[bytes, str]]()
-        while (needed := min(wanted, share - len(self.expiries[name])) - self.room()) > 0:
-            fullest = max(self.expiries, key=lambda each: len(self.expiries[each]))
-            bans = self.expiries[fullest]
-            oldest = list(islice(bans, min(needed, len(bans) - share)))
-            self.remove(fullest, oldest)
-            ended += [(key, fullest) for key in oldest]
+        enforcing = [each for each, jail in self._jails.items() if not jail.dry_run]
+        if name not in enforcing:
+            return []
+        share, ended = const.MAX_BANS // len(enforcing), list[tuple[bytes, str]]()
+        for other in sorted(self._jails, key=lambda n: (n in enforcing, -len(self.expiries[n]))):
+            bans, is_real = self.expiries[other], other in enforcing
+            due = min(wanted, share - len(self.expiries[name])) if is_real else wanted
+            if (count := min(due - self.room(), len(bans) - share * is_real)) > 0:
+                oldest = islice(bans, count + _CHOICE_OF_BANS)
+                self.remove(other, chosen := heapq.nsmallest(count, oldest, key=bans.__getitem__))
+                ended += [(key, other) for key in chosen]
         return ended
 
     def _in_kernel(

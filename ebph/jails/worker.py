@@ -19,6 +19,7 @@ from collections.abc import Callable
 from typing import Any
 
 from ebph import _privileges
+from ebph._allowances import Allowance
 from ebph.jails import entries, messages, native
 from ebph.jails.jail_state import JailState
 from ebph.jails.messages import Answer, Plan
@@ -64,6 +65,8 @@ class JailWorker:
         self._watch(plan.inotify, self._note_changes)
         self._watch(plan.syslog, self._read_syslog)
         self._serial = self._unclaimed = 0
+        self._has_new_file = False
+        self._early_checkpoints = Allowance(at_once=8, interval=_CHECKPOINT_SECONDS)
         self._saved: list[messages.Positions] | None = None
         self._saved_failures = [0] * len(self._states)
         self._checkpoint_at = self._earliest_checkpoint = self._totals_at = 0.0
@@ -113,6 +116,10 @@ class JailWorker:
 
     def _note_wakeup(self, wakeups: int) -> None:
         os.eventfd_read(wakeups)
+        # Without a new file's position, a crash and a rotation would lose its lines.
+        if self._has_new_file and self._early_checkpoints.take():
+            self._send_checkpoint()
+        self._has_new_file = False
 
     def _read_reports(self, most_batches: int) -> bool:
         for _ in range(most_batches):
@@ -163,6 +170,7 @@ class JailWorker:
         match order:
             case messages.FoundFile(jail=jail) if descriptors:
                 self._states[jail].add_file(order, descriptors[0])
+                self._has_new_file = True
             case messages.LostFile(jail, device, inode):
                 if tail := self._states[jail].tails.get((device, inode)):
                     tail.retired_at = time.monotonic()

@@ -205,12 +205,11 @@ class Anomalies:
 def _is_no_program(pid: int, path: str) -> bool:
     """Returns whether the path is known to be a folder or a socket, whose modes say nothing."""
     whole = os.path.join(_procfs.working_directory(pid), path)
-    if (descriptor := _procfs.open_in_root(pid, os.fsencode(whole), may_wait=False)) is None:
-        return False
     try:
-        return not stat.S_ISREG(_lookups.status_of(descriptor).mode)
-    finally:
-        os.close(descriptor)
+        status = _procfs.find_in_root(pid, os.fsencode(whole), _lookups.status_of, may_wait=False)
+    except OSError:
+        return False
+    return not stat.S_ISREG(status.mode)
 
 
 def _provenance(burst: Burst, situation: Situation, verdict: AnomalyVerdict) -> Provenance:

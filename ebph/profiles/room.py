@@ -72,6 +72,8 @@ class Room:
         """Returns idle profiles that were never normal, as many as bring the tiles down to half."""
         tiles, is_everyone = self._tiles(), user == const.EVERY_USER
         if not is_everyone:
+            if not any(owners.get(id) == user for id in tiles):  # They are in others' profiles.
+                self._session.events.crowding.note("tiles", None, user, 0)
             tiles = Counter({id: count for id, count in tiles.items() if owners.get(id) == user})
         excess = tiles.total() - int(_LOW_ENOUGH * _room_of(user, const.TABLE_OF_TILES))
         idle = housekeeping.idle_profiles(self._catalog)
@@ -98,9 +100,9 @@ class Room:
     def recount(self) -> dict[int, int]:
         """Returns each profile's owner."""
         aliases = self._catalog.aliases()
-        owners, tiles = housekeeping.owners_of(aliases), Counter[int]()
-        for profile, count in self._tiles().items():
-            tiles[owners.get(profile, 0)] += count
+        owners = housekeeping.owners_of(aliases)
+        payers = self._session.monitor.shares.payers_of(self._catalog.tables.tiles.keys())
+        tiles = Counter(owners.get(id, 0) if user is None else user for id, user in payers)
         names = Counter(alias.user for named in aliases.values() for _, alias in named)
         self._session.monitor.shares.correct([names, Counter(owners.values()), tiles])
         return owners

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from ebph import _cgroups, _procfs
 from ebph._errors import BadInput
+from ebph._stalls import OwnedDescriptor
 from ebph.kernel.loader.layout import const
 from ebph.kernel.monitor.programs import Monitor
 
@@ -119,13 +120,10 @@ class Adopter:
 
     def _try_adopting(self, pid: int, directory: int, own: bool) -> int:
         script = None if own else _procfs.running_script(pid)
-        interpreter = _procfs.open_in_root(pid, script.interpreter) if script else None
-        if not script or interpreter is None:
+        interpreter = _open_interpreter(pid, script) if script else None
+        if not script or not interpreter:
             return self._monitor.adopt(directory, own)
-        try:
-            return self._monitor.adopt(directory, own, script.path, interpreter)
-        finally:
-            os.close(interpreter)
+        return self._monitor.adopt(directory, own, script.path, interpreter.number)
 
     def _candidates(self) -> list[int]:
         """Returns the pids in scope, parents first, as a shell's role depends on its parent's."""
@@ -157,3 +155,12 @@ class Adopter:
                 family.add(pid)
                 waiting += children[pid]
         return family
+
+
+def _open_interpreter(pid: int, script: _procfs.Script) -> OwnedDescriptor | None:
+    try:
+        return _procfs.find_in_root(
+            pid, script.interpreter, lambda found: OwnedDescriptor(os.dup(found)), may_wait=True
+        )
+    except OSError:
+        return None

@@ -145,6 +145,13 @@ def test_a_script_or_program_is_seen_behind_its_interpreter_or_the_loader(actor)
     assert ("exec", "/usr/bin/id", "high") in actor.verdicts("run", loader, "/usr/bin/id")
 
 
+def test_a_script_whose_path_is_too_long_to_follow_is_not_taken_for_missing(actor):
+    actor.start().serve().do("run", "/bin/sh", usual := actor.file("bin/usual.sh")).normalize()
+    # The last name has never been looked up, so the kernel does not have the answer at hand.
+    (link := usual.with_name("far")).symlink_to("../bin/" * 200 + "/../../../../../../proc/0/x")
+    assert ("exec", str(link), "high") in actor.verdicts("run", "/bin/sh", link)
+
+
 def test_what_a_child_does_is_charged_to_the_service(actor):
     actor.start().serve().do("run", "/bin/cat", actor.file("www/index.html")).normalize()
     event = actor.alarm("run", "/bin/cat", key := actor.file(".ssh/id_rsa"))

@@ -1,13 +1,16 @@
 """One program, user or jail takes all that it can get, and the others do not notice."""
 
+import ctypes
 import json
 import os
 import subprocess
 import sys
 import time
+from pathlib import Path
 
 import pytest
 
+from benchmarks.callers import copy_of
 from benchmarks.noise import kinds
 from ebph.kernel.loader.layout import const
 from ebph.kernel.loader.pins import Pins
@@ -18,6 +21,7 @@ from tests.support.jails import append
 pytestmark = [pytest.mark.host_only, pytest.mark.beside]
 A = UNUSED_CALLS[0]
 CALM = f"repeat 140 {{ {A} }}"
+CLONE_NEWUSER = 0x10000000
 ODD = UNUSED_CALLS[1:21]
 
 
@@ -66,6 +70,36 @@ def test_a_fork_loop_fills_neither_the_ring_nor_the_history(scene, program):
     assert first in daemon.alerts()
     assert daemon.event("crowded", resource="ring")["count"] <= daemon.status()["lost_events"]
     assert "forker of uid 65534 went over its share" in daemon.admin("status").stderr
+
+
+def test_a_programs_own_noise_does_not_hide_the_new_program_that_it_runs(scene, new_program):
+    daemon, service, payload = scene.daemon, new_program(), new_program()
+    daemon.train(service, f"repeat 20 {{ fork {{ {A} }} }}")
+    service.run("repeat 3000 { fork {", *ODD, "} } fork { exec", payload, "}")
+    assert daemon.event("new_executable", parent_exe=str(service))["exe"] == str(payload)
+    assert daemon.status()["lost_events"]
+
+
+def test_the_uids_of_a_user_namespace_have_one_share_of_the_log(scene):
+    program = copy_of(scene.caller, scene.home("spaces") / "own")
+    (reading, mapped), (unshared, writing) = os.pipe(), os.pipe()
+
+    def replace_as_many():
+        os.write(writing, b"%d" % ctypes.CDLL(None).unshare(CLONE_NEWUSER))
+        os.read(reading, 1)
+        for uid in range(1, 40):
+            os.utime(program)
+            subprocess.run([program], user=uid, check=True)
+
+    program.chmod(0o777)
+    with kinds.in_child(replace_as_many) as child:
+        if os.read(unshared, 2) != b"0":
+            pytest.skip("users may not make namespaces here")
+        Path(f"/proc/{child}/uid_map").write_text("0 100000 100")
+        os.write(mapped, b".")
+        finish(child)
+    assert crowder(scene.daemon, "log")["uid"] == kinds.NOBODY
+    assert len(scene.daemon.events("replaced")) == 10
 
 
 def test_replacements_are_summed_up(scene):
@@ -123,6 +157,18 @@ def test_programs_with_hundreds_of_calls_leave_tiles_for_a_server(scene, program
     assert daemon.profile(program)["anomalies"] == 0
     assert crowder(daemon, "tiles")["uid"] == user
     assert size_of(daemon, "tiles") <= room / 2 + 3
+
+
+def test_tiles_that_a_user_adds_to_the_programs_of_root_stay_that_users(scene):
+    with kinds.tiles(scene, rounds=0):
+        for program in scene.folder.glob("tiles/*"):
+            subprocess.run([program], check=True)
+    for _ in range(2):
+        with kinds.in_child(lambda: kinds.run_wide(scene.folder.glob("tiles/*"))) as child:
+            finish(child)
+        assert crowder(scene.daemon, "tiles")["uid"] == kinds.NOBODY
+        scene.daemon.prune()
+    assert size_of(scene.daemon, "tiles") <= const.TILES_A_USER + 10
 
 
 def test_one_users_programs_leave_room_for_profiles(scene, program):

@@ -148,6 +148,8 @@ class struct:
         burst: int
         skipped_pairs: int
         request: int
+        payer: int
+        unused: int
 
     class expectation(_Struct):
         usual: int

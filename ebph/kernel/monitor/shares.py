@@ -1,7 +1,7 @@
 """What each program and user has taken of the monitor's ring and tables."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from ctypes import c_uint32
 from itertools import islice
 
@@ -15,6 +15,7 @@ class Shares:
     def __init__(self, maps: Mapping[str, int]) -> None:
         self._ring = Map(maps["ring_shares"], struct.sender, struct.ring_share)
         self._holdings = Map(maps["holdings"], c_uint32, struct.holdings)
+        self._tile_payers = Map(maps["tile_payers"], struct.tile_key, c_uint32)
 
     def lost_events(self) -> dict[tuple[int, int], int]:
         """Returns how many each sender has lost, by profile and user."""
@@ -23,6 +24,14 @@ class Shares:
     def holdings(self) -> dict[int, list[int]]:
         """Returns the entries in each enum shared_table, by user and for EVERY_USER."""
         return {user: list(own.entries) for user, own in self._holdings.items()}
+
+    def payers_of(self, tiles: Iterable[struct.tile_key]) -> list[tuple[int, int | None]]:
+        """Returns each tile's profile and who added it. Forgets the tiles that are gone."""
+        payers = {bytes(key): user.value for key, user in self._tile_payers.items()}
+        found = [(key.profile, payers.pop(bytes(key), None)) for key in tiles]
+        for key in payers:
+            self._tile_payers.discard(struct.tile_key.from_buffer_copy(key))
+        return found
 
     def correct(self, tables: Sequence[Counter[int]]) -> None:
         """Takes each enum shared_table's entries by user."""
