@@ -136,6 +136,12 @@ def _on_file(path: bytes, job: Callable[[int], _T], root: int | None, patience: 
     return guarded(work, patience)
 
 
+def find_cached(path: bytes, ask: Callable[[int], _T], root: int) -> _T:
+    """Does as `find` does, but raises BlockingIOError unless the kernel has the file cached."""
+    with closing(open_cached(root, path)) as found:
+        return ask(found)
+
+
 def find(
     path: bytes, ask: Callable[[int], _T], root: int | None = None, patience: float | None = None
 ) -> _T:
@@ -143,8 +149,8 @@ def find(
     if root is None and not path.startswith(b"/"):
         path = os.path.join(os.getcwdb(), path)
     with closing(os.open("/", os.O_PATH) if root is None else os.dup(root)) as top:
-        with contextlib.suppress(BlockingIOError), closing(open_cached(top, path)) as found:
-            return ask(found)
+        with contextlib.suppress(BlockingIOError):
+            return find_cached(path, ask, top)
         return _on_file(path, ask, top, patience)
 
 

@@ -208,21 +208,6 @@ def running_script(pid: int) -> Script | None:
     return None
 
 
-def find_in_root(pid: int, path: bytes, ask: Callable[[int], _T], may_wait: bool) -> _T:
-    """Does as `_lookups.find` does, for the file that the process would reach by this path.
-
-    Unless it `may_wait` for a disk or a file server, it finds only what the kernel has cached.
-    """
-
-    def find(root: int) -> _T:
-        if may_wait:
-            return _lookups.find(path, ask, root)
-        with _lookups.closing(_lookups.open_cached(root, path)) as found:
-            return ask(found)
-
-    return in_root(pid, find)
-
-
 def _working_directory(pid: int) -> bytes:
     root, folder = link(pid, "root"), link(pid, "cwd")
     return b"/" + folder.removeprefix(root).lstrip(b"/")

@@ -6,8 +6,7 @@ import re
 from ctypes import sizeof
 from typing import NamedTuple
 
-from ebph import _procfs
-from ebph._lookups import path_of
+from ebph import _lookups, _procfs
 from ebph._stalls import Stalled
 from ebph.footprints.entries import ACTIONS, PRIVILEGES, PROTOCOLS, AccessEntry, NetworkTarget
 from ebph.kernel.loader.headers import c_string
@@ -110,33 +109,42 @@ def _resolve(record: struct.access, path: str) -> tuple[str, bool | None]:
     follows = record.action != const.ACTION_WRITE or record.flags & (
         const.IS_LINK_TARGET | const.TRAIT_REFUSED
     )
+    may_wait = bool(record.flags & const.IS_ARGUMENT)
+
+    def follow(root: int) -> tuple[str | None, bool]:
+        whole = _real_path(root, path, may_wait) if follows else None
+        folder = None if whole else _real_path(root, os.path.dirname(path))
+        found = whole or (folder and os.path.join(folder, os.path.basename(path)))
+        top = os.fsdecode(_lookups.path_of(root)).rstrip("/")
+        return found and os.path.normpath(found.removeprefix(top) or "/"), bool(whole)
+
     real, exists = os.path.normpath(path), None
     # A process that is gone has most likely left its root to a parent.
     for pid in (context.event.pid, *(parent.pid for parent in context.parents if parent.pid)):
         if real.startswith("/proc/") or record.flags & const.IS_CUT:
             break
         try:
-            root = os.fsdecode(_procfs.link(pid, "root")).rstrip("/")
-            whole = (
-                real_path(pid, path, bool(record.flags & const.IS_ARGUMENT)) if follows else None
-            )
-            folder = None if whole else real_path(pid, os.path.dirname(path))
+            found, exists = _procfs.in_root(pid, follow)
+            real = found or real
         except Stalled:
-            break
+            pass
         except OSError:
             continue
-        found = whole or (folder and os.path.join(folder, os.path.basename(path)))
-        real = os.path.normpath(found.removeprefix(root) or "/") if found else real
-        exists = bool(whole)
         break
     return _PROCESS_FOLDER.sub(lambda found: "/proc/N" + "/task/N" * bool(found[2]), real), exists
 
 
-def real_path(pid: int, path: str, may_wait: bool = False) -> str | None:
+def _real_path(root: int, path: str, may_wait: bool = False) -> str | None:
     """Raises Stalled rather than call a file missing that only does not answer."""
+    find = _lookups.find if may_wait else _lookups.find_cached
     try:
-        return os.fsdecode(_procfs.find_in_root(pid, os.fsencode(path), path_of, may_wait))
+        return os.fsdecode(find(os.fsencode(path), _lookups.path_of, root))
     except Stalled:
         raise
     except OSError:
         return None
+
+
+def real_path(pid: int, path: str) -> str | None:
+    """Returns where the path leads for this process, if the kernel has that at hand."""
+    return _procfs.in_root(pid, lambda root: _real_path(root, path))

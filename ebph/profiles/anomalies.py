@@ -6,6 +6,7 @@ import stat
 import time
 from collections import deque
 from ctypes import sizeof
+from functools import partial
 
 from msgspec.structs import asdict
 
@@ -206,7 +207,9 @@ def _is_no_program(pid: int, path: str) -> bool:
     """Returns whether the path is known to be a folder or a socket, whose modes say nothing."""
     whole = os.path.join(_procfs.working_directory(pid), path)
     try:
-        status = _procfs.find_in_root(pid, os.fsencode(whole), _lookups.status_of, may_wait=False)
+        status = _procfs.in_root(
+            pid, partial(_lookups.find_cached, os.fsencode(whole), _lookups.status_of)
+        )
     except OSError:
         return False
     return not stat.S_ISREG(status.mode)

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
-from ebph import _cgroups, _procfs
+from ebph import _cgroups, _lookups, _procfs
 from ebph._errors import BadInput
 from ebph._stalls import OwnedDescriptor
 from ebph.kernel.loader.layout import const
@@ -158,9 +158,10 @@ class Adopter:
 
 
 def _open_interpreter(pid: int, script: _procfs.Script) -> OwnedDescriptor | None:
+    def find(root: int) -> OwnedDescriptor:
+        return _lookups.find(script.interpreter, lambda fd: OwnedDescriptor(os.dup(fd)), root)
+
     try:
-        return _procfs.find_in_root(
-            pid, script.interpreter, lambda found: OwnedDescriptor(os.dup(found)), may_wait=True
-        )
+        return _procfs.in_root(pid, find)
     except OSError:
         return None
