@@ -4,6 +4,7 @@ import contextlib
 import os
 import platform
 import queue
+import sys
 import threading
 import time
 from collections.abc import Callable, Hashable
@@ -20,6 +21,7 @@ _PATIENCE = 1.0
 _PATIENCE_OF_LOOP = 0.05
 _FUTEX = {"x86_64": b"202", "aarch64": b"98"}.get(platform.machine())
 _MOST_IDLE = 4
+_TURN_OF_A_THREAD = 0.001  # The loop may wait so long after each of its system calls.
 
 
 class Stalled(OSError):
@@ -70,6 +72,7 @@ _loop_looks = Allowance(at_once=20, interval=20 * _LOOK)
 def mark_as_loop() -> None:
     """Says that the calling thread runs the event loop, and so can hardly wait at all."""
     _local.is_loop = True
+    sys.setswitchinterval(_TURN_OF_A_THREAD)
 
 
 def stalls() -> list[Stall]:

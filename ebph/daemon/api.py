@@ -75,8 +75,12 @@ class Api:
 
     async def status(self) -> dict[str, object]:
         context, trial = self._context, self._reloader.trial
-        # The last come first, so that a jail's ban is in the firewall's count if it is in its own.
-        parts = [await self._status_of(feature) for feature in reversed(context.features)]
+        parts: dict[object, msgspec.Struct] = {}
+        for is_sum in (False, True):
+            asked = [each for each in context.features if each.status_sums_up_others == is_sum]
+            parts.update(
+                zip(asked, await asyncio.gather(*map(self._status_of, asked)), strict=True)
+            )
         own = DaemonStatus(
             running=True,
             version=__version__,
@@ -87,7 +91,7 @@ class Api:
             confirm_by=trial.confirm_by(),
             rolled_back=trial.rolled_back,
         )
-        fields = map(msgspec.structs.asdict, (own, *reversed(parts)))
+        fields = map(msgspec.structs.asdict, (own, *(parts[each] for each in context.features)))
         return {name: value for part in fields for name, value in part.items()}
 
     async def reload(self, confirm_within: str | None = None) -> Reloaded:

@@ -28,6 +28,7 @@ class Firewall(Feature[FirewallSettings, FirewallStatus]):
     """Filters incoming packets by lists, rules and the stages of other features."""
 
     settings = FirewallSettings
+    status_sums_up_others = True  # It counts the jails' bans.
     events = (InterfaceChanged,)
 
     def __init__(self, context: Context) -> None:

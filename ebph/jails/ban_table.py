@@ -141,5 +141,12 @@ class BanTable:
         ]
 
     def count(self, name: str) -> int:
-        now = time.time()
-        return sum(expires > now for expires in list(self.expiries[name].values()))
+        """Looks only at the top of the heap, where the bans are that wait to be swept."""
+        now, ends, current = time.time(), list(self._ends), self.expiries[name]
+        ended, places = set[bytes](), [0]
+        while places:
+            if (place := places.pop()) < len(ends) and ends[place][0] <= now:
+                expires, jail, banned = ends[place]
+                ended.update(key for key in banned if jail == name and current.get(key) == expires)
+                places += 2 * place + 1, 2 * place + 2
+        return max(0, len(current) - len(ended))

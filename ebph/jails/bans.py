@@ -5,6 +5,7 @@ import math
 import time
 from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping, Sequence
+from itertools import islice
 from typing import TypeVar
 
 from ebph._background import Background
@@ -25,6 +26,7 @@ from ebph.kernel.network.bans import BanMaps
 _T = TypeVar("_T")
 _LULL, _MORE_LULL_A_BAN, _LONGEST_LULL = 0.02, 0.0002, 1.0
 _LONGEST_WAIT = 5.0
+_DECISIONS_A_TURN = 512
 _MOST_UNSAVED_BYTES = 64 << 20
 
 
@@ -89,8 +91,15 @@ class JailBans:
             await self.save()
 
     async def decide(self, jail: Jail, content: bytes) -> None:
+        decisions = read_decisions(content)
+        while part := list(islice(decisions, _DECISIONS_A_TURN)):
+            await self._decide(jail, part)
+            if len(part) == _DECISIONS_A_TURN:
+                await asyncio.sleep(0)
+
+    async def _decide(self, jail: Jail, part: list[Decision]) -> None:
         now, expiries, fresh = time.time(), self.table.expiries[jail.name], {}
-        for decision in read_decisions(content):
+        for decision in part:
             if expiries.get(decision.key, 0) > now:
                 self.counts[jail.name, "repeats"] += not decision.is_from_the_past
             elif self._owner.admits(decision.key, jail.name):

@@ -20,7 +20,7 @@ from ebph.jails.supervisor import Supervisor
 from ebph.kernel.network.bans import jail_id
 
 _MOST_FILES_SHOWN = 20
-_ANSWER_SECONDS = 0.5
+_ANSWER_SECONDS = 0.25
 _BANS_WITHOUT_EFFECT = 20
 _TROUBLES = {
     "mistimed": "has lines stamped over a minute from now, which count as now; set its time zone",

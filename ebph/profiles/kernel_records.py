@@ -24,7 +24,7 @@ from ebph.profiles.names import Name
 from ebph.profiles.session import Session
 from ebph.profiles.vouching import Vouching
 
-_RECORDS_A_TURN = 512
+_RECORDS_A_TURN = 128
 _PERSONAL_FOLDERS = (b"/tmp/", b"/var/tmp/", b"/home/", b"/root/")
 _OF_BURSTS = {
     *(const.EVENT_ANOMALY, const.EVENT_SKIPPED),

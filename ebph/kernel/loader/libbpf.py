@@ -144,6 +144,12 @@ def library() -> ctypes.CDLL:
     return loaded
 
 
+@cache
+def quick_library() -> ctypes.CDLL:
+    """For calls that never wait. They keep the interpreter's lock, which is slow to get back."""
+    return ctypes.PyDLL(library()._name)
+
+
 def checked(result: int, action: str) -> int:
     if result < 0:
         raise OSError(-result, f"cannot {action}: {os.strerror(-result)}")

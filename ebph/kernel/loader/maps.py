@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from ctypes import byref, c_int, c_size_t, c_uint32, c_uint64, c_void_p, sizeof
 from typing import Any, Generic, TypeVar
 
-from ebph.kernel.loader.libbpf import checked, library
+from ebph.kernel.loader.libbpf import checked, library, quick_library
 
 _V = TypeVar("_V", bound="ctypes.Structure | ctypes.Array[Any] | ctypes._SimpleCData[int]")
 _BATCH_BYTES = 256 << 10
@@ -27,7 +27,7 @@ class Map(Generic[_V]):
 
     def get(self, key: Any) -> _V | None:
         value: _V = self._value()
-        result = library().bpf_map_lookup_elem(
+        result = quick_library().bpf_map_lookup_elem(
             self.descriptor, self._key_pointer(key), byref(value)
         )
         if result == -errno.ENOENT:
