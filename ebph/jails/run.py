@@ -26,6 +26,7 @@ _MOST_TIME_LOOKING = 0.02
 _FILES_AT_ONCE = 100
 _HUNG_SECONDS = 60
 _STOP_SECONDS = 10
+_FLOOD_BYTES, _FLOOD_SECONDS = 1 << 15, 0.2
 
 
 class WorkerTotals(JailTotals):
@@ -73,6 +74,7 @@ class JailRun:
         self.worker = WorkerProcess(self._plan)
         self._tallies: dict[int, bytes] = {}
         self._asked = self._answered = 0
+        self._flooded_until = 0.0
         self._answer_came = asyncio.Event()
         self._heard_at = time.monotonic()
         self._looking: asyncio.Task[None] | None = None
@@ -111,6 +113,11 @@ class JailRun:
             if (pipe := journal.keep_running()) is not None:
                 await self.worker.send(messages.JournalPipe(number), io.FileIO(pipe))
 
+    @property
+    def is_behind(self) -> bool:
+        """Whether the worker's answers wait behind a flood of its decisions."""
+        return time.monotonic() < self._flooded_until
+
     async def refresh_totals(self, seconds: float) -> None:
         self._asked = serial = self._asked + 1
         with contextlib.suppress(TimeoutError):
@@ -137,6 +144,8 @@ class JailRun:
     async def _take(self, kind: Answer, number: int, content: bytes) -> None:
         if kind is Answer.DECISIONS:
             await self._bans.decide(self.jails[number], content)
+            if len(content) > _FLOOD_BYTES:
+                self._flooded_until = time.monotonic() + _FLOOD_SECONDS
         elif kind is Answer.TALLIES:
             self._tallies[number] = content
         elif kind is Answer.POSITIONS:

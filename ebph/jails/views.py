@@ -20,7 +20,7 @@ from ebph.jails.supervisor import Supervisor
 from ebph.kernel.network.bans import jail_id
 
 _MOST_FILES_SHOWN = 20
-_ANSWER_SECONDS = 0.25
+_ANSWER_SECONDS = 0.4
 _BANS_WITHOUT_EFFECT = 20
 _TROUBLES = {
     "mistimed": "has lines stamped over a minute from now, which count as now; set its time zone",
@@ -131,8 +131,8 @@ class JailViews:
 
     async def status(self) -> JailsStatus:
         supervisor = self._supervisor
-        if supervisor.run:
-            await supervisor.run.refresh_totals(_ANSWER_SECONDS)
+        if run := supervisor.run:
+            await run.refresh_totals(_ANSWER_SECONDS / 10 if run.is_behind else _ANSWER_SECONDS)
         table, plan, run = supervisor.bans.table, supervisor.plan, supervisor.run
         banned = await asyncio.to_thread(lambda: {n: table.count(n) for n in table.expiries})
         jails = [
