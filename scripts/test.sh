@@ -18,20 +18,38 @@ lint-imports --no-cache --no-logo
 shellcheck scripts/*.sh .ci/run
 log=$(mktemp)
 trap 'rm -f "$log"' EXIT
-pytest -m beside -p no:cacheprovider >"$log" 2>&1 &
-status=0
-pytest -m 'not beside' || status=$?
-wait $! || status=$?
-cat "$log"
-[ "$status" = 0 ] || exit "$status"
-# Not beside those: an emulated guest that shares its cores misses its deadlines.
-if [ "$(uname -m)" = x86_64 ]; then
-    scripts/guest-test.sh default tests/system/test_whole_host.py tests/response/test_feature.py \
-        tests/footprints/test_access.py \
+
+# Runs two commands at once, and fails if either does.
+both() {
+    local status=0
+    "$2" >"$log" 2>&1 &
+    "$1" || status=$?
+    wait $! || status=$?
+    cat "$log"
+    return "$status"
+}
+
+most_tests() { pytest -m 'not beside'; }
+other_tests() { pytest -m beside -p no:cacheprovider; }
+
+on_oldest_kernel() {
+    scripts/guest-test.sh default tests/system/test_whole_host.py tests/footprints/test_access.py \
+        tests/response/test_feature.py::test_{the_daemon_resumes_and_max_hold_ends_the_delays,debians_kernels_refuse_through_the_lsm,a_refused_exec_stays_refused_until_a_command} \
         tests/response/test_refusal.py::test_{every_kind_of_misuse_fails_and_the_service_goes_on,a_new_program_never_runs_until_it_is_accepted} \
         'tests/floods/test_detection.py::test_a_client_that_tries_again_and_completes_its_handshake_gets_in[6]' \
         'tests/signatures/test_chain.py::test_random_rules_and_packets_agree_with_the_reference[40-True-binary]' \
         tests/signatures/test_feature.py::test_every_stage_at_once_is_verified_and_drops \
         tests/timing/test_bpfbench.py::test_the_whole_host_is_counted \
         tests/firewall/test_interfaces.py::test_a_vlan_device_and_the_one_under_it_are_filtered
+}
+
+on_newest_kernel() {
+    scripts/guest-test.sh --preempt full sid tests/kernel/monitor/test_preemption.py
+}
+
+both most_tests other_tests
+# Not beside those: an emulated guest on crowded cores misses its deadlines.
+if [ "$(uname -m)" = x86_64 ]; then
+    install_packages "${guest_packages[@]}" debian-archive-keyring
+    both on_oldest_kernel on_newest_kernel
 fi
