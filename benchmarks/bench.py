@@ -81,3 +81,14 @@ def bench(config: str = "", cache: Path | None = None) -> Iterator[Bench]:
             yield made
         finally:
             made.ebphd("stop")
+
+
+@contextmanager
+def booted_with(preemption: str, folder: Path) -> Iterator[None]:
+    """Shows a daemon another kernel command line. It needs a mount namespace of our own."""
+    (folder / "cmdline").write_text(f"preempt={preemption}\n")
+    subprocess.run(["mount", "--bind", folder / "cmdline", "/proc/cmdline"], check=True)
+    try:
+        yield
+    finally:
+        subprocess.run(["umount", "/proc/cmdline"], check=True)

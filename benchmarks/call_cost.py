@@ -3,13 +3,14 @@
 The three conditions take turns within each round, so that the machine's drift cancels.
 """
 
+import argparse
 import os
 import shutil
 import statistics
 import subprocess
 from pathlib import Path
 
-from benchmarks.bench import Bench, bench
+from benchmarks.bench import Bench, bench, booted_with
 from benchmarks.conditions import empty_hook
 
 ROUNDS = 60
@@ -44,10 +45,14 @@ def one_round(daemon: Bench, caller: Caller) -> tuple[float, float, float]:
 
 
 def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--backups", action="store_true", help="attach the backup hooks too")
+    preemption = "full" if parser.parse_args().backups else "none"
     # So many calls that the training profile never freezes.
     config = "profiles: {min_stable_calls: 1000000000000}\nfootprints: {enabled: false}"
     with bench(config) as daemon:
-        daemon.ebphd("start")
+        with booted_with(preemption, daemon.folder):
+            daemon.ebphd("start")
         callers = [
             Caller(daemon.load, state, threads)
             for state in ("training", "normal")

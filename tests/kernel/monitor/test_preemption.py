@@ -1,6 +1,5 @@
 """Hooks that the kernel skips. Only a kernel that preempts them does so by itself."""
 
-import contextlib
 import os
 import signal
 import subprocess
@@ -10,6 +9,7 @@ from pathlib import Path
 
 import pytest
 
+from benchmarks.bench import booted_with
 from ebph.kernel.loader import libbpf
 from ebph.kernel.loader.layout import struct
 from ebph.kernel.loader.maps import Map
@@ -27,17 +27,6 @@ PREEMPTS = IN_GUEST and expects_preemption()
 CPU = min(os.sched_getaffinity(0))
 ON_ONE_CPU = {"preexec_fn": lambda: os.sched_setaffinity(0, {CPU})}
 FOLLOWED = {"profiles": {"anomaly_limit": "never"}}
-
-
-@contextlib.contextmanager
-def booted_with(mode, folder):
-    """Shows the daemon another command line, in the tests' own mount namespace."""
-    (folder / "cmdline").write_text(f"preempt={mode}\n")
-    subprocess.run(["mount", "--bind", folder / "cmdline", "/proc/cmdline"], check=True)
-    try:
-        yield
-    finally:
-        subprocess.run(["umount", "/proc/cmdline"], check=True)
 
 
 @pytest.fixture(scope="module")
@@ -155,6 +144,9 @@ def test_busy_neighbours_hide_no_access(daemon, new_actor, neighbours):
     missed = set(map(str, secrets)) - seen
     print(f"missed {len(missed)}, lost checks {daemon.status()['lost_checks']}")
     assert len(missed) <= min(1, daemon.status()["lost_checks"])
+    if PREEMPTS:
+        backups = pin_of(daemon, "backups")
+        assert set(os.listdir(backups.with_name("files"))) < set(os.listdir(backups))
 
 
 def test_the_backups_alone_see_what_the_primaries_would(
