@@ -6,6 +6,7 @@ import json
 import subprocess
 import sys
 import time
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -40,16 +41,16 @@ def _explains(daemon: Client, id: str) -> bool:
     return False
 
 
-def _alert_under(scene: Scene, kinds: Sequence[str], count: int) -> tuple[Outcome, set[int]]:
+def _alert_under(scene: Scene, kinds: Sequence[str], count: int) -> tuple[Outcome, Counter[int]]:
     daemon, program = scene.daemon, alerter(scene)
-    pids, slowest, first, pid = set[int](), 0.0, "", daemon.status()["pid"]
+    pids, slowest, first, pid = Counter[int](), 0.0, "", daemon.status()["pid"]
     with contextlib.ExitStack() as noise:
         for kind in kinds:
             noise.enter_context(KINDS[kind](scene))
         began, spent = time.monotonic(), cpu_seconds(pid)
         for second in range(1, count + 1):
             with subprocess.Popen([program, *callers.CALM, *callers.UNUSED[1:21]]) as process:
-                pids.add(process.pid)
+                pids[process.pid] += 1
             slowest = max(slowest, *(_timed(daemon, each) for each in ("status", "incidents")))
             if not first:
                 own = (each["id"] for each in daemon.alerts() if each.get("exe") == str(program))
@@ -75,7 +76,7 @@ def measure(kinds: Sequence[str], count: int, cache: Path | None) -> Outcome:
             events = list(EventReader(daemon.paths.events, from_start=True).read())
             assert not [each for each in events if "Internal error" in each["message"]]
     own = (e for e in events if e["type"] == "anomaly" and e["exe"].endswith("/alerter"))
-    outcome.written = len(pids & {each["pid"] for each in own})
+    outcome.written = (pids & Counter(each["pid"] for each in own)).total()
     return outcome
 
 

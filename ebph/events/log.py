@@ -124,10 +124,15 @@ class EventLog:
                 line = _encoded(json.dumps(event))
                 lines += [line] * (1 + self.shares.keeps(event, len(line)))
             # The event comes last, so that whoever sees it finds the other lines there too.
-            for file, line in sorted(zip(self.files, lines, strict=False), key=self._is_events):
-                self.writer.put(file.append, line, is_urgent=len(lines) == len(self.files))
+            in_order = sorted(zip(self.files, lines, strict=False), key=self._is_events)
+            if in_order:
+                self.writer.put(
+                    *((file.append, line) for file, line in in_order),
+                    owner=event and self.shares.key_of(event),
+                    is_urgent=len(lines) == len(self.files),
+                )
             if self.echo and (self.echo_events or not event):
-                self._echoer.put(_to_stderr, _encoded(text))
+                self._echoer.put((_to_stderr, _encoded(text)))
 
     def _is_events(self, line: tuple[RotatingFile, bytes]) -> bool:
         return line[0] is self.files[1]

@@ -42,14 +42,14 @@ class LogShares:
     def user_of(self, event: LoggedEvent) -> int | None:
         return None if (uid := event.get("uid")) is None else self._payers.get(uid, uid)
 
-    def _key_of(self, event: LoggedEvent) -> Hashable:
+    def key_of(self, event: LoggedEvent) -> Hashable:
         return event["type"], event.get("severity"), self.user_of(event), source_of(event)
 
     def admits(self, event: LoggedEvent, size: int) -> bool:
         if not source_of(event):
             return True
         rates, cost = self._by_type.get(event["type"], self._usual), 1 + size // _BYTES_AN_EVENT
-        if not rates.of_source[self._key_of(event)].take(cost):
+        if not rates.of_source[self.key_of(event)].take(cost):
             return False
         # Nothing that a user's other programs do may silence a high alert.
         is_high = event.get("severity") == "high"
@@ -60,6 +60,6 @@ class LogShares:
         cost, user = 1 + size // _BYTES_AN_EVENT, self.user_of(event)
         return (
             event.get("severity") == "high"
-            and self._kept.of_source[self._key_of(event)].take(cost)
+            and self._kept.of_source[self.key_of(event)].take(cost)
             and (not user or self._kept.of_user[user].take(cost))
         )

@@ -2,20 +2,23 @@
 
 import threading
 import time
-from collections import deque
-from collections.abc import Callable, Hashable
+from collections import Counter, deque
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
 
-_MOST_WAITING = 8 << 20  # bytes, and as many again for what is urgent
+# Past so many waiting bytes, each owner has a share of a larger room. Urgency doubles both.
+_ROOM_FOR_ANYONE, _ROOM_FOR_SHARES, _SHARE = 8 << 20, 16 << 20, 2 << 20
 _STALLED_AFTER = 0.25  # seconds
+Line = tuple[Callable[[bytes], None], bytes]  # with what writes it
 
 
 @dataclass
-class _WaitingLine:
-    """A line, what writes it, and what is to be told once it has been."""
+class _WaitingLines:
+    """Lines that belong together, and what is to be told once they have been written."""
 
-    write: Callable[[bytes], None]
-    content: bytes
+    lines: Sequence[Line]
+    owner: Hashable
+    size: int
     then: dict[Hashable, Callable[[], None]] = field(default_factory=dict)
 
 
@@ -26,20 +29,25 @@ class LineWriter:
         self.lost = 0
         self._name = name
         self._changed = threading.Condition()
-        self._waiting: deque[_WaitingLine] = deque()  # The first is being written.
+        self._waiting: deque[_WaitingLines] = deque()  # The first is being written.
         self._size = 0
+        self._sizes = Counter[Hashable]()
         self._began = 0.0
         self._thread: threading.Thread | None = None
 
-    def put(self, write: Callable[[bytes], None], content: bytes, is_urgent: bool = False) -> None:
+    def put(self, *lines: Line, owner: Hashable = None, is_urgent: bool = False) -> None:
+        size, factor = sum(map(len, {content for _, content in lines})), 1 + is_urgent
         with self._changed:
-            if self._size + len(content) > _MOST_WAITING * (1 + is_urgent):
-                self.lost += 1
+            has_share = self._sizes[owner] + size <= _SHARE * factor
+            if self._size + size > (_ROOM_FOR_SHARES * factor if has_share else _ROOM_FOR_ANYONE):
+                self.lost += len(lines)
                 return
             if not self._waiting:
                 self._began = time.monotonic()
-            self._waiting.append(_WaitingLine(write, content))
-            self._size += len(content)
+                self._sizes.clear()
+            self._waiting.append(_WaitingLines(lines, owner, size))
+            self._size += size
+            self._sizes[owner] += size
             if not self._thread:
                 self._thread = threading.Thread(target=self._run, name=self._name, daemon=True)
                 self._thread.start()
@@ -72,14 +80,16 @@ class LineWriter:
         while True:
             with self._changed:
                 self._changed.wait_for(lambda: self._waiting)
-                line = self._waiting[0]
-            try:
-                line.write(line.content)
-            except OSError:
-                self.lost += 1
+                first = self._waiting[0]
+            for write, content in first.lines:
+                try:
+                    write(content)
+                except OSError:
+                    self.lost += 1
             with self._changed:
                 self._waiting.popleft()
-                self._size -= len(line.content)
+                self._size -= first.size
+                self._sizes[first.owner] -= first.size
                 self._began = time.monotonic()
-                for then in line.then.values():
+                for then in first.then.values():
                     then()

@@ -30,7 +30,7 @@ class LiveCopies:
             is_needed = bool(self._unwritten) and not self._is_queued
             self._is_queued |= is_needed
         if is_needed:
-            self._writer.put(self._write, b"")
+            self._writer.put((self._write, b""))
 
     def _write(self, _line: bytes) -> None:
         with self._lock:
