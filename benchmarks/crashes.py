@@ -176,7 +176,7 @@ class Trial:
         bans = {e["address"] for e in events if e["type"] == "ban"} | self.failed
         return {
             "alerts": len(self.alerting) + len(self.secrets),
-            "alerts_unwritten": sum(each.pid not in anomalies for each in self.alerting)
+            "alerts_unwritten": (Counter(each.pid for each in self.alerting) - anomalies).total()
             + len(set(self.secrets) - reads.keys()),
             "alerts_counted_as_lost": status["lost_events"] + status["lost_accesses"],
             "accesses_written_twice": sum(count > 1 for count in reads.values()),
