@@ -72,10 +72,10 @@ class Room:
         """Returns idle profiles that were never normal, as many as bring the tiles down to half."""
         tiles, is_everyone = self._tiles(), user == const.EVERY_USER
         if not is_everyone:
-            if not any(owners.get(id) == user for id in tiles):  # They are in others' profiles.
-                self._session.events.crowding.note("tiles", None, user, 0)
             tiles = Counter({id: count for id, count in tiles.items() if owners.get(id) == user})
         excess = tiles.total() - int(_LOW_ENOUGH * _room_of(user, const.TABLE_OF_TILES))
+        if excess <= 0 and not is_everyone:  # The user has added them to others' profiles.
+            self._session.events.crowding.note("tiles", None, user, 0)
         idle = housekeeping.idle_profiles(self._catalog)
         chosen, least = [], _NEAR_TILES * is_everyone
         for entry in sorted(idle, key=lambda each: -tiles[each.id]):
