@@ -122,10 +122,10 @@ for folder in ${in_memory[*]@Q}; do mount --bind "/run/t/copy\$folder" "\$folder
 EOF
 touch "$out/log"
 # With no terminal, a guest's own output is lost.
-timeout 3600 vng --run "$kernel"/boot/vmlinuz-* "${options[@]}" --rwdir "$out" -- bash "$out/run" \
-    </dev/null >"$out/console" 2>&1 &
+timeout 3h vng --run "$kernel"/boot/vmlinuz-* "${options[@]}" --verbose \
+    --append loglevel=5 --rwdir "$out" -- bash "$out/run" </dev/null >>"$out/console" 2>&1 &
 guest=$!
 tail --pid "$guest" -n +1 -f "$out/log"
 wait "$guest" || true
-[ -e "$out/status" ] || fail "the guest did not finish: $(tail -n 20 "$out/console")"
+[ -e "$out/status" ] || fail "the guest did not finish: $(tail -n 80 "$out/console")"
 exit "$(cat "$out/status")"

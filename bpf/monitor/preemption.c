@@ -80,11 +80,16 @@ INLINE void note_skips(void)
         return;
     u64 backup = take_skips(cpu, SKIPS_OF_BACKUP), calls = take_skips(cpu, SKIPS_OF_CALLS);
     u64 lost = take_skips(cpu, SKIPS_OF_URING);
-    struct thread *thread = calls | lost ? find_thread(current_tid()) : NULL;
+    struct thread *thread = backup | calls | lost ? find_thread(current_tid()) : NULL;
     if (!thread)
         return;
-    if (calls && thread->sighting)
-        thread->sighting = SEEN_BEFORE_SWITCH;
+    /* A thread can be preempted between the two hooks, with a call that neither has seen yet. */
+    backup += thread->sighting == SKIPPED_BEFORE_SWITCH;
+    if (backup > calls)
+        thread->sighting = SKIPPED_BEFORE_SWITCH;
+    else if (calls && thread->sighting)
+        thread->sighting =
+            thread->sighting == SKIPPED_BEFORE_SWITCH ? NOT_SEEN : SEEN_BEFORE_SWITCH;
     lost += cpu->skips[SKIPS_OF_BACKUP].distance && backup < calls ? backup : calls;
     if (lost && thread->watched) {
         thread->gap = CERTAIN_GAP;
@@ -98,17 +103,30 @@ INLINE bool was_skipped(int which)
     return cpu && skips_since_switch(cpu, which);
 }
 
+INLINE void count_lost_call(void)
+{
+    struct cpu_state *cpu = get_cpu_state();
+    if (cpu)
+        __sync_fetch_and_add(&cpu->lost_calls, 1);
+}
+
 /* Returns true in just one of the two call hooks. */
 INLINE bool is_first_to_see_call(struct thread *thread)
 {
     u32 sighting = thread->sighting;
     if (parameter(IS_BACKUP)) {
+        if (unlikely(sighting == SKIPPED_BEFORE_SWITCH) && was_skipped(SKIPS_OF_CALLS)) {
+            thread->gap = CERTAIN_GAP;
+            count_lost_call();
+        }
         thread->sighting = SEEN_BY_BACKUP;
         return true;
     }
     if (!sighting)
         return true;
     thread->sighting = NOT_SEEN;
+    if (sighting == SKIPPED_BEFORE_SWITCH)
+        return true;
     /* If this hook was skipped since, the mark may be an earlier call's. */
     return sighting == SEEN_BEFORE_SWITCH && was_skipped(SKIPS_OF_BACKUP);
 }
@@ -122,13 +140,6 @@ INLINE void close_gap(struct thread *thread)
         forget_history(thread);
         thread->refusing = 0;
     }
-}
-
-INLINE void count_lost_call(void)
-{
-    struct cpu_state *cpu = get_cpu_state();
-    if (cpu)
-        __sync_fetch_and_add(&cpu->lost_calls, 1);
 }
 
 INLINE void count_lost_check(void)

@@ -14,7 +14,7 @@ enum skip_place { SKIPS_OF_BACKUP, SKIPS_OF_CALLS, SKIPS_OF_URING, WATCHED_SKIPS
 #define DISTANCES 32
 
 /* What the primary call hook knows of the backup, which runs before it. */
-enum backup_mark { NOT_SEEN, SEEN_BY_BACKUP, SEEN_BEFORE_SWITCH };
+enum backup_mark { NOT_SEEN, SEEN_BY_BACKUP, SEEN_BEFORE_SWITCH, SKIPPED_BEFORE_SWITCH };
 enum gap { NO_GAP, GAP_IF_URING_SKIPPED, CERTAIN_GAP };
 
 struct skip_count {
