@@ -43,8 +43,9 @@ on_oldest_kernel() {
         tests/firewall/test_interfaces.py::test_a_vlan_device_and_the_one_under_it_are_filtered
 }
 
+# One CPU, since QEMU before 8.1 can crash a guest that patches its code while another CPU runs it.
 on_newest_kernel() {
-    scripts/guest-test.sh --preempt full sid tests/kernel/monitor/test_preemption.py
+    EBPH_GUEST_CPUS=1 scripts/guest-test.sh --preempt full sid tests/kernel/monitor/test_preemption.py
 }
 
 both most_tests other_tests
