@@ -93,7 +93,7 @@ class Feature(Protocol[S, T]):
 
     settings: type[S]
     events: ClassVar[Sequence[type[Event]]] = ()
-    status_sums_up_others = False  # If it does, it is asked after them.
+    status_sums_up_others: ClassVar[bool] = False  # If it does, it is asked after them.
 
     def __init__(self, context: Context) -> None:
         """Starts nothing. The first `change` does that."""

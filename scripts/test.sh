@@ -35,7 +35,7 @@ other_tests() { pytest -m beside -p no:cacheprovider; }
 on_oldest_kernel() {
     scripts/guest-test.sh default tests/system/test_whole_host.py tests/footprints/test_access.py \
         tests/response/test_feature.py::test_{the_daemon_resumes_and_max_hold_ends_the_delays,debians_kernels_refuse_through_the_lsm,a_refused_exec_stays_refused_until_a_command} \
-        tests/response/test_refusal.py::test_{every_kind_of_misuse_fails_and_the_service_goes_on,a_new_program_never_runs_until_it_is_accepted} \
+        tests/response/test_refusal.py::test_{every_kind_of_misuse_fails_and_the_service_goes_on,a_new_program_never_runs_until_it_is_accepted,accept_covers_the_link_that_led_to_a_script} \
         'tests/floods/test_detection.py::test_a_client_that_tries_again_and_completes_its_handshake_gets_in[6]' \
         'tests/signatures/test_chain.py::test_random_rules_and_packets_agree_with_the_reference[40-True-binary]' \
         tests/signatures/test_feature.py::test_every_stage_at_once_is_verified_and_drops \

@@ -63,6 +63,8 @@ int check_exec(u64 *context)
     if (work->unit != member->unit || read32(pid + AT_PID_NUMBERS + level * SIZE_UPID) == 1)
         return 0;
     examine_program(member, program, 0, task);
+    if (!(work->record.flags & IS_STOPPED))
+        member->flags |= HAS_PASSED_CHECK;
     return 0;
 }
 

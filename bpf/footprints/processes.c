@@ -209,6 +209,7 @@ int on_member_exec(struct bpf_raw_tracepoint_args *ctx)
     if (is_charged(member))
         examine_program(member, program_of_exec(ctx), entered ? IS_ENTRY : 0,
                         read64(current_task() + AT_TASK_PARENT));
+    member->flags &= ~HAS_PASSED_CHECK;
     /* A server that runs itself again is starting a worker, which has no client yet. */
     struct thread *parent = parent_thread(current_task());
     if (parent && parent->profile == thread->profile && thread->role != ROLE_SHELL &&

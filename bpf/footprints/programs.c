@@ -95,6 +95,9 @@ INLINE void examine_program(struct member *member, u64 program, u32 flags, u64 c
     if (marks & MARKS_SHELL && input_is_network())
         flags |= TRAIT_SOCKET_INPUT;
     if (is_interpreted(program)) {
+        /* The check judged the script itself. The name that is judged here may only be a link. */
+        if (member->flags & HAS_PASSED_CHECK && !(flags & TRAIT_SOCKET_INPUT))
+            work->moment = MOMENT_AFTER;
         if (begin_access(member, ACTION_EXEC, flags) &&
             take_kernel_text(work, read64(program + AT_BINPRM_NAME), AT_FDCWD))
             run(FN_EXAMINE_NAME, 0);

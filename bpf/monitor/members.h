@@ -12,7 +12,8 @@ enum member_flag {
     IS_FROM_START = 8, /* its service was known before the start that it belongs to */
     IS_SESSION = 16,   /* it is still sshd or login, but a user's */
     IS_CONTAINER = 32,
-    HAS_WAITED = 64 /* in an accept that blocks */
+    HAS_WAITED = 64,       /* in an accept that blocks */
+    HAS_PASSED_CHECK = 128 /* the file of its current exec was not refused */
 };
 
 /* A process, and the service that it is charged to. A child starts with a copy of its parent's. */
