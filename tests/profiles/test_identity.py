@@ -55,13 +55,18 @@ def disk(tmp_path):
 
 def test_a_reused_inode_number_makes_a_new_profile(ebph, program, tmp_path, mount, disk):
     folder = mount(tmp_path / "mounted", "-o", "loop", disk)
-    inodes = []
-    for name in ("first", "second"):
-        shutil.copy2(program, folder / name)
-        subprocess.run([folder / name], check=True)
-        inodes.append((folder / name).stat().st_ino)
-        (folder / name).unlink()
-    assert inodes[0] == inodes[1]
+    first, second = shutil.copy2(program, folder / "first"), folder / "second"
+    subprocess.run([first], check=True)
+    inode = first.stat().st_ino
+    first.unlink()
+
+    def is_reused():
+        """The daemon may still be looking at the first file, which keeps its number in use."""
+        second.unlink(missing_ok=True)
+        return shutil.copy2(program, second).stat().st_ino == inode
+
+    wait_for(is_reused)
+    subprocess.run([second], check=True)
     assert len(profiles_under(ebph, folder)) == 2
 
 
