@@ -23,7 +23,9 @@ INLINE void describe_event(struct event *event, u32 type, u32 profile, struct th
     event->score = thread->frame.score;
     event->burst = thread->frame.burst.began;
     event->uid = bpf_get_current_uid_gid();
-    event->payer = paying_user(current_task());
+    u32 payer = paying_user(current_task());
+    event->payer_low = payer;
+    event->payer_high = payer >> 16;
     event->cgroup = bpf_get_current_cgroup_id();
     bpf_get_current_comm(event->comm, sizeof event->comm);
 }

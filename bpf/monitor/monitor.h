@@ -409,7 +409,9 @@ struct event {
     u32 serial;
     u32 call;
     u32 missing; /* a bit for each distance */
-    u32 filled;
+    u16 filled;
+    /* Whose share it counts in. It is split so that a released build's records still read. */
+    u16 payer_low;
     u16 window[WINDOW];
     u8 comm[16];
     u64 time;
@@ -423,10 +425,9 @@ struct event {
         u64 changed_pid;         /* STOPPED, ADOPT */
     };
     u64 burst;
-    u32 skipped_pairs;
+    u16 skipped_pairs;
+    u16 payer_high;
     u32 request;
-    u32 payer; /* whose share it counts in, which in a user namespace is not `uid` */
-    u32 unused;
 };
 
 struct named_event {

@@ -56,7 +56,8 @@ class Learner:
         )
 
     def handle(self, record: struct.access) -> None:
-        self._session.events.shares.note_payer(record.context.event.uid, record.context.event.payer)
+        event = record.context.event
+        self._session.events.shares.note_payer(event.uid, event.payer_high << 16 | event.payer_low)
         id = self._registry.service_id(record.member)
         if id == const.NO_SERVICE:
             return

@@ -104,7 +104,9 @@ class RecordReader:
         changed: dict[int, set[int]] = {}
         for record in self._ring.read(_RECORDS_A_TURN):
             event = struct.event.from_buffer_copy(record)
-            self._session.events.shares.note_payer(event.uid, event.payer)
+            self._session.events.shares.note_payer(
+                event.uid, event.payer_high << 16 | event.payer_low
+            )
             if event.type in self._once_a_turn:
                 changed.setdefault(event.type, set()).add(event.changed_pid)
             else:

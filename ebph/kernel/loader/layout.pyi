@@ -135,6 +135,7 @@ class struct:
         call: int
         missing: int
         filled: int
+        payer_low: int
         window: ctypes.Array[ctypes.c_uint16]
         comm: ctypes.Array[ctypes.c_uint8]
         time: int
@@ -147,9 +148,8 @@ class struct:
         changed_pid: int
         burst: int
         skipped_pairs: int
+        payer_high: int
         request: int
-        payer: int
-        unused: int
 
     class expectation(_Struct):
         usual: int
