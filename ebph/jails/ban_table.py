@@ -15,8 +15,8 @@ from ebph.kernel.loader.layout import const
 from ebph.kernel.network.bans import BanMaps, jail_id
 
 _DECISION = Struct("=17s?HIQ")  # struct decision, with the prefix and its length as one key
-# Whoever is banned again at once then needs no new entry.
 _CHOICE_OF_BANS = 1024  # Among so many of the oldest, those that end soonest make room.
+# Whoever is banned again at once then needs no new entry.
 _SWEEP_DELAY = 5
 
 

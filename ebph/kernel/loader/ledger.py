@@ -5,7 +5,6 @@ have yet to come to anything, and the next daemon reads those again.
 """
 
 import mmap
-import os
 import struct
 from collections import deque
 from collections.abc import Callable, Hashable, Iterator
@@ -33,10 +32,7 @@ def _span(size: int) -> int:
 def _open_ledger(pin: Path) -> mmap.mmap:
     if not pin.exists():
         created = libbpf.create_map("ledger", _ARRAY, 4, _LEDGER_BYTES, 1, _MMAPABLE)
-        try:
-            libbpf.pin(created, pin)
-        finally:
-            os.close(created)
+        libbpf.pin_and_close(created, pin)
     with libbpf.opened(pin) as ledger:
         return _mapped(ledger, _LEDGER_BYTES)
 

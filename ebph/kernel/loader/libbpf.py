@@ -239,6 +239,13 @@ def attach_and_close(program: int, attach: Callable[[int], int]) -> int:
         os.close(program)
 
 
+def pin_and_close(descriptor: int, path: Path) -> None:
+    try:
+        pin(descriptor, path)
+    finally:
+        os.close(descriptor)
+
+
 def pin(descriptor: int, path: Path) -> None:
     checked(library().bpf_obj_pin(descriptor, os.fsencode(path)), f"pin {path}")
 

@@ -174,8 +174,9 @@ class FootprintPrograms:
         with self._attaching:
             if not (self._links.exists() and self._are_current):
                 self._attach_primaries()
-            self._backups.drop(lambda hook: hook in self._primaries())
-            for hook, pin in self._primaries().items():
+            primaries = self._primaries()
+            self._backups.drop(primaries.__contains__)
+            for hook, pin in primaries.items():
                 with libbpf.opened(pin) as link:
                     self._backups.follow(hook, link)
             if self._monitor.has_backups or (self._links / "backups").exists():
@@ -231,10 +232,7 @@ class FootprintPrograms:
         folder.mkdir(parents=True, exist_ok=True)
         for name, attach in hooks:
             if (link := attach()) is not None:
-                try:
-                    libbpf.pin(link, folder / name)
-                finally:
-                    os.close(link)
+                libbpf.pin_and_close(link, folder / name)
 
     @property
     def refusal(self) -> Method:

@@ -3,7 +3,7 @@
 import contextlib
 import os
 import shutil
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from ctypes import c_uint32
 from pathlib import Path
 
@@ -106,13 +106,21 @@ class HookLinks:
     def has(self, name: str) -> bool:
         return (self._folder / name).exists()
 
+    @contextlib.contextmanager
+    def _making_no_pairs(self) -> Iterator[None]:
+        """While a call hook is swapped, no pair may span the calls that it misses."""
+        stand_in = libbpf.attach(self._programs.get("on_unchecked_call"), "sys_enter")
+        try:
+            yield
+        finally:
+            os.close(stand_in)
+
     def replace_stale(self) -> None:
         """Replaces another build's. Only a thread that makes a call meanwhile loses its window."""
         stale = [link.name for link in self._folder.iterdir() if not self._is_ours(link)]
         if not stale:
             return
-        stand_in = libbpf.attach(self._programs.get("on_unchecked_call"), "sys_enter")
-        try:
+        with self._making_no_pairs():
             had_call_hooks = self.has("on_call")
             for name in stale:
                 if tracepoints := (PROCESS_HOOKS | PROCESS_BACKUPS | STOP_HOOKS).get(name):
@@ -121,8 +129,6 @@ class HookLinks:
                     self.detach(name)
             if had_call_hooks:
                 self.attach_call_hooks()
-        finally:
-            os.close(stand_in)
 
     def _overlap(self, name: str, tracepoints: tuple[str, ...]) -> None:
         """Attaches before it detaches, so that no fork or exit is missed."""
@@ -146,10 +152,7 @@ class HookLinks:
                 link = perf.attach_to_tracepoint(tracepoint, program)
             else:
                 link = libbpf.attach(program, tracepoint)
-            try:
-                libbpf.pin(link, self._folder / name)
-            finally:
-                os.close(link)
+            libbpf.pin_and_close(link, self._folder / name)
         if name in _SKIP_PLACES:
             with libbpf.opened(self._folder / name) as link:
                 self._skips.locate(_SKIP_PLACES[name], link)
@@ -167,14 +170,11 @@ class HookLinks:
         if not (self.has_backups and self.has("on_call") and not self.has("backup_on_call")):
             self.attach_all(CALL_HOOKS)
             return
-        # The backup has to go in front. For the moment, this keeps pairs from being made.
+        # The backup has to go in front.
         self._programs.get("backup_on_call")
-        stand_in = libbpf.attach(self._programs.get("on_unchecked_call"), "sys_enter")
-        try:
+        with self._making_no_pairs():
             self.detach("on_call")
             self.attach_all(CALL_HOOKS)
-        finally:
-            os.close(stand_in)
 
     def detach(self, *names: str) -> None:
         for name in names:
