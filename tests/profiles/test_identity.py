@@ -98,6 +98,7 @@ def synced(image):
 
 def test_exec_by_a_thread_leaves_one_process_with_the_new_profile(ebph, new_program, startup):
     first, second = new_program(), new_program()
+    threads = ebph.status()["threads"]
     process = first.start("thread { sleep 100000 } thread { exec", second, "pause } sleep 100000")
     process.paused()
     rows = [row for row in ebph.processes(threads=True) if row["pid"] == process.pid]
@@ -105,6 +106,9 @@ def test_exec_by_a_thread_leaves_one_process_with_the_new_profile(ebph, new_prog
     process.finish()
     assert ebph.pairs(second) == pairs_of([*startup, "write", "read", "exit_group"])
     assert process.pid not in {row["pid"] for row in ebph.processes(threads=True)}
+    assert (
+        ebph.status()["threads"] <= threads
+    )  # An earlier test's process may have ended meanwhile.
 
 
 def test_a_memfd_and_a_deleted_file_are_profiled_and_named_as_such(ebph, program):
