@@ -27,7 +27,6 @@ from ebph.profiles.results import (
     ProfileName,
     Saved,
 )
-from ebph.profiles.room import Room
 from ebph.profiles.session import Session, required
 from ebph.profiles.store import require_this_architecture
 from ebph.profiles.targets import ProfileTarget, find_all, find_one, is_given, only
@@ -118,7 +117,7 @@ class ProfilesApi:
             chosen = housekeeping.choose_prunings(session.catalog, since)
             if not dry_run:
                 housekeeping.remove(session.catalog, session.store, chosen)
-                Room(session).tidy()
+                session.room.tidy()
             return [ProfileName(*entry.identity()) for entry in chosen]
 
         return await session.background.run(prune)

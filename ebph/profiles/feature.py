@@ -19,7 +19,6 @@ from ebph.profiles.catalog import STATUSES
 from ebph.profiles.events import PROFILE_EVENTS, Anomaly
 from ebph.profiles.kernel_records import RecordReader
 from ebph.profiles.results import ProfilesStatus
-from ebph.profiles.room import Room
 from ebph.profiles.session import Session
 from ebph.profiles.settings import ProfilesConfig
 from ebph.profiles.store import Store
@@ -94,7 +93,7 @@ class Profiles(Feature[ProfilesConfig, ProfilesStatus]):
             await session.background.run(archive.load, session.catalog, store, events.warning)
         for entry in session.catalog.entries():  # It may have turned normal while no daemon ran.
             session.lessons.enforce(entry)
-        Room(session).recount()
+        session.room.recount()
         monitor.attach_process_hooks()
         session.adopter.exclude_ourselves()
         records = RecordReader(session)
@@ -166,7 +165,7 @@ def _count(session: Session, upkeep: Upkeep) -> ProfilesStatus:
         processes=len({thread.pid for thread in threads}),
         threads=len(threads),
         profiles=sum(by_status.values()),
-        evicted=upkeep.evicted + upkeep.room.evicted,
+        evicted=session.room.evicted,
         backup_hooks=session.monitor.has_backups,
         **upkeep.losses(),
     )

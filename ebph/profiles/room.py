@@ -1,13 +1,14 @@
 """Getting back the room in the kernel's tables that one user or program has taken."""
 
 from collections import Counter
-from collections.abc import Iterable
 
+from ebph.events.crowding import Crowding
 from ebph.events.types import Resource
 from ebph.kernel.loader.layout import const
+from ebph.kernel.monitor.shares import Shares
 from ebph.profiles import housekeeping
-from ebph.profiles.catalog import ProfileEntry
-from ebph.profiles.session import Session
+from ebph.profiles.catalog import Catalog, ProfileEntry
+from ebph.profiles.store import Store
 
 _NEARLY_FULL, _LOW_ENOUGH = 7 / 8, 1 / 2
 _PATHS_WHEN_CROWDED = 64
@@ -28,16 +29,20 @@ def _room_of(user: int, table: int) -> int:
 class Room:
     """Tidies the tables, and corrects the kernel's count of what each user holds in them."""
 
-    def __init__(self, session: Session) -> None:
+    def __init__(
+        self, catalog: Catalog, store: Store | None, shares: Shares, crowding: Crowding
+    ) -> None:
         self.evicted = 0
-        self._session = session
-        self._catalog = session.catalog
+        self._catalog = catalog
+        self._store = store
+        self._shares = shares
+        self._crowding = crowding
 
     def crowded(self) -> set[tuple[int, int]]:
         """Returns each user, or EVERY_USER, with an enum shared_table that it has nearly filled."""
         return {
             (user, table)
-            for user, entries in self._session.monitor.shares.holdings().items()
+            for user, entries in self._shares.holdings().items()
             for table, count in enumerate(entries)
             if user and count >= _NEARLY_FULL * _room_of(user, table)
         }
@@ -61,9 +66,20 @@ class Room:
 
         removed = housekeeping.drop_stale_names(self._catalog, most_paths)
         for (entry, user), count in removed.items() if hoarders else ():
-            self._session.events.crowding.note("names", entry.origin.exe, user, count)
+            self._crowding.note("names", entry.origin.exe, user, count)
         if crowded or removed:
             self.recount()
+
+    def evict_down_to(self, limit: int) -> int:
+        """Evicts the least established profiles of all users, and returns how many."""
+        chosen = housekeeping.choose_evictions(self._catalog, limit)
+        self._remove(chosen)
+        self.recount()
+        return len(chosen)
+
+    def _remove(self, entries: list[ProfileEntry]) -> None:
+        housekeeping.remove(self._catalog, self._store, entries)
+        self.evicted += len(entries)
 
     def _tiles(self) -> Counter[int]:
         return Counter(key.profile for key in self._catalog.tables.tiles.keys())  # noqa: SIM118
@@ -75,7 +91,7 @@ class Room:
             tiles = Counter({id: count for id, count in tiles.items() if owners.get(id) == user})
         excess = tiles.total() - int(_LOW_ENOUGH * _room_of(user, const.TABLE_OF_TILES))
         if excess <= 0 and not is_everyone:  # The user has added them to others' profiles.
-            self._session.events.crowding.note("tiles", None, user, 0)
+            self._crowding.note("tiles", None, user, 0)
         idle = housekeeping.idle_profiles(self._catalog)
         chosen, least = [], _NEAR_TILES * is_everyone
         for entry in sorted(idle, key=lambda each: -tiles[each.id]):
@@ -84,25 +100,24 @@ class Room:
                 excess -= tiles[entry.id]
         for id, count in tiles.most_common(1) if excess > 0 and not chosen else ():
             if count > least and (worst := self._catalog.entry(id)):
-                self._session.events.crowding.note("tiles", worst.origin.exe, owners.get(id), 0)
+                self._crowding.note("tiles", worst.origin.exe, owners.get(id), 0)
         return chosen
 
     def _evict(
-        self, resource: Resource, entries: Iterable[ProfileEntry], owners: dict[int, int]
+        self, resource: Resource, chosen: list[ProfileEntry], owners: dict[int, int]
     ) -> None:
-        housekeeping.remove(self._catalog, self._session.store, chosen := list(entries))
-        self.evicted += len(chosen)
+        self._remove(chosen)
         by_user = Counter(owners.get(entry.id, 0) for entry in chosen)
         example = {owners.get(entry.id, 0): entry.origin.exe for entry in reversed(chosen)}
         for user, count in by_user.items():
-            self._session.events.crowding.note(resource, example[user], user, count)
+            self._crowding.note(resource, example[user], user, count)
 
     def recount(self) -> dict[int, int]:
         """Returns each profile's owner."""
         aliases = self._catalog.aliases()
         owners = housekeeping.owners_of(aliases)
-        payers = self._session.monitor.shares.payers_of(self._catalog.tables.tiles.keys())
+        payers = self._shares.payers_of(self._catalog.tables.tiles.keys())
         tiles = Counter(owners.get(id, 0) if user is None else user for id, user in payers)
         names = Counter(alias.user for named in aliases.values() for _, alias in named)
-        self._session.monitor.shares.correct([names, Counter(owners.values()), tiles])
+        self._shares.correct([names, Counter(owners.values()), tiles])
         return owners

@@ -16,6 +16,7 @@ from ebph.profiles.catalog import Catalog, ProfileEntry
 from ebph.profiles.lessons import Lessons
 from ebph.profiles.pairs import set_ignored
 from ebph.profiles.policy import Policy
+from ebph.profiles.room import Room
 from ebph.profiles.scope import Adopter, Scope
 from ebph.profiles.settings import ProfilesConfig
 from ebph.profiles.store import Store
@@ -67,6 +68,7 @@ class Session:
         self.listener = Listener()
         self.store = Store(context.paths.state) if context.options.save else None
         self.catalog = Catalog(monitor.tables, self._classify)
+        self.room = Room(self.catalog, self.store, monitor.shares, self.events.crowding)
         self.lessons = Lessons(monitor, self.catalog)
         # Footprints replace this while they run.
         self.footprint_of: Callable[[struct.context_event], FootprintView | None] = lambda _: None

@@ -9,10 +9,8 @@ from collections.abc import Awaitable, Callable
 from ebph._errors import BadInput
 from ebph._times import SECOND
 from ebph.kernel.loader.layout import const
-from ebph.profiles import housekeeping
 from ebph.profiles.catalog import ProfileEntry
 from ebph.profiles.progress import is_frozen
-from ebph.profiles.room import Room
 from ebph.profiles.session import Session
 from ebph.profiles.vouching import Vouching
 
@@ -33,8 +31,7 @@ class Upkeep:
     """Runs a session's periodic jobs, such as saving and evicting, until the session closes."""
 
     def __init__(self, session: Session, vouching: Vouching) -> None:
-        self.evicted = 0
-        self.room = Room(session)
+        self._room = session.room
         self._session = session
         self._vouching = vouching
         self._catalog = session.catalog
@@ -87,11 +84,11 @@ class Upkeep:
                 )
 
     async def _make_room(self) -> None:
-        if self.room.crowded():
+        if self._room.crowded():
             began = time.monotonic()
             await self._tidy()
             # What cannot be taken back must not keep the daemon busy.
-            if self.room.crowded():
+            if self._room.crowded():
                 await asyncio.sleep(max(_PAUSE_WHEN_STUCK, 10 * (time.monotonic() - began)))
 
     async def _make_up_for_skips(self) -> None:
@@ -116,17 +113,9 @@ class Upkeep:
 
     async def _evict(self) -> None:
         session, limit = self._session, self._session.config.profiles.max_profiles
-
-        def evict() -> int:
-            chosen = housekeeping.choose_evictions(self._catalog, limit)
-            housekeeping.remove(self._catalog, session.store, chosen)
-            self.room.recount()
-            return len(chosen)
-
         if len(self._catalog) <= limit:
             return
-        count = await session.background.run(evict)
-        self.evicted += count
+        count = await session.background.run(self._room.evict_down_to, limit)
         outcome = "evicting the least established" if count else "none can be evicted"
         session.events.repeated_warning(outcome, f"Over profiles.max_profiles; {outcome}")
         if not count:
@@ -156,7 +145,7 @@ class Upkeep:
 
     async def _tidy(self) -> None:
         session = self._session
-        await session.background.run(self.room.tidy)
+        await session.background.run(self._room.tidy)
         losses = self.losses()
         unwatched = losses["lost_threads"] + losses["lost_profiles"]
         if unwatched > self._readopted_after and session.monitor.is_monitoring:
