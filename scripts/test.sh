@@ -44,10 +44,8 @@ on_oldest_kernel() {
 }
 
 # One CPU, since QEMU before 8.1 can crash a guest that patches its code while another CPU runs it.
-# There the daemon's use of maps can skip a backup, so the test that removes the primaries is left out.
 on_newest_kernel() {
-    EBPH_GUEST_CPUS=1 scripts/guest-test.sh --preempt full sid tests/kernel/monitor/test_preemption.py \
-        -k 'not backups_alone'
+    EBPH_GUEST_CPUS=1 scripts/guest-test.sh --preempt full sid tests/kernel/monitor/test_preemption.py
 }
 
 both most_tests other_tests

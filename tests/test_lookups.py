@@ -1,6 +1,7 @@
 """Walking a path name by name finds what the kernel finds."""
 
 import os
+import subprocess
 import tempfile
 import threading
 from pathlib import Path
@@ -46,6 +47,16 @@ def test_a_status_is_that_of_stat(tmp_path):
     (path := tmp_path / "file").write_text("four")
     ours, theirs = _lookups.find(bytes(path), _lookups.status_of), path.stat()
     assert ours[:4] == (theirs.st_mode, theirs.st_ino, 4, theirs.st_mtime_ns)
+
+
+def test_a_file_behind_an_automount_is_not_called_missing(tmp_path, mount):
+    mount(tmp_path / "debug", "-t", "debugfs", "debugfs")
+    behind = tmp_path / "debug/tracing"
+    assert not behind.is_mount()
+    try:
+        assert not _lookups.is_missing(bytes(behind / "README"))
+    finally:
+        subprocess.run(["umount", behind], check=True)
 
 
 def test_a_stuck_source_is_shown_and_refused_at_once_until_it_answers():

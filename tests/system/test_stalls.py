@@ -4,6 +4,7 @@ import errno
 import os
 import signal
 import subprocess
+import time
 
 import pytest
 
@@ -173,6 +174,23 @@ def test_stop_succeeds_while_only_the_log_is_frozen(own_daemon, tmp_path, progra
             daemon.restart_cold()
             assert daemon.profile(program)["runs"] == 1
             daemon.stop()
+
+
+def test_a_crash_while_the_log_is_frozen_hides_no_access(own_daemon, tmp_path, new_actor):
+    daemon = own_daemon()
+    with kinds.on_own_disk(daemon.paths.log.parent, tmp_path / "disk"):
+        shop = new_actor(daemon.start()).start().serve()
+        shop.do("read", shop.file("www/index.html")).normalize()
+        page = str(shop.file("www/blog/first.html"))
+        with kinds.frozen(daemon.paths.log.parent):
+            shop.do("read", page)
+            wait_for(lambda: [each for each in daemon.alerts() if each.get("target") == page])
+            time.sleep(0.5)  # The footprint has learned it, and its live copy is due.
+            os.kill(daemon.pid, signal.SIGKILL)
+        wait_for(lambda: daemon.pid is None)
+        daemon.close()
+        assert daemon.start().event("new_access", target=page)["severity"] == "low"
+        daemon.stop()
 
 
 def use_up_inodes(folder):

@@ -1,5 +1,6 @@
 """Hooks that the kernel skips. Only a kernel that preempts them does so by itself."""
 
+import contextlib
 import os
 import signal
 import subprocess
@@ -10,13 +11,14 @@ from pathlib import Path
 import pytest
 
 from benchmarks.bench import booted_with
+from ebph import _procfs
 from ebph.kernel.loader import libbpf
 from ebph.kernel.loader.layout import struct
 from ebph.kernel.loader.maps import Map
 from ebph.kernel.loader.pins import Pins
 from ebph.kernel.monitor.skips import expects_preemption
 from ebph.kernel.monitor.tables import layout_folder
-from tests.support.harness import IN_GUEST, PATIENCE, UNUSED_CALLS, Daemon, wait_for
+from tests.support.harness import IN_GUEST, PATIENCE, UNUSED_CALLS, Daemon, is_stopped, wait_for
 from tests.support.reference import pairs_of
 
 pytestmark = pytest.mark.beside
@@ -30,9 +32,9 @@ FOLLOWED = {"profiles": {"anomaly_limit": "never"}}
 
 
 @pytest.fixture(scope="module")
-def backed(tmp_path_factory, workshop):
+def module_daemon(tmp_path_factory, workshop):
+    """Has backups on any kernel."""
     daemon = Daemon(tmp_path_factory.mktemp("root"), workshop)
-    daemon.write_config(**FOLLOWED)
     with booted_with("full", daemon.paths.root):
         daemon.start()
     assert daemon.status()["backup_hooks"]
@@ -42,10 +44,9 @@ def backed(tmp_path_factory, workshop):
 
 
 @pytest.fixture
-def daemon(backed):
-    yield backed
-    backed.configure(**FOLLOWED)
-    assert "Internal error" not in backed.paths.log.read_text()
+def daemon(ebph):
+    ebph.configure(**FOLLOWED)
+    return ebph
 
 
 def pin_of(daemon, hook):
@@ -63,6 +64,18 @@ def remove(daemon, *hooks):
     for pin in (pin_of(daemon, hook) for hook in hooks):
         with libbpf.opened(pin):
             pin.unlink()
+
+
+@contextlib.contextmanager
+def paused(daemon):
+    """A backup is skipped while the daemon is preempted in its use of a map on the same CPU."""
+    pid = daemon.pid
+    os.kill(pid, signal.SIGSTOP)
+    try:
+        wait_for(lambda: all(map(is_stopped, _procfs.tids(pid))))
+        yield
+    finally:
+        os.kill(pid, signal.SIGCONT)
 
 
 def three_copies(daemon, program):
@@ -163,25 +176,34 @@ def test_the_backups_alone_see_what_the_primaries_would(
     script.chmod(0o755)
     remove(daemon, "on_call", "on_exec", "on_exit", "on_member_exit")
 
-    process = program.start(A, B, "thread { exec", other, C, "} join")
-    assert process.wait(PATIENCE) == 0
+    def high_targets():
+        return [each["target"] for each in shop.news() if each["severity"] == "high"]
+
+    with paused(daemon):
+        process = program.start(A, B, "thread { exec", other, C, "} join")
+        assert process.wait(PATIENCE) == 0
+        subprocess.run([script, "argument"], check=True)
+        shop.attempt("run", "/usr/bin/true")
+        shop.attempt("raw")
     assert daemon.pairs(other) == pairs_of([*startup, C, "exit_group"])
     assert daemon.process(process.pid) is None
-    subprocess.run([script, "argument"], check=True)
     assert daemon.profile(script)["runs"] == 1
-    assert shop.alarm("run", "/usr/bin/true")["target"] == "/usr/bin/true"
-    assert shop.alarm("raw")["target"] == "raw_socket"
+    assert high_targets() == ["/usr/bin/true", "raw_socket"]
 
     # Without either hook, an exec is noticed at the program's first call.
     remove(daemon, "backup_on_exec")
     late, before = new_program(), daemon.status()["lost_calls"]
-    late.run(A)
+    with paused(daemon):
+        late.run(A)
     assert daemon.pairs(late) == pairs_of([*startup[1:], A, "exit_group"])
     assert daemon.status()["lost_calls"] == before + 1
-    assert shop.alarm("run", "/usr/bin/false")["target"] == "/usr/bin/false"
+    with paused(daemon):
+        shop.attempt("run", "/usr/bin/false")
+    assert high_targets() == ["/usr/bin/false"]
 
     daemon.normalize(exe=late)
     daemon.set("response.deny_exec_lfc", 1)
     remove(daemon, *(pin.name for pin in Path(pin_of(daemon, "on_fork").parent).glob("*_check")))
-    refused = late.start(A, ODD, ODD, "exec", other, "say")
-    assert (refused.wait(PATIENCE), refused.stdout.read()) == (-signal.SIGKILL, b"")
+    with paused(daemon):
+        refused = late.start(A, ODD, ODD, "exec", other, "say")
+        assert (refused.wait(PATIENCE), refused.stdout.read()) == (-signal.SIGKILL, b"")
