@@ -8,14 +8,18 @@ from pathlib import Path
 from ebph.client import Client
 
 _SOURCES = Path(__file__).parent.parent / "tests/support/programs"
-# Numbers that no kernel implements.
+# Numbers that no kernel implements, so a program can have as many harmless calls as it likes.
 UNUSED = [str(number) for number in (*range(340, 403), *range(548, 639))]
 CALM = ["repeat", "140", "{", UNUSED[0], "}"]
 
 
+def compile_to(output: Path, source: str, *flags: str) -> None:
+    strict = ["-O1", "-Wall", "-Wextra", "-Werror"]
+    subprocess.run(["cc", *strict, "-o", output, _SOURCES / source, *flags], check=True)
+
+
 def build(name: str, folder: Path) -> Path:
-    strict = ["-O1", "-static", "-Wall", "-Wextra", "-Werror"]
-    subprocess.run(["cc", *strict, "-o", folder / name, _SOURCES / f"{name}.c"], check=True)
+    compile_to(folder / name, f"{name}.c", "-static")
     return folder / name
 
 

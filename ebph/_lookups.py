@@ -146,12 +146,13 @@ def find(
     path: bytes, ask: Callable[[int], _T], root: int | None = None, patience: float | None = None
 ) -> _T:
     """Returns what `ask` makes of an O_PATH descriptor of the file. It must not wait itself."""
-    if root is None and not path.startswith(b"/"):
-        path = os.path.join(os.getcwdb(), path)
-    with closing(os.open("/", os.O_PATH) if root is None else os.dup(root)) as top:
-        with contextlib.suppress(BlockingIOError):
-            return find_cached(path, ask, top)
-        return _on_file(path, ask, top, patience)
+    if root is None:
+        whole = path if path.startswith(b"/") else os.path.join(os.getcwdb(), path)
+        with closing(os.open("/", os.O_PATH)) as top:
+            return find(whole, ask, top, patience)
+    with contextlib.suppress(BlockingIOError):
+        return find_cached(path, ask, root)
+    return _on_file(path, ask, root, patience)
 
 
 def real_path(path: bytes, patience: float | None = None) -> bytes:

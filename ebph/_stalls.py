@@ -1,11 +1,9 @@
 """Calls that may never return, such as on a hung mount. A stuck one stalls only its own source."""
 
 import contextlib
-import gc
 import os
 import platform
 import queue
-import sys
 import threading
 import time
 from collections.abc import Callable, Hashable
@@ -22,8 +20,6 @@ _PATIENCE = 1.0
 _PATIENCE_OF_LOOP = 0.05
 _FUTEX = {"x86_64": b"202", "aarch64": b"98"}.get(platform.machine())
 _MOST_IDLE = 4
-_FULL_COLLECTION_AFTER = 300  # partial ones. In a flood of bans, each stops every thread for 0.2 s.
-_TURN_OF_A_THREAD = 0.001  # The loop may wait so long after each of its system calls.
 
 
 class Stalled(OSError):
@@ -74,8 +70,6 @@ _loop_looks = Allowance(at_once=20, interval=20 * _LOOK)
 def mark_as_loop() -> None:
     """Says that the calling thread runs the event loop, and so can hardly wait at all."""
     _local.is_loop = True
-    sys.setswitchinterval(_TURN_OF_A_THREAD)
-    gc.set_threshold(*gc.get_threshold()[:2], _FULL_COLLECTION_AFTER)
 
 
 def stalls() -> list[Stall]:

@@ -2,8 +2,10 @@
 
 import asyncio
 import contextlib
+import gc
 import os
 import signal
+import sys
 import time
 import traceback
 from collections.abc import Callable
@@ -31,6 +33,13 @@ from ebph.feature import Context
 from ebph.kernel.loader.pins import Pins
 
 _MOST_THREADS = 32  # A few slow commands must leave some for `status`.
+_FULL_COLLECTION_AFTER = 300  # partial ones. In a flood of bans, each stops every thread for 0.2 s.
+_TURN_OF_A_THREAD = 0.001  # The loop may wait so long after each of its system calls.
+
+
+def _shorten_pauses() -> None:
+    sys.setswitchinterval(_TURN_OF_A_THREAD)
+    gc.set_threshold(*gc.get_threshold()[:2], _FULL_COLLECTION_AFTER)
 
 
 def run(options: Options, flags: list[str], echo: bool, on_ready: Callable[[], None]) -> None:
@@ -102,6 +111,7 @@ class Service:
         await self._events.written()
         on_ready()
         _stalls.mark_as_loop()
+        _shorten_pauses()
         self._systemd.notify("READY=1")
         await self._wait_for_stop()
 

@@ -17,6 +17,7 @@ from ebph.footprints.severity import Relative
 from ebph.footprints.upgrades import Upgrades
 from ebph.kernel.loader.layout import const, struct
 from ebph.kernel.loader.ledger import Ticket
+from ebph.kernel.monitor.shares import payer_of
 from ebph.profiles.catalog import ProfileEntry
 from ebph.profiles.session import Session
 
@@ -57,7 +58,7 @@ class Learner:
 
     def handle(self, record: struct.access) -> None:
         event = record.context.event
-        self._session.events.shares.note_payer(event.uid, event.payer_high << 16 | event.payer_low)
+        self._session.events.shares.note_payer(event.uid, payer_of(event))
         id = self._registry.service_id(record.member)
         if id == const.NO_SERVICE:
             return

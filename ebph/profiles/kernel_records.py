@@ -8,6 +8,7 @@ from msgspec.structs import asdict
 
 from ebph._allowances import Allowances
 from ebph.kernel.loader.layout import const, struct
+from ebph.kernel.monitor.shares import payer_of
 from ebph.profiles import upgrades
 from ebph.profiles.alerts import Alerts
 from ebph.profiles.anomalies import Anomalies
@@ -104,9 +105,7 @@ class RecordReader:
         changed: dict[int, set[int]] = {}
         for record in self._ring.read(_RECORDS_A_TURN):
             event = struct.event.from_buffer_copy(record)
-            self._session.events.shares.note_payer(
-                event.uid, event.payer_high << 16 | event.payer_low
-            )
+            self._session.events.shares.note_payer(event.uid, payer_of(event))
             if event.type in self._once_a_turn:
                 changed.setdefault(event.type, set()).add(event.changed_pid)
             else:

@@ -14,6 +14,7 @@ from pathlib import Path
 
 import yaml
 
+from benchmarks import callers
 from ebph import _procfs
 from ebph._paths import Paths
 from ebph.client import Client
@@ -33,8 +34,7 @@ PATIENCE = 120 if IN_GUEST else 15
 NO_HISTORY = "needs the git history, which holds the latest release"
 NUMBERS = {name: number for number, name in enumerate(call_names()) if ":" not in name}
 KEYWORDS = {"pause", "fork", "listen"}  # the caller's own words that are calls too
-# Numbers that no kernel implements, so a test can have as many harmless calls as it likes.
-UNUSED_CALLS = [f"syscall_{number}" for number in (*range(340, 403), *range(548, 639))]
+UNUSED_CALLS = [f"syscall_{number}" for number in callers.UNUSED]
 # The daemons follow the test run itself, which must be neither judged nor stopped.
 IGNORE_PYTHON = {"exe": [sys.executable, os.path.abspath(sys.argv[0])], "mode": "ignore"}
 
@@ -52,10 +52,7 @@ _BUILDS = {
 def build_program(workshop, name):
     output = Path(workshop, name)
     if not output.exists():
-        source, *flags = _BUILDS[name]
-        strict = ["-O1", "-Wall", "-Wextra", "-Werror"]
-        source = REPOSITORY / "tests/support/programs" / source
-        subprocess.run(["cc", *strict, "-o", output, source, *flags], check=True)
+        callers.compile_to(output, *_BUILDS[name])
     return output
 
 

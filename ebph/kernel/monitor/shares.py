@@ -9,6 +9,11 @@ from ebph.kernel.loader.layout import const, struct
 from ebph.kernel.loader.maps import Map
 
 
+def payer_of(event: struct.event) -> int:
+    """Returns the user whose share the record counts against."""
+    return int(event.payer_high << 16 | event.payer_low)
+
+
 class Shares:
     """Reads the kernel's accounts, and corrects them after entries have been removed."""
 
