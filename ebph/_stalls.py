@@ -109,7 +109,7 @@ def guarded(job: Callable[[], _T], patience: float | None = None) -> _T:
     while not _ends_within(call, _LOOK):
         if call.since != step and not is_loop:
             step, blocked = call.since, 0.0
-        elif _is_blocked(call.thread):
+        elif is_blocked(call.thread):
             blocked += _LOOK
             if blocked >= patience or (is_loop and not _loop_looks.take()):
                 _give_up_on(call)
@@ -144,7 +144,7 @@ def _let_go_of(file: OwnedDescriptor) -> None:
         os.dup2(nothing.fileno(), file.number, inheritable=False)
 
 
-def _is_blocked(thread: int) -> bool:
+def is_blocked(thread: int) -> bool:
     """Returns False for a thread that runs, or only waits for the interpreter's lock."""
     try:
         state = Path(f"/proc/self/task/{thread}/syscall").read_bytes().split()[0]

@@ -6,6 +6,8 @@ from collections import Counter, deque
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
 
+from ebph._stalls import is_blocked
+
 # Past so many waiting bytes, each owner has a share of a larger room. Urgency doubles both.
 _ROOM_FOR_ANYONE, _ROOM_FOR_SHARES, _SHARE = 8 << 20, 16 << 20, 2 << 20
 _STALLED_AFTER = 0.25  # seconds
@@ -66,9 +68,10 @@ class LineWriter:
         return bool(self._waiting)
 
     def stalled_for(self) -> float:
-        """Returns the seconds for which one write has been stuck, or 0."""
-        seconds = time.monotonic() - self._began
-        return seconds if self._waiting and seconds > _STALLED_AFTER else 0
+        """Returns the seconds for which one write has been stuck, or 0 if it only lacks a CPU."""
+        seconds, thread = time.monotonic() - self._began, self._thread and self._thread.native_id
+        is_late = self._waiting and seconds > _STALLED_AFTER
+        return seconds if is_late and thread and is_blocked(thread) else 0
 
     def drain(self, patience: float = _STALLED_AFTER) -> None:
         """Waits for the lines so far, unless one of them takes more than `patience` seconds."""

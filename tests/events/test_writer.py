@@ -1,5 +1,6 @@
 """The queue in front of a disk that hangs."""
 
+import os
 import threading
 
 import pytest
@@ -10,10 +11,10 @@ pytestmark = pytest.mark.host_only
 
 
 def test_lines_wait_within_a_bound_and_other_owners_have_room_of_their_own():
-    writer, thawed, written, told = LineWriter("test"), threading.Event(), [], []
+    writer, (disk, thaw), written, told = LineWriter("test"), os.pipe(), [], []
 
     def write(line):
-        thawed.wait()
+        os.read(disk, 1)
         written.append(line[:1])
 
     for mark in b"abcdefghij":
@@ -26,6 +27,15 @@ def test_lines_wait_within_a_bound_and_other_owners_have_room_of_their_own():
     writer.after("key", lambda: told.append(len(written)))
     writer.drain()
     assert (writer.lost, told, writer.stalled_for() > 0) == (3, [], True)
-    thawed.set()
+    os.close(thaw)
     writer.drain(patience=60)
     assert (b"".join(written), told, writer.stalled_for()) == (b"abcdefgh12!?", [12], 0)
+    os.close(disk)
+
+
+def test_a_writer_that_only_waits_its_turn_is_no_stall():
+    writer, turn = LineWriter("test"), threading.Event()
+    writer.put((lambda _line: turn.wait(), b"line"))
+    writer.drain()
+    assert (writer.is_busy, writer.stalled_for()) == (True, 0)
+    turn.set()
