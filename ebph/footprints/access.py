@@ -23,6 +23,7 @@ class Access(NamedTuple):
     exact: AccessEntry
     record: struct.access
     as_named: AccessEntry | None = None
+    siblings: list[str] | None = None  # the names in its folder, if they had to be waited for
 
     def has(self, flag: int) -> bool:
         return bool(self.record.flags & flag)

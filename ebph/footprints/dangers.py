@@ -1,12 +1,9 @@
 """What makes a new access dangerous. Whether it is also a surprise is for severity.py to say."""
 
-import contextlib
 import os
 import re
-from functools import partial
 from typing import Literal
 
-from ebph import _lookups, _procfs
 from ebph.footprints import places
 from ebph.footprints.access import Access
 from ebph.footprints.entries import (
@@ -21,6 +18,7 @@ from ebph.footprints.entries import (
 from ebph.footprints.footprint import Footprint
 from ebph.footprints.programs import INTERPRETERS, family
 from ebph.footprints.sensitive import Kind
+from ebph.footprints.siblings import siblings_of
 from ebph.kernel.loader.layout import const
 
 Danger = Literal[
@@ -29,7 +27,6 @@ Danger = Literal[
 ]  # fmt: skip
 _BOOKKEEPING_SUFFIXES = ("log", "pid", "lock", "out", "err", "")
 _SERVER_CODE = ("php", "py", "rb", "jsp", "jar", "war", "cgi")
-_MOST_LISTED = 100
 _TELLING_NAME = re.compile(r"(passw|secret|token|credential|database)[^/]*$", re.IGNORECASE)
 _ANYONES_TREES = ("/proc/", "/sys/", "/dev/", "/run/", "/usr/lib", "/usr/share", "/lib", "/etc/ssl")
 _DNS = "53"
@@ -63,6 +60,7 @@ def knows_folder(footprint: Footprint, folder: str) -> bool:
 
 
 def danger_of(footprint: Footprint, access: Access, sensitive: Kind | None) -> Danger | None:
+    """Raises Stalled if the answer lies in a folder that is slow to be listed."""
     exact = access.exact
     if access.has(const.TRAIT_OWN_FILE):
         return "own_file"
@@ -145,7 +143,7 @@ def _is_among_code(footprint: Footprint, access: Access) -> bool:
     if places.is_among_system_programs(path):
         return True
     return folder in code_folders(footprint) or (
-        _may_be_for_code(footprint, folder) and _holds_code(access, folder)
+        _may_be_for_code(footprint, folder) and _holds_code(access)
     )
 
 
@@ -166,14 +164,11 @@ def code_folders(footprint: Footprint) -> set[str]:
     return {each for each in folders if _may_be_for_code(footprint, each)}
 
 
-def _holds_code(access: Access, folder: str) -> bool:
+def _holds_code(access: Access) -> bool:
     """Looks into the folder, since an interpreter may have read its code before it was watched."""
-    with contextlib.suppress(OSError):
-        listing = partial(_lookups.names_in, os.fsencode(folder), _MOST_LISTED)
-        # Many folders of uploads have an index.php, only to hide their listing.
-        names = set(_procfs.in_root(access.record.context.event.pid, listing)) - {"index.php"}
-        return any(suffix_of(name) in _SERVER_CODE or name == "node_modules" for name in names)
-    return False
+    # Many folders of uploads have an index.php, only to hide their listing.
+    names = set(siblings_of(access)) - {"index.php"}
+    return any(suffix_of(name) in _SERVER_CODE or name == "node_modules" for name in names)
 
 
 def _is_beside_or_below(folder: str, known: str) -> bool:

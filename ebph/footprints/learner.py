@@ -2,7 +2,8 @@
 
 import asyncio
 import os
-from collections.abc import Awaitable, Callable
+from collections import Counter
+from collections.abc import Callable
 
 from ebph._background import Background
 from ebph.footprints import generalising, origins
@@ -13,7 +14,8 @@ from ebph.footprints.entries import AccessEntry
 from ebph.footprints.registry import Registry, Watched
 from ebph.footprints.sensitive import Kind, SensitiveFiles
 from ebph.footprints.settings import FootprintSettings
-from ebph.footprints.severity import Relative
+from ebph.footprints.severity import UNDECIDED, Rating, Relative
+from ebph.footprints.siblings import with_siblings
 from ebph.footprints.upgrades import Upgrades
 from ebph.kernel.loader.layout import const, struct
 from ebph.kernel.loader.ledger import Ticket
@@ -22,6 +24,7 @@ from ebph.profiles.catalog import ProfileEntry
 from ebph.profiles.session import Session
 
 _MOST_HELD = 1024
+_MOST_HELD_FOR_FOLDERS = 8  # of one service, since each takes a thread
 
 
 class Learner:
@@ -42,7 +45,7 @@ class Learner:
         self._upgrades = upgrades
         self._background = background
         self._on_change = on_change
-        self._held = 0
+        self._held = Counter[int]()
 
     def configure(self, settings: FootprintSettings) -> None:
         self.learning_time = settings.learning_time
@@ -96,16 +99,10 @@ class Learner:
                 return
         family = self._family(access.record)
         rating = service.judge.rate(access, sensitive, family, self.learning_time)
-        if (
-            rating.severity == "high"
-            and may_wait
-            and not is_stopped
-            and self._held < _MOST_HELD
-            and (pending := self._upgrades.check(service))
-        ):
-            self._held += 1
+        if may_wait and not is_stopped and self._should_wait(service, rating):
+            self._held[service.id] += 1
             ticket = self._registry.programs.records.ticket()
-            self._background.spawn(self._judge_after(pending, service, access, ticket))
+            self._background.spawn(self._judge_later(service, access, rating, ticket))
             return
         program = self._session.catalog.entry(access.record.context.event.profile)
         if rating.severity:
@@ -128,13 +125,24 @@ class Learner:
             return
         self._registry.note_change(service)
 
-    async def _judge_after(
-        self, pending: Awaitable[object], service: Watched, access: Access, ticket: Ticket
+    def _should_wait(self, service: Watched, rating: Rating) -> bool:
+        """Returns whether a slow folder or a package manager may yet change the verdict."""
+        if self._held.total() >= _MOST_HELD:
+            return False
+        if rating is UNDECIDED:
+            return self._held[service.id] < _MOST_HELD_FOR_FOLDERS
+        return rating.severity == "high" and bool(self._upgrades.check(service))
+
+    async def _judge_later(
+        self, service: Watched, access: Access, rating: Rating, ticket: Ticket
     ) -> None:
         try:
-            await asyncio.shield(pending)
+            if rating is UNDECIDED:
+                access = await with_siblings(access)
+            if pending := self._upgrades.check(service):
+                await asyncio.shield(pending)
         finally:
-            self._held -= 1
+            self._held -= Counter([service.id])
             if self._registry.get(service.id) is service:
                 self._judge(service, access, may_wait=False)
                 self._on_change()

@@ -7,6 +7,7 @@ from collections import deque
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from ebph._stalls import Stalled
 from ebph.events.types import Severity
 from ebph.footprints import places
 from ebph.footprints.access import Access
@@ -55,6 +56,10 @@ class Rating(NamedTuple):
     excuse: str = ""  # why a dangerous access is not high
 
 
+# Learning such a write would hide every later one in that folder.
+UNDECIDED = Rating("low", None, False, "its folder did not answer, and may hold code")
+
+
 class Judge:
     """Rates one service's new accesses, and remembers which starts and jobs are being learned."""
 
@@ -92,7 +97,10 @@ class Judge:
     ) -> Rating:
         """Rates an access that no entry covers. `family` is the process, and then its parents."""
         footprint = self._footprint
-        danger = danger_of(footprint, access, sensitive)
+        try:
+            danger, is_undecided = danger_of(footprint, access, sensitive), False
+        except Stalled:
+            danger, is_undecided = None, True
         is_distrusted = any(
             each in self._suspects or footprint.distrusts(each.exe) for each in family
         )
@@ -116,6 +124,8 @@ class Judge:
             and not _is_login(access, family)
         ):
             return Rating("high", danger, False)
+        if is_undecided and (is_distrusted or footprint.status != "training"):
+            return UNDECIDED
         # What an intruder's program does must not become a habit of the service.
         if is_distrusted:
             return Rating("high" if danger else None, danger, False)

@@ -236,6 +236,15 @@ class Daemon(Client):
         wait_for(lambda: self.pid is None, "the daemon's death")
         self.close()
 
+    @contextlib.contextmanager
+    def paused(self):
+        os.kill(pid := self.pid, signal.SIGSTOP)
+        try:
+            wait_for(lambda: all(map(is_stopped, _procfs.tids(pid))))
+            yield
+        finally:
+            os.kill(pid, signal.SIGCONT)
+
     def profile(self, program):
         return self.inspect(exe=program)
 

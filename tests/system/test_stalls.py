@@ -1,5 +1,6 @@
 """Mounts that hang, and disks that are frozen, full or read-only."""
 
+import contextlib
 import errno
 import os
 import signal
@@ -59,6 +60,37 @@ def test_a_check_that_had_to_wait_is_made_up(scene):
             wait_for(lambda: stalls(daemon) or daemon.events("replaced"))
         assert daemon.event("replaced", exe=script)["kind"] == "script"
         wait_for(lambda: not stalls(daemon))
+
+
+@contextlib.contextmanager
+def writing_beside_hung_code(daemon, actor):
+    """The actor writes beside code on a mount, which hangs before the daemon hears of it."""
+    with kinds.mounted(actor.home / "app") as server:
+        actor.file("app/shop.py")
+        actor.start().serve().normalize()
+        with contextlib.ExitStack() as hang:
+            with daemon.paused():
+                actor.do("write", "app/payload")
+                hang.enter_context(kinds.stopped(server))
+            wait_for(lambda: stalls(daemon))
+            yield hang
+
+
+def test_a_write_beside_code_is_high_though_its_folder_is_slow(scene, new_actor):
+    with writing_beside_hung_code(scene.daemon, actor := new_actor(scene.daemon)) as hang:
+        hang.close()
+        event = scene.daemon.event("new_access", service=actor.name, action="write")
+        assert (event["severity"], event["danger"]) == ("high", "code")
+
+
+def test_a_write_in_a_folder_that_never_answers_is_reported_and_not_learned(scene, new_actor):
+    with writing_beside_hung_code(scene.daemon, actor := new_actor(scene.daemon)) as hang:
+        event = scene.daemon.event("new_access", service=actor.name, action="write")
+        assert event["severity"] == "low"
+        assert "its folder did not answer" in event["why"]
+        hang.close()
+        wait_for(lambda: not stalls(scene.daemon))
+        assert actor.alarm("write", "app/another")["danger"] == "code"
 
 
 def test_a_process_that_is_stuck_in_its_exec_holds_up_nothing(scene, program):

@@ -1,6 +1,5 @@
 """Hooks that the kernel skips. Only a kernel that preempts them does so by itself."""
 
-import contextlib
 import os
 import signal
 import subprocess
@@ -11,14 +10,13 @@ from pathlib import Path
 import pytest
 
 from benchmarks.bench import booted_with
-from ebph import _procfs
 from ebph.kernel.loader import libbpf
 from ebph.kernel.loader.layout import struct
 from ebph.kernel.loader.maps import Map
 from ebph.kernel.loader.pins import Pins
 from ebph.kernel.monitor.skips import expects_preemption
 from ebph.kernel.monitor.tables import layout_folder
-from tests.support.harness import IN_GUEST, PATIENCE, UNUSED_CALLS, Daemon, is_stopped, wait_for
+from tests.support.harness import IN_GUEST, PATIENCE, UNUSED_CALLS, Daemon, wait_for
 from tests.support.reference import pairs_of
 
 pytestmark = pytest.mark.beside
@@ -64,18 +62,6 @@ def remove(daemon, *hooks):
     for pin in (pin_of(daemon, hook) for hook in hooks):
         with libbpf.opened(pin):
             pin.unlink()
-
-
-@contextlib.contextmanager
-def paused(daemon):
-    """A backup is skipped while the daemon is preempted in its use of a map on the same CPU."""
-    pid = daemon.pid
-    os.kill(pid, signal.SIGSTOP)
-    try:
-        wait_for(lambda: all(map(is_stopped, _procfs.tids(pid))))
-        yield
-    finally:
-        os.kill(pid, signal.SIGCONT)
 
 
 def three_copies(daemon, program):
@@ -179,7 +165,8 @@ def test_the_backups_alone_see_what_the_primaries_would(
     def high_targets():
         return [each["target"] for each in shop.news() if each["severity"] == "high"]
 
-    with paused(daemon):
+    # A backup is skipped while the daemon is preempted in its use of a map on the same CPU.
+    with daemon.paused():
         process = program.start(A, B, "thread { exec", other, C, "} join")
         assert process.wait(PATIENCE) == 0
         subprocess.run([script, "argument"], check=True)
@@ -193,17 +180,17 @@ def test_the_backups_alone_see_what_the_primaries_would(
     # Without either hook, an exec is noticed at the program's first call.
     remove(daemon, "backup_on_exec")
     late, before = new_program(), daemon.status()["lost_calls"]
-    with paused(daemon):
+    with daemon.paused():
         late.run(A)
     assert daemon.pairs(late) == pairs_of([*startup[1:], A, "exit_group"])
     assert daemon.status()["lost_calls"] == before + 1
-    with paused(daemon):
+    with daemon.paused():
         shop.attempt("run", "/usr/bin/false")
     assert high_targets() == ["/usr/bin/false"]
 
     daemon.normalize(exe=late)
     daemon.set("response.deny_exec_lfc", 1)
     remove(daemon, *(pin.name for pin in Path(pin_of(daemon, "on_fork").parent).glob("*_check")))
-    with paused(daemon):
+    with daemon.paused():
         refused = late.start(A, ODD, ODD, "exec", other, "say")
         assert (refused.wait(PATIENCE), refused.stdout.read()) == (-signal.SIGKILL, b"")
