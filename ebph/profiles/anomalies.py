@@ -22,6 +22,7 @@ from ebph.profiles.alerts import Alerts, file_link
 from ebph.profiles.bursts import Burst, Coalescer
 from ebph.profiles.catalog import ProfileEntry
 from ebph.profiles.context import describe_subject
+from ebph.profiles.delayed_bursts import DelayedBursts
 from ebph.profiles.events import Anomaly, NewSequence
 from ebph.profiles.lessons import Lesson
 from ebph.profiles.pairs import read_pairs
@@ -44,6 +45,7 @@ class Anomalies:
         self._vouching = vouching
         self._tables = session.catalog.tables
         self._bursts = Coalescer()
+        self.delayed = DelayedBursts()
         self._due: deque[Burst] = deque()
         self._flush_timer: asyncio.TimerHandle | None = None
 
@@ -147,7 +149,9 @@ class Anomalies:
         situation = self._verdicts.situation(process, first, context, burst.peer)
         pairs = read_pairs(self._tables, first.profile)
         places = explanation.unexpected(pairs, burst.sequence, burst.missing)
+        self.delayed.add_earlier_calls(burst)
         verdict = self._verdicts.rate(burst, situation, pairs, [burst.sequence[n] for n in places])
+        self.delayed.note_verdict(burst, verdict.severity == "high")
         self._learn_from(burst, situation, verdict)
         needed_score = min(burst.score, self._alerts.threshold(first.profile))
         severity = verdict.severity

@@ -56,6 +56,7 @@ class RecordReader:
         self._ring.recover(_burst_owner)
         self._dense_bursts = Allowances(at_once=3, interval=600)
         self._anomalies = anomalies = Anomalies(session, self.alerts, self.vouching)
+        self.delayed_bursts = anomalies.delayed
         self._handlers: dict[int, _Handler] = {
             const.EVENT_CONTEXT: anomalies.note_context,
             const.EVENT_SUBJECT: anomalies.note_subject,

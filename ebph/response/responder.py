@@ -36,6 +36,7 @@ class Responder(Listener):
         self._session = session
         self._monitor = session.monitor
         self._alerts = records.alerts
+        self._delayed_bursts = records.delayed_bursts
         self._bans = bans
         self._loop = asyncio.get_running_loop()
         self._holds = Holds(HoldTables(self._monitor.pins))
@@ -123,6 +124,8 @@ class Responder(Listener):
         self._session.background.run(self._holds.tables.close)
 
     def _report_delay(self, entry: ProfileEntry, event: struct.event) -> None:
+        if not event.dry_run:
+            self._delayed_bursts.note_delay(event.burst)
         delayed = Delayed(
             **asdict(self._alerts.process(entry, event)),
             lfc=event.lfc,

@@ -206,7 +206,8 @@ def test_nothing_is_banned_by_default_in_report_mode_or_in_a_dry_run(site, serve
 
 
 def test_a_held_worker_is_still_traced_to_its_client(site, serve):
-    delay = "2s" if IN_GUEST else "300ms"
+    """Each call is reported by itself, and none is high without the others."""
+    delay = "2s" if IN_GUEST else "1200ms"
     server = serve("worker").train(delay_factor=1000, max_delay=delay)
     client = server.connect()
     client.send(b"o")
