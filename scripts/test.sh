@@ -45,7 +45,8 @@ on_oldest_kernel() {
 
 # One CPU, since QEMU before 8.1 can crash a guest that patches its code while another CPU runs it.
 on_newest_kernel() {
-    EBPH_GUEST_CPUS=1 scripts/guest-test.sh --preempt full sid tests/kernel/monitor/test_preemption.py
+    EBPH_GUEST_CPUS=1 scripts/guest-test.sh --preempt full sid tests/kernel/monitor/test_preemption.py \
+        tests/timing/test_bpfbench.py::test_counts_are_exact_over_threads_children_and_cores
 }
 
 both most_tests other_tests

@@ -4,6 +4,9 @@
 #include "common/linking.h"
 #include "monitor/monitor.h"
 
+/* A program on a perf event must return this, or it would hide the event from other tracers. */
+#define PASS_ON 1
+
 #define PF_EXITING 0x4
 #define PF_IO_WORKER 0x10
 #define PF_KTHREAD 0x200000

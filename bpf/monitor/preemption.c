@@ -10,9 +10,6 @@
 #include "monitor/maps.c"
 #include "monitor/threads.c"
 
-/* A backup on a perf event must return this, or it would hide the event from other tracers. */
-#define PASS_ON 1
-
 BPF_PERCPU_ARRAY(cpu_states, struct cpu_state, 1);
 /* From a CPU's struct cpu_state to a variable of the kernel's. It is the same on every CPU. */
 BPF_ARRAY(distances, u64, DISTANCES);

@@ -64,16 +64,16 @@ int time_entry(struct bpf_raw_tracepoint_args *ctx)
     u64 task = current_task();
     struct timed_thread *thread = timed_threads.lookup(&task) ?: meet_thread(task);
     if (!thread || !thread->interest)
-        return 0;
+        return PASS_ON;
     u32 call = call_id((char *)bpf_get_current_task_btf(), ctx->args[1]);
     if (thread->interest == INTEREST_FROM_EXEC && call == CALL_EXECVE)
         thread->interest = INTEREST_COUNTED;
     if (thread->interest != INTEREST_COUNTED)
-        return 0;
+        return PASS_ON;
     count_call(call);
     thread->call = call;
     thread->started = bpf_ktime_get_ns();
-    return 0;
+    return PASS_ON;
 }
 
 int time_return(struct bpf_raw_tracepoint_args *ctx)
@@ -81,7 +81,7 @@ int time_return(struct bpf_raw_tracepoint_args *ctx)
     u64 task = current_task();
     struct timed_thread *thread = timed_threads.lookup(&task);
     if (!thread || !thread->started)
-        return 0;
+        return PASS_ON;
     u64 elapsed = bpf_ktime_get_ns() - thread->started;
     u32 call = thread->call;
     thread->started = 0;
@@ -90,7 +90,7 @@ int time_return(struct bpf_raw_tracepoint_args *ctx)
         __sync_fetch_and_add(&total->returned, 1);
         __sync_fetch_and_add(&total->nanoseconds, elapsed);
     }
-    return 0;
+    return PASS_ON;
 }
 
 int time_fork(struct bpf_raw_tracepoint_args *ctx)
@@ -98,12 +98,12 @@ int time_fork(struct bpf_raw_tracepoint_args *ctx)
     u64 task = current_task(), child = ctx->args[0];
     struct timed_thread *parent = timed_threads.lookup(&task);
     if (!parent || !parent->interest)
-        return 0;
+        return PASS_ON;
     set_interest(child,
                  parent->interest == INTEREST_STARTER ? INTEREST_FROM_EXEC : parent->interest);
     if (!timed_threads.lookup(&child))
         count_call(UNCOUNTED_CALLS);
-    return 0;
+    return PASS_ON;
 }
 
 int time_exit(struct bpf_raw_tracepoint_args *ctx)
@@ -115,7 +115,7 @@ int time_exit(struct bpf_raw_tracepoint_args *ctx)
         u32 pid = visible_id(leader_of(task), &wanted->host);
         roots.delete(&pid); /* another process may get its number */
     }
-    return 0;
+    return PASS_ON;
 }
 
 /* Run by bpfbench itself. Arguments: whether to count the whole host, and its own interest. */

@@ -94,6 +94,16 @@ def test_however_it_ends_the_saved_run_holds(in_background, program, tmp_path, e
     assert runs.load(tmp_path / "run").complete == (ending != signal.SIGKILL)
 
 
+@pytest.mark.guest
+def test_the_whole_host_is_counted(in_background, program):
+    """It comes before the module's daemon starts, which makes `bpf` calls of its own."""
+    bench = in_background()
+    program.run(f"repeat 23 {{ {A} }}")
+    bench.terminate()
+    counts = by_call(json.loads(bench.stdout.read()))
+    assert counts[A] == 23 and "bpf" not in counts
+
+
 def test_ebphd_is_put_behind_the_timing_hook_and_misses_nothing_after(ebph, measure, program):
     def link():
         (pin,) = ebph.paths.bpffs.glob("ebph/links-*/on_call")
@@ -111,15 +121,6 @@ def test_ebphd_is_put_behind_the_timing_hook_and_misses_nothing_after(ebph, meas
 def test_the_duration_ends_the_command(measure, program):
     run = measure("--duration", "200ms", program, "sleep", 600_000)
     assert run["seconds"] >= 0.2 and run["exit_status"] is None
-
-
-@pytest.mark.guest
-def test_the_whole_host_is_counted(in_background, program):
-    bench = in_background()
-    program.run(f"repeat 23 {{ {A} }}")
-    bench.terminate()
-    counts = by_call(json.loads(bench.stdout.read()))
-    assert counts[A] == 23 and "bpf" not in counts
 
 
 @pytest.mark.host_only

@@ -6,11 +6,12 @@ from ctypes import c_uint32
 from pathlib import Path
 from typing import NamedTuple
 
-from ebph.kernel.loader import libbpf
+from ebph.kernel.loader import libbpf, perf
 from ebph.kernel.loader.calls import call_names
 from ebph.kernel.loader.layout import const, struct
 from ebph.kernel.loader.maps import Map
 from ebph.kernel.loader.objects import compiled
+from ebph.kernel.monitor.skips import expects_preemption
 
 # In the order of attachment: no thread is noted before its exit can be seen.
 _HOOKS = {
@@ -18,6 +19,12 @@ _HOOKS = {
     "time_fork": "sched_wakeup_new",
     "time_return": "sys_exit",
     "time_entry": "sys_enter",
+}
+# Where the hooks above can be preempted, the kernel would skip them beside any busy process.
+_UNPREEMPTED = {
+    "time_exit": "sched/sched_process_exit",
+    "time_return": "raw_syscalls/sys_exit",
+    "time_entry": "raw_syscalls/sys_enter",
 }
 
 
@@ -35,10 +42,10 @@ class CallTimer:
     def __init__(self, cache: Path) -> None:
         code = compiled("timing", "timing/timing.c", cache)
         self._maps = {name: code.create_map(name) for name in code.map_names}
-        self._programs = {
-            name: code.load(name, libbpf.PROGRAM_RAW_TRACEPOINT, self._maps)
-            for name in (*_HOOKS, "time_setup")
-        }
+        self._on_perf = _UNPREEMPTED if expects_preemption() else {}
+        kinds = dict.fromkeys((*_HOOKS, "time_setup"), libbpf.PROGRAM_RAW_TRACEPOINT)
+        kinds |= dict.fromkeys(self._on_perf, libbpf.PROGRAM_TRACEPOINT)
+        self._programs = {name: code.load(name, kind, self._maps) for name, kind in kinds.items()}
         self._links: list[int] = []
         self._skipped = 0
 
@@ -49,7 +56,12 @@ class CallTimer:
             roots[pid] = c_uint32(1)
         interest = const.INTEREST_STARTER if children else const.INTEREST_NONE
         libbpf.run(self._programs["time_setup"], whole_host, interest)
-        self._links = [libbpf.attach(self._programs[name], at) for name, at in _HOOKS.items()]
+        self._links = [self._attach(name) for name in _HOOKS]
+
+    def _attach(self, name: str) -> int:
+        if tracepoint := self._on_perf.get(name):
+            return perf.attach_to_tracepoint(tracepoint, self._programs[name])
+        return libbpf.attach(self._programs[name], _HOOKS[name])
 
     def stop(self) -> None:
         self._skipped += sum(map(libbpf.skipped_runs, self._links[-1:]))
