@@ -66,7 +66,11 @@ class Logs(Feature[LogSettings, LogsStatus]):
 
     def _troubles(self, stalls: Iterable[StallRow]) -> list[str]:
         return [
-            *(f"{each.source} does not answer" for each in stalls),
+            *(
+                f"{each.source} does not answer"
+                for each in stalls
+                if each.seconds >= _WORTH_A_WARNING
+            ),
             *(
                 f"cannot write {decode(bytes(file.path))}: {problem.strerror or problem}"
                 for file in self._context.events.files
@@ -78,9 +82,7 @@ class Logs(Feature[LogSettings, LogsStatus]):
         events = self._context.events
         for event, message in events.crowding.news():
             events.write(event, message, "WARNING")
-        troubles = self._troubles(
-            each for each in self._stalls() if each.seconds >= _WORTH_A_WARNING
-        )
+        troubles = self._troubles(self._stalls())
         for trouble in set(troubles) - self._warned:
             events.warning(trouble[0].upper() + trouble[1:])
         self._warned = set(troubles)

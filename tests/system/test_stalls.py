@@ -35,7 +35,7 @@ def test_a_hung_mount_stalls_only_the_checks_of_its_own_files(scene, new_program
     daemon.normalize(exe=local)
     with kinds.hung_script(scene):
         assert wait_for(lambda: stalls(daemon)) == [f"the mount at {scene.folder}/scripts"]
-        assert "scripts does not answer" in daemon.admin("status").stderr
+        wait_for(lambda: "scripts does not answer" in daemon.admin("status").stderr)
         assert program.run(CALM, B, "exec", program) in (errno.EPERM, -signal.SIGKILL)
         local.write_text("#!/bin/sh\nexit\n")
         subprocess.run([local], check=True)
