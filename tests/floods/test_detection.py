@@ -29,7 +29,6 @@ from tests.support.packets import (
     udp,
 )
 
-pytestmark = pytest.mark.beside
 ON = {"enabled": True}
 VICTIM = "10.10.10.10"  # of the recorded floods
 VECTORS = {
