@@ -152,11 +152,8 @@ def test_a_refusal_outlives_a_restart_and_ends_with_the_daemon(daemon, shop):
 
 
 def test_a_daemon_that_hangs_refuses_nothing(daemon, shop):
-    os.kill(pid := daemon.pid, signal.SIGSTOP)
-    try:
+    with daemon.paused():
         wait_for(lambda: touches(shop), "the lease to end")
-    finally:
-        os.kill(pid, signal.SIGCONT)
     wait_for(lambda: not touches(shop), "the lease to return")
 
 

@@ -58,11 +58,8 @@ def test_a_fork_loop_fills_neither_the_ring_nor_the_history(scene, program):
     with kinds.forks(scene):
         named = crowder(daemon, "ring")
         # Not even while the daemon reads nothing.
-        subprocess.run(["kill", "-STOP", str(pid := daemon.pid)], check=True)
-        try:
+        with daemon.paused():
             processes = [program.start(CALM, *ODD) for _ in range(10) if not time.sleep(0.2)]
-        finally:
-            subprocess.run(["kill", "-CONT", str(pid)], check=True)
         first, *_ = [daemon.event("anomaly", pid=each.pid) for each in processes]
         wait_for(lambda: len(daemon.events("anomaly", uid=kinds.NOBODY)) > 400)
     assert (named["source"].rpartition("/")[2], named["uid"]) == ("forker", kinds.NOBODY)
@@ -144,14 +141,11 @@ def test_stale_names_go_and_new_programs_are_watched(scene, new_program, user):
 def test_programs_with_hundreds_of_calls_leave_tiles_for_a_server(scene, program, user):
     daemon, calls = scene.daemon, UNUSED_CALLS[:120]
     room = const.TILES_A_USER if user else const.ROOM_FOR_FAR_TILES
-    subprocess.run(["kill", "-STOP", str(pid := daemon.pid)], check=True)
-    try:
+    with daemon.paused():
         with kinds.tiles(scene, rounds=1, user=user) as child:
             finish(child)
         assert room <= size_of(daemon, "tiles") < const.MAX_EXTRA_TILES
         program.run(*calls)
-    finally:
-        subprocess.run(["kill", "-CONT", str(pid)], check=True)
     daemon.normalize(exe=program)
     program.run(*calls)
     assert daemon.profile(program)["anomalies"] == 0

@@ -3,7 +3,6 @@
 import json
 import os
 import random
-import signal
 import subprocess
 import sys
 import time
@@ -91,18 +90,16 @@ def test_the_held_are_resumed_after_a_crash(responding, program, step):
 
 def test_the_kernel_stops_responding_while_the_daemon_hangs(responding, program):
     assert not runs_unhindered(program)
-    os.kill(responding.pid, signal.SIGSTOP)
-    wait_for(lambda: runs_unhindered(program))
-    os.kill(responding.pid, signal.SIGCONT)
+    with responding.paused():
+        wait_for(lambda: runs_unhindered(program))
     wait_for(lambda: not runs_unhindered(program))
 
 
 def test_events_that_do_not_fit_the_ring_are_counted(own_daemon, program):
     daemon = own_daemon().start()
     daemon.train(program, CALM)
-    os.kill(daemon.pid, signal.SIGSTOP)
-    program.run(f"repeat 120 {{ fork {{ repeat 250 {{ {B} }} }} }}")
-    os.kill(daemon.pid, signal.SIGCONT)
+    with daemon.paused():
+        program.run(f"repeat 120 {{ fork {{ repeat 250 {{ {B} }} }} }}")
     lost = daemon.status()["lost_events"]
     assert 0 < lost < 120 * 254
     assert daemon.event("warning")["message"].startswith(f"{lost} events were lost")
