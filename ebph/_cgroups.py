@@ -10,7 +10,12 @@ from typing import NamedTuple
 from ebph import _procfs
 from ebph._text import decode
 
-_CONTAINER = re.compile(r"(?<![0-9a-f])([0-9a-f]{64})(?![0-9a-f])|/lxc\.payload\.([^/]+)")
+_CONTAINER = re.compile(
+    r"""(?<![0-9a-f])(?<!conmon-)([0-9a-f]{64})(?:\.scope)?(?=/|$)  # conmon only supervises one
+    | /lxc\.payload[./]([^/]+)
+    | /(?:systemd-nspawn@([^/]+)\.service|machine-([^/]+)\.scope)(?=/payload(?:/|$))""",
+    re.VERBOSE,
+)
 _MOST_REMEMBERED = 65536
 
 
@@ -38,9 +43,9 @@ class Placement(NamedTuple):
 
 def describe(cgroup: str | None) -> Placement:
     units = [part for part in (cgroup or "").split("/") if part.endswith((".service", ".scope"))]
-    container = _CONTAINER.search(cgroup or "")
-    name = (container[1] or container[2]) if container else None
-    return Placement(cgroup, units[-1] if units else None, name)
+    containers = ["".join(groups) for groups in _CONTAINER.findall(cgroup or "")]
+    innermost = containers[-1].replace("\\x2d", "-") if containers else None
+    return Placement(cgroup, units[-1] if units else None, innermost)
 
 
 class CgroupNames:

@@ -18,7 +18,7 @@ _T = TypeVar("_T")
 _OPENAT2 = 437  # on every architecture
 _RESOLVE_IN_ROOT, _RESOLVE_CACHED = 0x10, 0x20
 _AT_EMPTY_PATH, _AT_STATX_DONT_SYNC, _STATX_BASIC = 0x1000, 0x4000, 0x7FF
-_STATX = struct.Struct("=28xH2xQQ64xqI12xQ112x")
+_STATX = struct.Struct("=20xI4xH2xQQ64xqI12xQ112x")
 _MOST_LINKS = 40
 _MOST_NAMES = 256  # Links can make a path of 80,000.
 _WRITE_PATIENCE = 2.0
@@ -38,6 +38,7 @@ class FileStatus(NamedTuple):
     size: int
     mtime: int
     device: int
+    owner: int
 
 
 @contextlib.contextmanager
@@ -54,8 +55,8 @@ def status_of(descriptor: int) -> FileStatus:
     buffer = ctypes.create_string_buffer(_STATX.size)
     if _libc.statx(descriptor, b"", _AT_EMPTY_PATH | _AT_STATX_DONT_SYNC, _STATX_BASIC, buffer):
         raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
-    mode, inode, size, seconds, nanoseconds, device = _STATX.unpack(buffer.raw)
-    return FileStatus(mode, inode, size, seconds * 10**9 + nanoseconds, device)
+    owner, mode, inode, size, seconds, nanoseconds, device = _STATX.unpack(buffer.raw)
+    return FileStatus(mode, inode, size, seconds * 10**9 + nanoseconds, device, owner)
 
 
 def path_of(descriptor: int) -> bytes:
@@ -181,11 +182,11 @@ def is_missing(path: bytes) -> bool:
     return False
 
 
-def start_of_program(path: bytes, size: int, root: int | None = None) -> bytes:
-    """Returns the first bytes of a regular file that can be run, and none of any other."""
+def start_of_file(path: bytes, size: int, root: int | None = None, modes: int = 0o777) -> bytes:
+    """Returns the first bytes of a regular file with any of these modes, and none of another."""
 
     def read(found: int) -> bytes:
-        if not stat.S_ISREG(mode := os.fstat(found).st_mode) or not mode & 0o111:
+        if not stat.S_ISREG(mode := os.fstat(found).st_mode) or not mode & modes:
             return b""
         return os.read(open_for_call(f"/proc/self/fd/{found}"), size)
 

@@ -5,7 +5,7 @@ import os
 import re
 import time
 from collections.abc import Callable
-from functools import partial, reduce
+from functools import reduce
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
@@ -173,46 +173,19 @@ def has_job_control(pid: int) -> bool:
     )
 
 
-def shebang(path: bytes, pid: int | None = None) -> list[bytes]:
-    """Returns the words of an executable file's #! line, or none. `pid` gives the root."""
-    try:
-        read_start = partial(_lookups.start_of_program, path, 256)
-        line = (in_root(pid, read_start) if pid else read_start()).partition(b"\n")[0]
-    except OSError:
-        return []
-    return line[2:].split() if line.startswith(b"#!") else []
-
-
-class Script(NamedTuple):
-    """A script that was started through its #! line."""
-
-    path: bytes
-    interpreter: bytes  # as the #! line names it, so often env
-
-
-def running_script(pid: int) -> Script | None:
-    """Returns the #! script that the process seems to have been started as, by its arguments."""
-    interpreter, *arguments = read(pid, "cmdline").split(b"\0")
-    comm = read(pid, "comm").removesuffix(b"\n")
-    for argument in arguments[:3]:
-        if not argument or argument.startswith(b"-"):
-            continue
-        try:
-            path = os.path.normpath(os.path.join(_working_directory(pid), argument))
-        except OSError:
-            return None
-        words = shebang(path, pid)
-        directly = words[:1] == [interpreter] and comm == path.rpartition(b"/")[2][:15]
-        through_env = bool(words) and words[0].endswith(b"/env") and interpreter in words[1:]
-        return Script(path, words[0]) if directly or through_env else None
-    return None
-
-
 def _working_directory(pid: int) -> bytes:
     root, folder = link(pid, "root"), link(pid, "cwd")
     return b"/" + folder.removeprefix(root).lstrip(b"/")
 
 
-def mapped_code(pid: int) -> set[bytes]:
+def _code_mappings(pid: int) -> list[list[bytes]]:
     mappings = (line.split(None, 5) for line in read(pid, "maps").splitlines())
-    return {m[5] for m in mappings if len(m) == 6 and b"x" in m[1] and m[5].startswith(b"/")}
+    return [m for m in mappings if len(m) == 6 and b"x" in m[1] and m[5].startswith(b"/")]
+
+
+def mapped_code(pid: int) -> set[bytes]:
+    return {mapping[5] for mapping in _code_mappings(pid)}
+
+
+def mapped_inodes(pid: int) -> set[int]:
+    return {int(mapping[4]) for mapping in _code_mappings(pid)}

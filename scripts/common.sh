@@ -9,10 +9,12 @@ venv=$repository/.venv
     runtime_packages=(gcc libc6-dev libbpf1 libpcre2-8-0 python3-bpfcc python3-venv)
     test_packages=(bindfs e2fsprogs ethtool git groff-base iproute2 libarchive-tools linux-libc-dev-arm64-cross
         openssh-client openssh-server pacman-package-manager rpm runc shellcheck strace sudo systemd tcpdump tmux zsh zstd)
+    # Multi-call binaries, and what puts programs at versioned paths or under other roots.
+    test_packages+=(btrfs-progs busybox-static crun nix-bin rust-coreutils squashfs-tools toybox)
     # The servers of benchmarks/range.
     test_packages+=(cron faketime gunicorn logrotate nginx-light nodejs openssl php-fpm postgresql procps
         redis-server apache2-bin caddy haproxy)
-    guest_packages=(busybox-static dbus file kmod libpam-systemd qemu-system-x86 udev xz-utils)
+    guest_packages=(dbus file kmod libpam-systemd qemu-system-x86 udev xz-utils)
 }
 
 fail() {

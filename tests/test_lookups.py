@@ -86,7 +86,7 @@ def test_a_chain_of_long_links_is_given_up_on_and_not_called_missing(tmp_path):
     for number in range(30):
         (tmp_path / str(number)).symlink_to("a/../" * 800 + str(number + 1))
     with pytest.raises(_stalls.Stalled, match="over 256 names"):
-        _lookups.start_of_program(bytes(tmp_path / "0"), 2)
+        _lookups.start_of_file(bytes(tmp_path / "0"), 2)
 
 
 def test_the_file_of_a_stuck_call_is_not_left_for_children_to_close(tmp_path):

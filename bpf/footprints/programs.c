@@ -8,6 +8,9 @@
 #include "footprints/maps.c"
 #include "footprints/names.c"
 #include "monitor/refusal.c"
+#include "monitor/runs.c"
+#include "monitor/runs.h"
+#include "monitor/threads.c"
 
 #define NODE 0x65646f6e
 #define SCRIPT_AMONG 3 /* arguments */
@@ -82,6 +85,23 @@ INLINE u64 inode_of_program(u64 task)
     return read64(read64(read64(task + AT_TASK_MEMORY) + AT_MEMORY_EXECUTABLE) + AT_FILE_INODE);
 }
 
+/* A service that runs busybox as sh has not thereby run it as wget. A hard link names it already. */
+INLINE void examine_applet(struct member *member, u64 file, u32 flags)
+{
+    struct thread *thread = find_thread(current_tid());
+    u32 id = thread ? thread->profile : 0;
+    struct first_run *first = first_runs.lookup(&id);
+    struct work *work = get_work();
+    if (!first || !work || !first->applet[0] || *(u64 *)first->applet == work->stems[0] ||
+        !begin_access(member, ACTION_EXEC, flags))
+        return;
+    s64 size = bpf_probe_read_kernel_str(work->text, APPLET_BYTES, first->applet);
+    add_name(work, (u64)work->text, size - 1, 0);
+    start_at(work, file + AT_FILE_PATH);
+    run(FN_WALK_UP, 0);
+    run(FN_EXAMINE_PATH, 0);
+}
+
 /* `caller` is a task that still runs the program which made the exec. */
 INLINE void examine_program(struct member *member, u64 program, u32 flags, u64 caller)
 {
@@ -115,4 +135,6 @@ INLINE void examine_program(struct member *member, u64 program, u32 flags, u64 c
     if (has_arguments && !(work->record.flags & IS_STOPPED))
         examine_script_argument(member, flags & IS_ENTRY,
                                 is_same_program * MAY_BE_WORKER | is_node * MAY_LACK_SUFFIX);
+    else if (work->moment == MOMENT_EXEC && !(work->record.flags & IS_STOPPED))
+        examine_applet(member, file, flags & IS_ENTRY);
 }

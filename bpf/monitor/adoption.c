@@ -2,12 +2,14 @@
 
 #include "common/compiler.c"
 #include "common/kernel.c"
+#include "monitor/applets.c"
 #include "monitor/identity.c"
 #include "monitor/lifecycle.c"
 #include "monitor/maps.c"
 #include "monitor/monitor.h"
 #include "monitor/paths.c"
 #include "monitor/policy.c"
+#include "monitor/roots.c"
 #include "monitor/scratch.c"
 #include "monitor/shares.c"
 #include "monitor/threads.c"
@@ -48,10 +50,14 @@ INLINE bool refresh(struct thread *thread, struct scratch *work)
     if (!(work->program.flags & NAME_SCRIPT) && thread->role != ROLE_OWN &&
         (listed == ROLE_NONE || thread->role == ROLE_NONE))
         thread->role = role_after(listed, ROLE_NONE);
-    return thread->profile || thread->role == ROLE_OWN;
+    u32 id = thread->profile;
+    return profiles.lookup(&id) || thread->role == ROLE_OWN;
 }
 
-/* Arguments: the thread's directory; whether it is ours; any script's path and interpreter. */
+/*
+ * Arguments: the thread's directory; whether it is ours; any script's path; that script's
+ * interpreter, or the program that the loader runs; and the start and end of its command line.
+ */
 int adopt(struct bpf_raw_tracepoint_args *ctx)
 {
     u64 task = task_of_directory(ctx->args[0]);
@@ -73,10 +79,16 @@ int adopt(struct bpf_raw_tracepoint_args *ctx)
         add_thread(tid, &work->thread);
         return ADOPT_NEW;
     }
+    work->run_path = work->starter = 0;
+    work->arguments = ctx->args[4];
+    work->arguments_end = ctx->args[5];
+    if (ctx->args[3])
+        file = open_file(ctx->args[3]);
     if (ctx->args[2])
-        name_running_script(work, task, ctx->args[2], open_file(ctx->args[3]), host);
+        name_running_script(work, task, ctx->args[2], file, host);
     else
-        name_file(work, file, task, host);
+        name_executable(work, file, task, host);
+    place_root(work, task, host);
     find_unit(work, task, settings);
     work->user = paying_user(task);
     bool outside = left_scope(task, settings);
@@ -94,7 +106,7 @@ int adopt(struct bpf_raw_tracepoint_args *ctx)
     if (known && refresh(known, work))
         return ADOPT_REFRESHED;
     enter_profile(work, &work->thread, settings);
-    report_finding(work, &work->thread, 0);
+    report_finding(work, &work->thread);
     known = find_thread(tid);
     if (known) {
         if (read64(task + AT_TASK_EXECS) == execs) {

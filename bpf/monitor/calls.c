@@ -25,6 +25,8 @@
 
 #define PROT_EXEC 4
 
+BPF_PROG_ARRAY(loader_stage, 1);
+
 INLINE bool is_known(struct thread *thread, struct pairs *matrix, u64 row)
 {
     u64 known = 0, columns = 0;
@@ -286,6 +288,8 @@ int judge(struct bpf_raw_tracepoint_args *ctx)
         return PASS_ON;
     if (thread->refusing)
         thread->refusing--;
+    if (thread->awaits == AWAITS_PROGRAM)
+        loader_stage.call(ctx, 0);
     if (IS_SIGRETURN(thread->call)) {
         return_from_handler(thread);
         return PASS_ON;

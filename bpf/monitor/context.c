@@ -31,6 +31,7 @@ INLINE void read_standing(struct standing *standing, u64 leader, struct thread *
     if (!thread)
         return;
     standing->request = thread->request;
+    standing->has_own_root = thread->root != ROOT_HOST;
     standing->role = thread->role;
     standing->forked_for = thread->parent_request % 4;
     standing->has_accepted = thread->has_accepted;

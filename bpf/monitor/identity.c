@@ -10,6 +10,7 @@
 #include "monitor/maps.c"
 #include "monitor/monitor.h"
 #include "monitor/policy.c"
+#include "monitor/runs.c"
 #include "monitor/scratch.c"
 #include "monitor/shares.c"
 
@@ -19,7 +20,7 @@ INLINE void key_by_path(struct scratch *work, u64 flags)
 {
     copy(&work->key, &work->program);
     clear(&work->key.stamp);
-    work->key.flags = flags;
+    work->key.flags = flags | (work->program.flags & NAME_APPLET);
 }
 
 /* A script's stamp is its interpreter's, so its path stays in the key. */
@@ -27,15 +28,18 @@ INLINE void key_by_file(struct scratch *work)
 {
     copy(&work->key, &work->program);
     work->key.root = 0;
-    work->key.flags = NAME_BY_FILE;
+    work->key.flags = NAME_BY_FILE | (work->program.flags & NAME_APPLET);
     if (!(work->program.flags & NAME_SCRIPT))
         clear(&work->key.path);
+    if (work->program.flags & NAME_APPLET)
+        bpf_probe_read_kernel(work->key.path, sizeof work->applet, work->applet);
 }
 
-INLINE bool has_file_key(struct name *program)
+INLINE bool has_file_key(struct scratch *work)
 {
+    struct name *program = &work->program;
     return !(program->flags & NAME_SCRIPT) || program->flags & NAME_TRUNCATED ||
-           program->root & ROOT_TRANSIENT;
+           program->root & ROOT_TRANSIENT || (program->root != ROOT_HOST && work->in_container);
 }
 
 INLINE struct alias *find_alias(struct scratch *work)
@@ -108,12 +112,19 @@ INLINE u32 find_profile(struct scratch *work)
             work->finding = FOUND_REPLACED;
         alias->stamp = program->stamp;
     }
-    if (!id && has_file_key(program)) {
+    if (!id && has_file_key(work)) {
         key_by_file(work);
         alias = find_alias(work);
         id = alias ? alias->profile : 0;
     }
-    if (!id && program->flags == NAME_DELETED) {
+    /* A saved profile may know a script only under a root that was not told from its copies. */
+    if (!id && work->unplaced_root && program->flags == NAME_SCRIPT) {
+        key_by_path(work, 0);
+        work->key.root = work->unplaced_root;
+        alias = find_alias(work);
+        id = alias ? alias->profile : 0;
+    }
+    if (!id && (program->flags & ~NAME_APPLET) == NAME_DELETED) {
         key_by_path(work, NAME_DELETED);
         alias = find_alias(work);
         if (alias)
@@ -125,7 +136,7 @@ INLINE u32 find_profile(struct scratch *work)
         return 0;
 
     u32 by_path = 0, by_file = 0;
-    if (has_file_key(program)) {
+    if (has_file_key(work)) {
         key_by_file(work);
         by_file = add_alias(work, id, created);
     }
@@ -164,6 +175,7 @@ INLINE void enter_profile(struct scratch *work, struct thread *thread, struct se
     __sync_fetch_and_add(&profile->runs, 1);
     profile->last_run = bpf_ktime_get_ns();
     thread->profile = thread->watched = id;
+    note_run(work, id);
 }
 
 INLINE void report_replacement(struct scratch *work, struct thread *thread)
@@ -181,10 +193,10 @@ INLINE void report_replacement(struct scratch *work, struct thread *thread)
         alias->stamp.generation = ~work->program.stamp.generation;
 }
 
-INLINE void report_finding(struct scratch *work, struct thread *thread, u32 starter)
+INLINE void report_finding(struct scratch *work, struct thread *thread)
 {
     if (work->finding == CREATED)
-        report(EVENT_NEW_PROFILE, thread->profile, thread, .started_by = starter);
+        report(EVENT_NEW_PROFILE, thread->profile, thread, .started_by = work->starter);
     else if (work->finding == FOUND_REPLACED)
         report_replacement(work, thread);
 }

@@ -17,7 +17,7 @@ INLINE void report_library(struct scratch *work, struct thread *thread, struct l
 {
     u8 seen = 1;
     /* One that finds no room is sent when it is next loaded. */
-    if (work->program.flags ||
+    if (work->program.flags & ~NAME_APPLET ||
         (has_ring_room(thread->profile, FILE_RECORD, sizeof(struct named_event)) &&
          report_file(EVENT_LIBRARY, thread, &work->program, 0)))
         libraries.update(key, &seen);
@@ -26,7 +26,7 @@ INLINE void report_library(struct scratch *work, struct thread *thread, struct l
 INLINE void note_library(struct thread *thread, u64 file, struct host *host)
 {
     struct library_key key = {.profile = thread->profile};
-    if (!file || thread->root != ROOT_HOST)
+    if (!file || thread->root != ROOT_HOST || thread->awaits == AWAITS_PROGRAM)
         return;
     read_stamp(&key.stamp, file);
     if (libraries.lookup(&key))

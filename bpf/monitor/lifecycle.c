@@ -3,6 +3,7 @@
 #include "common/compiler.c"
 #include "common/kernel.c"
 #include "common/parameters.c"
+#include "monitor/applets.c"
 #include "monitor/context.c"
 #include "monitor/events.c"
 #include "monitor/frame.c"
@@ -17,6 +18,8 @@
 #include "monitor/preemption.c"
 #include "monitor/refusal.c"
 #include "monitor/requests.c"
+#include "monitor/roots.c"
+#include "monitor/runs.h"
 #include "monitor/scratch.c"
 #include "monitor/shares.c"
 #include "monitor/steps.c"
@@ -25,6 +28,8 @@
 #define LOGIN_GRACE (30 * SECOND)
 #define SLASH_ENV 0x766e652f
 #define AT_OLD_TID 16 /* in the perf event of sched_process_exec */
+
+BPF_TABLE("lru_hash", u32, struct loading, loadings, 1024);
 
 INLINE void set_ids(struct thread *thread, u64 task, struct host *host)
 {
@@ -125,8 +130,10 @@ INLINE bool interpreter_is_env(struct scratch *work, u64 program)
 INLINE void name_program(struct scratch *work, u64 program, struct host *host)
 {
     u64 file = read64(program + AT_BINPRM_FILE), name = read64(program + AT_BINPRM_NAME);
+    work->run_path = name;
     if (!is_interpreted(program)) {
-        name_file(work, file, current_task(), host);
+        use_own_arguments(work);
+        name_executable(work, file, current_task(), host);
         return;
     }
     s64 size = bpf_probe_read_kernel_str(work->script, sizeof work->script, (void *)name);
@@ -145,7 +152,6 @@ INLINE u32 normal_starter(struct thread *thread)
 INLINE void switch_program(struct scratch *work, struct thread *thread, u32 listed,
                            struct settings *settings)
 {
-    u32 starter = normal_starter(thread);
     if (thread->frame.lfc && is_exempt(thread))
         clear(&thread->frame);
     /* Message-of-the-day and profile scripts can stall a login as surely as sshd can. */
@@ -160,10 +166,30 @@ INLINE void switch_program(struct scratch *work, struct thread *thread, u32 list
     if (thread->frame.lfc)
         thread->frame.touched = bpf_ktime_get_ns();
     /* A program is new only once, so past the share it still alerts, without its context. */
-    if (work->finding == CREATED && starter &&
-        has_ring_room(starter, EXEC_RECORD, COST_OF_A_REPORT))
+    if (work->finding == CREATED && work->starter &&
+        has_ring_room(work->starter, EXEC_RECORD, COST_OF_A_REPORT))
         report_context_and_peer(thread, settings);
-    report_finding(work, thread, starter);
+    report_finding(work, thread);
+}
+
+/* Anyone can give a file such a name, and would then choose whose profile it gets. */
+INLINE bool is_loader(u64 file)
+{
+    return is_loader_name(start_of_name(read64(file + AT_FILE_PATH + AT_PATH_DENTRY))) &&
+           !read32(read64(file + AT_FILE_INODE) + AT_INODE_UID);
+}
+
+/* Returns what the thread awaits. Its starter answers for the program, and not for the loader. */
+INLINE u32 note_starter(struct scratch *work, struct thread *thread, u64 program)
+{
+    u32 tid = current_tid();
+    struct loading loading = {.starter = work->starter = normal_starter(thread)};
+    if (is_interpreted(program))
+        return interpreter_is_env(work, program) ? AWAITS_INTERPRETER : AWAITS_NOTHING;
+    if (!is_loader(read64(program + AT_BINPRM_FILE)) || loadings.update(&tid, &loading))
+        return AWAITS_NOTHING;
+    work->starter = 0;
+    return AWAITS_PROGRAM;
 }
 
 INLINE void take_exec(struct bpf_raw_tracepoint_args *ctx, u32 old_tid)
@@ -180,6 +206,7 @@ INLINE void take_exec(struct bpf_raw_tracepoint_args *ctx, u32 old_tid)
     work->user = paying_user(current_task());
     /* No pointer to the thread is held across these loops: the verifier would walk them twice. */
     name_program(work, program, host);
+    place_root(work, current_task(), host);
     find_unit(work, current_task(), settings);
 
     struct thread *thread = find_thread(current_tid());
@@ -199,11 +226,12 @@ INLINE void take_exec(struct bpf_raw_tracepoint_args *ctx, u32 old_tid)
         kill_at_exec(thread, work, settings))
         return;
     thread->unit_rules = work->thread.unit_rules;
-    if (thread->through_env)
+    u64 awaited = thread->awaits;
+    thread->awaits = note_starter(work, thread, program);
+    if (awaited == AWAITS_INTERPRETER)
         note_interpreter(work, thread);
     else
         switch_program(work, thread, listed, settings);
-    thread->through_env = is_interpreted(program) && interpreter_is_env(work, program);
 }
 
 /* Whichever comes first handles an exec: this hook, its backup, or the backup at the next call. */

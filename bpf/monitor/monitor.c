@@ -8,6 +8,7 @@
 #include "monitor/delay.c"
 #include "monitor/libraries.c"
 #include "monitor/lifecycle.c"
+#include "monitor/loader.c"
 #include "monitor/peers.c"
 #include "monitor/refusal.c"
 #include "monitor/requests.c"

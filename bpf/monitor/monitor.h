@@ -122,7 +122,13 @@ struct stamp {
 #define ROOT_HOST 0
 #define ROOT_TRANSIENT 0x8000000000000000 /* this root is gone once its container stops */
 
-enum name_flag { NAME_BY_FILE = 1, NAME_SCRIPT = 2, NAME_DELETED = 4, NAME_TRUNCATED = 8 };
+enum name_flag {
+    NAME_BY_FILE = 1,
+    NAME_SCRIPT = 2,
+    NAME_DELETED = 4,
+    NAME_TRUNCATED = 8,
+    NAME_APPLET = 16 /* the path's last name is no file, but an applet of the one before it */
+};
 
 /* A profile is found by root and path or, failing that, by stamp (NAME_BY_FILE). */
 struct name {
@@ -230,6 +236,9 @@ struct frame {
     u32 was_refused; /* an exec, and so is every later one until a pardon */
 };
 
+/* The exec of a script's real interpreter, after env; or the program that the loader was given. */
+enum awaited { AWAITS_NOTHING, AWAITS_INTERPRETER, AWAITS_PROGRAM };
+
 struct thread {
     u64 owner;   /* the kernel's tid; 0 in a free slot */
     u32 watched; /* the profile, or 0 while calls are ignored */
@@ -252,9 +261,9 @@ struct thread {
     u16 mode;
     u16 was_disturbed;
     u32 role;
-    u16 through_env; /* the next exec is a script's real interpreter */
-    u16 refusing;    /* footprints have refused the call that it is in */
-    u32 serial;      /* counts calls on the slow path, to join records into a sequence */
+    u16 awaits;   /* an enum awaited */
+    u16 refusing; /* footprints have refused the call that it is in */
+    u32 serial;   /* counts calls on the slow path, to join records into a sequence */
     u32 reported;
     u32 skipped;
     u32 skipped_lfc; /* the highest among the skipped anomalies */
@@ -448,7 +457,8 @@ struct standing {
     u16 role;
     u16 forked_for; /* an enum request_kind */
     u16 has_accepted;
-    u16 leads_session;
+    u8 leads_session;
+    u8 has_own_root;
 };
 
 struct context_event {

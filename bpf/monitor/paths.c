@@ -114,11 +114,16 @@ INLINE u64 root_path_of(u64 task)
     return read64(task + AT_TASK_FS) + AT_FS_ROOT;
 }
 
-INLINE void name_file(struct scratch *work, u64 file, u64 task, struct host *host)
+INLINE void begin_file_name(struct scratch *work, u64 file)
 {
     begin_name(work, file);
     if (!read64(read64(file + AT_FILE_PATH + AT_PATH_DENTRY) + AT_DENTRY_HASHED))
         work->program.flags = NAME_DELETED;
+}
+
+INLINE void name_file(struct scratch *work, u64 file, u64 task, struct host *host)
+{
+    begin_file_name(work, file);
     prepend_directories(work, file + AT_FILE_PATH, root_path_of(task));
     finish_name(work, task, host);
 }

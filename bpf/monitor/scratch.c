@@ -8,6 +8,7 @@
 #include "monitor/maps.c"
 #include "monitor/monitor.h"
 #include "monitor/preemption.c"
+#include "monitor/runs.h"
 
 #define LONGEST_COMPONENT 255
 #define PATH_MASK 1023
@@ -43,7 +44,9 @@ struct scratch {
     struct thread thread;
     /* Kept out of registers: see paths.c. */
     u64 dentry, mount, start, skip, length, position, component;
-    u64 finding, user;
+    u64 finding, user, starter, run_path, unplaced_root, in_container;
+    u64 arguments, arguments_end, applet_length;
+    u8 applet[APPLET_BYTES];
     u8 script[PATH_MASK + 1];
     u8 backwards[2 * (PATH_MASK + 1)]; /* the verifier cannot see that a start and a length fit */
     struct inquiry inquiry;

@@ -50,10 +50,13 @@ def of_container(program: Name, arguments: Sequence[bytes], cgroup: str | None) 
 
 
 def of_listener(
-    program: Name, arguments: Sequence[bytes], folder: str, uid: int
+    program: Name, arguments: Sequence[bytes], folder: str, uid: int, run_by: bytes = b""
 ) -> Identity | None:
-    """Knows a listener by its path, and an interpreter by what it runs in its working `folder`."""
-    exe, words = os.fsdecode(program.path), list(map(os.fsdecode, arguments))
+    """Knows a listener by its path, and an interpreter by what it runs in its working `folder`.
+
+    One that is run through a link of another name is shown by that name.
+    """
+    exe, words = os.fsdecode(program.program), list(map(os.fsdecode, arguments))
     files, name = [exe], exe
     if not program.is_script and is_runtime(exe):
         code, is_file = code_of(exe, words[1:])
@@ -67,9 +70,11 @@ def of_listener(
     shown = decode(os.fsencode(name))[:_LONGEST_NAME]
     # A server may listen before or after it takes a system account, so only people are told apart.
     user = f"{uid}:" if uid in _PEOPLES_UIDS else ""
-    return Identity(
-        "program", user + root + _without_versions(shown), shown, None, () if root else tuple(files)
-    )
+    key = user + root + _without_versions(shown)
+    is_renamed = os.path.basename(run_by) not in (b"", os.path.basename(program.path))
+    if is_renamed and name == exe and not program.applet:
+        shown = decode(run_by if run_by.startswith(b"/") else os.path.basename(run_by))
+    return Identity("program", key, shown[:_LONGEST_NAME], None, () if root else tuple(files))
 
 
 def _without_versions(path: str) -> str:

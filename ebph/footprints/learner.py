@@ -83,7 +83,8 @@ class Learner:
         ]
         entries = ((pid, catalog.entry(profile) if profile else None) for pid, profile in members)
         return [
-            Relative(pid, os.fsdecode(entry.origin.path) if entry else "") for pid, entry in entries
+            Relative(pid, os.fsdecode(entry.origin.program) if entry else "")
+            for pid, entry in entries
         ]
 
     def _judge(self, service: Watched, access: Access, may_wait: bool = True) -> None:

@@ -17,7 +17,8 @@ from ebph.footprints.registry import MOST_SERVICES_A_USER, Registry, Watched
 from ebph.kernel.loader.layout import const, struct
 from ebph.kernel.monitor.footprints import FootprintPrograms
 from ebph.kernel.monitor.tables import Tables
-from ebph.profiles.names import Name, Stamp
+from ebph.profiles.catalog import ProfileEntry
+from ebph.profiles.names import Stamp
 from ebph.profiles.session import Session
 
 _MOST_FILES_ADOPTED = 256  # of each process
@@ -85,7 +86,7 @@ class Origins:
                 adopt_files(programs, event.pid)
             return
         entry = self._session.catalog.entry(event.profile)
-        found = self._identify(record, entry.origin if entry and not entry.ignored else None)
+        found = self._identify(record, entry if entry and not entry.ignored else None)
         known = self._known(found, record) if found else None
         service = known or (self._admit(found, record) if found else None)
         self._registry.assign(record.member.origin, service)
@@ -136,10 +137,10 @@ class Origins:
         self._registry.install(service)
         self._registry.note_change(service)
 
-    def _identify(self, record: struct.access, program: Name | None) -> Identity | None:
+    def _identify(self, record: struct.access, entry: ProfileEntry | None) -> Identity | None:
         if record.action == const.FOUND_UNIT:
             return identity.of_unit("".join(names_in(record)))
-        if not program:
+        if not entry:
             return None
         context, pid = record.context, record.context.event.pid
         is_adopted = _is_adopted(record)
@@ -150,15 +151,19 @@ class Origins:
         )
         arguments = line[: const.COMMAND_LINE_BYTES].rstrip(b"\0").split(b"\0")
         if record.action == const.FOUND_LISTENER:
-            return identity.of_listener(
-                program, arguments, _procfs.working_directory(pid), _owner(record)
+            self._session.catalog.note_first_run(entry)
+            known = (arguments, _procfs.working_directory(pid), _owner(record), entry.run_by)
+            # A version that has taken over a profile is the same service as the first.
+            first, found = (
+                identity.of_listener(name, *known) for name in (entry.first_name, entry.origin)
             )
+            return found and first and found._replace(key=first.key)
         cgroup = (
             _cgroups.of_process(pid)
             if is_adopted
             else self._cgroups.path(context.event.cgroup, pid)
         )
-        return identity.of_container(program, arguments, cgroup)
+        return identity.of_container(entry.first_name, arguments, cgroup)
 
     def _known(self, found: Identity, record: struct.access) -> Watched | None:
         """Returns the service that this is, even if it has since changed its program or title."""
@@ -210,6 +215,8 @@ def _process_alias(pid: int) -> str:
 
 def _note_names(footprint: Footprint, found: Identity, pid: int) -> None:
     footprint.identity = footprint.identity._replace(container=found.container)
+    if found.kind == "program" and found.key == footprint.identity.key:
+        footprint.identity = found
     if found.kind != "unit":
         footprint.note_alias(_process_alias(pid))
     if found.kind == "container" and found.key != footprint.identity.key:

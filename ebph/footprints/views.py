@@ -73,7 +73,7 @@ def programs_of(watcher: Watcher, service: Watched) -> list[ProfileEntry]:
     entries = {
         each
         for each in entries
-        if each and not service.footprint.distrusts(os.fsdecode(each.origin.path))
+        if each and not service.footprint.distrusts(os.fsdecode(each.origin.program))
     }
     return sorted(
         (each for each in entries if each and not each.ignored), key=lambda each: each.key

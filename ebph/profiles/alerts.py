@@ -18,7 +18,7 @@ from ebph.profiles.context import command_line_in, parents_in
 from ebph.profiles.events import Alert, ProcessEvent
 from ebph.profiles.lessons import request_key
 from ebph.profiles.session import Session
-from ebph.profiles.users import UserNames
+from ebph.profiles.users import ContainerUsers, UserNames
 from ebph.profiles.verdicts import Situation, Verdicts
 
 _T = TypeVar("_T")
@@ -42,7 +42,7 @@ class Alerts:
         self.verdicts = Verdicts(session)
         self.clients = Clients(session)
         self._cgroups = _cgroups.CgroupNames()
-        self._users = UserNames()
+        self._users, self._container_users = UserNames(), ContainerUsers()
         self._contexts: dict[int, struct.context_event] = {}
         self._peers: dict[int, struct.peer_event] = {}
 
@@ -81,11 +81,21 @@ class Alerts:
             **asdict(process),
             severity=severity,
             burst=burst_id(burst),
-            user=self._users.name(process.uid),
+            user=self._user(process, context),
             command_line=command_line_in(context) if context and shows_command_line else None,
             parents=parents_in(context, self._session.catalog) if context else [],
             peer=peer,
         )
+
+    def _user(self, process: ProcessEvent, context: struct.context_event | None) -> str | None:
+        if not (context.own.has_own_root if context else process.container):
+            return self._users.name(process.uid)
+        # A short-lived process is gone by now, but its parent is most often in the same root.
+        pids = [process.pid]
+        if context and context.of_parents[0].has_own_root:
+            parent = context.parents[0].pid
+            pids += [parent] if _cgroups.of_process(parent) == process.cgroup else []
+        return self._container_users.name(process.uid, pids, (process.cgroup, process.key))
 
     def peer_of_burst(
         self,

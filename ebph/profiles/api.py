@@ -1,7 +1,7 @@
 """The socket API's methods for profiles and processes."""
 
 import asyncio
-import functools
+import dataclasses
 import time
 from collections.abc import Callable, Iterator
 from typing import Unpack
@@ -11,11 +11,19 @@ from msgspec.structs import asdict
 from ebph._errors import BadInput
 from ebph._times import SECOND, read_duration
 from ebph.feature import Method
-from ebph.kernel.loader.layout import const
 from ebph.kernel.monitor.programs import COMMANDS
-from ebph.profiles import archive, housekeeping, record, sandbox, switching, upgrades, views
-from ebph.profiles.acceptance import without
-from ebph.profiles.catalog import ProfileEntry, is_detecting
+from ebph.profiles import (
+    archive,
+    housekeeping,
+    record,
+    sandbox,
+    succession,
+    switching,
+    upgrades,
+    views,
+)
+from ebph.profiles.catalog import ProfileEntry
+from ebph.profiles.merging import merge_record
 from ebph.profiles.pairs import read_pairs
 from ebph.profiles.results import (
     ExportedFilter,
@@ -29,7 +37,7 @@ from ebph.profiles.results import (
 )
 from ebph.profiles.session import Session, required
 from ebph.profiles.store import require_this_architecture
-from ebph.profiles.targets import ProfileTarget, find_all, find_one, is_given, only
+from ebph.profiles.targets import NoProfile, ProfileTarget, find_all, find_one, is_given, only
 
 
 def _check_format(format: str) -> None:
@@ -73,13 +81,24 @@ class ProfilesApi:
 
     def _command(self, name: str) -> Method:
         async def command(**target: Unpack[ProfileTarget]) -> list[Profile]:
-            return await self.carry_out(name, await find_all(self._session.catalog, target))
+            session, exe = self._session, target.get("exe")
+            try:
+                entries = await find_all(session.catalog, target)
+            except NoProfile:
+                if name != "trust" or not exe:
+                    raise
+                await succession.expect_version(session, exe)
+                entries = await find_all(session.catalog, target)
+            return await self.carry_out(name, entries, exe)
 
         return Method(name, command, changes=True)
 
-    async def carry_out(self, command: str, entries: list[ProfileEntry]) -> list[Profile]:
+    async def carry_out(
+        self, command: str, entries: list[ProfileEntry], exe: str | None = None
+    ) -> list[Profile]:
         session = self._session
         if command == "trust":
+            entries = await succession.trust_versions(session, entries, exe)
             aliases = await asyncio.to_thread(session.catalog.aliases)
             for entry in entries:
                 named = aliases.get(entry.id, [])
@@ -157,7 +176,9 @@ class ProfilesApi:
             require_this_architecture(incoming)
         except BadInput as error:
             raise BadInput(f"cannot import this profile: {error}") from error
-        return incoming
+        # On another host, only its latest path means anything.
+        latest = incoming.moved_to or incoming.origin
+        return dataclasses.replace(incoming, origin=latest, moved_to=None)
 
     async def import_record(
         self, incoming: record.Record, replace: bool, target: ProfileTarget
@@ -172,20 +193,5 @@ class ProfilesApi:
             entry = await run(archive.install, catalog, archive.for_this_host(incoming))
             await session.keep([entry])
             return ImportedProfile(**asdict(describe(session, entry)), merged=False)
-        if replace:
-            session.reset(entry, incoming.pairs.ignored)
-            archive.adopt_calibration(session.monitor, entry, incoming)
-        archive.require_same_ignored_calls(catalog, entry, incoming.pairs)
-        merge = functools.partial(archive.merge, session.monitor, entry, incoming.pairs)
-        if is_detecting(incoming):
-            await run(merge, const.SET_TEST)
-            local = catalog.tables.profiles.get(entry.id)
-            if local and not is_detecting(local):
-                session.command("normalize", entry)
-        # This comes only now, or normalizing would accept the other host's anomalies.
-        await run(merge, const.SET_TRAIN)
-        local_pairs = read_pairs(catalog.tables, entry.id)
-        unknown = without(incoming.never_learned, local_pairs.as_cells(local_pairs.test))
-        session.lessons.keep_out(entry, unknown, time.monotonic_ns())
-        await session.keep([entry])
+        await merge_record(session, entry, incoming, replace)
         return ImportedProfile(**asdict(describe(session, entry)), merged=not replace)

@@ -35,7 +35,10 @@ def snapshot(
     buckets = [((clock - b.start) % 2**64, b.count) for b in profile.scattered if b.count]
     return Record(
         arch=ARCH,
-        origin=entry.origin,
+        origin=entry.first_name,
+        moved_to=entry.origin if entry.former_name else None,
+        run_by=entry.run_by,
+        in_container=entry.in_container,
         unit=entry.unit,
         aliases=tuple(
             (name, Stamp.from_kernel(alias.stamp))
@@ -95,7 +98,8 @@ def _in_order_of_need(records: Iterable[Record]) -> Iterator[Record]:
     wide, names = [], 0
     for record in records:
         if (names := names + len(record.aliases)) > const.ROOM_FOR_FURTHER_NAMES:
-            first = (each for each in record.aliases if each[0].path in (record.origin.path, b""))
+            paths = ((record.moved_to or record.origin).path, b"")
+            first = (each for each in record.aliases if each[0].path in paths)
             names -= len(record.aliases) - len(needed := tuple(islice(first, _NEEDED_NAMES)))
             record = dataclasses.replace(record, aliases=needed)
         if len(record.pairs.calls) >= 2 * const.TILE_ROWS:
@@ -113,7 +117,7 @@ def load(catalog: Catalog, store: Store, warn: Callable[[str], None]) -> None:
     catalog.erase({id for id in half_loaded if not id % 2 and not tables.profiles.get(id)}, {})
     for record in _in_order_of_need(store.load(warn)):
         if entry := catalog.by_key(record.origin.key()):
-            _remember(entry, record)
+            _remember(catalog, entry, record)
             continue
         try:
             entry = install(catalog, record)
@@ -121,7 +125,7 @@ def load(catalog: Catalog, store: Store, warn: Callable[[str], None]) -> None:
             store.protect(record.origin.key())
             warn(f"cannot load the profile of {record.origin.exe}: {error}")
             continue
-        entry.saved_as = (0, record.state, 0, record.train_count, 0, 0, record.runs)
+        entry.saved_as = (entry.revision, record.state, 0, record.train_count, 0, 0, record.runs)
 
 
 def recall(catalog: Catalog, store: Store) -> None:
@@ -129,10 +133,14 @@ def recall(catalog: Catalog, store: Store) -> None:
     catalog.profiles()
     for record in store.load(warn=lambda _: None):
         if entry := catalog.by_key(record.origin.key()):
-            _remember(entry, record)
+            _remember(catalog, entry, record)
 
 
-def _remember(entry: ProfileEntry, record: Record) -> None:
+def _remember(catalog: Catalog, entry: ProfileEntry, record: Record) -> None:
+    if record.moved_to:
+        catalog.rename(entry, record.moved_to)
+    entry.run_by = record.run_by or entry.run_by
+    entry.in_container |= record.in_container
     entry.unit = record.unit or entry.unit
     entry.files.update(record.files)
     entry.normal_since = record.normal_since
@@ -149,7 +157,7 @@ def install(catalog: Catalog, record: Record) -> ProfileEntry:
         while not id or tables.origins.get(id):
             id = secrets.randbits(31) * 2  # the kernel gives out the odd ones
         entry = ProfileEntry(id, record.origin.key(), record.origin)
-        _remember(entry, record)
+        _remember(catalog, entry, record)
         try:
             tables.origins[id] = record.origin.to_kernel()
             write_pairs(tables, id, record.pairs)
@@ -190,7 +198,8 @@ def counterpart(catalog: Catalog, record: Record) -> ProfileEntry | None:
     catalog.profiles()
     origin = record.origin
     # It may have been met first through another hard link, and so have another key.
-    alias = catalog.tables.aliases.get(Name.on_host(origin.path, origin.domain).to_kernel())
+    name = Name.on_host(origin.path, origin.domain)._replace(applet=origin.applet)
+    alias = catalog.tables.aliases.get(name.to_kernel())
     by_path = catalog.entry(alias.profile) if alias and origin.is_host_file else None
     return by_path or catalog.by_key(origin.key())
 

@@ -1,5 +1,6 @@
 """The kernel's profiles, with what only the daemon knows about each."""
 
+import os
 import threading
 import time
 from collections import defaultdict
@@ -7,10 +8,12 @@ from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 
 from ebph._times import SECOND, rfc3339
+from ebph.kernel.loader.headers import c_string
 from ebph.kernel.loader.layout import const, struct
+from ebph.kernel.loader.maps import Map
 from ebph.kernel.monitor.tables import Tables
 from ebph.profiles import progress
-from ebph.profiles.names import Name, Stamp
+from ebph.profiles.names import Name, Stamp, comm_of
 from ebph.profiles.pairs import Cells
 from ebph.profiles.progress import is_frozen
 from ebph.profiles.record import Acceptance, Record
@@ -42,14 +45,32 @@ class ProfileEntry:
     revision: int = 0  # counts changes that the kernel's counters do not show
     saved_as: tuple[int, ...] | None = None
     checked_runs: int = -1  # when a script's file was last looked at
+    former_name: Name | None = None  # if `origin` is a later version's, the one that gave the key
+    run_by: bytes = b""  # the path that it was first run by, if that is known
+    in_container: bool = False
+
+    @property
+    def first_name(self) -> Name:
+        return self.former_name or self.origin
+
+    @property
+    def comm(self) -> str:
+        """Returns the name that it is run under, which may be a link's."""
+        is_plain_file = not self.origin.flags and not self.origin.applet
+        return comm_of(self.run_by) if self.run_by and is_plain_file else self.origin.comm
+
+    @property
+    def root_kind(self) -> str:
+        kind = self.origin.root_kind
+        return "container" if kind == "chroot" and self.in_container else kind
 
     @property
     def label(self) -> str:
-        return f"{self.origin.comm} {self.key}"
+        return f"{self.comm} {self.key}"
 
     def identity(self) -> tuple[str, str, str]:
         """Returns the key, comm and exe with which events and results begin."""
-        return self.key, self.origin.comm, self.origin.exe
+        return self.key, self.comm, self.origin.exe
 
 
 def is_detecting(profile: struct.profile | Record) -> bool:
@@ -70,11 +91,15 @@ class Catalog:
     """
 
     def __init__(
-        self, tables: Tables, on_new: Callable[[ProfileEntry], None] = lambda _: None
+        self,
+        tables: Tables,
+        on_named: Callable[[ProfileEntry], None] = lambda _: None,
+        first_runs: Map[struct.first_run] | None = None,
     ) -> None:
         self.tables = tables
         self.lock = threading.RLock()
-        self._on_new = on_new
+        self._on_named = on_named
+        self._first_runs = first_runs
         self._by_id: dict[int, ProfileEntry] = {}
         self._by_key: dict[str, ProfileEntry] = {}
 
@@ -97,18 +122,17 @@ class Catalog:
             if origin is None or profile in self._by_id:
                 return self._by_id.get(profile)
             name = Name.from_kernel(origin)
+            # The kernel makes a second profile for one program when it has lost the first's name.
             if twin := self._by_key.get(name.key()):
-                self._fold_into(twin, profile)
+                self.fold_into(twin, profile)
                 return None
             entry = ProfileEntry(profile, name.key(), name, trained_since=int(time.time()))
+            self.note_first_run(entry)
             self.add(entry)
             return entry
 
-    def _fold_into(self, twin: ProfileEntry, profile: int) -> None:
-        """Gives a duplicate profile's names to its twin, and erases it.
-
-        The kernel makes a second profile for one program when it has lost the name of the first.
-        """
+    def fold_into(self, twin: ProfileEntry, profile: int) -> None:
+        """Gives a profile's names to its twin, and erases it."""
         for name, alias in self.aliases().get(profile, []):
             alias.profile = twin.id
             self.tables.aliases[name.to_kernel()] = alias
@@ -116,12 +140,32 @@ class Catalog:
 
     def add(self, entry: ProfileEntry) -> None:
         self._by_id[entry.id] = self._by_key[entry.key] = entry
-        self._on_new(entry)
+        self._on_named(entry)
+
+    def rename(self, entry: ProfileEntry, name: Name) -> None:
+        """Makes the profile that of a version at another path. It keeps its key."""
+        entry.former_name, entry.origin = entry.first_name, name
+        entry.revision += 1
+        self._on_named(entry)
+
+    def note_first_run(self, entry: ProfileEntry) -> None:
+        if self._first_runs and (run := self._first_runs.get(entry.id)):
+            entry.in_container |= bool(run.in_container)
+            self.note_run_by(entry, c_string(run.path))
+
+    def note_run_by(self, entry: ProfileEntry, path: bytes) -> None:
+        if path and not entry.run_by:
+            entry.run_by = os.path.normpath(path)
+            entry.revision += 1
 
     def profiles(self) -> dict[ProfileEntry, struct.profile]:
         """Returns the kernel's record of every profile."""
         found = ((self.entry(id), profile) for id, profile in self.tables.profiles.items())
-        return {entry: profile for entry, profile in found if entry}
+        profiles = {entry: profile for entry, profile in found if entry}
+        for entry, profile in profiles.items():
+            if profile.last_run and not entry.run_by:  # It was saved without, or only adopted.
+                self.note_first_run(entry)
+        return profiles
 
     def up_to_date(self, threads: Collection[struct.thread]) -> dict[ProfileEntry, struct.profile]:
         """Returns what `profiles` does, with the calls that threads have yet to hand in."""
@@ -146,6 +190,8 @@ class Catalog:
                     self.tables.aliases.discard(name.to_kernel())
                 for table in (self.tables.profiles, self.tables.pairs, self.tables.origins):
                     table.discard(profile)
+                if self._first_runs:
+                    self._first_runs.discard(profile)
                 if entry := self._by_id.pop(profile, None):
                     del self._by_key[entry.key]
         for key in list(self.tables.tiles.keys()):
@@ -173,7 +219,7 @@ class Catalog:
             anomalies=profile.anomalies,
             normal_time=rfc3339(normal_time, "seconds") if normal_time else None,
             progress=round(progress.fraction(profile, settings, clock), 4),
-            root=entry.origin.root_kind,
+            root=entry.root_kind,
             own_unit=entry.unit,
         )
 

@@ -94,6 +94,7 @@ class Profiles(Feature[ProfilesConfig, ProfilesStatus]):
         for entry in session.catalog.entries():  # It may have turned normal while no daemon ran.
             session.lessons.enforce(entry)
         session.room.recount()
+        session.name_multi_call_files()
         monitor.attach_process_hooks()
         session.adopter.exclude_ourselves()
         records = RecordReader(session)

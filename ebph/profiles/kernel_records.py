@@ -16,12 +16,11 @@ from ebph.profiles.bursts import burst_id
 from ebph.profiles.catalog import ProfileEntry
 from ebph.profiles.events import (
     AnomalyLimit,
-    NewExecutable,
-    NewProfile,
     TolerizeLimit,
     TurnedNormal,
 )
 from ebph.profiles.names import Name
+from ebph.profiles.new_programs import NewPrograms
 from ebph.profiles.session import Session
 from ebph.profiles.vouching import Vouching
 
@@ -49,6 +48,7 @@ class RecordReader:
     def __init__(self, session: Session) -> None:
         self.alerts = Alerts(session)
         self.vouching = Vouching(session, on_trusted=self._relearn)
+        self._new_programs = NewPrograms(session, self.alerts, self.vouching)
         self._session = session
         self._tables = session.catalog.tables
         self._ring = session.monitor.events
@@ -65,7 +65,7 @@ class RecordReader:
         self._once_a_turn: dict[int, Callable[[set[int]], None]] = {const.EVENT_ADOPT: self._adopt}
         for type in (const.EVENT_NEW_SEQUENCE, const.EVENT_ANOMALY, const.EVENT_SKIPPED):
             self.handle(type, anomalies.note_call)
-        self.handle(const.EVENT_NEW_PROFILE, self._new_profile)
+        self.handle(const.EVENT_NEW_PROFILE, self._new_programs.note)
         self.handle(const.EVENT_NORMAL, self._normal)
         self.handle(const.EVENT_TOLERIZE_LIMIT, self._tolerize_limit)
         self.handle(const.EVENT_ANOMALY_LIMIT, self._anomaly_limit)
@@ -125,6 +125,7 @@ class RecordReader:
         self._catch_up()
         self._anomalies.finish()
         self.vouching.close()
+        self._new_programs.close()
 
     def _relearn(self, entry: ProfileEntry) -> None:
         self._catch_up()
@@ -134,34 +135,6 @@ class RecordReader:
         background = self._session.background
         for pid in pids:
             background.spawn(background.run(self._session.adopter.adopt, pid))
-
-    def _new_profile(self, entry: ProfileEntry, event: struct.event) -> None:
-        message = f"New profile {entry.key} for {entry.origin.exe}"
-        self._session.events.write(NewProfile(*entry.identity(), event.pid, event.uid), message)
-        self.vouching.examine(entry, partial(upgrades.note_first_run, entry))
-        self.vouching.check_script(entry)
-        if starter := self._session.catalog.entry(event.started_by):
-            self._new_executable(entry, event, starter)
-
-    def _new_executable(
-        self, entry: ProfileEntry, event: struct.event, starter: ProfileEntry
-    ) -> None:
-        alert, situation = self.alerts.describe_exec(entry, event)
-        alert.severity, trigger = self.alerts.verdicts.rate_exec(situation, event)
-        # Without a name of its own, the service is the program that ran this one.
-        service = starter.origin.exe if situation.service == entry.origin.exe else situation.service
-        ran = f"ran {entry.origin.exe}, new on this host"
-        new = NewExecutable(
-            **asdict(alert),
-            service=service,
-            trigger=trigger,
-            why=f"{service or starter.origin.exe} {ran}",
-            parent_key=starter.key,
-            parent_exe=starter.origin.exe,
-        )
-        provenance = self.alerts.provenance_of_exec(alert, situation, event)
-        # Running a newly deployed program is nothing that a client should be banned for.
-        self.alerts.write(new, f"PID {event.pid} ({starter.label}) {ran}", provenance, peer=None)
 
     def _normal(self, entry: ProfileEntry, _event: struct.event) -> None:
         entry.accepted = ()  # Its training now vouches for those pairs.

@@ -9,6 +9,12 @@ from ebph.kernel.loader.headers import c_string, set_bytes
 from ebph.kernel.loader.layout import const, struct
 
 _COMM_LENGTH = 15
+# bpf/monitor/applets.c has the same list.
+MULTI_CALL_NAMES = (b"busybox", b"toybox", b"coreutil", b"uu-coreu", b"uutils")
+
+
+def comm_of(path: bytes) -> str:
+    return decode(path.rpartition(b"/")[2])[:_COMM_LENGTH]
 
 
 class Stamp(NamedTuple):
@@ -52,20 +58,42 @@ class Name(NamedTuple):
     flags: int
     stamp: Stamp
     path: bytes
+    applet: bytes = b""  # of a multi-call binary
+
+    @classmethod
+    def of_joined(cls, root: int, domain: int, flags: int, stamp: Stamp, path: bytes) -> "Name":
+        """Takes the form of the kernel and of saved profiles, where an applet ends the path."""
+        if not flags & const.NAME_APPLET:
+            return cls(root, domain, flags, stamp, path)
+        file, _, applet = path.rpartition(b"/")
+        return cls(root, domain, flags & ~const.NAME_APPLET, stamp, file, applet)
 
     @classmethod
     def from_kernel(cls, raw: struct.name) -> "Name":
         stamp = Stamp.from_kernel(raw.stamp)
-        return cls(raw.root, raw.domain, raw.flags, stamp, c_string(raw.path))
+        return cls.of_joined(raw.root, raw.domain, raw.flags, stamp, c_string(raw.path))
 
     @classmethod
     def on_host(cls, path: bytes, domain: int = 0) -> "Name":
         return cls(const.ROOT_HOST, domain, 0, Stamp(), path)
 
+    def joined(self) -> tuple[int, bytes]:
+        """Returns the flags and the path that `of_joined` takes."""
+        if not self.applet:
+            return self.flags, self.path
+        return self.flags | const.NAME_APPLET, b"/".join(filter(None, (self.path, self.applet)))
+
     def to_kernel(self) -> struct.name:
-        raw = struct.name(self.root, self.domain, self.flags, self.stamp.to_kernel())
-        set_bytes(raw.path, self.path)
+        flags, path = self.joined()
+        raw = struct.name(self.root, self.domain, flags, self.stamp.to_kernel())
+        set_bytes(raw.path, path)
         return raw
+
+    @property
+    def program(self) -> bytes:
+        """Returns the path, and then the applet unless the file has its name: /bin/busybox/sh."""
+        is_named = self.path.endswith(b"/" + self.applet)
+        return self.path if is_named or not self.applet else self.joined()[1]
 
     @property
     def is_transient(self) -> bool:
@@ -94,11 +122,11 @@ class Name(NamedTuple):
     def exe(self) -> str:
         start = "..." if self.flags & const.NAME_TRUNCATED else ""
         end = " (deleted)" if self.flags & const.NAME_DELETED else ""
-        return start + decode(self.path) + end
+        return start + decode(self.program) + end
 
     @property
     def comm(self) -> str:
-        return decode(self.path.rpartition(b"/")[2])[:_COMM_LENGTH]
+        return comm_of(self.program)
 
     def key(self) -> str:
         """Returns the key of the program's profile.
@@ -107,7 +135,7 @@ class Name(NamedTuple):
         """
         by_stamp = self.is_transient or self.flags & const.NAME_TRUNCATED
         numbers = (*self.stamp,) if by_stamp else (self.root, self.flags & const.NAME_DELETED)
-        text = ",".join(map(str, (self.domain, *numbers))).encode() + b"," + self.path
+        text = ",".join(map(str, (self.domain, *numbers))).encode() + b"," + self.joined()[1]
         return hashlib.sha256(text).hexdigest()[:12]
 
 

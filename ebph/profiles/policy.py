@@ -16,7 +16,7 @@ from ebph.kernel.loader.layout import const, struct
 from ebph.kernel.loader.maps import Map
 from ebph.kernel.monitor.programs import ANYONE, Monitor
 from ebph.profiles.catalog import ProfileEntry
-from ebph.profiles.names import Name, domain_of
+from ebph.profiles.names import MULTI_CALL_NAMES, Name, domain_of
 from ebph.profiles.program_rules import ProgramRule, uid_of
 
 OWN_COMMANDS = ("ebphd", "ebph-admin", "ebph-notify", "ebph-ps", "ebph-replay", "ebph-top")
@@ -53,15 +53,40 @@ def _resolved(pattern: str) -> str:
     return _lookups.real_name(pattern) if pattern.startswith("/") else pattern
 
 
+def _as_applet(pattern: str) -> str:
+    """Returns the name that a link has in the kernel, if it leads to a multi-call binary."""
+    return f"{_resolved(pattern)}/{os.path.basename(pattern)}"
+
+
+def _patterns_of(rule: ProgramRule) -> set[str]:
+    return {*rule.exe, *map(_resolved, rule.exe)} or ({"*"} if rule.has_conditions else set())
+
+
+def _applet_patterns_of(rule: ProgramRule) -> set[str]:
+    """A link to a multi-call binary stands for one applet, and not for the file."""
+    name = os.path.basename
+    same_file = {real for each in rule.exe if name(real := _resolved(each)) == name(each)}
+    return {*rule.exe, *same_file, *map(_as_applet, rule.exe)} or _patterns_of(rule)
+
+
+def _paths_of(name: Name) -> list[str]:
+    """Returns the paths by which a rule may name the program."""
+    if not name.applet:
+        return [os.fsdecode(name.path)]
+    folder, file = os.path.split(name.path)
+    # The links in a container cannot be followed from here.
+    others = _BIN.encode().split() if name.root != const.ROOT_HOST else []
+    paths = [name.joined()[1], *(os.path.join(each, name.applet) for each in (folder, *others))]
+    return list(map(os.fsdecode, paths + [name.path] * file.startswith(MULTI_CALL_NAMES)))
+
+
 class Policy:
     """Tells the kernel the `programs` rules, and which programs a login depends on."""
 
     def __init__(self, rules: Sequence[ProgramRule]) -> None:
         self._rules = rules
-        self._patterns = [
-            {*rule.exe, *map(_resolved, rule.exe)} or ({"*"} if rule.has_conditions else set())
-            for rule in rules
-        ]
+        self._patterns = list(map(_patterns_of, rules))
+        self._applet_patterns = list(map(_applet_patterns_of, rules))
         self._own_units = {
             domain_of(u): u for rule in rules if rule.own_profiles for u in rule.unit
         }
@@ -108,21 +133,26 @@ class Policy:
         listed = [(shell, const.ROLE_SHELL) for shell in _login_shells()]
         for role, folders, names in _SPARED:
             listed += [(f"{f}/{name}", role) for f in folders.split() for name in names.split()]
-        roles = {spelling: role for path, role in listed for spelling in (path, _resolved(path))}
+        roles = {
+            spelling: role
+            for path, role in listed
+            for spelling in (path, _resolved(path), _as_applet(path))
+        }
         # Only a rule that names such a program outright lifts its protection, never a pattern.
-        for rule, patterns in zip(self._rules, self._patterns, strict=True):
+        for number, rule in enumerate(self._rules):
+            named = self._patterns[number] | self._applet_patterns[number]
             if rule.mode == "respond":
-                roles = {path: role for path, role in roles.items() if path not in patterns}
+                roles = {path: role for path, role in roles.items() if path not in named}
         return roles | dict.fromkeys(_own_commands(), const.ROLE_OWN)
 
     def classify(self, monitor: Monitor, entry: ProfileEntry) -> bool:
         """Tells the kernel which rules the executable satisfies. Returns whether any spares it."""
-        path = os.fsdecode(entry.origin.path)
+        paths = _paths_of(entry.origin)
         matches = [
-            any(path == pattern or fnmatchcase(path, pattern) for pattern in patterns)
-            for patterns in self._patterns
+            any(path == each or fnmatchcase(path, each) for each in patterns for path in paths)
+            for patterns in (self._applet_patterns if entry.origin.applet else self._patterns)
         ]
-        tracing = _PROXIES.get(os.path.basename(path), 0)
+        tracing = _PROXIES.get(os.path.basename(paths[0]), 0)
         monitor.control(const.CONTROL_SET_RULES, entry.id, self._mask(iter(matches)), tracing)
         possible = [r for r, match in zip(self._rules, matches, strict=True) if match or not r.exe]
         entry.ignored = any(

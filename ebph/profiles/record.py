@@ -73,6 +73,9 @@ class Record:
     trained_since: int = 0
     accepted: tuple[Acceptance, ...] = ()
     never_learned: Cells = field(default_factory=dict)
+    moved_to: Name | None = None  # its latest version, if that has another path
+    run_by: bytes = b""
+    in_container: bool = False
 
 
 class ProfileDocument(TypedDict):
@@ -139,6 +142,9 @@ class _SavedProfile(Struct, omit_defaults=True):
     calls: tuple[_Call, ...]
     pairs: bytes
     never_learned: Annotated[_SavedCells, Meta(max_length=MOST_NEVER_LEARNED)] = []
+    moved_to: _SavedName | None = None
+    run_by: str = ""
+    in_container: bool = False
 
 
 def to_document(record: Record) -> ProfileDocument:
@@ -159,6 +165,9 @@ def to_document(record: Record) -> ProfileDocument:
         trained_since=record.trained_since,
         accepted=list(map(_dump_acceptance, record.accepted)),
         never_learned=_dump_cells(record.never_learned),
+        moved_to=_dump_name(record.moved_to) if record.moved_to else None,
+        run_by=quote_from_bytes(record.run_by),
+        in_container=record.in_container,
         ignored_calls=record.pairs.ignored,
         calls=record.pairs.calls,
         pairs=zlib.compress(record.pairs.train + record.pairs.test),
@@ -211,6 +220,9 @@ def _parse(saved: _SavedProfile) -> Record:
         trained_since=saved.trained_since,
         accepted=tuple(map(_parse_acceptance, saved.accepted)),
         never_learned=_parse_cells(saved.never_learned),
+        moved_to=_parse_name(saved.moved_to) if saved.moved_to else None,
+        run_by=_parse_path(saved.run_by),
+        in_container=saved.in_container,
         **{name: _wide(getattr(saved, name), 2**63) for name in _COUNTS},
     )
 
@@ -249,13 +261,13 @@ def _parse_stamp(text: str) -> Stamp:
 
 
 def _dump_name(name: Name) -> _SavedName:
-    path, stamp = quote_from_bytes(name.path), _dump_stamp(name.stamp)
-    return _SavedName(path, str(name.root), str(name.domain), name.flags, stamp)
+    (flags, path), stamp = name.joined(), _dump_stamp(name.stamp)
+    return _SavedName(quote_from_bytes(path), str(name.root), str(name.domain), flags, stamp)
 
 
 def _parse_name(saved: _SavedName) -> Name:
     root, domain, flags = map(_wide, (saved.root, saved.domain, saved.flags))
-    return Name(root, domain, flags, _parse_stamp(saved.stamp), _parse_path(saved.path))
+    return Name.of_joined(root, domain, flags, _parse_stamp(saved.stamp), _parse_path(saved.path))
 
 
 def _parse_path(text: str) -> bytes:

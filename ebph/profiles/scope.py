@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
-from ebph import _cgroups, _lookups, _procfs
+from ebph import _cgroups, _lookups, _procfs, _running
 from ebph._errors import BadInput
 from ebph._stalls import OwnedDescriptor
 from ebph.kernel.loader.layout import const
@@ -119,11 +119,14 @@ class Adopter:
         return bool(outcome == const.ADOPT_NEW)
 
     def _try_adopting(self, pid: int, directory: int, own: bool) -> int:
-        script = None if own else _procfs.running_script(pid)
-        interpreter = _open_interpreter(pid, script) if script else None
-        if not script or not interpreter:
-            return self._monitor.adopt(directory, own)
-        return self._monitor.adopt(directory, own, script.path, interpreter.number)
+        line = b"" if own else _procfs.read(pid, "cmdline")
+        script = _running.running_script(pid, line)
+        path = script.interpreter if script else _running.loaded_program(pid, line)
+        if not (file := _open_under_root(pid, path) if path else None):
+            return self._monitor.adopt(directory, own, line)
+        return self._monitor.adopt(
+            directory, own, line, script.path if script else b"", file.number
+        )
 
     def _candidates(self) -> list[int]:
         """Returns the pids in scope, parents first, as a shell's role depends on its parent's."""
@@ -157,9 +160,9 @@ class Adopter:
         return family
 
 
-def _open_interpreter(pid: int, script: _procfs.Script) -> OwnedDescriptor | None:
+def _open_under_root(pid: int, path: bytes) -> OwnedDescriptor | None:
     def find(root: int) -> OwnedDescriptor:
-        return _lookups.find(script.interpreter, lambda fd: OwnedDescriptor(os.dup(fd)), root)
+        return _lookups.find(path, lambda fd: OwnedDescriptor(os.dup(fd)), root)
 
     try:
         return _procfs.in_root(pid, find)

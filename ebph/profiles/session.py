@@ -2,6 +2,8 @@
 
 import time
 from collections.abc import Callable, Collection
+from ctypes import c_uint8
+from itertools import chain
 from typing import NamedTuple, TypeVar
 
 from ebph._background import Background
@@ -67,7 +69,7 @@ class Session:
         self.background = Background("profiles")
         self.listener = Listener()
         self.store = Store(context.paths.state) if context.options.save else None
-        self.catalog = Catalog(monitor.tables, self._classify)
+        self.catalog = Catalog(monitor.tables, self._classify, monitor.first_runs)
         self.room = Room(self.catalog, self.store, monitor.shares, self.events.crowding)
         self.lessons = Lessons(monitor, self.catalog)
         # Footprints replace this while they run.
@@ -95,8 +97,19 @@ class Session:
         # Classifying also makes every thread notice at once whether it is traced.
         is_retraced = config.profiles.trace_clients != earlier.profiles.trace_clients
         if config.programs != earlier.programs or is_retraced:
-            self._policy = await self.background.run(Policy, config.programs)
-            await self.background.run(self._reapply_policy)
+            await self.resolve_rules()
+
+    async def resolve_rules(self) -> None:
+        """Applies the `programs` rules anew, with their links as they are now."""
+        self._policy = await self.background.run(Policy, self.config.programs)
+        await self.background.run(self._reapply_policy)
+
+    def name_multi_call_files(self) -> None:
+        """Tells the kernel which files have saved applets, since a hard link may not show it."""
+        if any(entry.origin.applet for entry in self.catalog.entries()):
+            for name, _ in chain.from_iterable(self.catalog.aliases().values()):
+                if name.applet and name.is_by_file:
+                    self.monitor.multi_call_files[name.stamp.to_kernel()] = c_uint8(1)
 
     def _push_settings(self) -> None:
         settings = self.config.profiles

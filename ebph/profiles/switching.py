@@ -2,6 +2,7 @@
 
 import time
 
+from ebph import _running
 from ebph.kernel.loader.layout import const
 from ebph.profiles import upgrades
 from ebph.profiles.session import Session
@@ -23,6 +24,8 @@ def _attach(session: Session) -> None:
     monitor.attach_call_hooks()
     for thread in monitor.tables.threads():
         entry = session.catalog.entry(thread.profile) if thread.pid == thread.tid else None
+        if entry and not entry.run_by:
+            session.catalog.note_run_by(entry, _running.link_run_by(thread.pid))
         if entry and thread.root == const.ROOT_HOST:
             upgrades.note_running_libraries(entry, thread.pid)
 

@@ -2,12 +2,13 @@
 
 import asyncio
 import os
+from collections.abc import Callable
 from typing import TypedDict
 
 from ebph import _cgroups, _lookups
 from ebph._errors import BadInput, Failure
 from ebph.profiles.catalog import Catalog, ProfileEntry
-from ebph.profiles.names import Stamp
+from ebph.profiles.names import MULTI_CALL_NAMES, Name, Stamp
 from ebph.profiles.views import watched_threads
 
 
@@ -18,6 +19,10 @@ class ProfileTarget(TypedDict, total=False):
     key: str | None
     exe: str | None
     unit: str | None
+
+
+class NoProfile(Failure):
+    """The target names no profile."""
 
 
 def is_given(target: ProfileTarget) -> bool:
@@ -34,7 +39,7 @@ async def find_one(catalog: Catalog, target: ProfileTarget) -> ProfileEntry:
 
 def only(entries: list[ProfileEntry]) -> ProfileEntry:
     if len(entries) > 1:
-        choices = ", ".join(f"{entry.key} ({entry.unit or entry.origin.comm})" for entry in entries)
+        choices = ", ".join(f"{entry.key} ({entry.unit or entry.comm})" for entry in entries)
         raise BadInput(f"that names {len(entries)} profiles; choose one with --key: {choices}")
     return entries[0]
 
@@ -63,7 +68,7 @@ def _find(
     if not chosen and any(found):
         raise Failure("a `programs` rule ignores this program; its profile is kept until that goes")
     if not chosen:
-        raise Failure(f"{missing}; see ebph-ps{'' if pid else ' -p'}")
+        raise NoProfile(f"{missing}; see ebph-ps{'' if pid else ' -p'}")
     return sorted(chosen, key=lambda entry: entry.key)
 
 
@@ -73,13 +78,23 @@ def _by_exe(catalog: Catalog, exe: str) -> set[ProfileEntry | None]:
         paths, stamp = {os.path.normpath(path), _lookups.real_path(path)}, Stamp.of_file(path)
     except ValueError as error:
         raise BadInput(f"{exe!r} is not a path") from error
-    by_path, by_file = set(), set()
-    for profile, aliases in catalog.aliases().items():
-        for name, _ in aliases:
-            if name.is_host_file and name.path in paths:
-                by_path.add(catalog.entry(profile))
-            elif name.is_by_file and not name.path and name.stamp.as_stat_sees_it() == stamp:
-                by_file.add(catalog.entry(profile))
+    called = os.path.basename(path)
+    means_all_applets = called.startswith(MULTI_CALL_NAMES)
+    named = [
+        (name, catalog.entry(profile))
+        for profile, aliases in catalog.aliases().items()
+        for name, _ in aliases
+        if name.applet in (b"", called) or means_all_applets
+    ]
+
+    def chosen(fits: Callable[[Name], bool]) -> set[ProfileEntry | None]:
+        """An applet's own profile comes before one that all applets once shared."""
+        found = [(name, entry) for name, entry in named if fits(name)]
+        return {entry for name, entry in found if name.applet} or {entry for _, entry in found}
+
+    by_path = chosen(lambda name: name.is_host_file and name.path in paths)
+    by_file = chosen(lambda n: n.is_by_file and not n.path and n.stamp.as_stat_sees_it() == stamp)
+    by_path |= by_file if means_all_applets else set()
     as_shown = {
         e for e in catalog.entries() if e.origin.exe == exe and e.origin.root_kind == "host"
     }

@@ -7,7 +7,7 @@ have to wait can be run again from its start.
 from itertools import islice
 from typing import NamedTuple
 
-from ebph import _lookups, _procfs
+from ebph import _lookups, _procfs, _running
 from ebph._stalls import Stalled
 from ebph.kernel.loader.layout import const, struct
 from ebph.profiles.catalog import ProfileEntry
@@ -44,7 +44,7 @@ def _executable_of(name: Name) -> Replacement:
     stamp = name.stamp.as_stat_sees_it()
     if not (name.is_script and name.is_host_file):
         return Replacement("executable", name.path, stamp, name.is_host_file)
-    interpreter = next(iter(_procfs.shebang(name.path)), name.path)
+    interpreter = next(iter(_running.shebang(name.path)), name.path)
     return Replacement("interpreter", _lookups.real_path(interpreter), stamp)
 
 

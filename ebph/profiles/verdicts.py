@@ -205,7 +205,7 @@ def _sentence(
     service: str | None, entry: ProfileEntry, trigger: Trigger | None, calls: Sequence[str]
 ) -> str:
     exe = entry.origin.exe
-    who = exe if service in (None, exe) else f"{entry.origin.comm} in {service}"
+    who = exe if service in (None, exe) else f"{entry.comm} in {service}"
     if not calls:
         return f"{who} departed from its usual calls{_WHEN[trigger]}"
     named = ", ".join([*calls[:_MOST_NAMED], *["..."] * (len(calls) > _MOST_NAMED)])

@@ -98,7 +98,7 @@ class Vouching:
             if change.kind != "library":
                 self._report(entry, change, "low", "")
         elif change.trusted or (profile.upgraded and not change.on_host):
-            self._session.background.spawn(self._upgrade(entry, change, "trust"))
+            self._session.background.spawn(self.upgrade(entry, change, "trust"))
         elif change.is_own_tool:
             self._report(entry, change, "low", "; it was run in a login session")
         elif change.on_host and self._has_room_for(entry):
@@ -133,11 +133,11 @@ class Vouching:
         for pause in pauses:
             await asyncio.sleep(pause)
             if voucher := await self._packages.run(packages.voucher, change.path, change.stamp):
-                await self._upgrade(entry, change, voucher)
+                await self.upgrade(entry, change, voucher)
                 return True
         return False
 
-    async def _upgrade(self, entry: ProfileEntry, change: Replacement, voucher: str) -> None:
+    async def upgrade(self, entry: ProfileEntry, change: Replacement, voucher: str) -> None:
         if self._profiles.get(entry.id):
             self._session.command("trust", entry)
             self.examine(entry, partial(upgrades.accept, entry, change))

@@ -1,13 +1,13 @@
 """Exported seccomp filters, under a real container runtime and systemd's own parser."""
 
 import json
-import os
 import shutil
 import subprocess
 
 import pytest
 
-from tests.support.harness import PATIENCE, UNUSED_CALLS
+from tests.support.containers import in_container
+from tests.support.harness import UNUSED_CALLS
 
 pytestmark = pytest.mark.host_only
 
@@ -15,32 +15,6 @@ pytestmark = pytest.mark.host_only
 def allowed(ebph, program):
     done = ebph.admin("export", "--exe", program, "--format", "seccomp")
     return set(json.loads(done.stdout)["syscalls"][0]["names"]), done.stderr
-
-
-def in_container(runtime, bundle, seccomp, *arguments):
-    """With a root of its own that holds this machine's programs read-only, and no network."""
-    bundle.joinpath("rootfs").mkdir(parents=True, exist_ok=True)
-    shared = [f"/{name}" for name in ("usr", "bin", "lib", "lib64")] + [str(bundle.parent / "work")]
-    mounts = [{"destination": "/proc", "type": "proc", "source": "proc"}] + [
-        {"destination": path, "type": "bind", "source": path, "options": ["rbind", "ro"]}
-        for path in shared
-        if os.path.exists(path)
-    ]
-    process = {"args": list(map(str, arguments)), "cwd": "/", "noNewPrivileges": True}
-    config = {
-        "ociVersion": "1.0.2",
-        "root": {"path": "rootfs"},
-        "process": process | {"user": {"uid": 0, "gid": 0}, "env": ["PATH=/usr/bin"]},
-        "mounts": mounts,
-        "linux": {
-            "namespaces": [{"type": kind} for kind in ("mount", "pid", "network")],
-            "seccomp": seccomp,
-        },
-    }
-    bundle.joinpath("config.json").write_text(json.dumps(config))
-    command = [runtime, "--root", bundle / "state", "run", "--bundle", bundle, bundle.parent.name]
-    options = {"capture_output": True, "text": True, "stdin": subprocess.DEVNULL}
-    return subprocess.run(command, timeout=PATIENCE, **options)
 
 
 def test_a_program_runs_its_workload_under_the_filter_and_nothing_else(ebph, tmp_path):

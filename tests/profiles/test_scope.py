@@ -1,6 +1,7 @@
 """Which processes are watched, and how much room they take."""
 
 import os
+import re
 import subprocess
 from pathlib import Path
 
@@ -8,7 +9,7 @@ import pytest
 
 from ebph.kernel.loader.pins import Pins
 from ebph.kernel.monitor.tables import Tables
-from tests.support.harness import SCRIPTS, UNUSED_CALLS, inside, process_state, wait_for
+from tests.support.harness import REPOSITORY, SCRIPTS, UNUSED_CALLS, inside, process_state, wait_for
 from tests.support.reference import pairs_of
 
 A, B = UNUSED_CALLS[:2]
@@ -53,6 +54,20 @@ def test_a_running_script_is_adopted_as_itself(own_daemon, tmp_path, spawn, line
     daemon.restart_cold()
     assert daemon.profile(script)["runs"] == 4
     assert not daemon.events("replaced")
+
+
+def test_a_script_that_only_its_own_user_may_run_is_adopted_as_itself(own_daemon, srv, spawn):
+    script = srv / "private-job"
+    script.write_text("#!/bin/sh\nprintf .; read x\n")
+    script.chmod(0o750)
+    os.chown(script, 1234, 1234)
+    process = spawn(script, user=1234, group=1234).paused()
+    unit = (REPOSITORY / "systemd/ebphd.service").read_text()
+    bounds = ",".join(f"+{name.lower()}" for name in re.findall(r"\bCAP_(\w+)", unit))
+    daemon = own_daemon()
+    start = [SCRIPTS / "ebphd", "--root", daemon.paths.root, "start", "--follow", str(process.pid)]
+    subprocess.run(["setpriv", f"--bounding-set=-all,{bounds}", *start], check=True)
+    assert daemon.process(process.pid)["exe"] == str(script)
 
 
 def test_cgroup_scope_follows_processes_in_and_out(own_daemon, new_program, cgroup):

@@ -37,18 +37,20 @@ def module_daemon(tmp_path_factory, workshop, database):
 def install(tmp_path, database):
     """Installs a package whose files are all under the test's own folder."""
 
-    def install_version(version, files):
+    def install_version(version, files, conffiles=()):
         tree = staged(tmp_path, version, files)
         (tree / "DEBIAN").mkdir(mode=0o755)
         control = (
             f"Package: shop\nVersion: {version}\nArchitecture: all\nMaintainer: -\nDescription: -\n"
         )
         (tree / "DEBIAN/control").write_text(control)
+        (tree / "DEBIAN/conffiles").write_text("".join(f"{path}\n" for path in conffiles))
         run("dpkg-deb", "-Znone", "--build", tree, f"{tree}.deb")
         run("dpkg", f"--admindir={database}", "--log=/dev/null", "--install", f"{tree}.deb")
 
     yield install_version
-    (database / "status").write_text("")
+    for name in ("status", "diversions"):
+        (database / name).write_text("")
     shutil.rmtree(database / "info")
     (database / "info").mkdir()
 
@@ -110,6 +112,48 @@ def test_a_start_up_that_ended_before_the_verdict_is_learned_too(ebph, program, 
     ebph.normalize(exe=program)
     program.run(NEW_HABITS, CALM)
     assert ebph.profile(program)["anomalies"] == 0
+
+
+def test_a_conffile_is_vouched_for(ebph, tmp_path, install):
+    job = tmp_path / "cron.daily/a job"
+    install(1, {job: b"#!/bin/sh\n"}, [job])
+    run(job)
+    ebph.normalize(exe=job)
+    install(2, {job: b"#!/bin/sh\n:\n"}, [job])
+    run(job)
+    ebph.normalize(exe=job)  # The daemon looks at a script's file after it has run.
+    ebph.configure(profiles={"normal_wait": "2s"})
+    assert ebph.event("upgraded", exe=job)["voucher"] == "dpkg:shop"
+
+
+@pytest.mark.parametrize("how", ["diverted", "through a linked folder"])
+def test_a_file_that_is_listed_by_another_path_is_vouched_for(
+    ebph, program, install, database, how
+):
+    listed = program.path.with_name("listed") / program.path.name
+    if how == "diverted":
+        listed = listed.with_name("other")
+        run("dpkg-divert", "--admindir", database, "--no-rename", "--divert", program, listed)
+    else:
+        listed.parent.symlink_to(".")
+    ebph.train(program, CALM)
+    install(2, {listed: program.path.read_bytes() + b"2"})
+    program.run(CALM)
+    assert ebph.event("upgraded", exe=program)["voucher"] == "dpkg:shop"
+    assert not ebph.events("replaced", exe=program)
+
+
+def test_a_package_that_moves_its_program_keeps_the_profile(ebph, build, srv, install):
+    old, new, beside = (srv / f"jdk-17.0.{n}/bin/java" for n in (9, 10, 11))
+    content = build("caller").read_bytes()
+    install(1, {old: content})
+    run(old)
+    (before,) = ebph.normalize(exe=old)
+    install(2, {new: content + b"2", beside: content + b"3"})
+    run(new)
+    assert ebph.event("upgraded", exe=new)["key"] == before["key"]
+    run(beside)
+    assert ebph.event("new_profile", exe=beside)["key"] == ebph.profile(beside)["key"]
 
 
 def test_a_packaged_file_that_was_tampered_with_is_not_vouched_for(ebph, program, install):

@@ -32,6 +32,12 @@ _WEIGHTY = """
 """
 # A runtime makes these whenever its memory asks for it. Their numbers lie within 64 of each other.
 _HOUSEKEEPING = "brk mmap munmap mremap mprotect madvise"
+# All that the dynamic loaders of glibc and musl call before a program starts, but for mprotect.
+_LOADING = """
+    access arch_prctl brk close exit_group faccessat fcntl fstat fstat64 fstatat64 getcwd getrandom
+    mmap mmap2 munmap newfstatat open openat pread64 read readlink readlinkat rseq set_robust_list
+    set_thread_area set_tid_address stat stat64 statx uname writev
+"""
 # The calls that are logged as steps, to follow a request through a proxy.
 _READING = "read readv recvfrom recvmsg"
 _WAITING = "epoll_wait epoll_pwait epoll_pwait2"
@@ -144,6 +150,9 @@ def call_macros(arch: str = ARCH) -> dict[str, str]:
             f"IS_{name.upper()}(call)": is_native(name)
             for name in ("close", "connect", "sendfile", "sendmsg", "writev")
         },
+        "IS_LOADER_CALL(call)": is_any_of(*_LOADING.split()),
+        "IS_MAPPING(call)": is_any_of("mmap", "mmap2"),
+        "IS_MPROTECT(call)": is_any_of("mprotect"),
         "IS_LISTING(call)": is_any_of("getdents", "getdents64"),
         "IS_CHMOD(call)": is_any_of("chmod", "fchmod"),
         "IS_FCHMOD(call)": is_any_of("fchmod"),

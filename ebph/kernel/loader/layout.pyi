@@ -163,6 +163,11 @@ class struct:
         outcome: int
         rule: int
 
+    class first_run(_Struct):
+        path: ctypes.Array[ctypes.c_uint8]
+        applet: ctypes.Array[ctypes.c_uint8]
+        in_container: int
+
     class first_syns(_Struct):
         ways: ctypes.Array[ctypes.c_uint64]
 
@@ -249,6 +254,10 @@ class struct:
         bits: int
         kind: int
         address: ctypes.Array[ctypes.c_uint8]
+
+    class loading(_Struct):
+        file: int
+        starter: int
 
     class match(_Struct):
         signature: int
@@ -482,6 +491,7 @@ class struct:
         forked_for: int
         has_accepted: int
         leads_session: int
+        has_own_root: int
 
     class step_count(_Struct):
         steps: int
@@ -523,7 +533,7 @@ class struct:
         mode: int
         was_disturbed: int
         role: int
-        through_env: int
+        awaits: int
         refusing: int
         serial: int
         reported: int

@@ -13,7 +13,7 @@ _INCLUDE = re.compile(r'^#include "([^"]+)"$', re.MULTILINE)
 # renamed, or made from the unused half of another, so a restart takes those maps over. An edit to a
 # layout gives a fingerprint that is not listed here.
 _RELEASED_FINGERPRINTS = {
-    "0f4379b557d98ee9": "d8bab3338107fac5",  # the monitor
+    "c725ab9ff34cbcd0": "d8bab3338107fac5",  # the monitor
     "45f0b861278cb9c0": "d6d564a0d9da7609",  # the packet filter
     "b63375e9c87cd77a": "0ae598ed03a68daf",  # the jails' bans
 }

@@ -17,7 +17,7 @@ from ebph.kernel.monitor.skips import Skips, hook_parameters
 BACKUP = "backup_"
 EXEC_CHECK = "on_exec_check"
 # A tail call stays within one kind of program, so the backups have their own of these.
-STAGE_MAPS = ("stages", "tracer", "access_stages", "late_exec")
+STAGE_MAPS = ("stages", "tracer", "access_stages", "late_exec", "loader_stage")
 Tracepoints = Mapping[str, tuple[str, ...]]
 
 # In the order of attachment: no thread gets state before its exit can be seen.
@@ -44,6 +44,7 @@ _STAGES = {
     "stages": dict(enumerate(("judge", "on_library", "on_anomaly", "find_peer"))),
     "access_stages": {const.STAGE_RESUME: "resume_call"},
     "tracer": {0: "on_traced_call"},
+    "loader_stage": {0: "on_loader_call"},
 }
 _SKIP_PLACES = {
     "backup_on_call": const.SKIPS_OF_BACKUP,

@@ -42,7 +42,8 @@ COMMANDS = ("normalize", "tolerize", "sensitize", "reset", "trust")
 
 
 def compile_monitor(cache: Path) -> CompiledObject:
-    return compiled("monitor", SOURCE, cache, cold={"on_exec", "adopt", "on_library", EXEC_CHECK})
+    cold = {"on_exec", "on_loader_call", "adopt", "on_library", EXEC_CHECK}
+    return compiled("monitor", SOURCE, cache, cold=cold)
 
 
 def _each_map(code: CompiledObject) -> Iterator[tuple[str, str]]:
@@ -109,6 +110,8 @@ class Monitor:
         self._member_slots = Map(self.maps["member_slots"], ctypes.c_uint32, struct.member)
         self._more_members = Map(self.maps["more_members"], ctypes.c_uint32, struct.member)
         self._conditions = Map(self.maps["conditions"], struct.condition_key, ctypes.c_uint64)
+        self.first_runs = Map(self.maps["first_runs"], ctypes.c_uint32, struct.first_run)
+        self.multi_call_files = Map(self.maps["multi_call_files"], struct.stamp, ctypes.c_uint8)
         self.reloads = Map(self.maps["reloads"], ctypes.c_uint32, ctypes.c_uint64)
         self.command_slots = Map(self.maps["command_slots"], ctypes.c_uint32, struct.command_slot)
         self.access_stages, self.backup_access_stages = (
@@ -234,14 +237,18 @@ class Monitor:
     def control(self, request: int, profile: int = 0, *arguments: int) -> None:
         libbpf.run(self._programs.get("control"), request, profile, *arguments)
 
-    def adopt(self, directory: int, own: bool, script: bytes = b"", interpreter: int = 0) -> int:
+    def adopt(
+        self, directory: int, own: bool, arguments: bytes = b"", script: bytes = b"", file: int = 0
+    ) -> int:
         """Gives a running thread its state in the kernel, or refreshes that.
 
-        `directory` is the thread's in /proc; it and `interpreter` are descriptors.
+        `directory` is a descriptor of the thread's in /proc. `file` is one of the script's
+        interpreter, or of the program that the dynamic loader runs.
         """
-        path = ctypes.create_string_buffer(script)
-        address = ctypes.addressof(path) if script else 0
-        return libbpf.run(self._programs.get("adopt"), directory, own, address, interpreter)
+        path, line = map(ctypes.create_string_buffer, (script, arguments))
+        address, start = ctypes.addressof(path) if script else 0, ctypes.addressof(line)
+        program = self._programs.get("adopt")
+        return libbpf.run(program, directory, own, address, file, start, start + len(arguments))
 
     def set_condition(self, kind: int, id: int, rules: int) -> None:
         """Says which `programs` rules a user or service satisfies. ANYONE has all that name one."""

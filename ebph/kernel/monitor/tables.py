@@ -22,6 +22,7 @@ _OWN_LAYOUTS = {
     **dict.fromkeys(("steps", "heads", "step_counts"), "monitor/steps.h"),
     **dict.fromkeys(("cpu_states", "distances"), "monitor/preemption.h"),
     **dict.fromkeys(("ring_shares", "holdings"), "monitor/shares.h"),
+    **dict.fromkeys(("first_runs", "loadings"), "monitor/runs.h"),
     "scratches": "monitor/scratch.c",
 }
 _LAYOUTS = ("common/call_ids.h", "monitor/monitor.h", "monitor/maps.c")

@@ -1,0 +1,17 @@
+/* What the monitor notes of how a program was run. */
+
+#define RUN_PATH_BYTES 256
+#define APPLET_BYTES 32
+
+/* By profile. The daemon takes the program's name from it. */
+struct first_run {
+    u8 path[RUN_PATH_BYTES]; /* as it was given to exec, so often a link */
+    u8 applet[APPLET_BYTES];
+    u64 in_container;
+};
+
+/* By tid, for a thread that runs the dynamic loader as a command. */
+struct loading {
+    u64 file;    /* the program that it has mapped */
+    u64 starter; /* the normal profile that ran the loader, if any */
+};

@@ -1,0 +1,23 @@
+"""Paths that differ only by a version, such as /opt/tool-1.2/tool and /opt/tool-1.3/tool."""
+
+import re
+
+_VERSION = re.compile(
+    rb"""(?<=/)(?:[0-9a-z]{32}|[0-9a-f]{3,})(?=-)  # the hash that starts a name in a store
+    | (?<![^/_.+-])(?:[vrx]?[0-9][0-9a-zA-Z]*|[0-9a-f]{7,})(?![^/_.+-])""",
+    re.VERBOSE,
+)
+
+
+def without_versions(path: bytes) -> bytes:
+    return re.sub(rb"\0(?:[_.+-]\0)+", b"\0", _VERSION.sub(b"\0", path))
+
+
+def have_one_name(path: bytes, other: bytes) -> bool:
+    """Returns whether the files' own names are the same, but for a version."""
+    return without_versions(path).rpartition(b"/")[2] == without_versions(other).rpartition(b"/")[2]
+
+
+def differ_in_one_folder(path: bytes, other: bytes) -> bool:
+    ours, theirs = path.split(b"/"), other.split(b"/")
+    return len(ours) == len(theirs) and sum(a != b for a, b in zip(ours, theirs, strict=True)) == 1
