@@ -29,7 +29,18 @@ def library(name: str, *sources: str) -> Extension:
     )
 
 
-JAILS = ("counter", "dates", "evidence", "hash", "hub", "patterns", "scanner", "sessions")
+JAILS = (
+    "counter",
+    "dates",
+    "evidence",
+    "forms",
+    "hash",
+    "hub",
+    "json",
+    "patterns",
+    "scanner",
+    "sessions",
+)
 setup(
     packages=[
         *find_packages(include=["ebph", "ebph.*"]),

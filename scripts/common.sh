@@ -42,14 +42,27 @@ install_packages() {
     DEBIAN_FRONTEND=noninteractive apt-get install -qq -y --no-install-recommends "${missing[@]}" >/dev/null
 }
 
-# Unpacked and never installed, which would start it.
-fetch_fail2ban() {
-    local folder=$repository/.peers/fail2ban
-    [ ! -d "$folder/etc" ] && command -v apt-get >/dev/null || return 0
+# Has apt read another suite of Debian, with lists of its own. Nothing is installed from there.
+use_suite() {
+    local folder=$repository/.guests/apt-$1
+    install_packages debian-archive-keyring >&2
+    mkdir -p "$folder/lists/partial"
+    echo "deb [signed-by=/usr/share/keyrings/debian-archive-keyring.gpg] http://deb.debian.org/debian $1 main" \
+        >"$folder/sources.list"
+    apt_options=(-o "Dir::Etc::SourceList=$folder/sources.list" -o Dir::Etc::SourceParts=/nonexistent
+        -o "Dir::State::Lists=$folder/lists" -o Dir::State::Status=/dev/null -o "Dir::Cache=$folder"
+        -o Acquire::Languages=none)
+}
+
+# Unpacks a package of this distribution, or of the suite $2, into .peers/. Installing would start it.
+fetch_peer() {
+    local folder=$repository/.peers/$1${2:+-$2} apt_options=()
+    [ ! -d "$folder/usr" ] && command -v apt-get >/dev/null || return 0
     mkdir -p "$folder"
-    apt-get update -qq
-    (cd "$folder" && apt-get download -qq -o APT::Sandbox::User=root fail2ban &&
-        dpkg-deb -x fail2ban_*.deb . && rm fail2ban_*.deb)
+    [ -z "${2:-}" ] || use_suite "$2"
+    apt_options+=(-o APT::Sandbox::User=root)
+    apt-get "${apt_options[@]}" update -qq
+    (cd "$folder" && apt-get "${apt_options[@]}" download -qq "$1" && dpkg-deb -x "$1"_*.deb . && rm "$1"_*.deb)
 }
 
 make_venv() {

@@ -12,18 +12,6 @@
 # shellcheck source=scripts/common.sh
 . "$(dirname "$0")/common.sh"
 
-# Has apt read another suite of Debian, with lists of its own. Nothing is installed from there.
-use_suite() {
-    local folder=$repository/.guests/apt-$1
-    install_packages debian-archive-keyring >&2
-    mkdir -p "$folder/lists/partial"
-    echo "deb [signed-by=/usr/share/keyrings/debian-archive-keyring.gpg] http://deb.debian.org/debian $1 main" \
-        >"$folder/sources.list"
-    apt_options=(-o "Dir::Etc::SourceList=$folder/sources.list" -o Dir::Etc::SourceParts=/nonexistent
-        -o "Dir::State::Lists=$folder/lists" -o Dir::State::Status=/dev/null -o "Dir::Cache=$folder"
-        -o Acquire::Languages=none)
-}
-
 # Prints those of a package's dependencies that match a pattern.
 depends_on() {
     apt-cache "${apt_options[@]}" depends "$1" | sed -En "s/.*Depends: ($2)/\\1/p"

@@ -7,7 +7,9 @@
 require_root
 install_packages "${runtime_packages[@]}" "${test_packages[@]}"
 use_checkout '[dev]'
-fetch_fail2ban
+fetch_peer fail2ban
+fetch_peer fail2ban sid
+fetch_peer sshguard
 cd "$repository" || exit
 [ $# = 0 ] || exec pytest "$@"
 

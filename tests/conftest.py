@@ -222,6 +222,12 @@ def fail2ban():
 
 
 @pytest.fixture(scope="session")
+def newest_fail2ban(fail2ban):
+    """The package of Debian's unstable suite, which is 1.1.1 or later."""
+    return fail2ban.with_name("fail2ban-sid")
+
+
+@pytest.fixture(scope="session")
 def filter_cache(workshop):
     compile_filter(workshop)
     compile_chain(workshop)

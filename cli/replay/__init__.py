@@ -34,6 +34,12 @@ def _add_log_flags(parser: argparse.ArgumentParser) -> None:
     what = parser.add_mutually_exclusive_group(required=True)
     what.add_argument("--filter", metavar="NAME", help="such as sshd or 'sshd[mode=aggressive]'")
     what.add_argument("--regex", action="append", help="a pattern with <ADDR>; may be repeated")
+    what.add_argument(
+        "--field",
+        action="append",
+        metavar="NAME=PATTERN",
+        help="what a field of a JSON log must be; repeat it, and put <ADDR> in one",
+    )
     parser.add_argument("--fail2ban-dir", metavar="DIR", help="take the filter from here")
 
 

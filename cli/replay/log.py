@@ -23,7 +23,10 @@ _SKIPPED = {"long_lines": "were over 64 KiB", "slow_lines": "took the patterns t
 
 
 def _filter(arguments: Arguments) -> Filter:
-
+    if arguments.field:
+        if not all("=" in each for each in arguments.field):
+            raise BadInput("--field takes NAME=PATTERN, such as 'request.remote_ip=<ADDR>'")
+        return Filter.of_fields(dict(each.split("=", 1) for each in arguments.field))
     if arguments.regex:
         return Filter(tuple(arguments.regex), dates=("{^LN-BEG}",))
     folder = None if arguments.fail2ban_dir is None else Path(arguments.fail2ban_dir)
@@ -33,7 +36,6 @@ def _filter(arguments: Arguments) -> Filter:
 
 
 def replay_log(arguments: Arguments) -> None:
-
     filter = _filter(arguments)
     run, names = LogReplay(filter), Counter[str]()
 
@@ -61,6 +63,8 @@ def replay_log(arguments: Arguments) -> None:
         )
     skipped = (f"{totals[name]} lines {why}" for name, why in _SKIPPED.items() if totals[name])
     common.warn(f"{each}, and were skipped" for each in skipped)
+    if filter.lacks_dates(totals["dated_lines"], totals["undated_lines"]):
+        common.warn(["no line has a date that is understood, so a jail would count only new lines"])
     if names:
         common.warn([f"failures that name a host, such as {next(iter(names))}, do not count"])
 
@@ -79,5 +83,5 @@ def _print_text(matches: Iterable[Match], filter: Filter) -> None:
         print(f"{match.line:8} {match.failures:5} {match.pattern:7} {match.address}")
     print()
     for number, failures in sorted(by_pattern.items()):
-        print(printable(f"pattern {number}: {failures:,} by {filter.failures[number - 1]}"))
+        print(printable(f"pattern {number}: {failures:,} by {filter.describe_pattern(number - 1)}"))
     print(counted(by_pattern.total(), "failure"), end=" ")

@@ -10,10 +10,21 @@ _AT_THE_START = ("{^LN-BEG}",)
 _CLIENT = r"<ADDR>(?:%\S+)? port \d+"
 
 
+_ANY_PROGRAM = r"[^\s:\[]+"
+# A host never ends as a program's name does, or another program's message could pose as a header.
+_HOST = r"(?:\S*[^\s:\]] )?"
+_FACILITY = r"(?:<?[a-z0-9]+\.[a-z0-9]+>? )?"
+
+
+def _header(program: str) -> str:
+    """Returns a pattern for what is left of a syslog header without its date, or for none."""
+    tag = rf"(?:/\S*/)?(?:{program})(?:\[\d+\])?(?: <\w+>)?: *|\[(?:{program})\] "
+    start = rf"(?:\[ *[0-9.]*\] +)?(?:{_FACILITY}{_HOST}{_FACILITY}(?:{tag})(?:\[ID \d+ \S+\] )?)?"
+    return rf"^\s*{start}"
+
+
 def _syslog(program: str) -> str:
-    return (
-        rf"^\s*(?:\S+ )?(?:{program})(?:\[\d+\])?: (?:\[ID \d+ \S+\] )?<F-CONTENT>.+</F-CONTENT>$"
-    )
+    return rf"{_header(program)}<F-CONTENT>.+</F-CONTENT>$"
 
 
 _SSHD = [
@@ -32,16 +43,53 @@ _SSHD_PROBES = [
     rf"^(?:Did not receive identification string from|Timeout before authentication for) {_CLIENT}",
     r"^Timeout before authentication for connection from <ADDR> to ",
 ]
-_NGINX = r"^(?:\s*\S+ \S+: \S+ \S+)?\s*\[error\] \d+#\d+: \*\d+ "
+_NGINX = (
+    rf"{_header(_ANY_PROGRAM)}(?:[0-9/]+ [0-9:]+ )?\[(?:error|warn|notice|info)\] \d+#\d+: \*\d+ "
+)
 # A Basic user name cannot hold a colon, so it cannot hold a `client:` either.
 _NGINX_USER = r'user "[^:]*"(?:: password mismatch| was not found in "[^"]*")'
-_APACHE = r"^(?:\[\] )?\[(?:\w*:)?error\] (?:\[pid [^\]]*\] )?\[(?:client|remote) "
+_APACHE = (
+    rf"{_header(_ANY_PROGRAM)}(?:\[\w{{3}} \w{{3}} [0-9 :.]+\] )?"
+    r"\[(?:\w*:)?error\] (?:\[pid [^\]]*\] )?\[(?:client|remote) "
+)
 _APACHE_REASONS = (
     r"(?:AH\d+: )?(?:Digest: )?user .*"
     r"(?:: authentication failure for |: password mismatch| not found)"
 )
 _DOVECOT = (
     r"(?:imap|pop3|submission|managesieve)-login: (?:Info: )?(?:Disconnected|Aborted|Login aborted)"
+)
+# No browser or crawler asks for these by itself, so a refusal counts too.
+_SECRETS = (
+    r"/(?:\.|%2e)(?:env|git|svn|hg|aws|ssh|docker|htpasswd|htaccess|npmrc|bash_history|ds_store)\b"
+    r"|/(?:id_rsa|wp-config\.php|web\.config|sftp-config\.json|eval-stdin\.php)\b"
+    r"|/etc/(?:passwd|shadow)\b|/(?:\.|%2e){2}(?:/|%2f)|/(?:backup|dump|database|db)\.(?:sql|zip|tar)"
+)
+# A site that runs one of these may well refuse its own users, so only its absence counts.
+_APPLICATIONS = (
+    r"/(?:wp-login|xmlrpc|phpinfo|adminer|shell|setup-config)\.php|/wlwmanifest\.xml"
+    r"|/(?:wp-admin|administrator|pma)/?(?:index\.php)?(?![^\s?\"])"
+    r"|/(?:phpmyadmin|cgi-bin/|actuator/|boaform/|hnap1|manager/html|_ignition/|solr/admin|owa/auth)"
+)
+_PROBES = ((_SECRETS, "40[0345]|410|444"), (_APPLICATIONS, "404|410|444"))
+# As Caddy, Traefik and nginx name them.
+_REQUEST_FIELDS = (
+    "request.client_ip|request.remote_ip|ClientHost|remote_addr|remote_ip|client_ip",
+    "request.uri|RequestPath|request_uri|request|uri",
+    "status|DownstreamStatus",
+)
+# A user's name and a request may hold anything but a bare quote.
+_REQUEST = rf'{_header(_ANY_PROGRAM)}(?:\S+ )?<ADDR> - [^"]*(?:"" \[[^"]*)?\] "[A-Z]+ '
+_WEB_PROBES = Filter(
+    tuple(
+        rf'{_REQUEST}(?=[^\s?"]*?(?i:{paths}))(?:[^"\\]|\\.)*" (?:{statuses}) '
+        for paths, statuses in _PROBES
+    ),
+    dates=(r'^[^"]*(?:"" )?\[({DATE})\] "', *_AT_THE_START),
+    fields=_REQUEST_FIELDS,
+    field_failures=tuple(
+        ("<ADDR>", rf"[^?]*?(?i:{paths}).*", statuses) for paths, statuses in _PROBES
+    ),
 )
 
 
@@ -56,6 +104,15 @@ FILTERS = {
     "nginx-http-auth": Filter(
         (rf"{_NGINX}{_NGINX_USER}, client: <ADDR>, server: ",), dates=_AT_THE_START
     ),
+    "nginx-limit-req": Filter(
+        (
+            rf"{_NGINX}limiting (?:requests, excess: [0-9.]+|connections) "
+            r'by zone "[^"]*", client: <ADDR>, server: ',
+        ),
+        dates=_AT_THE_START,
+        journal_match=("_SYSTEMD_UNIT=nginx.service",),
+    ),
+    "web-probes": _WEB_PROBES,
     "apache-auth": Filter(
         (rf"{_APACHE}<ADDR>:\d+\] {_APACHE_REASONS}", rf"{_APACHE}<IP4>\] {_APACHE_REASONS}"),
         dates=_AT_THE_START,
@@ -73,7 +130,7 @@ FILTERS = {
     ),
     "dovecot": Filter(
         (
-            rf"^\s*(?:(?:\S+ )?dovecot(?:\[\d+\])?: )?{_DOVECOT}[^<]*"
+            rf"{_header('dovecot')}{_DOVECOT}[^<]*"
             r"\(auth failed, \d+ attempts?[^<]*: user=<.*>, (?:method=\S+, )?"
             r"rip=<ADDR>, lip=[^<]*(?:<[\w+/]*>)?$",
         ),

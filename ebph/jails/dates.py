@@ -85,6 +85,10 @@ def _directives(pattern: str) -> str:
     return re.sub(r"%((?:Ex)?.)", replace, pattern)
 
 
+USUAL_DATE = _directives(f"(?:{'|'.join(_USUAL)})")
+ISO_DATE = _directives(r"%ExY-%Exm-%Exd[T _]%ExH:%ExM:%ExS(?:[.,]%f)?%z?")
+
+
 def _usual(forms: Sequence[str]) -> str:
     return f"(?:{'|'.join(forms)})"
 

@@ -1,6 +1,7 @@
 """What a filter and a jail are, wherever they were defined."""
 
 import random
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -9,6 +10,7 @@ from ebph.bans.keys import Range
 
 MOST_JAILS = 64
 MOST_RETRIES = 60_000
+MANY_UNDATED_LINES = 50
 
 
 @dataclass(frozen=True)
@@ -24,6 +26,24 @@ class Filter:
     dates: tuple[str, ...] = ()  # empty for the usual forms, anywhere in the line
     joined_lines: int = 1
     journal_match: tuple[str, ...] = ()
+    fields: tuple[str, ...] = ()  # of a JSON record, each as `outer.inner` or as `one|other`
+    field_failures: tuple[tuple[str, ...], ...] = ()  # each with a pattern for each of `fields`
+
+    @classmethod
+    def of_fields(cls, patterns: Mapping[str, str]) -> "Filter":
+        return cls((), fields=tuple(patterns), field_failures=(tuple(patterns.values()),))
+
+    def lacks_dates(self, dated_lines: int, undated_lines: int) -> bool:
+        """Returns whether it has met many lines and no date, although it expects dates."""
+        expects_none = any(each.upper().strip("{}") == "NONE" for each in self.dates)
+        return undated_lines >= MANY_UNDATED_LINES and not dated_lines and not expects_none
+
+    def describe_pattern(self, number: int) -> str:
+        """Returns the pattern that a failure has this number of, counted from 0."""
+        if number < len(self.failures):
+            return self.failures[number]
+        patterns = self.field_failures[number - len(self.failures)]
+        return ", ".join(map("=".join, zip(self.fields, patterns, strict=True)))
 
 
 class Growth(NamedTuple):
@@ -58,6 +78,7 @@ class Jail:
     bantime: int = 600 * SECOND
     growth: Growth | None = None
     ignore: tuple[Range, ...] = ()
+    ignore_files: tuple[str, ...] = ()
     protocols: tuple[int, ...] = ()  # like `ports`, empty for all
     ports: tuple[Range, ...] = ()
     ipv6_prefix: int = 64
@@ -69,7 +90,7 @@ class Jail:
         if not self.growth or not earlier_bans or self.bantime == FOREVER:
             return self.bantime
         factors, longest, jitter, _ = self.growth
-        grown = min(int(self.bantime * factors[min(earlier_bans, len(factors) - 1)]), longest)
+        grown = int(min(self.bantime * factors[min(earlier_bans, len(factors) - 1)], longest))
         return min(grown + random.randint(0, jitter), FOREVER)
 
     def describe_ports(self) -> str | None:

@@ -1,6 +1,8 @@
 """fail2ban's configuration files: their order, their includes and both kinds of substitution."""
 
 import configparser
+import glob
+import os
 import re
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
@@ -12,6 +14,7 @@ DEFAULT = "DEFAULT"
 _LARGEST_FILE = 8 << 20
 _LONGEST_VALUE = 1 << 20
 _DEEPEST = 40
+_LONGEST_NAME = 249  # with room for .local
 _MOST_STEPS = 20_000
 _MOST_INCLUDES = 256  # of one file, through all others
 _OPTION = re.compile(
@@ -42,11 +45,13 @@ class Layers:
         self.sections: dict[str, dict[str, str]] = {DEFAULT: {}}
         self._folder = folder
         base = folder / name
+        if len(os.fsencode(base.name)) > _LONGEST_NAME or "\0" in name:
+            raise BadInput(f"{name[:60]!r} is no file's name: it is too long, or holds a NUL")
         self.files = [
             path
             for suffix in ("conf", "local")
-            for path in (Path(f"{base}.{suffix}"), *sorted(Path(f"{base}.d").glob(f"*.{suffix}")))
-            if path.is_file()
+            for path in (Path(f"{base}.{suffix}"), *_files_in(f"{base}.d", suffix))
+            if os.path.isfile(path)
         ]
         for path in self.files:
             for count, parsed in enumerate(_with_includes(path, ())):
@@ -108,6 +113,11 @@ class Layers:
         return (self.raw(found, option), found) if found and slash else (None, DEFAULT)
 
 
+def _files_in(folder: str, suffix: str) -> list[Path]:
+    """Leaves out hidden files, such as an editor's, as fail2ban does."""
+    return [Path(folder, name) for name in sorted(glob.glob(f"*.{suffix}", root_dir=folder))]
+
+
 def _bounded(option: str, value: str, times: int = 1) -> str:
     if len(value) * times > _LONGEST_VALUE:
         raise BadInput(f"{option} grows to over {_LONGEST_VALUE >> 20} MiB")
@@ -137,7 +147,7 @@ def _with_includes(path: Path, within: tuple[Path, ...]) -> Iterator[configparse
             for each in dict.fromkeys(
                 [path.parent / name, path.parent / f"{Path(name).stem}.local"]
             ):
-                if each.is_file() and each not in (path, *within) and len(within) < _DEEPEST:
+                if os.path.isfile(each) and each not in (path, *within) and len(within) < _DEEPEST:
                     yield from _with_includes(each, (*within, path))
 
     parsed = _parse(path)

@@ -1,12 +1,13 @@
-"""Values as fail2ban's files write them. Nothing is evaluated as Python."""
+"""Values as fail2ban's files write them."""
 
+import contextlib
 import ipaddress
-import math
 import re
 import socket
 
 from ebph._times import FOREVER, SECOND
 from ebph.bans.keys import MAPPED, Range
+from ebph.jails.arithmetic import evaluate
 
 _DAY = 86400
 _UNITS = {"seconds": 1, "minutes": 60, "hours": 3600, "days": _DAY, "weeks": 7 * _DAY}
@@ -26,37 +27,40 @@ def switch(text: str) -> bool:
     return text.lower() in ("1", "on", "true", "yes")
 
 
-def _bare(text: str) -> str:
-    """Strips a comment and brackets, which fail2ban allows as it evaluates values as Python."""
-    text = text.partition("#")[0].strip()
-    return text[1:-1].strip() if text[:1] + text[-1:] == "()" else text
+def words(text: str) -> list[str]:
+    """Splits a list at white space and commas, without its comments."""
+    return re.sub(r"(?<![^\s,])[#;][^\r\n]*", "", text).replace(",", " ").split()
+
+
+def _spelled_out(text: str) -> str:
+    """Returns Python's form of `1d 12h`: units multiply, and terms that stand side by side add."""
+
+    def replace(found: re.Match[str]) -> str:
+        return f" {float(found[1])}" + (f"*{_unit(found[2])} " if found[2] else " ")
+
+    terms = re.sub(rf"({_NUMBER})\s*([a-z]*)", replace, text.partition("#")[0].lower())
+    return re.sub(r"(?<=[0-9)])\s+(?=[0-9(])", "+", terms)
 
 
 def number(text: str) -> float:
-    text = _bare(text)
-    if not re.fullmatch(_NUMBER, text):
-        raise ValueError(f"{text!r} is not a number")
-    return float(text)
+    bare = text.partition("#")[0].strip()
+    with contextlib.suppress(ValueError):
+        if 0 <= (found := float(bare) if re.fullmatch(_NUMBER, bare) else evaluate(bare)) < 1e13:
+            return found
+    raise ValueError(f"{bare[:200]!r} is not a number")
 
 
 def duration(text: str) -> int:
-    """Parses a duration, also a sum or product such as `1d 12h` and `60*60`.
+    """Parses a duration, also one such as `1d 12h`, `60*60` or `1y-6mo`.
 
     A negative one is for ever.
     """
-    text = _bare(text)
-    if re.fullmatch(rf"-\s*{_NUMBER}\s*[a-z]*", text):
-        return FOREVER
-    factor = rf"({_NUMBER})\s*([a-z]*)"
-    compact = re.sub(r"\s*\*\s*", "*", text.lower())
-    terms = re.findall(rf"{_NUMBER}\s*[a-z]*(?:\*{_NUMBER}\s*[a-z]*)*", compact)
-    if not terms or re.sub(r"[\s+]", "", compact) != re.sub(r"\s", "", "".join(terms)):
-        raise ValueError(f"{text!r} is not a duration")
-    seconds = sum(
-        math.prod(float(amount) * _unit(unit) for amount, unit in re.findall(factor, term))
-        for term in terms
-    )
-    return int(min(seconds * SECOND, FOREVER))
+    spelled = _spelled_out(text)
+    try:
+        seconds = evaluate(spelled)
+    except ValueError:
+        raise ValueError(f"{text[:200]!r} is not a duration") from None
+    return FOREVER if seconds < 0 else int(min(seconds * SECOND, FOREVER))
 
 
 def _unit(name: str) -> int:
@@ -97,17 +101,19 @@ def ports(text: str) -> tuple[Range, ...]:
     return () if any(first <= 1 and last == 65535 for first, last in ranges) else tuple(ranges)
 
 
-def addresses(text: str) -> list[Range]:
+def addresses(text: str, may_resolve: bool = True) -> list[Range]:
     """Returns the ranges of an address, a prefix, or a host name, which is looked up now."""
     try:
-        networks = [ipaddress.ip_network(text, strict=False)]
+        networks = [ipaddress.ip_network(re.sub(r"^\[(.*)\]", r"\1", text), strict=False)]
     except ValueError:
         try:
-            if not re.fullmatch(r"[\w.-]*[a-zA-Z][\w.-]*", text):
+            if not may_resolve or not re.fullmatch(r"(?=.*[a-zA-Z])[\w.-]{1,253}", text):
                 raise ValueError from None
             found = {str(each[4][0]).partition("%")[0] for each in socket.getaddrinfo(text, None)}
         except (OSError, ValueError):
-            raise ValueError(f"{text!r} is no address, prefix or name that resolves") from None
+            raise ValueError(
+                f"{text[:200]!r} is no address, prefix or name that resolves"
+            ) from None
         networks = list(map(ipaddress.ip_network, sorted(found)))
     return [
         (int(net[0]) + MAPPED * (net.version == 4), int(net[-1]) + MAPPED * (net.version == 4))

@@ -14,6 +14,7 @@ from ebph.jails import entries, native
 from ebph.jails.definitions import Jail
 from ebph.jails.messages import Checkpoint, FoundFile, Positions
 from ebph.jails.native import const, struct
+from ebph.jails.repeats import MOST_REMEMBERED, ReadFailures
 from ebph.jails.tail_reader import TailReader
 from ebph.jails.tails import Tail
 from ebph.kernel.loader.headers import c_string, set_bytes
@@ -22,6 +23,7 @@ _MILLISECOND = SECOND // 1000
 _MOST_JOURNAL_LAG = 5000  # milliseconds
 _MOST_NAMES_WAITING = 256
 _MOST_WAITING = 32 << 20  # bytes
+_DIGESTS = 1 << 19  # of all files together
 _TURN = 0.005  # seconds
 _LONGEST_JOURNAL_RECORD = 1 << 20
 
@@ -62,7 +64,8 @@ class JailState:
         is_brief = gap * _MILLISECOND <= jail.findtime
         self._saved_age = const.AGE_RESUMED if is_brief else const.AGE_BACKLOG
         self._journal_rest = b""
-        self._long_lines = 0
+        self._long_lines = self._repeats = 0
+        self._read: dict[str, ReadFailures] = {}
         self._names: deque[Any] = deque(maxlen=_MOST_NAMES_WAITING)
         self._resolved: deque[Any] = deque()
         self._resolver: threading.Thread | None = None
@@ -75,7 +78,9 @@ class JailState:
         for decisions in self.counter.add(failures, count, text, age):
             self._decide(decisions)
 
-    def take(self, text: bytes, start: int, end: int, age: int, moment: int = 0) -> int:
+    def take(
+        self, text: bytes, start: int, end: int, age: int, tail: Tail | None, moment: int = 0
+    ) -> int:
         """Scans some lines, counts their failures, and returns how far it got.
 
         With a `moment`, the lines have no dates of their own.
@@ -83,6 +88,9 @@ class JailState:
         if not self._scanner:
             return end
         found, reached = self._scanner.scan(text, start, end, moment or native.now(), not moment)
+        if tail:
+            new = tail.keep_new(self._scanner.failures, found, text.count(b"\n", start, reached))
+            self._repeats, found = self._repeats + found - new, new
         self.count(self._scanner.failures, found, text, age)
         if self.jail.resolves_names and (age in (const.AGE_LIVE, const.AGE_FOUND_SHORT) or moment):
             named = (each for each in self._scanner.failures[:found] if not each.host.length)
@@ -116,7 +124,7 @@ class JailState:
         if not self._waiting:
             return False
         lines = self._waiting[0]
-        lines.at = self.take(lines.text, lines.at, len(lines.text), lines.age, lines.time)
+        lines.at = self.take(lines.text, lines.at, len(lines.text), lines.age, None, lines.time)
         if lines.at >= len(lines.text):
             self._waiting_bytes -= len(self._waiting.popleft().text)
             self._cursor = lines.cursor or self._cursor
@@ -144,13 +152,26 @@ class JailState:
             others=list(self.tails.values()),
             findtime=self.jail.findtime,
         )
-        self.tails[found.device, found.inode] = Tail(descriptor, found, begin)
+        self.tails[found.device, found.inode] = Tail(
+            descriptor, found, begin, self._read_from(found.path)
+        )
+
+    def _read_from(self, path: str) -> ReadFailures:
+        if path not in self._read:
+            self._read[path] = read = ReadFailures()
+            if saved := [p for p in self._saved_files if p["path"] == path and "read" in p]:
+                read.load(saved[0])
+        return self._read[path]
 
     def tidy(self) -> None:
         for identity, tail in list(self.tails.items()):
             if tail.is_finished() and not self._reader.is_reading(tail):
                 self._long_lines += tail.long_lines
                 self._reader.close(self.tails.pop(identity).descriptor)
+        if len(self._read) > 2 * len(self.tails) + 100:
+            self._read = {t.found.path: self._read[t.found.path] for t in self.tails.values()}
+        for read in self._read.values():
+            read.most = min(MOST_REMEMBERED, _DIGESTS // len(self._read))
         while self._resolved:
             self.count((struct.failure * 1)(self._resolved.popleft()), 1)
         if self._names and not (self._resolver and self._resolver.is_alive()):
@@ -180,6 +201,7 @@ class JailState:
         totals = dict.fromkeys((name for name, _ in struct.scan_totals._fields_), 0)
         totals |= (self._scanner.totals() if self._scanner else {}) | self.counter.totals()
         totals["long_lines"] += self._long_lines + sum(t.long_lines for t in self.tails.values())
+        totals["too_old"] += self._repeats
         return totals | {"lost_lines": self._lost_lines}
 
     def stuck_on(self) -> str | None:

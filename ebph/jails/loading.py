@@ -87,6 +87,8 @@ def _filter(given: JailSettings, fail2ban: Path | None) -> Filter | None:
 
     if given.regex is not None:
         filter = Filter(given.regex, dates=("{^LN-BEG}",))
+    elif given.fields:
+        filter = Filter.of_fields(given.fields)
     elif name := given.filter or ("recidive" if given.bans else None):
         filter = find_filter(name, fail2ban, in_journal=given.sources == {"journal"})
     else:

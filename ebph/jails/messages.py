@@ -38,6 +38,8 @@ class FilePosition(TypedDict):
     inode: int
     offset: Annotated[int, Meta(ge=0, lt=2**62)]
     mark: str
+    read: NotRequired[str]  # the digests of its latest failures
+    read_until: NotRequired[int]  # if it had more failures than those, the time of the last
 
 
 class Positions(TypedDict):
@@ -97,6 +99,13 @@ class JournalPipe(NamedTuple):
 class Spare(NamedTuple):
     """An order that replaces the ranges of addresses that no jail may ban."""
 
+    ranges: list[Range]
+
+
+class Ignore(NamedTuple):
+    """An order that replaces the ranges of addresses that one jail does not count."""
+
+    jail: int
     ranges: list[Range]
 
 

@@ -11,7 +11,7 @@ from typing import Any
 from ebph._errors import BadInput, Failure
 from ebph._times import SECOND
 from ebph.bans.keys import Range, merged
-from ebph.jails import dates, patterns
+from ebph.jails import dates, envelopes, patterns
 from ebph.jails.definitions import Filter, Jail
 from ebph.kernel.loader.headers import c_string, read_header
 
@@ -25,6 +25,7 @@ _SIGNATURES = {
     "dates_add_zone": (None, c_char_p, c_int),
     "scanner_new": (c_void_p, c_uint32, c_int),
     "scanner_add": (c_bool, c_void_p, c_uint32, c_char_p, c_char_p, c_size_t, c_char_p, c_size_t),
+    "scanner_add_name": (c_bool, c_void_p, c_uint32, c_char_p),
     "scanner_scan": (c_uint32, c_void_p, c_char_p, c_size_t, c_void_p, c_uint64, c_bool, c_void_p),
     "scanner_free": (None, c_void_p),
     "counter_new": (c_void_p, *[c_uint64] * 4),
@@ -88,11 +89,14 @@ class Scanner:
         self.failures = (struct.failure * const.MOST_FAILURES)()
         if filter.joined_lines > const.MOST_JOINED_LINES:
             raise BadInput(f"maxlines is over {const.MOST_JOINED_LINES}")
-        if not filter.failures:
+        by_fields = tuple(map(patterns.for_fields, filter.field_failures))
+        if not filter.failures and not by_fields:
             raise BadInput("the filter has no pattern for failures")
         for pattern in filter.failures:
             if not patterns.names_a_host(pattern, filter.prefix or ""):
                 raise BadInput(f"the pattern {pattern[:200]!r} has no <ADDR> or <HOST>")
+        if not all(map(patterns.names_a_host, by_fields)):
+            raise BadInput("no field's pattern has <ADDR> or <HOST>")
         try:
             date_regexes = dates.date_regexes(filter.dates)
         except ValueError as error:
@@ -103,9 +107,22 @@ class Scanner:
             const.ROLE_FAILURE: filter.failures,
             const.ROLE_IGNORE: filter.ignores,
             const.ROLE_REPEATED: [_REPEATED],
+            const.ROLE_ENVELOPE: [envelopes.ENVELOPE],
+            const.ROLE_STAMP: [envelopes.STAMP],
+            const.ROLE_FIELDS: by_fields,
         }.items():
             for source in sources:
                 self._add(role, source)
+        self._add_names(filter.fields)
+
+    def _add_names(self, fields: Iterable[str]) -> None:
+        slots = [*map(str.split, envelopes.JSON_NAMES), *(each.split("|") for each in fields)]
+        for slot, names in enumerate(slots):
+            for name in names:
+                text = name.strip().encode(errors="replace")
+                if not text or not self._library.scanner_add_name(self._handle, slot, text):
+                    limits = "there may be 16 fields, with names of 1 to 200 bytes"
+                    raise BadInput(f"cannot match the field {name[:200]!r}; {limits}")
 
     def _add(self, role: int, source: str) -> None:
         expanded, error = patterns.expand(source), ctypes.create_string_buffer(256)

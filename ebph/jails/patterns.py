@@ -2,7 +2,7 @@
 
 import re
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from re import _parser as syntax  # type: ignore[attr-defined]
 from typing import Any
 
@@ -46,6 +46,13 @@ def expand(pattern: str) -> str:
         return ")" if named[1] else f"(?P<{named[2].lower().replace('-', '_')}>"
 
     return re.sub(r"<(/?[\w-]+/?)>", replace, pattern)
+
+
+def for_fields(patterns: Sequence[str]) -> str:
+    """Returns one pattern for the fields' whole values, each of which is followed by a newline."""
+    # Python allows flags only at the very start.
+    scoped = (re.sub(r"(?s)^\(\?([a-z]+)\)(.*)", r"(?\1:\2)", each) for each in patterns)
+    return r"\A" + "".join(rf"(?m:{each})\n" for each in scoped) + r"\Z"
 
 
 def names_a_host(*patterns: str) -> bool:

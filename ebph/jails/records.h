@@ -8,7 +8,21 @@
 #define TRACKED_ADDRESSES (1 << 19)
 #define TALLY_SLOTS 8
 
-enum pattern_role { ROLE_DATE, ROLE_PREFIX, ROLE_FAILURE, ROLE_IGNORE, ROLE_REPEATED, ROLES };
+enum pattern_role {
+    ROLE_DATE,
+    ROLE_PREFIX,
+    ROLE_FAILURE,
+    ROLE_IGNORE,
+    ROLE_REPEATED,
+    ROLE_ENVELOPE,
+    ROLE_STAMP,  /* the time of a JSON record */
+    ROLE_FIELDS, /* a failure, by the values of JSON fields */
+    ROLES
+};
+
+/* What is picked out of a JSON record. From SLOT_FIELDS on, those are the filter's own fields. */
+enum json_slot { SLOT_MESSAGE, SLOT_TIME, SLOT_PROGRAM, SLOT_PID, SLOT_HOST, SLOT_FIELDS };
+#define JSON_SLOTS (SLOT_FIELDS + 16)
 
 /* Addresses are in network order, IPv4 as mapped, and a prefix's length is out of 128. */
 struct host {
@@ -20,6 +34,7 @@ struct host {
 struct failure {
     u64 time; /* milliseconds since 1970, or 0 if the line does not say */
     u64 line;
+    u64 digest; /* of the address and the time above, and of the line below */
     u32 count;
     u32 text_at;
     u32 text_size;
@@ -33,6 +48,8 @@ struct scan_totals {
     u64 slow_lines;
     u64 undecodable_lines;
     u64 ignored_lines;
+    u64 dated_lines;
+    u64 undated_lines;
 };
 
 /*

@@ -1,13 +1,22 @@
 """Running a log through a filter, with the daemon's own scanner."""
 
+import struct
 from collections.abc import Iterable, Iterator
+from functools import lru_cache
 from typing import NamedTuple
 
 from ebph._text import decode
 from ebph.bans import keys
 from ebph.jails import native
 from ebph.jails.definitions import Filter
-from ebph.kernel.loader.headers import c_string
+
+# The fields of struct failure that a match needs. Going through ctypes takes longer than matching.
+_FAILURE = struct.Struct(f"@QQ8xI8xH{keys.SIZE}s{native.const.HOST_NAME_BYTES}s0Q")
+
+
+@lru_cache(maxsize=4096)
+def _as_text(key: bytes) -> str | None:
+    return keys.as_text(key) if key[-1] else None
 
 
 class Match(NamedTuple):
@@ -54,10 +63,9 @@ class LogReplay:
             at = 0
             while at < len(text):
                 found, at = scanner.scan(text, at, len(text), now, has_dates)
-                for failure in scanner.failures[:found]:
-                    host, time = failure.host, failure.time / 1000 or None
-                    address = keys.as_text(bytes(host)[: keys.SIZE]) if host.length else None
-                    name = None if address else decode(c_string(host.name))
-                    yield Match(
-                        failure.line, address, name, failure.count, failure.pattern + 1, time
-                    )
+                for time, line, count, pattern, key, name in _FAILURE.iter_unpack(
+                    memoryview(scanner.failures).cast("B")[: found * _FAILURE.size]
+                ):
+                    address = _as_text(key)
+                    name = None if address else decode(name.partition(b"\0")[0])
+                    yield Match(line, address, name, count, pattern + 1, time / 1000 or None)

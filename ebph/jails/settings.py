@@ -61,6 +61,13 @@ def _patterns(node: yaml.Node) -> tuple[str, ...]:
     return tuple(each.value.strip("\n") for each in nodes if scalar(_as_typed(str)).parse(each))
 
 
+def _fields(node: yaml.Node) -> Mapping[str, str]:
+    text = scalar(_as_typed(str))
+    if not (fields := {text.parse(name): text.parse(value) for name, value in entries_of(node)}):
+        raise BadNode(node, "give a pattern for each field, such as request.remote_ip: <ADDR>")
+    return fields
+
+
 _FULL_PATH = _matching("/[^\0]*", "a full path")
 _JOURNAL_MATCH = _matching(r"\+|[A-Z0-9_]+=[^\0]*", "FIELD=value or +")
 _FACTOR = _matching(r"[1-9][0-9]{0,2}(\.[0-9]{1,3})?", "1 to 999")
@@ -73,6 +80,7 @@ class JailSettings(Struct, frozen=True, omit_defaults=True):
 
     filter: Annotated[str | None, scalar(_as_typed(str))] = None
     regex: Annotated[_Texts, Kind(_patterns, list)] = None
+    fields: Annotated[Mapping[str, str] | None, Kind(_fields, dict)] = None
     ignoreregex: Annotated[_Texts, Kind(_patterns, list)] = None
     datepattern: Annotated[_Texts, list_of(_as_typed(lambda t: dates.date_regexes([t])))] = None
     timezone: Annotated[str | None, scalar(_as_typed(dates.parse_zone))] = None
@@ -100,10 +108,11 @@ class JailSettings(Struct, frozen=True, omit_defaults=True):
         if self.enabled is not False and not self.sources:
             hint = "to change one of fail2ban's, edit its jail.local"
             raise ValueError(f"a jail needs a source: {', '.join(_SOURCES)}; {hint}")
-        if self.sources - {"reports", "bans"} and not (self.filter or self.regex):
-            raise ValueError("a jail that reads a log needs a `filter` or a `regex`")
-        if self.filter is not None and self.regex is not None:
-            raise ValueError("give `filter` or `regex`, not both")
+        ways = [name for name in ("filter", "regex", "fields") if getattr(self, name) is not None]
+        if self.sources - {"reports", "bans"} and not (self.filter or self.regex or self.fields):
+            raise ValueError("a jail that reads a log needs a `filter` or a `regex`, or `fields`")
+        if len(ways) > 1:
+            raise ValueError(f"give `{ways[0]}` or `{ways[1]}`, not both")
 
     @property
     def sources(self) -> set[str]:

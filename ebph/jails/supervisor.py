@@ -5,6 +5,7 @@ import contextlib
 import socket
 import time
 from collections.abc import Callable, Iterable
+from dataclasses import replace
 
 from ebph._addresses import Span
 from ebph._background import Background
@@ -13,6 +14,8 @@ from ebph.bans.exemptions import SparedRanges
 from ebph.feature import Context
 from ebph.jails import messages
 from ebph.jails.bans import JailBans
+from ebph.jails.definitions import Jail
+from ebph.jails.ignore_files import IgnoreFiles
 from ebph.jails.late_names import LateNames
 from ebph.jails.loading import JailPlan
 from ebph.jails.run import JailRun
@@ -34,6 +37,7 @@ class Supervisor:
         self.run: JailRun | None = None
         self.maps: BanMaps | None = None
         self.bans = JailBans(context, self._on_saved)
+        self.ignore_files = IgnoreFiles()
         self.on_tick: Callable[[], None] = lambda: None
         self._events = context.events
         self._exemptions = context.bans.exemptions
@@ -43,7 +47,7 @@ class Supervisor:
         self._background = Background("supervisor")
         self._late_names = LateNames(self._background, self._exemptions.mark_stale)
         self._changing = asyncio.Lock()
-        self._ticker: asyncio.Future[object] | None = None
+        self._tickers: list[asyncio.Future[object]] = []
         self._forget_at = 0.0
 
     def prepare(self, plan: JailPlan) -> None:
@@ -63,6 +67,7 @@ class Supervisor:
                     self._events.warning(f"fail2ban_dir: {note}")
             if plan.jails:
                 await self._survey()
+            await self._read_ignore_files(anew)
             if (plan.jails, plan.group) != (earlier.jails, earlier.group):
                 await self._end_run()
                 await self.bans.serve(plan.jails, self.maps)
@@ -73,11 +78,28 @@ class Supervisor:
                 self._close_maps()
                 kernel_bans.remove_pins(self._pins)
                 self._stop_ticking()
-            elif not self._ticker:
-                self._ticker = self._background.repeat(lambda: _TICK, self._tick, self._warn)
+            elif not self._tickers:
+                self._tickers = [
+                    self._background.repeat(lambda: _TICK, job, self._warn)
+                    for job in (self._tick, self._read_ignore_files)
+                ]
+
+    async def _read_ignore_files(self, anew: bool = False) -> None:
+        jails = self.plan.jails
+        if any(jail.ignore_files for jail in jails) and await self._background.run(
+            self.ignore_files.refresh, jails, anew
+        ):
+            for number, jail in enumerate(self.run.jails if self.run else ()):
+                if jail.ignore_files and (now := self._current(jail.name)):
+                    self._send(messages.Ignore(number, list(self.ignore_files.ignored_by(now))))
+            await self._lift_ignored()
+
+    def _current(self, name: str) -> Jail | None:
+        return next((jail for jail in self.plan.jails if jail.name == name), None)
 
     async def _begin_run(self) -> None:
-        jails, descriptors = self.plan.jails, list[int | None]()
+        jails = [replace(j, ignore=self.ignore_files.ignored_by(j)) for j in self.plan.jails]
+        descriptors = list[int | None]()
         for end, is_used in (
             (self._syslog, any(jail.syslog for jail in jails)),
             (self._reports, any(jail.channel for jail in jails)),
@@ -98,9 +120,8 @@ class Supervisor:
         self.run = None
 
     def _stop_ticking(self) -> None:
-        if self._ticker:
-            self._ticker.cancel()
-        self._ticker = None
+        while self._tickers:
+            self._tickers.pop().cancel()
 
     def _warn(self, error: Exception) -> None:
         self._events.repeated_warning("jails", f"The jails are in trouble: {error}")
@@ -152,9 +173,9 @@ class Supervisor:
     async def _lift_ignored(self) -> None:
         def find() -> list[tuple[bytes, str]]:
             found = []
-            for jail in (each for each in self.plan.jails if each.ignore):
-                ignored = SparedRanges(dict.fromkeys(jail.ignore, "ignored"))
-                banned = list(self.bans.table.expiries[jail.name])
+            for jail in (each for each in self.plan.jails if each.ignore or each.ignore_files):
+                ignored = SparedRanges(dict.fromkeys(self.ignore_files.ignored_by(jail), "ignored"))
+                banned = list(self.bans.table.expiries.get(jail.name, ()))
                 found += [(key, jail.name) for key in banned if ignored.reason(key)]
             return found
 

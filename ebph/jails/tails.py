@@ -1,20 +1,25 @@
 """The worker's side of a log file: reading whole lines as they come, through truncation."""
 
+import contextlib
 import hashlib
 import os
 import re
 import time
 from collections.abc import Callable, Collection
+from typing import Any
 
 from ebph._times import SECOND
 from ebph.jails.messages import FilePosition, FoundFile
 from ebph.jails.native import const
+from ebph.jails.repeats import ReadFailures, Rewrite
 
 _PIECE = 256 << 10
 _MARK = 64  # bytes before the position, by which a file is recognised
 _LONGEST_BACKLOG = 256 << 20
 _LINGER_SECONDS = 300  # a server may write to its old file until it is told to reopen
-Taker = Callable[[bytes, int, int, int], int]  # text, start, end and age; returns how far it got
+_COPY = r"[._-][0-9-]+|~|[._-](?:bak|old|orig|save|tmp|new)"
+# Takes the text, its start and end, its age and its file. Returns how far it got.
+Taker = Callable[[bytes, int, int, int, "Tail"], int]
 
 
 def _digest(mark: bytes) -> str:
@@ -27,7 +32,9 @@ class Tail:
     Only `fetch` touches the file. It runs in a thread, and never at the same time as `hand_over`.
     """
 
-    def __init__(self, descriptor: int, found: FoundFile, begin: Callable[["Tail"], None]) -> None:
+    def __init__(
+        self, descriptor: int, found: FoundFile, begin: Callable[["Tail"], None], read: ReadFailures
+    ) -> None:
         self.descriptor = descriptor
         self.found = found
         self.has_news = True
@@ -35,6 +42,9 @@ class Tail:
         self.long_lines = 0
         self.fetched_at = 0.0
         self._begin: Callable[[Tail], None] | None = begin
+        self._read = read
+        self._rewrite: Rewrite | None = None
+        self._findtime = 0
         self._piece = b""
         self._is_at_hole = self._is_deleted = False
         self._offset, self._mark = 0, b""
@@ -44,7 +54,7 @@ class Tail:
     def begin(
         self, saved: list[FilePosition], saved_age: int, others: Collection["Tail"], findtime: int
     ) -> None:
-        found = self.found
+        found, self._findtime = self.found, findtime
         self._backlog_end, self._backlog_age = found.size, saved_age
         for position in saved:
             if position["inode"] == found.inode:
@@ -54,7 +64,7 @@ class Tail:
                 self._move_to(0)
         is_old = os.fstat(self.descriptor).st_mtime_ns + findtime + 60 * SECOND < time.time_ns()
         if found.is_new and not is_old and not self._is_archive_of_any(others):
-            self._start_over()
+            self._start_over(any(t.found.path == found.path and t.is_linked() for t in others))
         elif found.is_new or is_old:
             self._start_at(found.size)
         elif not any(position["path"] == found.path for position in saved):
@@ -62,8 +72,18 @@ class Tail:
             known = [tail for tail in others if any(p["path"] == tail.found.path for p in saved)]
             is_skipped = found.skips_backlog or self._is_archive_of_any(known)
             self._start_at(found.size if is_skipped else max(0, found.size - _LONGEST_BACKLOG))
+        else:
+            earlier = {position["inode"] for position in saved if position["path"] == found.path}
+            lives_on = any(tail.found.inode in earlier for tail in others)
+            self._rewrite = Rewrite(self._read, findtime, lives_on)
 
-    def _start_over(self) -> None:
+    def is_linked(self) -> bool:
+        with contextlib.suppress(OSError):
+            status = os.fstat(self.descriptor)
+            return status.st_ino == self.found.inode and status.st_nlink > 0
+        return False
+
+    def _start_over(self, earlier_lives_on: bool = False) -> None:
         """Reads the file anew.
 
         It may hold new lines, or history that an editor or a copy put there.
@@ -72,15 +92,16 @@ class Tail:
         is_short = min(status.st_size, status.st_blocks * 512) <= _PIECE
         self._backlog_age = const.AGE_FOUND_SHORT if is_short else const.AGE_FOUND_LONG
         self._backlog_end = status.st_size
+        self._rewrite = Rewrite(self._read, self._findtime, earlier_lives_on)
         self._start_at(0 if is_short else max(0, status.st_size - _LONGEST_BACKLOG))
 
     def _is_archive_of_any(self, others: Collection["Tail"]) -> bool:
-        """Returns whether the file is named like a rotated copy of one of the others.
+        """Returns whether the file is named like a copy of one of the others.
 
         copytruncate makes a new file of lines that were read already.
         """
         path = self.found.path
-        return any(re.fullmatch(rf"{re.escape(t.found.path)}[._-][0-9-]+", path) for t in others)
+        return any(re.fullmatch(rf"{re.escape(t.found.path)}(?:{_COPY})", path) for t in others)
 
     def _start_at(self, offset: int) -> None:
         self._move_to(offset)
@@ -125,6 +146,7 @@ class Tail:
 
     def _take_lines(self, text: bytes, start: int, take: Taker) -> int:
         if text[start : start + 1] == b"\0":
+            self._rewrite = None  # Its writer has gone on, at the place where it was.
             return len(text) - len(text[start:].lstrip(b"\0"))
         if self._skips_to_newline:
             newline = text.find(b"\n", start)
@@ -132,14 +154,23 @@ class Tail:
             return newline + 1 or len(text)
         backlog = max(0, self._backlog_end - self._offset)
         if end := text.rfind(b"\n", start, start + backlog) + 1:
-            return take(text, start, end, self._backlog_age)
+            return take(text, start, end, self._backlog_age, self)
         if end := text.rfind(b"\n", start) + 1:
-            return take(text, start, end, const.AGE_LIVE)
+            if self._rewrite and self._rewrite.is_over():
+                self._rewrite = None
+            return take(text, start, end, const.AGE_LIVE, self)
         if len(text) - start < const.LONGEST_LINE:
             return start
         self.long_lines += 1
         self._skips_to_newline = True
         return len(text)
+
+    def keep_new(self, failures: Any, count: int, lines: int) -> int:
+        """Takes out the failures that were read before, and returns how many are left."""
+        kept = self._rewrite.drop_repeats(failures, count) if self._rewrite else count
+        self._read.add(failures, kept)
+        self._read.has_other_lines |= lines > count
+        return kept
 
     def _skip_hole(self) -> None:
         """Moves past a hole, which a writer without O_APPEND leaves after a truncation."""
@@ -158,4 +189,7 @@ class Tail:
         if self._begin:
             return None
         path, inode = self.found.path, self.found.inode
-        return FilePosition(path=path, inode=inode, offset=self._offset, mark=_digest(self._mark))
+        found = FilePosition(path=path, inode=inode, offset=self._offset, mark=_digest(self._mark))
+        if not self.retired_at:
+            self._read.save(found)
+        return found

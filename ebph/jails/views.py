@@ -30,6 +30,10 @@ _TROUBLES = {
     "lost_lines": "skipped lines that were sent to it faster than it matches them",
     "evicted": "forgot some failures, having too many addresses to count",
 }
+_NO_DATES = (
+    "has found no date in any line, so lines from before it started do not count; give it a"
+    " datepattern, or {NONE} if the log has no dates"
+)
 _NO_EFFECT = (
     "has bans that match no packet. Behind a proxy, packets come from the proxy's address;"
     " otherwise check its ports, and firewall.interfaces"
@@ -72,6 +76,10 @@ class JailViews:
         for number, jail, totals in self._running():
             texts = [f"is waiting: {problem}" for problem in self._problems(number)]
             texts += [text for name, text in _TROUBLES.items() if getattr(totals, name)]
+            texts += self._supervisor.ignore_files.problems(jail)
+            dates = totals.dated_lines, totals.undated_lines
+            if (jail.files or jail.syslog) and jail.filter and jail.filter.lacks_dates(*dates):
+                texts.append(_NO_DATES)
             # Failures that go on during a ban are the surest sign.
             is_tried = (
                 counts[jail.name, "repeats"] or counts[jail.name, "bans"] >= _BANS_WITHOUT_EFFECT

@@ -180,6 +180,8 @@ class JailWorker:
                 )
             case messages.Spare(ranges):
                 self._spare(ranges)
+            case messages.Ignore(jail, ranges):
+                self._states[jail].counter.use_spans(native.const.SPANS_IGNORED, ranges)
             case messages.Forget(jail, key):
                 self._states[jail].counter.forget(key)
                 self._saved, self._saved_failures[jail] = None, -1

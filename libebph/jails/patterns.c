@@ -80,6 +80,9 @@ static const struct {
     {"_half", FIELD_HALF_OF_DAY}, {"_minute", FIELD_MINUTE},
     {"_second", FIELD_SECOND},    {"_zone", FIELD_ZONE},
     {"_epoch", FIELD_EPOCH},      {"_tai", FIELD_TAI},
+    {"_header", FIELD_HEADER},    {"_host", FIELD_HOST},
+    {"_program", FIELD_PROGRAM},  {"_pid", FIELD_PID},
+    {"_partial", FIELD_PARTIAL},  {"_rest", FIELD_REST},
 };
 
 sigjmp_buf too_slow;

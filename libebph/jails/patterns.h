@@ -32,6 +32,12 @@ enum field {
     FIELD_ZONE,
     FIELD_EPOCH,
     FIELD_TAI,
+    FIELD_HEADER,
+    FIELD_HOST,
+    FIELD_PROGRAM,
+    FIELD_PID,
+    FIELD_PARTIAL,
+    FIELD_REST,
     FIELD_WHOLE,
     FIELDS
 };

@@ -3,9 +3,11 @@
 #include <stdlib.h>
 
 #include "dates.h"
+#include "forms.h"
 #include "sessions.h"
 
 enum { HINT_BITS = 12, MOST_REPEATS = 1000000, LARGEST_WINDOW = 2 * LONGEST_LINE };
+enum { LONG_MESSAGE = 4096 }; /* a container runtime may have cut such a one in two */
 
 struct scanner {
     struct scan_totals totals; /* first, for Python to read */
@@ -28,6 +30,8 @@ struct scanner {
     size_t window_size;
     bool is_ascii;
     struct session sessions[SESSIONS];
+    char line[LONGEST_LINE]; /* as it came, but valid, for as long as it has other forms */
+    struct forms forms;
 };
 
 EXPORTED struct scanner *scanner_new(u32 joined_lines, int zone)
@@ -61,7 +65,7 @@ static u32 hint_slot(const char *four_bytes)
 EXPORTED bool scanner_add(struct scanner *scanner, u32 role, const char *source, const char *hints,
                           size_t hints_size, char *error, size_t room)
 {
-    bool multiline = scanner->joined_lines > 1 && role != ROLE_DATE && role != ROLE_REPEATED;
+    bool multiline = scanner->joined_lines > 1 && role >= ROLE_PREFIX && role <= ROLE_IGNORE;
     struct pattern *pattern = pattern_compile(source, multiline, error, room);
     if (!pattern)
         return false;
@@ -75,6 +79,21 @@ EXPORTED bool scanner_add(struct scanner *scanner, u32 role, const char *source,
     scanner->unhinted |= (u64)!hints_size << number % 64;
     for (size_t at = 0; at < hints_size; at += 4)
         scanner->hints[hint_slot(hints + at)][at / 4 % 2] |= 1ULL << number % 64;
+    return true;
+}
+
+/* Returns false if the name is too long, or one too many. */
+EXPORTED bool scanner_add_name(struct scanner *scanner, u32 slot, const char *name)
+{
+    struct forms *forms = &scanner->forms;
+    size_t size = strlen(name);
+    if (slot >= JSON_SLOTS || size > LONGEST_JSON_NAME || forms->names.count == MOST_JSON_NAMES)
+        return false;
+    forms->names.of[forms->names.count].slot = slot;
+    forms->names.of[forms->names.count].size = size;
+    memcpy(forms->names.of[forms->names.count++].text, name, size);
+    if (slot >= SLOT_FIELDS + forms->field_count)
+        forms->field_count = slot - SLOT_FIELDS + 1;
     return true;
 }
 
@@ -103,19 +122,11 @@ static size_t character_size(const u8 *at, size_t left)
     return size;
 }
 
-/* Makes a question mark of each byte that is not UTF-8. Returns true if all were ASCII. */
-static bool make_valid(struct scanner *scanner, u8 *line, size_t size)
+/* Makes a question mark of each byte that is not UTF-8. Returns whether there was none. */
+static bool make_valid(u8 *line, size_t size)
 {
-    u64 every = 0;
-    size_t at = 0;
-    for (u64 word; at + 8 <= size; at += 8, every |= word)
-        memcpy(&word, line + at, 8);
-    while (at < size)
-        every |= line[at++];
-    if (!(every & 0x8080808080808080))
-        return true;
     bool is_valid = true;
-    for (at = 0; at < size;) {
+    for (size_t at = 0; at < size;) {
         size_t length = line[at] < 0x80 ? 1 : character_size(line + at, size - at);
         if (!length) {
             line[at] = '?';
@@ -123,8 +134,7 @@ static bool make_valid(struct scanner *scanner, u8 *line, size_t size)
         }
         at += length ? length : 1;
     }
-    scanner->totals.undecodable_lines += !is_valid;
-    return false;
+    return is_valid;
 }
 
 static bool search(struct scanner *scanner, enum pattern_role role, struct text text,
@@ -142,17 +152,17 @@ static void cut(struct text *line, const char *from, const char *to)
     line->size -= to - from;
 }
 
-/* A line with no date has that of the one before. */
-static void cut_date(struct scanner *scanner, struct text *line)
+/* Returns its time, or 0. */
+static u64 cut_date(struct scanner *scanner, struct text *line)
 {
     struct fields fields = {0};
     if (!search(scanner, ROLE_DATE, *line, &fields))
-        return;
+        return 0;
     struct text date = fields.of[FIELD_CUT];
     u64 time = date_of(&fields, scanner->zone, scanner->now);
-    scanner->last_date = time ? time : scanner->last_date;
     if (date.size)
         cut(line, date.start, date.start + date.size);
+    return time;
 }
 
 /* Unwraps syslog's "message repeated N times: [ ... ]", and returns N. */
@@ -166,6 +176,7 @@ static u32 cut_repetition(struct scanner *scanner, struct text *line)
     u64 times = number_in(fields.of[FIELD_TIMES]);
     line->size--;
     cut(line, fields.of[FIELD_CUT].start, fields.of[FIELD_CUT].start + fields.of[FIELD_CUT].size);
+    line->size = trimmed(*line).size;
     return times < MOST_REPEATS ? times : MOST_REPEATS;
 }
 
@@ -199,28 +210,53 @@ static void drop_matched_lines(struct scanner *scanner, struct pattern *pattern,
     scanner->window_size = kept;
 }
 
+static bool is_ignored_in_any_form(struct scanner *scanner)
+{
+    for (u32 form = 0; form < scanner->forms.count; form++)
+        for (u32 i = 0; i < scanner->counts[ROLE_IGNORE]; i++)
+            if (pattern_search(scanner->patterns[ROLE_IGNORE][i], scanner->forms.of[form], false,
+                               NULL))
+                return true;
+    return false;
+}
+
+/* With no key, since it is saved. */
+static u32 digest_of(const void *bytes, size_t size, u64 hash)
+{
+    for (size_t at = 0; at < size; at += 8) {
+        u64 word = 0;
+        memcpy(&word, (const char *)bytes + at, size - at < 8 ? size - at : 8);
+        hash = (hash ^ hash >> 32 ^ word) * 0x9e3779b97f4a7c15;
+    }
+    return hash >> 32;
+}
+
 static void judge_match(struct scanner *scanner, struct fields *fields, struct failure *failure,
                         struct text content)
 {
-    struct text all = {scanner->window, scanner->window_size};
+    struct text all = {scanner->window, scanner->window_size}, line = scanner->forms.of[0];
     bool is_joined = scanner->joined_lines > 1;
     if (search(scanner, ROLE_IGNORE, is_joined ? fields->of[FIELD_WHOLE] : all, NULL) ||
-        (content.start != all.start && search(scanner, ROLE_IGNORE, content, NULL)))
+        (content.start != all.start && search(scanner, ROLE_IGNORE, content, NULL)) ||
+        (scanner->forms.count > 1 && is_ignored_in_any_form(scanner))) {
         scanner->totals.ignored_lines++;
-    else if (is_failure(scanner->sessions, fields, failure->time ? failure->time : scanner->now,
-                        &failure->host))
+    } else if (is_failure(scanner->sessions, fields, failure->time ? failure->time : scanner->now,
+                          &failure->host)) {
+        u64 event = digest_of(failure->host.address, sizeof failure->host.address, failure->time);
+        failure->digest = event << 32 | digest_of(line.start, line.size, line.size);
         scanner->found += failure->count > 0;
+    }
 }
 
-static void match_window(struct scanner *scanner, struct failure *failure)
+/* `possible` is what the prefilter has left. Returns whether a pattern matched. */
+static bool match_window(struct scanner *scanner, struct failure *failure, u64 possible)
 {
     struct text content = {scanner->window, scanner->window_size};
-    u64 possible = candidates(scanner, content);
     if (!possible)
-        return;
+        return false;
     struct fields fields = {0};
     if (scanner->counts[ROLE_PREFIX] && !search(scanner, ROLE_PREFIX, content, &fields))
-        return;
+        return false;
     struct text inner = fields.of[FIELD_CONTENT];
     if (inner.size) {
         content = inner;
@@ -242,28 +278,103 @@ static void match_window(struct scanner *scanner, struct failure *failure)
             scanner->window_size = 0;
         else
             drop_matched_lines(scanner, pattern, fields.of[FIELD_WHOLE]);
-        return;
+        return true;
     }
+    return false;
+}
+
+static void match_fields(struct scanner *scanner, struct failure *failure)
+{
+    struct text values = scanner->forms.fields;
+    struct fields fields = {0};
+    scanner->is_ascii &= is_ascii_text(values);
+    for (u32 i = 0; values.size && i < scanner->counts[ROLE_FIELDS]; i++) {
+        if (pattern_search(scanner->patterns[ROLE_FIELDS][i], values, scanner->is_ascii, &fields)) {
+            failure->pattern = scanner->counts[ROLE_FAILURE] + i;
+            judge_match(scanner, &fields, failure, (struct text){scanner->window, 0});
+            return;
+        }
+    }
+}
+
+/* Adds the line to the window, without its date. Returns its time, or 0. */
+static u64 add_line(struct scanner *scanner, struct text line, bool has_date, u32 *times)
+{
+    char *start = scanner->window + scanner->window_size;
+    line.start = memcpy(start, line.start, line.size);
+    if (!is_ascii_text(line)) {
+        scanner->is_ascii = false;
+        scanner->totals.undecodable_lines += !make_valid((u8 *)start, line.size);
+    }
+    u64 time = has_date ? cut_date(scanner, &line) : 0;
+    *times = cut_repetition(scanner, &line);
+    start[line.size] = '\n';
+    scanner->window_size += line.size + 1;
+    return time;
+}
+
+static u64 candidates_in_window(struct scanner *scanner)
+{
+    return candidates(scanner, (struct text){scanner->window, scanner->window_size});
+}
+
+static void open_line(struct scanner *scanner, struct text line)
+{
+    struct envelope_reader reader = {scanner->patterns[ROLE_ENVELOPE][0],
+                                     scanner->patterns[ROLE_STAMP][0], scanner->zone, scanner->now};
+    line.start = memcpy(scanner->line, line.start, line.size);
+    if (!scanner->is_ascii)
+        make_valid((u8 *)scanner->line, line.size);
+    find_forms(&scanner->forms, line, &reader);
+}
+
+/* A line with no date has that of the one before. */
+static void set_time(struct scanner *scanner, struct failure *failure, u64 time)
+{
+    scanner->last_date = time ? time : scanner->last_date;
+    failure->time = scanner->has_dates ? scanner->last_date : scanner->now;
+}
+
+/* Tries the line as it came, so that a pattern for that keeps working, and then its other forms. */
+static u64 match_line(struct scanner *scanner, struct text line, struct failure *failure)
+{
+    struct forms *forms = &scanner->forms;
+    size_t earlier_lines = scanner->window_size;
+    u64 time = add_line(scanner, line, scanner->has_dates, &failure->count);
+    u64 possible = candidates_in_window(scanner);
+    /* Nearly every line ends here. Only JSON could hide a pattern's text from the prefilter. */
+    if (time && !possible && !forms->is_continued && line.size < LONG_MESSAGE &&
+        !memchr(line.start, '{', line.size)) {
+        set_time(scanner, failure, time);
+        return time;
+    }
+    open_line(scanner, line);
+    time = forms->time ? forms->time : time;
+    set_time(scanner, failure, time);
+    if (match_window(scanner, failure, possible))
+        return time;
+    for (u32 form = forms->of[0].size == line.size; form < forms->count; form++) {
+        scanner->window_size = earlier_lines;
+        u64 inner = add_line(scanner, forms->of[form], form || scanner->has_dates, &failure->count);
+        set_time(scanner, failure, time = time ? time : inner);
+        if (match_window(scanner, failure, candidates_in_window(scanner)))
+            return time;
+    }
+    match_fields(scanner, failure);
+    return time;
 }
 
 static void scan_line(struct scanner *scanner, size_t at, size_t size)
 {
-    make_room(scanner, size);
-    char *start = scanner->window + scanner->window_size;
-    struct text line = {memcpy(start, scanner->text + at, size), size};
-    scanner->is_ascii &= make_valid(scanner, (u8 *)start, size);
-    patterns_begin_line();
-    if (scanner->has_dates)
-        cut_date(scanner, &line);
     struct failure *failure = scanner->failures + scanner->found;
-    failure->count = cut_repetition(scanner, &line);
-    failure->time = scanner->has_dates ? scanner->last_date : scanner->now;
+    make_room(scanner, size + FORM_BYTES - LONGEST_LINE);
+    patterns_begin_line();
     failure->line = scanner->totals.lines;
     failure->text_at = at;
     failure->text_size = size;
-    start[line.size] = '\n';
-    scanner->window_size += line.size + 1;
-    match_window(scanner, failure);
+    bool is_dated = match_line(scanner, (struct text){scanner->text + at, size}, failure);
+    scanner->totals.dated_lines += scanner->has_dates && is_dated;
+    scanner->totals.undated_lines += scanner->has_dates && !is_dated;
 }
 
 /*

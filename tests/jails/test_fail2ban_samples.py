@@ -70,7 +70,9 @@ def agrees(found, expected):
     return host == expected.get("host", host).lower() and is_on_time
 
 
-def test_the_annotated_logs(fail2ban, monkeypatch, tmp_path):
+@pytest.mark.parametrize("package", ["fail2ban", "newest_fail2ban"])
+def test_the_annotated_logs(request, package, monkeypatch, tmp_path):
+    fail2ban = request.getfixturevalue(package)
     (tests,) = fail2ban.glob("usr/lib/python3*/*-packages/fail2ban/tests")
     folder = shutil.copytree(fail2ban / "etc/fail2ban/filter.d", tmp_path / "filter.d")
     for example in tests.glob("config/filter.d/zzz-*"):  # they include files of the source tree

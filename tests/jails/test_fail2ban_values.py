@@ -79,6 +79,9 @@ def test_any_fail2ban_value_is_read_or_refused(
         ("60 * 60*24", 86400),
         ("5 mins", 300),
         ("1mo", 2629800),
+        ("1D12H", 129600),
+        ("1h - 90/3", 3570),
+        ("010", 10),
     ],
 )
 def test_fail2bans_durations(text, seconds):

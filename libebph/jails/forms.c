@@ -1,0 +1,140 @@
+/* SPDX-License-Identifier: MIT OR GPL-2.0-only */
+#include "forms.h"
+
+#include "dates.h"
+
+enum { DOCKER_PIECE = 16384 };
+
+/* The name of the program that a message is from, which goes before it as syslog would put it. */
+struct sender {
+    struct text header, host, program, pid;
+};
+
+static size_t ending_size(struct text text)
+{
+    /* A no-break space, and what rsyslog makes of control characters. */
+    static const char *const endings[] = {"\xc2\xa0", "#011", "#012", "#015", "#000"};
+    char last = text.size ? text.start[text.size - 1] : 'x';
+    if (last == ' ' || !last || (last >= '\t' && last <= '\r'))
+        return 1;
+    for (size_t i = 0; i < sizeof endings / sizeof *endings; i++) {
+        size_t size = i ? 4 : 2;
+        if (text.size >= size && !memcmp(text.start + text.size - size, endings[i], size))
+            return size;
+    }
+    return 0;
+}
+
+struct text trimmed(struct text text)
+{
+    if (text.size >= 3 && !memcmp(text.start, "\xef\xbb\xbf", 3))
+        text = (struct text){text.start + 3, text.size - 3};
+    for (size_t size; (size = ending_size(text));)
+        text.size -= size;
+    return text;
+}
+
+bool is_ascii_text(struct text text)
+{
+    u64 every = 0;
+    size_t at = 0;
+    for (u64 word; at + 8 <= text.size; at += 8, every |= word)
+        memcpy(&word, text.start + at, 8);
+    while (at < text.size)
+        every |= (u8)text.start[at++];
+    return !(every & 0x8080808080808080);
+}
+
+static size_t put(char *buffer, size_t size, const char *before, struct text text,
+                  const char *after)
+{
+    char *end = mempcpy(buffer + size, before, strlen(before));
+    end = text.size ? mempcpy(end, text.start, text.size) : end;
+    return (char *)mempcpy(end, after, strlen(after)) - buffer;
+}
+
+static size_t write_sender(const struct sender *sender, char *buffer)
+{
+    if (!sender->program.size)
+        return put(buffer, 0, "", sender->header, "");
+    size_t size = put(buffer, 0, sender->host.size ? "" : "-", sender->host, " ");
+    size = put(buffer, size, "", sender->program, sender->pid.size ? "" : ": ");
+    return sender->pid.size ? put(buffer, size, "[", sender->pid, "]: ") : size;
+}
+
+static void note_time(struct forms *forms, const struct fields *fields,
+                      const struct envelope_reader *reader)
+{
+    if (!forms->time)
+        forms->time = date_of(fields, reader->zone, reader->now);
+}
+
+static void note_fields(struct forms *forms, const struct text *values)
+{
+    size_t size = 0;
+    for (u32 i = 0; i < forms->field_count; i++) {
+        if (!values[i].start || size + values[i].size >= LONGEST_LINE)
+            return;
+        size += json_unescape(values[i], forms->field_buffer + size);
+        forms->field_buffer[size++] = '\n';
+    }
+    forms->fields = (struct text){forms->field_buffer, size};
+}
+
+/* Returns the message of a JSON record, or nothing. */
+static struct text open_record(struct forms *forms, struct text record, struct sender *sender,
+                               char *buffer, const struct envelope_reader *reader)
+{
+    struct text values[JSON_SLOTS];
+    struct fields date = {0};
+    if (!json_pick(record, &forms->names, values))
+        return (struct text){0};
+    struct text stamp = values[SLOT_TIME], message = values[SLOT_MESSAGE];
+    if (stamp.size && pattern_search(reader->stamp, stamp, is_ascii_text(stamp), &date))
+        note_time(forms, &date, reader);
+    if (!forms->fields.size)
+        note_fields(forms, values + SLOT_FIELDS);
+    if (!message.size)
+        return (struct text){0};
+    if (values[SLOT_PROGRAM].size)
+        *sender = (struct sender){{0}, values[SLOT_HOST], values[SLOT_PROGRAM], values[SLOT_PID]};
+    forms->is_continued |=
+        message.size >= DOCKER_PIECE && memcmp(message.start + message.size - 2, "\\n", 2);
+    size_t size = write_sender(sender, buffer);
+    return (struct text){buffer, size + json_unescape(message, buffer + size)};
+}
+
+static struct text open_envelope(struct forms *forms, struct text line, struct sender *sender,
+                                 char *buffer, const struct envelope_reader *reader)
+{
+    struct fields found = {0};
+    if (!pattern_search(reader->envelope, line, is_ascii_text(line), &found))
+        return (struct text){0};
+    const struct text *of = found.of;
+    struct text rest = trimmed(of[FIELD_REST]);
+    note_time(forms, &found, reader);
+    forms->is_continued |= of[FIELD_PARTIAL].size > 0;
+    *sender = (struct sender){of[FIELD_HEADER], of[FIELD_HOST], of[FIELD_PROGRAM], of[FIELD_PID]};
+    /* A record's message is given its sender later, so that it cannot pose as another's. */
+    if (rest.size && rest.start[0] == '{')
+        return rest;
+    return (struct text){buffer, put(buffer, write_sender(sender, buffer), "", rest, "")};
+}
+
+void find_forms(struct forms *forms, struct text line, const struct envelope_reader *reader)
+{
+    struct sender sender = {0};
+    bool is_continuation = forms->is_continued;
+    forms->is_continued = false;
+    forms->time = forms->fields.size = 0;
+    forms->of[0] = line = trimmed(line);
+    for (forms->count = 1; forms->count <= MOST_ENVELOPES && line.size; forms->count++) {
+        char *buffer = forms->buffers[forms->count - 1];
+        line = (line.start[0] == '{' ? open_record : open_envelope)(forms, line, &sender, buffer,
+                                                                    reader);
+        forms->of[forms->count] = line = trimmed(line);
+        /* The rest of a long message starts wherever its writer, perhaps a client, has chosen. */
+        if (!line.size || is_continuation)
+            return;
+    }
+}
