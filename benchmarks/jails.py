@@ -21,7 +21,9 @@ from benchmarks.testbed import HOST, HOST_MAC, scatter
 from ebph.client import Reporter
 
 LINES, REPORTS, TRIALS, PORT = 300_000, 10_000_000, 500, 7000
+LINES_FOR_SSHGUARD, ROUNDS_FOR_SSHGUARD = 1_000_000, 9
 FAIL2BAN = Path(__file__).parent.parent / ".peers/fail2ban"
+SSHG_PARSER = FAIL2BAN.with_name("sshguard") / "usr/libexec/sshguard/sshg-parser"
 
 
 def _seconds(command: list[str], **options: object) -> float:
@@ -30,12 +32,32 @@ def _seconds(command: list[str], **options: object) -> float:
     return time.monotonic() - began
 
 
-def matching(jail: Jailed, sample: Path) -> None:
-    log, folder = jail.daemon.folder / "auth.log", FAIL2BAN / "etc/fail2ban"
+def _replay_of(jail: Jailed, sample: Path, count: int) -> tuple[Path, list[str]]:
+    """Returns a log of so many lines, and the command that runs the sshd filter on it."""
+    log = jail.daemon.folder / "auth.log"
     lines = itertools.cycle(sample.read_bytes().splitlines(keepends=True))
-    log.write_bytes(b"".join(itertools.islice(lines, LINES)))
-    ours = [str(Path(sys.executable).with_name("ebph-replay")), "log", str(log), "--json"]
-    ours += ["--filter", "sshd", "--fail2ban-dir", str(folder)]
+    log.write_bytes(b"".join(itertools.islice(lines, count)))
+    replay = str(Path(sys.executable).with_name("ebph-replay"))
+    return log, [replay, "log", str(log), "--json", "--filter", "sshd"]
+
+
+def beside_sshguard(jail: Jailed, sample: Path) -> None:
+    log, ours = _replay_of(jail, sample, LINES_FOR_SSHGUARD)
+
+    def theirs() -> float:
+        with log.open("rb") as lines:
+            return _seconds([str(SSHG_PARSER)], stdin=lines)
+
+    rounds = [(_seconds(ours), theirs()) for _ in range(ROUNDS_FOR_SSHGUARD)]
+    our_time, their_time = map(statistics.median, zip(*rounds, strict=True))
+    show(f"{LINES_FOR_SSHGUARD} lines, built-in filter", our_time, "s")
+    show(f"{LINES_FOR_SSHGUARD} lines, sshg-parser", their_time, "s")
+    show("our share of its time", our_time / their_time)
+
+
+def beside_fail2ban(jail: Jailed, sample: Path) -> None:
+    (log, ours), folder = _replay_of(jail, sample, LINES), FAIL2BAN / "etc/fail2ban"
+    ours += ["--fail2ban-dir", str(folder)]
     theirs = [sys.executable, str(FAIL2BAN / "usr/bin/fail2ban-regex"), "-c", str(folder)]
     theirs += ["--usedns=no", str(log), "sshd"]
     environment = os.environ | {"PYTHONPATH": str(FAIL2BAN / "usr/lib/python3/dist-packages")}
@@ -136,7 +158,8 @@ def main() -> None:
     require_programs({"ethtool": "ethtool"})
     with jailed() as jail:
         if arguments.log and arguments.only in (None, "matching"):
-            matching(jail, arguments.log)
+            beside_sshguard(jail, arguments.log)
+            beside_fail2ban(jail, arguments.log)
         for part in (rates, latency, memory):
             if arguments.only in (None, part.__name__):
                 part(jail)

@@ -16,6 +16,7 @@ _MOST_GROUPS = 100_000
 _MOST_ADDRESSES = 10
 _MOST_KINDS = 3
 _Identity = tuple[str | None, str | None, str, str]
+_Groups = dict[tuple[_Identity, str | None], "Group"]  # by severity too
 _RANKS = {"high": 2, "low": 1}
 # These come for most programs or services, so a line for each would bury the rest.
 _ROUTINE = ("new_profile", "normal")
@@ -61,7 +62,7 @@ def behaviour(event: LoggedEvent) -> str:
 
 
 class Group(Struct):
-    """Events of one program and behaviour. `id` is of the latest one that was as severe."""
+    """Events of one program, behaviour and severity. `id` is of the latest."""
 
     key: str | None
     exe: str | None
@@ -78,8 +79,7 @@ class Group(Struct):
     def add(self, event: LoggedEvent) -> None:
         self.count += 1
         self.last = event["time"]
-        if _rank(event.get("severity")) >= _rank(self.severity):
-            self.severity, self.id = event.get("severity"), event.get("id")
+        self.id = event.get("id")
         trigger = "new_access" if event["type"] == "new_access" else event.get("trigger")
         if trigger and trigger not in self.triggers:
             self.triggers.append(trigger)
@@ -106,7 +106,7 @@ def _identity(event: LoggedEvent, is_brief: bool) -> _Identity:
     return event.get("key"), event.get("exe"), type, behaviour(event)
 
 
-def _fold_crowds(groups: dict[_Identity, Group]) -> None:
+def _fold_crowds(groups: _Groups) -> None:
     """Joins a program's low anomalies into one group, if they are of many kinds."""
     by_program = defaultdict(list)
     for identity, group in groups.items():
@@ -125,14 +125,15 @@ def digest(events: Iterable[LoggedEvent], is_brief: bool = False) -> list[Group]
 
     In brief, as for a screen, each service has one group for all its low alerts.
     """
-    groups: dict[_Identity, Group] = {}
+    groups: _Groups = {}
     for event in events:
         if event["type"] == "incident":  # Its alerts are counted.
             continue
-        identity = _identity(event, is_brief)
-        if len(groups) >= _MOST_GROUPS and identity not in groups:
+        identity, severity = _identity(event, is_brief), event.get("severity")
+        if len(groups) >= _MOST_GROUPS and (identity, severity) not in groups:
             identity = (None, None, event["type"], "(others)")
-        groups.setdefault(identity, Group(*identity, first=event["time"])).add(event)
+        new = Group(*identity, first=event["time"], severity=severity)
+        groups.setdefault((identity, severity), new).add(event)
     if is_brief:
         _fold_crowds(groups)
     return sorted(groups.values(), key=lambda group: (-_rank(group.severity), -group.count))

@@ -7,7 +7,7 @@ venv=$repository/.venv
 # shellcheck disable=SC2034
 {
     runtime_packages=(gcc libc6-dev libbpf1 libpcre2-8-0 python3-bpfcc python3-venv)
-    test_packages=(bindfs e2fsprogs ethtool git groff-base iproute2 libarchive-tools linux-libc-dev-arm64-cross
+    test_packages=(bindfs e2fsprogs ethtool git groff-base iproute2 ipset libarchive-tools nftables linux-libc-dev-arm64-cross
         openssh-client openssh-server pacman-package-manager rpm runc shellcheck strace sudo systemd tcpdump tmux zsh zstd)
     # Multi-call binaries, and what puts programs at versioned paths or under other roots.
     test_packages+=(btrfs-progs busybox-static crun nix-bin rust-coreutils squashfs-tools toybox)

@@ -42,7 +42,7 @@ on_oldest_kernel() {
         'tests/signatures/test_chain.py::test_random_rules_and_packets_agree_with_the_reference[40-True-binary]' \
         tests/signatures/test_feature.py::test_every_stage_at_once_is_verified_and_drops \
         tests/timing/test_bpfbench.py::test_the_whole_host_is_counted \
-        tests/firewall/test_interfaces.py::test_a_vlan_device_and_the_one_under_it_are_filtered
+        tests/firewall/test_interfaces.py::test_{a_vlan_device_and_the_one_under_it_are_filtered,a_trunk_that_strips_tags_or_merges_packets_is_warned_of}
 }
 
 # One CPU, since QEMU before 8.1 can crash a guest that patches its code while another CPU runs it.

@@ -64,7 +64,9 @@ def build_parser() -> argparse.ArgumentParser:
             name,
             metavar="FILE",
             required=True,
-            help="NAME<tab>CALL CALL... lines, or from strace -f",
+            nargs="+",
+            action="extend",
+            help="NAME<tab>CALL CALL... lines, or from strace -f or -ff; may be repeated",
         )
     packets = add(
         "packets",

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from ebph._errors import Failure, explain_os_error
 from ebph.firewall import interfaces
+from ebph.firewall.offloads import Offloads
 from ebph.firewall.results import Attachment
 from ebph.firewall.rules import Rule
 from ebph.firewall.settings import FirewallSettings
@@ -25,6 +26,7 @@ class Engine:
     def __init__(self, cache: Path, pins: Path) -> None:
         self.maps = FilterMaps(compile_filter(cache), pins)
         self.attachments: list[Attachment] = []
+        self.offloads = Offloads()
         self._pins = pins
         self._settings = FirewallSettings()
         self._programs: Programs | None = None
@@ -55,7 +57,7 @@ class Engine:
 
     def _attach(self, settings: FirewallSettings, programs: Programs) -> None:
         earlier_mode = self._settings.mode if self._programs else None
-        self.attachments = interfaces.attach(
+        self.attachments, self.offloads = interfaces.attach(
             self._pins, settings.interfaces, settings.mode, programs, earlier_mode
         )
 

@@ -65,6 +65,10 @@ class Filtering:
         problems = [each.describe() for each in self.attachments if each.problem]
         if not self.ruleset.settings.interfaces and not self.ruleset.recipe.is_empty:
             problems.append("nothing is filtered, since firewall.interfaces is empty")
+        if self.engine and any(stage.reads_payloads for stage in self.ruleset.compiled):
+            problems += self.engine.offloads.merged
+        if self.engine and any(stage.sends_frames_on() for stage in self.ruleset.recipe.stages):
+            problems += self.engine.offloads.untagged
         return problems + self.ruleset.warnings
 
     def last_good_files(self, recipe: Recipe) -> Files:

@@ -1,10 +1,13 @@
 """Keeping the filter on the interfaces that the settings name, as they come and go."""
 
+import contextlib
 import fnmatch
+import socket
 from collections.abc import Sequence
 from pathlib import Path
 
 from ebph._errors import Failure, explain_os_error
+from ebph.firewall.offloads import Offloads, find_offloads
 from ebph.firewall.results import Attachment
 from ebph.kernel.network import netlink
 from ebph.kernel.network.hooks import Hooks
@@ -26,14 +29,15 @@ def _is_named(link: Link, pattern: str) -> bool:
 
 def attach(
     pins: Path, patterns: Sequence[str], mode: str, programs: Programs, earlier_mode: str | None
-) -> list[Attachment]:
+) -> tuple[list[Attachment], Offloads]:
     """Puts the filter on the interfaces that the patterns name, and takes it off the others.
 
     An interface changes its mode only when the setting has changed, even in a restart.
     """
+    every_link = netlink.links()
     links = {
         link.index: link
-        for link in netlink.links()
+        for link in every_link
         if any(_is_named(link, pattern) for pattern in patterns)
     }
     for hooks in Hooks.existing(pins):
@@ -44,10 +48,20 @@ def attach(
         for pattern in patterns
         if not any(_is_named(link, pattern) for link in links.values())
     ]
-    return [
-        _attach_one(Hooks(pins, index), links[index], mode, programs, earlier_mode)
+    tried = {
+        index: _attach_one(Hooks(pins, index), links[index], mode, programs, earlier_mode)
         for index in links
-    ] + missing
+    }
+    # A container's interface may be gone again by the time that its turn comes.
+    attachments = [each for index, each in tried.items() if not each.problem or _exists(index)]
+    modes = {index: each.mode for index, each in tried.items() if each.mode}
+    return attachments + missing, find_offloads(every_link, modes)
+
+
+def _exists(index: int) -> bool:
+    with contextlib.suppress(OSError):
+        return bool(socket.if_indextoname(index))
+    return False
 
 
 def _attach_one(

@@ -93,10 +93,10 @@ def compile_ruleset(
     """
     settings, ruleset, image = recipe.settings, Ruleset(recipe, network, logins), Image()
     reader = _FileReader(ruleset, earlier_files, reread)
-    allowed = SpanSet([*settings.allow, *reader.spans(settings.allow_files)])
+    allowed = SpanSet([*settings.allow, *reader.spans(settings.allow_files, "allow")])
     sparing = Sparing(network, logins, settings.never_ban)
     blocked = sparing.own_list(settings.block)
-    blocked_by_files = sparing.published_lists(reader.spans(settings.block_files))
+    blocked_by_files = sparing.published_lists(reader.spans(settings.block_files, "block"))
 
     lists = {
         const.ALLOW_ROOT: allowed,
@@ -137,23 +137,23 @@ class _FileReader:
         self._earlier = earlier
         self._reread = reread
 
-    def spans(self, paths: Sequence[Path]) -> Iterator[tuple[int, int, int]]:
+    def spans(self, paths: Sequence[Path], purpose: str) -> Iterator[tuple[int, int, int]]:
         for path in paths:
             try:
                 self._ruleset.file_sizes[path] = 0
                 if not self._reread and path not in self._earlier:
                     raise UnreadableList(f"{path} is not loaded; mend it, and reload")
                 snapshot = Snapshot.take(path) if self._reread else self._earlier[path]
-                yield from self._read(path, snapshot)
+                yield from self._read(path, snapshot, purpose)
             except UnreadableList as error:
                 if earlier := self._earlier.get(path):
                     self._ruleset.warnings.append(f"{error}; its earlier entries stay")
-                    yield from self._read(path, earlier, complain=False)
+                    yield from self._read(path, earlier, purpose, complain=False)
                 else:
                     self._ruleset.warnings.append(str(error))
 
     def _read(
-        self, path: Path, snapshot: Snapshot, complain: bool = True
+        self, path: Path, snapshot: Snapshot, purpose: str, complain: bool = True
     ) -> Iterable[tuple[int, int, int]]:
         warnings, bad_lines = self._ruleset.warnings, 0
 
@@ -166,7 +166,7 @@ class _FileReader:
                 raise UnreadableList(f"{path} is not an address list")
 
         size, room = 0, MOST_FILE_ENTRIES - sum(self._ruleset.file_sizes.values())
-        for size, entry in enumerate(snapshot.entries(note_bad_line), 1):
+        for size, entry in enumerate(snapshot.entries(note_bad_line, purpose), 1):
             if size > room:
                 raise BadInput(f"with {path}, the list files hold over {MOST_FILE_ENTRIES} entries")
             yield entry[:3]

@@ -30,6 +30,7 @@ class CompiledStage:
     """What a stage needs in the kernel besides its part of the filter's table."""
 
     may_drop = False  # by what a packet holds, whoever sends it
+    reads_payloads = False
 
     def load(self, maps: FilterMaps) -> None:
         """Has the kernel verify it, and changes nothing that is in force."""
@@ -47,6 +48,10 @@ class Stage:
     def paths(self) -> Iterable[Path]:
         """Returns the files whose last good content the firewall is to keep for it."""
         return ()
+
+    def sends_frames_on(self) -> bool:
+        """Returns whether it answers or redirects frames, which then need their VLAN tags."""
+        return False
 
     def compile(self, build: Build) -> CompiledStage | None:
         """Adds to the build, away from the event loop."""

@@ -66,7 +66,7 @@ def covering_entries(ruleset: Ruleset, target: Span) -> Iterator[Entry]:
             if span.covers(target):
                 yield Entry(name, str(span), "configuration", reason=f"firewall.{name}")
         for path in paths:
-            entries = ruleset.files[path].entries() if path in ruleset.files else ()
+            entries = ruleset.files[path].entries(purpose=name) if path in ruleset.files else ()
             lines = (e for e in entries if e[1] <= target.first <= e[2] and e[0] == target.version)
             for version, first, last, line, note in islice(lines, _MOST_LINES_OF_A_FILE):
                 where, file = str(Span(version, first, last)), decode(bytes(path))

@@ -34,6 +34,9 @@ class FloodStage(Stage):
         )
         return cls(limits if settings.enabled else None, settings.spread_by, settings.spread_over)
 
+    def sends_frames_on(self) -> bool:
+        return bool(self.spread_over or (self.limits and not self.limits.dry_run))
+
     def compile(self, build: Build) -> None:
         words, parameters = build.image.words, build.image.parameters
         if self.limits:

@@ -215,8 +215,6 @@ def _process_alias(pid: int) -> str:
 
 def _note_names(footprint: Footprint, found: Identity, pid: int) -> None:
     footprint.identity = footprint.identity._replace(container=found.container)
-    if found.kind == "program" and found.key == footprint.identity.key:
-        footprint.identity = found
     if found.kind != "unit":
         footprint.note_alias(_process_alias(pid))
     if found.kind == "container" and found.key != footprint.identity.key:

@@ -18,7 +18,7 @@ _FACILITY = r"(?:<?[a-z0-9]+\.[a-z0-9]+>? )?"
 
 def _header(program: str) -> str:
     """Returns a pattern for what is left of a syslog header without its date, or for none."""
-    tag = rf"(?:/\S*/)?(?:{program})(?:\[\d+\])?(?: <\w+>)?: *|\[(?:{program})\] "
+    tag = rf"(?:/\S*/)?(?:{program})(?:\[\d+\])?(?: <\w+>)?:(?: +|(?<=\]:))|\[(?:{program})\] "
     start = rf"(?:\[ *[0-9.]*\] +)?(?:{_FACILITY}{_HOST}{_FACILITY}(?:{tag})(?:\[ID \d+ \S+\] )?)?"
     return rf"^\s*{start}"
 
@@ -85,7 +85,7 @@ _WEB_PROBES = Filter(
         rf'{_REQUEST}(?=[^\s?"]*?(?i:{paths}))(?:[^"\\]|\\.)*" (?:{statuses}) '
         for paths, statuses in _PROBES
     ),
-    dates=(r'^[^"]*(?:"" )?\[({DATE})\] "', *_AT_THE_START),
+    dates=(*_AT_THE_START, r'^[^"]*(?:"" )?\[({DATE})\] "'),
     fields=_REQUEST_FIELDS,
     field_failures=tuple(
         ("<ADDR>", rf"[^?]*?(?i:{paths}).*", statuses) for paths, statuses in _PROBES

@@ -47,7 +47,7 @@ _TAI = "@(?P<_tai>[0-9a-f]{16})[0-9a-f]{8}"
 _TIME = r"%k:%M:%S(?:[.,]%f)?"
 # Of two that fit at the same place, the first wins.
 _USUAL = [
-    rf"(?:(?:%a|%Z|%z) ){{0,2}}%b %d(?:,? %ExY {_TIME}(?: %p)?| {_TIME}(?: %ExY)?)",
+    rf"(?:(?:%a|%Z|%z) ){{0,2}}%b %d(?:,? %ExY {_TIME}(?: %p)?| {_TIME}(?: %ExY(?![:.-]\w))?)",
     rf"%ExY(?:-%m-|/%m/|\.%m\.)%d[T ]{_TIME}(?:\s*%z)?",
     rf"%d[-/]%b[-/]%ExY[ :]?{_TIME}(?: %z)?",
     rf"%d[-/]%m[-/](?:%ExY|%y) {_TIME}",

@@ -9,7 +9,8 @@ from ebph.kernel.loader.calls import call_names, weighty_calls
 from ebph.kernel.loader.layout import const
 from ebph.kernel.monitor.call_replay import CallReplay
 from ebph.profiles import severity
-from ebph.profiles.traces import EXEC, SIGNAL, Trace
+from ebph.profiles.strace import EXEC, SIGNAL
+from ebph.profiles.traces import Trace
 
 _SCORED = (const.EVENT_ANOMALY, const.EVENT_SKIPPED)
 _NOT_COUNTED = ("sigreturn", "rt_sigreturn", "restart_syscall")

@@ -3,7 +3,7 @@
 import re
 import textwrap
 from collections.abc import Iterable, Iterator, Mapping
-from errno import EPERM
+from errno import ENOSYS, EPERM
 
 from ebph._text import printable
 from ebph.kernel.loader.calls import ARCH, call_names
@@ -19,8 +19,22 @@ _ALWAYS = """
     execve access faccessat arch_prctl brk mmap mprotect munmap openat read pread64 close fstat
     newfstatat set_tid_address set_robust_list rseq prlimit64 getrandom readlink readlinkat
     rt_sigaction rt_sigprocmask rt_sigreturn restart_syscall futex exit exit_group
-    write getpid fcntl fstatfs getdents64 epoll_ctl
+    write getpid fcntl fstatfs getdents64 epoll_ctl epoll_pwait gettid nanosleep sched_yield
 """
+# What the C library calls for a thread, of which a short training may have missed the end.
+_FOR_THREADS = {"clone", "madvise"}
+# Each newer call, and those that a library falls back on. It does so only on ENOSYS, which the
+# program may have been getting all through its training, from an older kernel or another filter.
+_FALLBACKS = {
+    "clone3": "clone fork vfork",
+    "close_range": "close",
+    "epoll_pwait2": "epoll_wait epoll_pwait",
+    "faccessat2": "access faccessat",
+    "fchmodat2": "chmod fchmodat",
+    "openat2": "openat",
+    "renameat2": "rename renameat",
+    "statx": "stat lstat fstat newfstatat",
+}
 # By the prefix of a call's name: what OCI calls its ABI, and what systemd does.
 _ABIS = {
     "": {"x86_64": ("SCMP_ARCH_X86_64", "native"), "arm64": ("SCMP_ARCH_AARCH64", "native")}[ARCH],
@@ -63,40 +77,56 @@ def export(
     format: str, profiles: Mapping[ProfileEntry, tuple[struct.profile, Pairs]]
 ) -> ExportedFilter:
     """Returns a filter that allows the calls of all these profiles, such as a unit's."""
-    calls, warnings = set(_ALWAYS.split()).intersection(call_names()), list[str]()
+    calls, warnings = set[str](), list[str]()
     for entry, (profile, pairs) in profiles.items():
         own = _normal_calls(profile, pairs)
         warnings += _warnings(entry, profile, own)
         calls |= own
+    newer = {call for call, older in _FALLBACKS.items() if calls.intersection(older.split())}
+    calls |= _FOR_THREADS if calls & {"clone", "clone3"} else set()
+    calls |= set(_ALWAYS.split()).intersection(call_names())
     split = [call.rpartition(":") for call in calls if not _is_nameless(call)]
     prefixes = sorted({prefix for prefix, _, _ in split} & _ABIS.keys())
     names = {name.removeprefix("private_") for prefix, _, name in split if prefix in _ABIS}
     if len(prefixes) > 1:
         names |= {"sigreturn", "mmap2", "fstat64", "set_thread_area", "ugetrlimit", "statx"}
     abis = [_ABIS[prefix] for prefix in prefixes]
+    allowed, missing = sorted(names), sorted(newer - names)
     if format == "seccomp":
-        content: dict[str, object] | str = _oci_document(sorted(names), [oci for oci, _ in abis])
-    else:
-        content = _drop_in(sorted(names), [systemd for _, systemd in abis], profiles)
-    return ExportedFilter(format, content, warnings)
+        return ExportedFilter(
+            format, _oci_document(allowed, missing, [oci for oci, _ in abis]), warnings
+        )
+    drop_in = _drop_in(allowed, missing, [systemd for _, systemd in abis], profiles)
+    return ExportedFilter(format, drop_in, warnings)
 
 
-def _oci_document(names: list[str], architectures: list[str]) -> dict[str, object]:
+def _oci_document(
+    allowed: list[str], missing: list[str], architectures: list[str]
+) -> dict[str, object]:
+    rules: list[dict[str, object]] = [{"names": allowed, "action": "SCMP_ACT_ALLOW"}]
+    if missing:
+        rules.append({"names": missing, "action": "SCMP_ACT_ERRNO", "errnoRet": ENOSYS})
     return {
         "defaultAction": "SCMP_ACT_ERRNO",
         "defaultErrnoRet": EPERM,
         "architectures": architectures,
-        "syscalls": [{"names": names, "action": "SCMP_ACT_ALLOW"}],
+        "syscalls": rules,
     }
 
 
-def _drop_in(names: list[str], architectures: list[str], entries: Iterable[ProfileEntry]) -> str:
+def _drop_in(
+    allowed: list[str],
+    missing: list[str],
+    architectures: list[str],
+    entries: Iterable[ProfileEntry],
+) -> str:
     lines = [
         # The full stop keeps a backslash in a name from joining the next line to the comment.
         *(f"# The normal calls of {printable(entry.origin.exe)}." for entry in entries),
         "[Service]",
         "SystemCallFilter=",  # or the unit's own list would be added to this one
-        *(f"SystemCallFilter={line}" for line in textwrap.wrap(" ".join(names), 80)),
+        *(f"SystemCallFilter={line}" for line in textwrap.wrap(" ".join(allowed), 80)),
+        *(f"SystemCallFilter=~{name}:ENOSYS" for name in missing),
         f"SystemCallArchitectures={' '.join(architectures)}",
         "SystemCallErrorNumber=EPERM",
     ]

@@ -2,30 +2,17 @@
 
 import io
 import re
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Iterator
 from itertools import chain
 from typing import NamedTuple
 
 from ebph._errors import BadInput
 from ebph._files import Damaged, LineTooLong, Unpacked, blocks_of_lines
+from ebph.profiles.strace import is_strace, read_strace
 
-# Steps that are not calls. No call's name has such a character.
-SIGNAL, EXEC = "<signal>", "<exec>"
 LONGEST_LINE = 32 << 20
 _CALLS = re.compile(r"[\w:\s]*", re.ASCII)
-_STRACE = re.compile(
-    r"""(?:\[pid\ +(?P<bracketed>\d+)(?:<.*?>)?\]|(?P<pid>\d+)(?:<.*?>)?(?=\s))?\s*
-    (?:(?:[\d:]+[:.]\d[\d.]*|\[\ *[0-9a-f?]+\]|\(\+\ *[\d.]+\))\s+)*  # times, number and address
-    (?: (?P<call>[a-z_]\w*)\(
-      | <\.\.\.\ (?P<resumed>\w+)\ resumed>
-      | ---\ (?P<signal>SIG\w+)
-      | \+\+\+\ (?P<end>exited|killed|superseded) )""",
-    re.VERBOSE | re.ASCII,
-)
-_INTERRUPTED = re.compile(r"= (?:\? ERESTART\w+|-1 EINTR) \([^\"]*$")
-_SUCCEEDED = re.compile(r"\) += 0(?: <[\d.]+>)?$")
-_ATTACHED = re.compile(r"strace: Process (\d+) attached")
+_PID_OF_FILE = re.compile(r"\.([0-9]+)(?:\.[a-z][a-z0-9]*)?$")  # as strace -ff names them
 
 
 class Trace(NamedTuple):
@@ -35,13 +22,18 @@ class Trace(NamedTuple):
     steps: list[str]
 
 
-def read_traces(file: io.BufferedReader, name: str) -> Iterator[Trace]:
+def read_traces(
+    file: io.BufferedReader, name: str, note_unread: Callable[[int], None] = lambda line: None
+) -> Iterator[Trace]:
+    """`note_unread` gets the number of each line that strace cannot have written."""
     try:
         lines = _lines(file, name)
-        first = next(lines, None)
-        if first:
-            is_plain = _split(first[1]) and not _STRACE.match(first[1])
-            yield from (_read_plain if is_plain else _read_strace)(chain([first], lines), name)
+        if not (first := next(lines, None)):
+            return
+        if _split(first[1]) and not is_strace(first[1]):
+            yield from _read_plain(chain([first], lines), name)
+        else:
+            yield from _read_strace(chain([first], lines), name, note_unread)
     except Damaged as error:
         raise BadInput(f"{name} is damaged or cut short: {error}") from error
 
@@ -70,58 +62,18 @@ def _read_plain(lines: Iterable[tuple[int, str]], name: str) -> Iterator[Trace]:
         yield trace
 
 
-@dataclass
-class _Thread:
-    """Collects one thread's steps from strace's lines.
+def _read_strace(
+    lines: Iterable[tuple[int, str]], name: str, note_unread: Callable[[int], None]
+) -> Iterator[Trace]:
+    unread, is_empty = list[int](), True
 
-    It keeps signal handlers and restarted calls apart, as the daemon does.
-    """
+    def note(line: int) -> None:
+        unread[:1] = [line]
+        note_unread(line)
 
-    steps: list[str] = field(default_factory=list)
-    interrupted: str | None = None
-    # Where each signal came, and what it interrupted. Only a sigreturn shows that it had a handler.
-    signals: list[tuple[int, str | None]] = field(default_factory=list)
-
-    def begin(self, call: str) -> None:
-        repeated, self.interrupted = self.interrupted == call, None
-        if call in ("rt_sigreturn", "sigreturn") and self.signals:
-            position, self.interrupted = self.signals.pop()
-            self.steps.insert(position, SIGNAL)
-        if not repeated:
-            self.steps.append(call)
-
-    def finish(self, call: str, line: str) -> None:
-        if _INTERRUPTED.search(line) and "sigreturn" not in call:
-            self.interrupted = call
-        elif call in ("execve", "execveat") and _SUCCEEDED.search(line):
-            self.steps.append(EXEC)
-            self.signals.clear()
-
-
-def _read_strace(lines: Iterable[tuple[int, str]], name: str) -> Iterator[Trace]:
-    """Yields a trace for each thread. Lines of other kinds are the program's own output."""
-    threads: dict[str, _Thread] = {}
-    attached: set[str] = set()
-    found = False
-    for _, line in lines:
-        attached.update(_ATTACHED.findall(line))
-        if not (match := _STRACE.match(line)):
-            continue
-        found, pid = True, match["pid"] or match["bracketed"] or ""
-        # On standard error, strace gives no pid while there is only one thread.
-        if not pid and len(threads) == 1:
-            (pid,) = threads
-        elif attached and pid not in threads and pid not in attached and "" in threads:
-            threads[pid] = threads.pop("")
-        thread = threads.setdefault(pid, _Thread())
-        if match["end"]:
-            yield Trace(pid or "main", threads.pop(pid).steps)
-        elif match["signal"]:
-            thread.signals.append((len(thread.steps), thread.interrupted))
-        else:
-            if match["call"]:
-                thread.begin(match["call"])
-            thread.finish(match["call"] or match["resumed"], line)
-    if not found:
+    own = found[1] if (found := _PID_OF_FILE.search(name)) else "main"
+    for pid, steps in read_strace(lines, note):
+        is_empty = False
+        yield Trace(pid or own, steps)
+    if is_empty and unread:
         raise BadInput(f"{name} holds neither `NAME<tab>CALL CALL...` lines nor strace's output")
-    yield from (Trace(pid or "main", thread.steps) for pid, thread in threads.items())

@@ -38,6 +38,9 @@ class CompiledSignatures(CompiledStage):
         self.signature_set = signature_set
         self.inspector: Inspector | None = None
         self.may_drop = signature_set.may_drop()
+        self.reads_payloads = any(
+            each.contents or each.pcres or each.module for each in signature_set.signatures
+        )
         self._loader = loader
 
     def load(self, maps: FilterMaps) -> None:

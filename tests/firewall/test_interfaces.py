@@ -3,6 +3,8 @@
 import fcntl
 import os
 import struct
+import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -170,3 +172,61 @@ def test_an_interface_whose_name_is_not_text_is_filtered(wall):
     assert wall.configure(interfaces=["lan*"]) == []
     assert "lan\\xff\\x1b (generic)" in wall.daemon.admin("status").stdout
     wall.host.run("ip", "link", "delete", b"lan\xff\x1b")
+
+
+def test_a_busy_container_host_fails_no_start_or_reload(site):
+    site.host.ip(*(f"link add a{n} type veth peer b{n}" for n in range(150)))
+    site.host.ip(*(f"address add 10.8.{n}.1/24 dev a{n}" for n in range(150)))
+    churn = "link add pod0 type veth peer far0\naddress add 10.9.0.1/24 dev pod0\nlink delete pod0"
+    is_over = threading.Event()
+
+    def keep_changing():
+        while not is_over.is_set():
+            site.host.ip(churn)
+
+    with ThreadPoolExecutor() as pool:
+        changing = pool.submit(keep_changing)
+        try:
+            site.start(interfaces=["wan0", "pod*"])
+            for number in range(8):
+                site.configure(interfaces=["wan0", "pod*"], block=[f"192.0.2.{number}"])
+                site.daemon.admin("block", "--automatic", f"203.0.113.{number}")
+        finally:
+            is_over.set()
+        changing.result()
+    assert site.modes()["wan0"] == "native"
+    assert "netlink" not in site.daemon.paths.log.read_text()
+
+
+def test_merged_packets_under_signatures_are_warned_of(wall, tmp_path):
+    rules = tmp_path / "a.rules"
+    rules.write_text('alert tcp any any -> any any (msg:"a"; content:"evil"; sid:1;)')
+    wall.add_pair("port0")
+    wall.host.ip("link add br0 type bridge", "link set port0 master br0")
+
+    def warnings(gro, *interfaces, **signatures):
+        wall.host.run("ethtool", "-K", "port0", "gro", gro)
+        return wall.configure(interfaces=interfaces, signatures=signatures)
+
+    (warning,) = warnings("on", "br0", files=[rules])
+    assert "filter port0 instead, or run ethtool -K port0 gro off" in warning
+    assert warnings("on", "br0", scans="alert") == warnings("off", "br0", files=[rules]) == []
+    assert warnings("on", "port0", files=[rules]) == []
+    wall.host.ip("link delete br0", "link delete port0")
+
+
+@pytest.mark.guest
+def test_a_trunk_that_strips_tags_or_merges_packets_is_warned_of(wall, tmp_path):
+    rules = tmp_path / "a.rules"
+    rules.write_text('alert tcp any any -> any any (msg:"a"; content:"evil"; sid:1;)')
+    spreading = {"flood": {"spread_over": [0]}}
+    assert wall.configure(**spreading) == []
+    wall.host.ip("link add link wan0 name vlan5 type vlan id 5")
+    (warning,) = wall.configure(**spreading)
+    assert "run ethtool -K wan0 rxvlan off" in warning
+    wall.host.run("ethtool", "-K", "wan0", "rxvlan", "off", "gro", "on")
+    assert wall.configure(**spreading) == []
+    (warning,) = wall.configure(interfaces=["vlan5"], signatures={"files": [rules]})
+    assert "run ethtool -K wan0 gro off" in warning
+    wall.host.run("ethtool", "-K", "wan0", "rxvlan", "on", "gro", "off")
+    wall.host.ip("link delete vlan5")

@@ -15,10 +15,10 @@ from tests.support.strategies import spans
 pytestmark = [pytest.mark.host_only, pytest.mark.beside]
 
 
-def read(content):
+def read(content, purpose="block"):
     """The entries as text, and the problems by line."""
     problems = {}
-    entries = Snapshot(gzip.compress(content)).entries(problems.__setitem__)
+    entries = Snapshot(gzip.compress(content)).entries(problems.__setitem__, purpose)
     return [str(Span(*entry[:3])) for entry in entries], problems
 
 

@@ -48,6 +48,25 @@ SAMPLES = {
         ),
         (f'{NGINX}open() "/user "a": password mismatch, client: {FORGED}, server: " failed', None),
     ],
+    "nginx-limit-req": [
+        (
+            f'{NGINX}limiting connections by zone "a", client: {SIX}, server: , request: "GET /"',
+            SIX,
+        ),
+        (
+            f'{NGINX}limiting requests, dry run, excess: 1.0 by zone "a", client: {X}, server: ',
+            None,
+        ),
+        (f'{NGINX}delaying request, excess: 1.0, by zone "a", client: {X}, server: ', None),
+    ],
+    "web-probes": [
+        (f'{SIX} - a: {FORGED} - [14/Aug/2026:11:59:00 +0200] "GET /.env HTTP/1.1" 404 1', SIX),
+        (f'{X} - "" [14/Aug/2026:11:59:00 +0200] "GET /.aws/credentials HTTP/1.1" 403 1', X),
+        (f'{SYSLOG}nginx: {SIX} - a b [14/Aug/2026:11:59:00 +0200] "GET /%2e%2e/a" 400 1', SIX),
+        (f'{X} - - [14/Aug/2026:11:59:00 +0200] "POST /wp-login.php HTTP/1.1" 403 1', None),
+        (f'{X} - - [14/Aug/2026:11:59:00 +0200] "GET /.env\\" 404 a" 200 1', None),
+        (f'{{"ClientHost":"{X}","DownstreamStatus":404,"RequestPath":"/.git/HEAD"}}', X),
+    ],
     "apache-auth": [
         (f"{APACHE}[client {SIX}:4001] AH01618: user a not found: /", SIX),
         (

@@ -17,7 +17,9 @@ pytestmark = pytest.mark.host_only
 U32, U63, U64 = (st.integers(0, 2**bits - 1) for bits in (32, 63, 64))
 PATHS = st.binary(max_size=40).map(lambda path: b"/" + path.replace(b"\0", b""))
 STAMPS = st.builds(Stamp, U64, U64, U64, U32, U32)
-NAMES = st.builds(Name, U64, U64, st.integers(0, 15), STAMPS, PATHS)
+NAMES = st.builds(
+    Name, U64, U64, st.integers(0, 15), STAMPS, PATHS, st.sampled_from([b"", b"sh", b"\xff"])
+)
 
 
 @st.composite
@@ -31,6 +33,9 @@ def pairs(draw):
 RECORDS = st.builds(
     record.Record,
     origin=NAMES,
+    moved_to=st.none() | NAMES,
+    run_by=PATHS,
+    in_container=st.booleans(),
     aliases=st.lists(st.tuples(NAMES, STAMPS), max_size=3).map(tuple),
     files=st.dictionaries(PATHS, STAMPS, max_size=3),
     state=st.integers(0, 4),

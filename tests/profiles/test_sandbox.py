@@ -1,13 +1,15 @@
 """Exported seccomp filters, under a real container runtime and systemd's own parser."""
 
+import errno
 import json
+import os
 import shutil
 import subprocess
 
 import pytest
 
 from tests.support.containers import in_container
-from tests.support.harness import UNUSED_CALLS
+from tests.support.harness import PATIENCE, UNUSED_CALLS, inside
 
 pytestmark = pytest.mark.host_only
 
@@ -63,3 +65,61 @@ def test_systemd_reads_the_drop_in(ebph, new_program, tmp_path):
     unit.write_text(f"[Service]\nExecStart=/bin/true\n{drop_in}")
     done = subprocess.run(["systemd-analyze", "verify", unit], capture_output=True, text=True)
     assert (done.returncode, done.stderr) == (0, "")
+
+
+# As Docker's own filter does.
+WITHOUT_CLONE3 = {
+    "defaultAction": "SCMP_ACT_ALLOW",
+    "syscalls": [{"names": ["clone3"], "action": "SCMP_ACT_ERRNO", "errnoRet": errno.ENOSYS}],
+}
+
+
+@pytest.fixture(params=["with clone3", "without"])
+def threaded(request, ebph, build, tmp_path):
+    """Returns a threaded program, and the key of its normal profile."""
+    (tmp_path / "work").mkdir()
+    program = shutil.copy(build("threaded"), tmp_path / "work")
+    outer = WITHOUT_CLONE3 if request.param == "without" else None
+    assert in_container("runc", tmp_path / "bundle", outer, program).stdout == "done\n"
+    (key,) = (row["key"] for row in ebph.profiles() if row["exe"] == program)
+    assert ("clone3" in ebph.inspect(key=key)["calls"]) == (outer is None)
+    ebph.normalize(key=key)
+    return program, key
+
+
+@pytest.mark.parametrize("runtime", ["runc", "crun"])
+def test_a_threaded_program_runs_under_its_filter(ebph, threaded, tmp_path, runtime):
+    program, key = threaded
+    seccomp = ebph.export_filter("seccomp", key=key)["content"]
+    for arguments, output in (([], "done\n"), (["more"], "Operation not permitted\n")):
+        done = in_container(runtime, tmp_path / "bundle", seccomp, program, *arguments)
+        assert (done.returncode, done.stdout, done.stderr) == (0, output, "")
+
+
+def test_a_threaded_program_runs_under_its_drop_in(ebph, threaded, tmp_path, spawn, cgroup):
+    program, key = threaded
+    units, output = tmp_path / "units", tmp_path / "output"
+    (units / "a.service.d").mkdir(parents=True)
+    (units / "a.service").write_text(
+        "[Unit]\nDefaultDependencies=no\nSuccessAction=exit-force\nFailureAction=exit-force\n"
+        f"[Service]\nType=oneshot\nExecStart={program}\nExecStart={program} more\n"
+        f"StandardOutput=append:{output}\n"
+    )
+    (units / "a.service.d/calls.conf").write_text(ebph.export_filter("systemd", key=key)["content"])
+    # A user's manager that sees only this unit, with a /run and a cgroup of its own.
+    script = "mount -t tmpfs tmpfs /run; mkdir -p /run/systemd/system; exec /lib/systemd/systemd $@"
+    environment = {"SYSTEMD_UNIT_PATH": str(units), "XDG_RUNTIME_DIR": "/run", "PATH": os.defpath}
+    environment |= {"HOME": str(tmp_path), "SYSTEMD_GENERATOR_PATH": str(tmp_path / "none")}
+    manager = [
+        "unshare",
+        "--mount",
+        "--net",
+        "sh",
+        "-ec",
+        script,
+        "sh",
+        "--user",
+        "--unit=a.service",
+    ]
+    spawn(*manager, env=environment, **inside(cgroup)).wait(PATIENCE)
+    assert output.read_text() == "done\nOperation not permitted\n"

@@ -9,7 +9,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from ebph._errors import BadInput
-from ebph.profiles.traces import EXEC, SIGNAL, Trace, read_traces
+from ebph.profiles.strace import EXEC, SIGNAL
+from ebph.profiles.traces import Trace, read_traces
 
 pytestmark = pytest.mark.host_only
 

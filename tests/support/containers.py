@@ -25,7 +25,11 @@ def container_command(runtime, bundle, *arguments, shared=(), uid=0, **linux):
         "linux": {"namespaces": [{"type": kind} for kind in kinds], **linux},
     }
     bundle.joinpath("config.json").write_text(json.dumps(config))
-    return [runtime, "--root", bundle / "state", "run", "--bundle", bundle, bundle.parent.name]
+    start = [runtime]
+    if runtime == "crun":  # It takes no mixture of cgroup v1 and v2.
+        script = 'mount -t cgroup2 none /sys/fs/cgroup; exec crun --cgroup-manager=disabled "$@"'
+        start = ["unshare", "--mount", "sh", "-c", script, "sh"]
+    return [*start, "--root", bundle / "state", "run", "--bundle", bundle, bundle.parent.name]
 
 
 def in_container(runtime, bundle, seccomp, *arguments):

@@ -45,6 +45,7 @@ _BUILDS = {
     "dynamic_caller": ("caller.c",),
     "server": ("server.c",),
     "tcp_server": ("tcp_server.c", "-static"),
+    "threaded": ("threaded.c", "-pthread"),
     "toucher": ("toucher.c", "-static"),
 }
 

@@ -1,0 +1,125 @@
+"""Reading a list line by line: addresses in columns, under a header or not, and statements."""
+
+import csv
+import json
+import re
+from collections.abc import Callable
+
+from ebph._addresses import Span, parse_span
+from ebph.firewall.lists import records
+from ebph.firewall.lists.records import LONGEST_NOTE, as_span
+from ebph.firewall.lists.statements import StatementReader
+from ebph.firewall.lists.verdicts import Listed, Verdict, verdict_of_word
+
+LONGEST_LINE = 4096
+_LONGEST_OF_MANY = 16 << 20  # nft and JSON may have all their entries on one line.
+_HOLDS_MANY = re.compile(r"\s{0,99}(?:[g-z][^{]{0,200}|(?:add|def|ele)[^{]{0,200})?\{")
+_COMMENT = re.compile(r"[#;]|//")
+_COLUMN = re.compile(r"""[^\s,|"']+(?:\s*[-\u2013]\s*[0-9a-fA-F]*[.:][0-9a-fA-F.:]*[.:]\w*)?""")
+_STARTS_AS_ADDRESS = re.compile(r"""["']?\[?(?:\d+\.|[0-9a-fA-F]{0,4}:[0-9a-fA-F]{0,4}:)""")
+_STRAY_PART = re.compile(r"/.*|- ?[0-9]+")
+_WITH_PORT = re.compile(r"(?:tcp|udp|sctp):\d+")
+_HOSTS_FILE_ADDRESSES = ("0.0.0.0", "127.0.0.1")
+_SEPARATORS = "\t,;|"
+
+
+class LineReader:
+    """Reads the lines of one file, in order."""
+
+    def __init__(self, whole_text: Callable[[], str]) -> None:
+        self._statements = StatementReader(whole_text)
+        self._header: list[str] = []
+        self._separator = ""
+        self._has_entries = False
+
+    @property
+    def is_plain(self) -> bool:
+        """Returns whether a line that is only an address means no more than that."""
+        return not (self._header or self._statements.verdict or self._statements.is_in_braces)
+
+    def read(self, line: str, complain: Callable[[str], None]) -> list[Listed]:
+        """Raises ValueError for a line that it does not understand."""
+        if len(line) >= (_LONGEST_OF_MANY if _HOLDS_MANY.match(line) else LONGEST_LINE):
+            raise ValueError(f"the line is over {LONGEST_LINE} characters")
+        line = line.replace("\ufeff", "").strip()  # files that were joined keep their BOMs
+        if self._note_header(line) or not line.strip(f' "{_SEPARATORS}'):
+            return []
+        if _COMMENT.match(line) and not line.startswith(self._separator or "\n"):
+            return []
+        entries = self._entries(line, complain)
+        self._has_entries |= bool(entries)
+        return entries
+
+    def _entries(self, line: str, complain: Callable[[str], None]) -> list[Listed]:
+        if re.match(r'\{\s*["}]', line):
+            try:
+                return records.entries_of_record(json.loads(line))
+            except (json.JSONDecodeError, RecursionError):
+                raise ValueError("the line starts like JSON, but is not one whole object") from None
+        if self._header and len(cells := self._cells(line, self._separator)) > 1:
+            return records.entries_of_record(dict(zip(self._header, cells, strict=False)))
+        if _STARTS_AS_ADDRESS.match(line.lstrip(" \t,|")) and not self._statements.is_in_braces:
+            return [_in_columns(line, self._statements.verdict, complain)]
+        return self._statements.read(line)
+
+    @staticmethod
+    def _cells(line: str, separator: str) -> list[str]:
+        try:
+            rows = csv.reader([line], delimiter=separator, skipinitialspace=True)
+            return next(rows, []) if separator != " " else line.split()
+        except csv.Error as error:
+            raise ValueError(f"the row is malformed: {error}") from None
+
+    def _note_header(self, line: str) -> bool:
+        if len(line) > 1000 or re.search(r"\d\.\d|[:{}=<]", line):
+            return False
+        is_comment = line.startswith("#")
+        separator = max(_SEPARATORS, key=line.count) if re.search(f"[{_SEPARATORS}]", line) else " "
+        names = self._cells(line.lstrip("# "), separator)
+        places = [place for place, name in enumerate(names) if records.names_address(name)]
+        # A comment or a title may hold such a word too.
+        is_prose = (
+            is_comment and (separator == " " or self._has_entries or places[:1] == [0])
+        ) or (
+            separator == " " and (self._has_entries or places[:1] != [0] or line.startswith("ip s"))
+        )
+        if not places or is_prose:
+            return False
+        needs_names = places[0] or any(map(records.changes_meaning, names[1:]))
+        self._header, self._separator = (names, separator) if needs_names else ([], "")
+        return True
+
+
+def _stated_verdict(line: str, columns: list[str]) -> Verdict:
+    """A verdict is a whole cell, or in Postfix's tables the word after the address."""
+    code = re.split("#|//", line)[0]
+    cells = re.split(f"[{_SEPARATORS}]", code)[1:] + columns[1:] * (len(columns) == 2)
+    cells += [word for word in columns[1:2] if word.isupper()] + ["nomatch"] * (
+        "nomatch" in columns
+    )
+    if re.fullmatch(r"\S+\s+(?:0|\"\");\s*", code):  # as nginx's geo says "no"
+        return "allow"
+    return next(filter(None, map(verdict_of_word, cells)), None)
+
+
+def _in_columns(line: str, verdict: Verdict, complain: Callable[[str], None]) -> Listed:
+    data, *comment = _COMMENT.split(line, maxsplit=1)
+    columns = _COLUMN.findall(data)
+    span = parse_span(columns[0])
+    if _STRAY_PART.fullmatch(" ".join(columns[1:])):
+        raise ValueError(f"{' '.join(columns)[:60]!r} is neither ADDRESS/LENGTH nor FIRST-LAST")
+    if columns[0] in _HOSTS_FILE_ADDRESSES and len(columns) > 1 and "." in columns[1]:
+        raise ValueError("this is a line of a hosts file; ebpH blocks addresses, not names")
+    if len(columns) > 1 and _WITH_PORT.fullmatch(columns[1]):
+        raise ValueError("this entry is for one port only, so it is left out")
+    if len(columns) > 1 and (second := as_span(columns[1])):
+        # DShield's form: the first address, the last, and the prefix length.
+        whole = Span(span.version, span.first, second.last)
+        if second.version == span.version and columns[2:3] == [str(whole.length)]:
+            span = whole
+        elif columns[1].startswith("255.") and (masked := as_span("/".join(columns[:2]))):
+            span = masked
+        else:
+            complain(f"only {span} is read; write one entry a line, and a range as A-B")
+    note = comment[0].strip()[:LONGEST_NOTE] if comment else ""
+    return Listed(span, _stated_verdict(line, columns) or verdict, note)

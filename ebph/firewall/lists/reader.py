@@ -1,0 +1,189 @@
+"""Reading a whole list: quickly where it is plain, and with its exceptions cut out."""
+
+import io
+import json
+import re
+import sys
+from array import array
+from bisect import bisect_left
+from collections.abc import Callable, Iterator
+from functools import cached_property, partial
+from itertools import chain, repeat, takewhile
+from socket import AF_INET, AF_INET6, inet_pton
+from typing import cast
+
+from ebph._addresses import BITS, Span
+from ebph._errors import BadInput
+from ebph._files import as_text, blocks_of_lines
+from ebph.firewall.lists.lines import LineReader
+from ebph.firewall.lists.records import findings_in
+from ebph.firewall.lists.verdicts import Listed
+
+LARGEST_LIST = 256 << 20
+LARGEST_DOCUMENT = 64 << 20
+_MOST_CUTS = 5_000_000
+_DOCUMENT = re.compile(r'\s*(?:\[\s*["{\[]|\{\s*"(?!.*[\r\n]\s*\{"))')
+_BLOCK_BYTES = 8192
+_PLAIN_IPV4 = re.compile(r"^([0-9.]+)(?:[ \t,][0-9]+)?$", re.MULTILINE)
+_PLAIN_BYTES = b"0123456789abcdefABCDEF.:/ \t,\n"
+_IPV4, _IPV6 = (
+    (version, family, {str(n): (1 << BITS[version] - n) - 1 for n in range(BITS[version] + 1)})
+    for version, family in ((4, AF_INET), (6, AF_INET6))
+)
+
+# The family, the first and last address, the line's number, and what the list says of the entry.
+FileEntry = tuple[int, int, int, int, str]
+Complain = Callable[[int, str], None]
+
+
+class ListReader:
+    """Reads a list for one purpose. What it lists for the other is cut out of wider entries."""
+
+    def __init__(self, content: bytes, purpose: str, complain: Complain) -> None:
+        self._content = content
+        self._purpose = purpose
+        self._complain = complain
+        self._cuts = 0
+
+    def _fits(self, entry: Listed) -> bool:
+        return entry.verdict in (None, self._purpose)
+
+    def entries(self) -> Iterator[FileEntry]:
+        has_complained = False
+        for found in self._read(self._complain):
+            if isinstance(found, tuple):
+                number, entry = found
+                if self._fits(entry):
+                    yield from self._without_exceptions((*entry.span, number, entry.note))
+                elif entry.verdict != "exception" and not has_complained:
+                    has_complained = True
+                    self._complain(
+                        number,
+                        f"{entry.span} is listed to {entry.verdict}, so it and any others like it"
+                        f" are not on the {self._purpose} list",
+                    )
+            else:
+                yield from found
+
+    def _read(
+        self, complain: Complain, skips_plain: bool = False
+    ) -> Iterator[tuple[int, Listed] | Iterator[FileEntry]]:
+        """Yields each entry with its line, or a run of entries that need no second look."""
+        if (document := self._document) is not None:
+            yield from _read_document(*document, complain)
+            return
+        reader, start = LineReader(lambda: as_text(self._content)), 1
+        pieces = iter(partial(io.BytesIO(self._content).read, _BLOCK_BYTES), b"")
+        for lines in blocks_of_lines(pieces, LARGEST_LIST):
+            numbers = range(start, start := start + len(lines))
+            if reader.is_plain and skips_plain and _has_only_addresses(lines):
+                continue
+            if reader.is_plain and (run := self._plain_run(lines, numbers, skips_plain)):
+                yield run
+                continue
+            for number, line in zip(numbers, lines, strict=True):
+                try:
+                    yield from zip(repeat(number), reader.read(line, partial(complain, number)))
+                except ValueError as error:
+                    complain(number, str(error))
+
+    def _plain_run(
+        self, lines: list[str], numbers: range, skips: bool
+    ) -> Iterator[FileEntry] | None:
+        if addresses := _plain_ipv4(lines):
+            return zip(repeat(4), addresses, addresses, numbers, repeat(""))
+        entries = list(takewhile(bool, map(_plain_entry, lines, numbers)))
+        if len(entries) < len(lines) or skips:
+            return None
+        plain = cast(list[FileEntry], entries)
+        return (
+            chain.from_iterable(map(self._without_exceptions, plain))
+            if self._exceptions
+            else iter(plain)
+        )
+
+    @cached_property
+    def _document(self) -> tuple[str, object] | None:
+        """Returns the text and its value, if the whole file is one JSON document."""
+        if not _DOCUMENT.match(as_text(self._content[:_BLOCK_BYTES])):
+            return None
+        if len(self._content) > LARGEST_DOCUMENT:
+            return "", ValueError(f"a JSON document may hold {LARGEST_DOCUMENT >> 20} MiB")
+        text = as_text(self._content).replace("\r\n", "\n")
+        try:
+            return text, json.loads(text)
+        except (ValueError, RecursionError) as error:
+            # Half of a download must not take the place of the whole list.
+            is_lines = isinstance(error, json.JSONDecodeError) and error.msg == "Extra data"
+            return None if is_lines else (text, ValueError(f"it is not whole JSON: {error}"))
+
+    @cached_property
+    def _exceptions(self) -> list[Span]:
+        """They may stand anywhere, so this reads the list once more."""
+        found = (each for each in self._read(lambda *_: None, True) if isinstance(each, tuple))
+        return sorted({entry.span for _, entry in found if not self._fits(entry)})
+
+    def _without_exceptions(self, entry: FileEntry) -> Iterator[FileEntry]:
+        version, first, last, number, note = entry
+        exceptions, rest = self._exceptions if first != last else [], first
+        for place in range(bisect_left(exceptions, (version, first)), len(exceptions)):
+            cut, self._cuts = exceptions[place], self._cuts + 1
+            if self._cuts > _MOST_CUTS:
+                raise BadInput(f"a list has over {_MOST_CUTS:,} exceptions inside its entries")
+            if (cut.version, cut.first) > (version, last):
+                break
+            if cut.first > first or cut.last < last:
+                yield from [(version, rest, cut.first - 1, number, note)] * (rest < cut.first)
+                rest = max(rest, cut.last + 1)
+        yield from [(version, rest, last, number, note)] * (rest <= last)
+
+
+def _read_document(text: str, value: object, complain: Complain) -> Iterator[tuple[int, Listed]]:
+    at, number = 0, 1
+    try:
+        if isinstance(value, ValueError):
+            raise value
+        for written, found in findings_in(value):
+            # The parser keeps no line numbers, but the entries come in the order of the text.
+            if (place := text.find(re.split("[/-]", written)[0], at, at + _BLOCK_BYTES)) >= 0:
+                at, number = place + 1, number + text.count("\n", at, place)
+            if isinstance(found, ValueError):
+                complain(number, str(found))
+            else:
+                yield number, found
+    except (ValueError, RecursionError) as error:
+        complain(number, str(error))
+
+
+def _has_only_addresses(lines: list[str]) -> bool:
+    return not "\n".join(lines).encode(errors="replace").translate(None, _PLAIN_BYTES)
+
+
+def _plain_ipv4(lines: list[str]) -> "array[int] | None":
+    """Returns the addresses if each line is one IPv4 address, alone or with a count.
+
+    Most blocks of a long list are like that, and need no loop in Python.
+    """
+    written = _PLAIN_IPV4.findall("\n".join(lines))
+    if len(written) != len(lines):
+        return None
+    try:
+        addresses = array("I", b"".join(map(inet_pton, repeat(AF_INET), written)))
+    except OSError:
+        return None
+    if sys.byteorder == "little":
+        addresses.byteswap()
+    return addresses
+
+
+def _plain_entry(line: str, number: int) -> FileEntry | None:
+    """Parses a lone address or prefix, in a fraction of the time that a LineReader takes."""
+    written, slash, length = line.rstrip().partition("/")
+    version, family, host_bits = _IPV6 if ":" in written else _IPV4
+    try:
+        address = int.from_bytes(inet_pton(family, written))
+        rest = host_bits[length] if slash else 0
+    except (OSError, ValueError, KeyError):
+        return None
+    may_be_mapped = version == 6 and not address >> 48
+    return None if may_be_mapped else (version, address & ~rest, address | rest, number, "")

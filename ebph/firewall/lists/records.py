@@ -1,0 +1,128 @@
+"""Entries in JSON documents, and in the rows of tables that have a header."""
+
+import contextlib
+import re
+from collections.abc import Callable, Iterator, Mapping
+from functools import lru_cache
+
+from ebph._addresses import Span, parse_span
+from ebph.firewall.lists.verdicts import Listed, Verdict, opposite, verdict_of_name, verdict_of_word
+
+LONGEST_NOTE = 200
+_ADDRESSES = """cidr ip address network prefix ipaddress ipaddr addr ipprefix ipv4prefix ipv6prefix
+    ipv4 ipv6 subnet netblock range iprange srcip sourceip attackerip dstip""".split()  # noqa: SIM905
+_MAYBE_ADDRESSES = ("value", "indicator", "ioc", "iocvalue", "host", "source", "src", "entry")
+_FIRSTS = ("start", "startip", "ipstart", "first", "firstip", "from", "ipfrom")
+_LASTS = ("end", "endip", "ipend", "last", "lastip", "to", "ipto")
+_LENGTHS = ("prefix", "prefixlen", "prefixlength", "len", "length", "cidr", "mask", "netmask")
+_ACTIONS = ("action", "verdict", "mode", "type", "policy", "list", "rule", "status", "access")
+_NOTES = ("sblid", "reason", "comment", "description", "scenario")
+_SWITCHES = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
+_LIKE_AN_ADDRESS = re.compile(
+    r"(?=.{1,99}$)(?:[\d./-]*\d\.\d+\.\d[\d./-]*|(?!\d\d:\d\d:\d\d$)[\da-fA-F]*:[\da-fA-F]*:[\da-fA-F:./]*)"
+)
+# The text that a document gave, and the entry that it is, or what is wrong with it.
+Finding = tuple[str, Listed | ValueError]
+
+
+@lru_cache(maxsize=1024)
+def plain_key(key: str) -> str:
+    return re.sub("[^a-z0-9]", "", key.lower())
+
+
+def names_address(key: str) -> bool:
+    return plain_key(key) in (*_ADDRESSES, *_MAYBE_ADDRESSES, *_FIRSTS)
+
+
+def changes_meaning(key: str) -> bool:
+    """Returns whether a column with this name has a bearing on the address before it."""
+    return plain_key(key) in (*_LASTS, *_LENGTHS, *_ACTIONS) or bool(verdict_of_name(key))
+
+
+def _verdict_of(record: Mapping[str, object]) -> Verdict:
+    for key, value in record.items():
+        if isinstance(value, list | dict):
+            continue
+        is_on = _SWITCHES.get(str(value).strip().lower())
+        if is_on is not None and (named := verdict_of_name(key) or verdict_of_word(key)):
+            if is_on or plain_key(key) in ("allow", "allowed", "block", "blocked", "deny"):
+                return named if is_on else opposite(named)
+        elif plain_key(key) in _ACTIONS and (verdict := verdict_of_word(str(value))):
+            return verdict
+    return None
+
+
+def _address_of(fields: Mapping[str, object]) -> str | None:
+    def first_of(keys: list[str] | tuple[str, ...], fits: Callable[[str], object]) -> str | None:
+        values = (
+            str(fields[key]).strip() for key in keys if isinstance(fields.get(key), str | int)
+        )
+        return next(filter(fits, values), None)
+
+    is_like = _LIKE_AN_ADDRESS.fullmatch
+    if (first := first_of(_FIRSTS, is_like)) and (last := first_of(_LASTS, is_like)):
+        return f"{first}-{last}"
+    address = first_of(_ADDRESSES, lambda text: text and not text.isdigit())
+    address = address or first_of(_MAYBE_ADDRESSES, is_like)
+    length = first_of(_LENGTHS, re.compile(r"/?\d{1,3}|255\.[\d.]+").fullmatch)
+    if address and length and "/" not in address and length != address:
+        return f"{address}/{length.lstrip('/')}"
+    return address
+
+
+def _finding(text: str, verdict: Verdict, note: str = "") -> Finding:
+    try:
+        return text, Listed(parse_span(text), verdict, note)
+    except ValueError as error:
+        return text, error
+
+
+def _in_object(record: dict[str, object], verdict: Verdict) -> Iterator[Finding]:
+    fields = {plain_key(key): value for key, value in record.items()}
+    if fields.get("type") == "metadata":
+        return
+    if "nftables" in fields:
+        raise ValueError("nft's JSON hides which sets allow; give the output of nft list instead")
+    verdict = _verdict_of(record) or verdict
+    if address := _address_of(fields):
+        note = next((str(fields[key]) for key in _NOTES if fields.get(key)), "")[:LONGEST_NOTE]
+        yield _finding(address, verdict, note.encode(errors="replace").decode())
+    elif isinstance(name := fields.get("name"), str):
+        verdict = verdict_of_name(name) or verdict
+    for key, value in record.items():
+        if _LIKE_AN_ADDRESS.fullmatch(key) and not address:
+            own = _verdict_of(value if isinstance(value, dict) else {"action": value})
+            yield _finding(key, own or verdict)
+        elif isinstance(value, list | dict) and plain_key(key) not in ("meta", "metadata"):
+            # What else an entry mentions, such as its victims, is not on the list.
+            if (named := verdict_of_name(key)) == "exception" or not address:
+                yield from findings_in(value, named or verdict, is_strict=False)
+
+
+def findings_in(node: object, verdict: Verdict = None, is_strict: bool = True) -> Iterator[Finding]:
+    """Yields every entry in a JSON value. Unless `is_strict`, other texts are passed over."""
+    if isinstance(node, dict):
+        yield from _in_object(node, verdict)
+    elif isinstance(node, list):
+        for item in node:
+            yield from findings_in(item, verdict, is_strict)
+    elif isinstance(node, str) and (is_strict or _LIKE_AN_ADDRESS.fullmatch(node)):
+        yield _finding(node, verdict)
+
+
+def entries_of_record(record: object) -> list[Listed]:
+    """Returns the entries of one line of JSON, or of one row. Raises ValueError if it has none."""
+    entries = []
+    for _, found in findings_in(record):
+        if isinstance(found, ValueError):
+            raise found
+        entries.append(found)
+    if not entries and not (isinstance(record, dict) and record.get("type") == "metadata"):
+        raise ValueError(f"it has none of the fields {', '.join(_ADDRESSES[:5])}, or the like")
+    return entries
+
+
+def as_span(text: str) -> Span | None:
+    with contextlib.suppress(ValueError):
+        return None if text.isalnum() else parse_span(text)
+    return None

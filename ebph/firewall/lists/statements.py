@@ -1,0 +1,176 @@
+"""Entries in the configuration of firewalls, web servers and routers."""
+
+import ipaddress
+import re
+from collections.abc import Callable
+from functools import cached_property
+
+from ebph._addresses import Span, parse_span
+from ebph.firewall.lists.verdicts import Listed, Verdict, opposite, verdict_of_name, verdict_of_word
+
+_ONE = r"!?[\da-fA-F\[:][\da-fA-F.:/\[\]-]*+"
+_SOME = rf"(?P<addresses>{_ONE}(?:[ ,]+{_ONE})*?)"
+_SOURCE = rf"(?:-s|--source|--src|-m iprange --src-range) {_SOME}"
+_TARGET = r"-j (?P<verdict>\w+)(?: --reject-with \S+)?"
+_IPTABLES = (
+    r"(?:\[\d+:\d+\] )?(?:\S*ip6?tables )?(?:-w )?(?:-t \w+ )?-[AI] \S+(?: \d+)?(?: -p all)?"
+)
+_COUNTERS = r"(?: (?:timeout|expires|packets|bytes) \w+| counter| log| -exist)*"
+_STATEMENTS = [
+    re.compile(form, re.IGNORECASE)
+    for form in (
+        rf"(?:ipset )?(?:-\S+ )*(?:add|-A) (?P<set>\S+) (?P<addresses>{_ONE}){_COUNTERS}"
+        rf"(?: (?P<verdict>nomatch))?{_COUNTERS}",
+        rf"{_IPTABLES} {_SOURCE} {_TARGET}",
+        rf"{_IPTABLES} {_TARGET} {_SOURCE}",
+        rf"(?:nft )?(?:(?:add|insert) rule (?:\S+ ){{2,3}})?ip6? saddr (?:\{{ ?)?{_SOME}(?: ?\}})?"
+        rf"{_COUNTERS} (?P<verdict>drop|accept|return|reject)(?: with .*)?",
+        rf"(?:access-list \S+ |\d+ )?(?P<verdict>deny|permit) (?:ip(?:v6)? )?(?:host )?"
+        rf"(?P<addresses>{_ONE})(?: (?P<wildcard>0\.[\d.]+))?(?: any)?(?: log)?",  # Cisco
+        # nginx, Apache 2.2, ufw, pf, and lists with a verdict in the first column.
+        rf"(?:ufw (?:insert \d+ |prepend )?)?(?P<verdict>[a-z_]+)[:,]?(?: drop)?(?: in)?(?: quick)?"
+        rf"(?P<from> from)?[ ,]{_SOME}(?: to any)?",
+        rf"Require (?P<is_not>not )?(?P<require>ip) {_SOME}",
+        rf"(?:ALL|\w+d) ?: ?{_SOME}(?: EXCEPT (?P<exceptions>[^:]+?))?(?: : ?(?P<verdict>\w+))?",
+        rf"(?:ip (?:-6 )?)?route (?:add |replace )?(?P<verdict>[a-z]+) {_SOME}",
+        rf"route {_SOME} (?P<verdict>\w+)",  # BIRD
+        r"(?:/ip\S* firewall address-list )?add(?=.* address=(?P<addresses>\S+))"
+        r"(?=.* list=(?P<set>\S+))(?: (?!disabled=yes)\S+=\S*)+",  # RouterOS
+        rf"rule (?:family=\S+ )?source address=\"?{_SOME}\"? (?P<verdict>\w+)",  # firewalld
+        r"<entry>(?P<addresses>[^<]*)</entry>",
+        r"ExitAddress (?P<addresses>\S+) .*",  # Tor
+        r"[^:]*:(?P<addresses>[\d.]+-[\d.]+)",  # PeerGuardian
+        rf"- [\"']?(?P<addresses>{_ONE})[\"']?",  # YAML
+        rf"(?=!){_SOME}",
+    )
+]
+_ELEMENTS = re.compile(
+    r"(?:(?:nft )?add element (?:\S+ )?\S+ (?P<set>\S+)|define (?P<defined>\S+) ?=|elements ?="
+    r"|table <(?P<table>\S+)>[a-z ]*)? ?['\\]?\{(?P<rest>.*)"
+)
+_HEADING = re.compile(
+    r"(?:set|map|geo|Name:) (?:\S+ )*?(\S+?)(?: ?\{)?|\[([a-zA-Z][\w -]*)\]|([\w-]+):"
+)
+# What these formats hold besides addresses.
+_OTHER = re.compile(
+    r"""(?:ipset\ |nft\ |\S*ip6?tables\ )?(?:create|flush|destroy|swap|add|-[AIFNPXt])\ .*
+    | (?:table|chain|type|typeof|flags|size|timeout|policy|gc-interval|ip6?|tcp|udp|ct|meta|iif\w*
+      | jump|default|ranges|order|satisfy|location|server
+      | ExitNode|Published|LastStatus)\b.*
+    | (?:deny|allow)(?:\ from)?\ all | (?:deny|permit)\ ip\ any\ any | require\ all\ \w+
+    | (?:Type|Revision|Header|Size\ in\ memory|References|Number\ of\ entries):.*
+    | \*\w+ | :\S+\ \S+\ \[\d+:\d+\] | COMMIT | auto-merge | counter | \}*
+    | /ip\S*\ firewall.* | --- | </?(?:ipset|option|short|description|\?xml).*
+    | </?(?:Require\w+|Limit\w*|Directory|Location|Files|IfModule).*""",
+    re.VERBOSE | re.IGNORECASE,
+)
+_HAS_ADDRESS = re.compile(r"\d\.\d+\.\d|[0-9a-fA-F]::|::[0-9a-fA-F]|(?:[0-9a-fA-F]{1,4}:){7}")
+_QUOTED_COMMENT = re.compile(
+    r"""(?: -m comment)? (?:--)?comment[ =]("(?:[^"\\]|\\.){0,999}"|'[^']{0,999}'|\S+)"""
+)
+_PARTIAL = re.compile(r"\d{1,3}(?:\.\d{1,3}){0,2}\.?")
+_USES_OF_SETS = (
+    r"(?P<is_not>!=? )?(?:[@$]|--match-set )(?P<set>[\w.-]+)[^\n]{0,200}?"
+    r"\b(?P<verdict>(?i:accept|return|drop|reject))\b",
+    r"(?P<verdict>pass|block) [^\n]{0,200}?from (?P<is_not>! ?)?<(?P<set>[\w.-]+)>",
+)
+
+
+def _span(text: str, may_be_partial: bool) -> Span:
+    """Apache and hosts.deny write 10.1.0.0/16 as `10.1` and `10.1.`."""
+    if may_be_partial and _PARTIAL.fullmatch(text):
+        octets = text.rstrip(".").split(".")
+        text = f"{'.'.join([*octets, '0', '0', '0'][:4])}/{8 * len(octets)}"
+    return parse_span(re.sub(r"^\[(.*)\](/\d+)$", r"\1\2", text))
+
+
+class StatementReader:
+    """Reads statements, and remembers the set or section that they stand in."""
+
+    def __init__(self, whole_text: Callable[[], str]) -> None:
+        self.verdict: Verdict = None
+        self.is_in_braces = False
+        self._whole_text = whole_text
+        self._is_negated = False
+
+    @cached_property
+    def _verdicts_of_sets(self) -> dict[str, Verdict]:
+        """Returns what the file's rules do with each set, wherever they stand."""
+        text, verdicts = self._whole_text(), dict[str, Verdict]()
+        for use in (found for form in _USES_OF_SETS for found in re.finditer(form, text)):
+            verdict = verdict_of_word(use["verdict"])
+            if verdicts.get(use["set"]) != "allow":
+                verdicts[use["set"]] = opposite(verdict) if use["is_not"] else verdict
+        return verdicts
+
+    def _verdict_of_set(self, name: str) -> Verdict:
+        return self._verdicts_of_sets.get(name.strip('"')) or verdict_of_name(name)
+
+    def read(self, line: str) -> list[Listed]:
+        """Raises ValueError for a line that it does not understand."""
+        comment = _QUOTED_COMMENT.search(line)
+        note = comment[1].strip("\"'") if comment else ""
+        code = _QUOTED_COMMENT.sub("", line).partition("#")[0]
+        statements = (" ".join(each.split()) for each in code.removeprefix("sudo ").split(";"))
+        return [each._replace(note=note) for text in statements for each in self._statement(text)]
+
+    def _statement(self, text: str) -> list[Listed]:
+        if self.is_in_braces:
+            return self._elements(text)
+        if opening := _ELEMENTS.fullmatch(text):
+            if name := opening["set"] or opening["defined"] or opening["table"]:
+                self.verdict = self._verdict_of_set(name)
+            return self._elements(opening["rest"])
+        if not _HAS_ADDRESS.search(text) and self._note_context(text):
+            return []
+        for form in _STATEMENTS:
+            if (found := form.fullmatch(text)) and (entries := self._entries(found.groupdict())):
+                return entries
+        if any(map(verdict_of_word, text.split())) and _HAS_ADDRESS.search(text):
+            raise ValueError("this rule depends on more than its source address, so it is left out")
+        raise ValueError(f"{text[:60]!r} is not an address, a prefix or a range")
+
+    def _note_context(self, text: str) -> bool:
+        """Returns whether the line is one of those that hold no entry."""
+        if text.lower() in ("<requirenone>", "</requirenone>"):
+            self._is_negated = "/" not in text
+        elif (heading := _HEADING.fullmatch(text)) and text != "Members:":
+            self.verdict = self._verdict_of_set("".join(filter(None, heading.groups())))
+        elif text.endswith("}"):
+            self.verdict = None
+        return bool(_HEADING.fullmatch(text) or _OTHER.fullmatch(text))
+
+    def _entries(self, parts: dict[str, str | None]) -> list[Listed]:
+        verdict = verdict_of_word(word := parts.get("verdict") or "")
+        if word and not verdict:
+            return []
+        if parts.get("require"):
+            verdict = "block" if bool(parts["is_not"]) != self._is_negated else "allow"
+        elif not verdict:
+            verdict = self._verdict_of_set(name) if (name := parts.get("set")) else self.verdict
+        addresses = parts["addresses"] or ""
+        if wildcard := parts.get("wildcard"):
+            addresses += f"/{ipaddress.IPv4Address(~int(ipaddress.IPv4Address(wildcard)) % 2**32)}"
+        items = [*re.split("[ ,]+", addresses), *(f"!{e}" for e in _words(parts.get("exceptions")))]
+        is_apache = bool(parts.get("require")) or "exceptions" in parts or parts.get("from")
+        return [_item(each, verdict, bool(is_apache)) for each in items]
+
+    def _elements(self, text: str) -> list[Listed]:
+        """Reads what stands between the braces of nftables or pf."""
+        inside, brace, _ = text.partition("}")
+        self.is_in_braces, entries = not brace, []
+        for words in map(str.split, inside.replace("\\", "").split(",")):
+            if "." in words:
+                raise ValueError("this element is more than an address, so it is left out")
+            verdict = (verdict_of_word(words[-1]) if ":" in words else None) or self.verdict
+            entries += [_item(word, verdict) for word in words if _HAS_ADDRESS.search(word)]
+        return entries
+
+
+def _words(text: str | None) -> list[str]:
+    return (text or "").replace(",", " ").split()
+
+
+def _item(text: str, verdict: Verdict, may_be_partial: bool = False) -> Listed:
+    span = _span(text.removeprefix("!").strip('"'), may_be_partial)
+    return Listed(span, "exception" if text.startswith("!") else verdict)

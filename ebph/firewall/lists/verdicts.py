@@ -1,0 +1,47 @@
+"""Telling from a list's own words whether it allows an address or blocks it."""
+
+import re
+from functools import lru_cache
+from typing import Literal, NamedTuple
+
+from ebph._addresses import Span
+
+# An exception is left out of whatever the rest of its list does.
+Verdict = Literal["allow", "block", "exception"] | None
+_WORDS: dict[Verdict, str] = {
+    "allow": """allow allowed allowlist allowlisted accept accepted permit permitted pass return ok
+        dunno relay whitelist whitelisted trust trusted ignore set_real_ip_from""",
+    "block": """deny denied denylist block blocked blocklist blacklist blacklisted drop reject
+        discard ban banned blackhole unreachable prohibit""",
+    "exception": "nomatch except exception exceptions exclude excluded deleted",
+}
+_BY_WORD = {word: verdict for verdict, words in _WORDS.items() for word in words.split()}
+# `block` alone is as often a block of addresses.
+_NAMES: dict[Verdict, str] = {
+    "exception": r"\b(?:except|exclu|deleted|removed)",
+    "block": r"(?:black|block|deny) ?list|\b(?:bad|ban|banned|blocked|deny|drop|not allow\w*)\b",
+    "allow": r"(?:white|allow) ?list|\b(?:allow|trust|permit|ignore|(?:white|ok|good|safe)\b)",
+}
+
+
+class Listed(NamedTuple):
+    """An entry, with what its list does about it, if it says."""
+
+    span: Span
+    verdict: Verdict = None
+    note: str = ""
+
+
+def verdict_of_word(word: str) -> Verdict:
+    return _BY_WORD.get(word.strip(" \t\"';").lower())
+
+
+@lru_cache(maxsize=256)
+def verdict_of_name(name: str) -> Verdict:
+    """Returns what the name of a set, a section or a key says of the entries under it."""
+    words = re.sub(r"[^a-zA-Z]+|(?<=[a-z])(?=[A-Z])", " ", name[:200]).lower()
+    return next((verdict for verdict, form in _NAMES.items() if re.search(form, words)), None)
+
+
+def opposite(verdict: Verdict) -> Verdict:
+    return "allow" if verdict == "block" else "block" if verdict == "allow" else None
