@@ -52,7 +52,7 @@ def beside_sshguard(jail: Jailed, sample: Path) -> None:
     our_time, their_time = map(statistics.median, zip(*rounds, strict=True))
     show(f"{LINES_FOR_SSHGUARD} lines, built-in filter", our_time, "s")
     show(f"{LINES_FOR_SSHGUARD} lines, sshg-parser", their_time, "s")
-    show("our share of its time", our_time / their_time)
+    show("our share of its time", our_time / their_time, "x")
 
 
 def beside_fail2ban(jail: Jailed, sample: Path) -> None:

@@ -1,5 +1,8 @@
 """ebph-replay log: shows what a jail's filter matches in a log."""
 
+import codecs
+import io
+import re
 import sys
 from collections import Counter
 from collections.abc import Iterable
@@ -18,7 +21,7 @@ from .. import common
 from ..common import Arguments
 from ..wording import counted
 
-_PIECE = 1 << 20
+_PIECE = 1 << 16  # Larger ones are each given fresh memory, which costs more than the matching.
 _SKIPPED = {"long_lines": "were over 64 KiB", "slow_lines": "took the patterns too long"}
 
 
@@ -33,6 +36,18 @@ def _filter(arguments: Arguments) -> Filter:
     if folder and not (folder / "filter.d").is_dir():
         raise BadInput(f"--fail2ban-dir: {folder} has no folder filter.d")
     return find_filter(arguments.filter, folder)
+
+
+def _check_form(name: str, start: bytes) -> None:
+    """Refuses what a jail could not read either, and warns of what it would not match."""
+    if not is_utf8(start):
+        raise BadInput(f"{name} is in UTF-16; convert it with iconv")
+    if b"\r" in start.rstrip() and b"\n" not in start.rstrip():
+        raise BadInput(f"{name} has lines that end in CR alone; convert it with tr '\\r' '\\n'")
+    if re.match(rb'\s*(?:\[\s*\{\s*"|\{\s*\n)', start.removeprefix(codecs.BOM_UTF8)):
+        raise BadInput(f"{name} is a JSON document; write one record a line, as jq -c does")
+    if re.search(rb"\xc2\xa0[^\r\n]", start):
+        common.warn([f"{name} has no-break spaces, which a pattern does not take for spaces"])
 
 
 def replay_log(arguments: Arguments) -> None:
@@ -50,8 +65,7 @@ def replay_log(arguments: Arguments) -> None:
         pieces = Unpacked(file).pieces(_PIECE)
         _privileges.drop()
         try:
-            if not is_utf8(start := next(pieces, b"")):  # A jail could not read it either.
-                raise BadInput(f"{arguments.file} is in UTF-16; convert it with iconv")
+            _check_form(arguments.file, start := next(pieces, b""))
             matches = with_addresses(run.matches(chain([start], pieces)))
             _print_json(matches) if arguments.json else _print_text(matches, filter)
         except Damaged as error:
@@ -63,6 +77,8 @@ def replay_log(arguments: Arguments) -> None:
         )
     skipped = (f"{totals[name]} lines {why}" for name, why in _SKIPPED.items() if totals[name])
     common.warn(f"{each}, and were skipped" for each in skipped)
+    if broken := totals["broken_records"]:
+        common.warn([f"{counted(broken, 'line')} of JSON could not be parsed"])
     if filter.lacks_dates(totals["dated_lines"], totals["undated_lines"]):
         common.warn(["no line has a date that is understood, so a jail would count only new lines"])
     if names:
@@ -71,8 +87,12 @@ def replay_log(arguments: Arguments) -> None:
 
 def _print_json(matches: Iterable[Match]) -> None:
     """Prints JSON lines by hand, since json.dumps would take longer than the matching."""
-    form = '{{"line": {0}, "addr": "{1}", "count": {3}, "pattern": {4}}}\n'.format
-    sys.stdout.writelines(form(*match) for match in matches)
+    if isinstance(sys.stdout, io.TextIOWrapper):  # PYTHONUNBUFFERED would cost a call a line.
+        sys.stdout.reconfigure(write_through=False)
+    sys.stdout.writelines(
+        f'{{"line": {line}, "addr": "{address}", "count": {count}, "pattern": {pattern}}}\n'
+        for line, address, _, count, pattern, _ in matches
+    )
 
 
 def _print_text(matches: Iterable[Match], filter: Filter) -> None:

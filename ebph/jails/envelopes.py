@@ -18,7 +18,7 @@ _STARTS = (
     rf"[A-Z][a-z]{{2}} {ISO_DATE} (?:(?P<_zone>[A-Z]{{3,5}}|[+-][0-9]+) )?",  # journalctl, in full
     rf"(?:{ISO_DATE}|@(?P<_tai>[0-9a-f]{{16}})[0-9a-f]{{8}}) {_FACILITY}: ",  # socklog
     r"(?=[0-9-]{10}_)" + ISO_DATE + " ",  # svlogd
-    rf"(?=.*\}}$)(?:(?={USUAL_DATE}))?(?P<_header>(?:[^:{{]|:(?! ))*+: )(?=\{{)",
+    rf"(?=.*+(?<=\}}))(?:(?={USUAL_DATE}))?(?P<_header>(?:[^:{{]|:(?! ))*+: )(?=\{{)",
 )
 ENVELOPE = f"^(?:{'|'.join(_STARTS)})(?P<_rest>.*)"
 STAMP = rf"^(?:(?P<_epoch>[0-9]{{10}})[0-9]{{0,9}}(?:\.[0-9]+)?$|\W?{USUAL_DATE})"

@@ -48,6 +48,7 @@ struct scan_totals {
     u64 slow_lines;
     u64 undecodable_lines;
     u64 ignored_lines;
+    u64 broken_records;
     u64 dated_lines;
     u64 undated_lines;
 };

@@ -30,8 +30,8 @@ class Match(NamedTuple):
     time: float | None
 
 
-def _whole_lines(pieces: Iterable[bytes]) -> Iterator[bytes]:
-    """Yields the text cut at line ends.
+def _whole_lines(pieces: Iterable[bytes]) -> Iterator[tuple[bytes, int]]:
+    """Yields the text in parts, each with the end of its last whole line.
 
     Of a line that is too long, it keeps enough to show that.
     """
@@ -40,8 +40,8 @@ def _whole_lines(pieces: Iterable[bytes]) -> Iterator[bytes]:
         text = rest + piece if rest else piece.lstrip(b"\0")
         end = text.rfind(b"\n") + 1
         rest = text[end:].lstrip(b"\0")[: 2 * native.const.LONGEST_LINE]
-        yield text[:end]
-    yield rest
+        yield text, end
+    yield rest, len(rest)
 
 
 class LogReplay:
@@ -59,10 +59,10 @@ class LogReplay:
         `now`, in milliseconds, supplies what a date leaves out.
         """
         scanner, now = self._scanner, now or native.now()
-        for text in _whole_lines(pieces):
+        for text, end in _whole_lines(pieces):
             at = 0
-            while at < len(text):
-                found, at = scanner.scan(text, at, len(text), now, has_dates)
+            while at < end:
+                found, at = scanner.scan(text, at, end, now, has_dates)
                 for time, line, count, pattern, key, name in _FAILURE.iter_unpack(
                     memoryview(scanner.failures).cast("B")[: found * _FAILURE.size]
                 ):

@@ -33,6 +33,7 @@ class WorkerTotals(JailTotals):
     """A jail's totals, and what is only worth a warning."""
 
     mistimed: int = 0
+    broken_records: int = 0
     dated_lines: int = 0
     undated_lines: int = 0
     stuck_on: str | None = None

@@ -26,6 +26,7 @@ _TROUBLES = {
     "mistimed": "has lines stamped over a minute from now, which count as now; set its time zone",
     "slow_lines": "skipped lines that took its patterns too long",
     "long_lines": "skipped lines of over 64 KiB",
+    "broken_records": "has lines that start as JSON and are not, which it matches as plain text",
     "unresolved": "has failures that name a host and no address, which do not count",
     "lost_lines": "skipped lines that were sent to it faster than it matches them",
     "evicted": "forgot some failures, having too many addresses to count",

@@ -11,7 +11,7 @@ from ebph._files import Damaged, LineTooLong, Unpacked, blocks_of_lines
 from ebph.profiles.strace import is_strace, read_strace
 
 LONGEST_LINE = 32 << 20
-_CALLS = re.compile(r"[\w:\s]*", re.ASCII)
+_CALLS = re.compile(r"[\w:\s\xa0]*", re.ASCII)
 _PID_OF_FILE = re.compile(r"\.([0-9]+)(?:\.[a-z][a-z0-9]*)?$")  # as strace -ff names them
 
 

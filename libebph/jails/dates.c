@@ -3,25 +3,32 @@
 
 #include <ctype.h>
 #include <stdlib.h>
-#include <strings.h>
 #include <time.h>
+
+static bool is_digit(char character)
+{
+    return character >= '0' && character <= '9';
+}
 
 /* The first run of digits. */
 u64 number_in(struct text text)
 {
     u64 number = 0;
     size_t at = 0;
-    while (at < text.size && !isdigit((u8)text.start[at]))
+    while (at < text.size && !is_digit(text.start[at]))
         at++;
-    for (int digits = 0; at < text.size && isdigit((u8)text.start[at]) && digits < 18; digits++)
+    for (int digits = 0; at < text.size && is_digit(text.start[at]) && digits < 18; digits++)
         number = 10 * number + text.start[at++] - '0';
     return number;
 }
 
 static int month_in(struct text text)
 {
-    for (int month = 0; month < 12 && text.size >= 3; month++)
-        if (!strncasecmp(text.start, &"janfebmaraprmayjunjulaugsepoctnovdec"[3 * month], 3))
+    char name[3] = "";
+    for (size_t at = 0; at < sizeof name && at < text.size; at++)
+        name[at] = text.start[at] | 0x20;
+    for (int month = 0; month < 12; month++)
+        if (!memcmp(name, &"janfebmaraprmayjunjulaugsepoctnovdec"[3 * month], sizeof name))
             return month;
     return number_in(text) - 1;
 }

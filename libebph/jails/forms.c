@@ -87,8 +87,10 @@ static struct text open_record(struct forms *forms, struct text record, struct s
 {
     struct text values[JSON_SLOTS];
     struct fields date = {0};
-    if (!json_pick(record, &forms->names, values))
+    if (!json_pick(record, &forms->names, values)) {
+        forms->is_broken = forms->count == 1 && record.size > 1 && record.start[1] == '"';
         return (struct text){0};
+    }
     struct text stamp = values[SLOT_TIME], message = values[SLOT_MESSAGE];
     if (stamp.size && pattern_search(reader->stamp, stamp, is_ascii_text(stamp), &date))
         note_time(forms, &date, reader);
@@ -125,7 +127,7 @@ void find_forms(struct forms *forms, struct text line, const struct envelope_rea
 {
     struct sender sender = {0};
     bool is_continuation = forms->is_continued;
-    forms->is_continued = false;
+    forms->is_continued = forms->is_broken = false;
     forms->time = forms->fields.size = 0;
     forms->of[0] = line = trimmed(line);
     for (forms->count = 1; forms->count <= MOST_ENVELOPES && line.size; forms->count++) {

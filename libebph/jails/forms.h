@@ -16,6 +16,7 @@ struct forms {
     struct text of[1 + MOST_ENVELOPES]; /* outermost first */
     u32 count;
     struct text fields; /* the values of the filter's JSON fields, each with a newline */
+    bool is_broken;     /* it starts as a JSON record, and is none */
     u64 time;           /* by the outermost envelope that has one */
     char buffers[MOST_ENVELOPES][FORM_BYTES], field_buffer[FORM_BYTES];
 };

@@ -134,6 +134,7 @@ size_t json_unescape(struct text value, char *output)
     static const char letters[] = "\"\\/bfnrt", meanings[] = "\"\\/\b\f\n\r\t";
     const char *at = value.start, *end = at + value.size, *letter;
     size_t size = 0, kept = 0;
+    bool has_ended = false;
     while (at < end) {
         long code = unit_at(at, end), low = code >> 10 == 0x36 ? unit_at(at + 6, end) : -1;
         if (code >= 0) {
@@ -147,7 +148,8 @@ size_t json_unescape(struct text value, char *output)
             output[size++] = *at++;
         else
             size += write_character(code, output + size);
-        kept = code == '\n' ? kept : size;
+        has_ended = code == '\n' || !code || (has_ended && isspace((u8)output[size - 1]));
+        kept = has_ended ? kept : size;
     }
-    return kept; /* without the line feeds that end it */
+    return kept;
 }

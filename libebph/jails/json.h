@@ -21,7 +21,7 @@ bool json_pick(struct text line, const struct json_names *names, struct text val
 
 /*
  * Writes a value without its escapes, and returns its size, which is no greater. A line feed or a
- * NUL stays spelled out, or one value could pose as several.
+ * NUL is dropped at the end, and elsewhere stays spelled out, or one value could pose as several.
  */
 size_t json_unescape(struct text value, char *output);
 

@@ -326,6 +326,7 @@ static void open_line(struct scanner *scanner, struct text line)
     if (!scanner->is_ascii)
         make_valid((u8 *)scanner->line, line.size);
     find_forms(&scanner->forms, line, &reader);
+    scanner->totals.broken_records += scanner->forms.is_broken;
 }
 
 /* A line with no date has that of the one before. */

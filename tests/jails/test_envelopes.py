@@ -75,7 +75,7 @@ def test_a_repeated_message_may_end_in_white_space():
 @pytest.mark.parametrize(
     "record",
     [
-        {"log": f"{M}\r\n", "stream": "stderr", "time": "2026-06-05T10:34:56.123456789Z"},
+        {"log": f"{M}\r\n ", "stream": "stderr", "time": "2026-06-05T10:34:56.123456789Z"},
         {"ts": SECONDS + 0.25, "nested": {"time": 1, "msg": "x"}, "msg": M},
         {"@timestamp": ISO, "message": f"box sshd[7]: {M}"},
         {"__REALTIME_TIMESTAMP": f"{SECONDS}000000", "SYSLOG_IDENTIFIER": "sshd", "MESSAGE": M},

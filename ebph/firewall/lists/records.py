@@ -94,8 +94,9 @@ def _in_object(record: dict[str, object], verdict: Verdict) -> Iterator[Finding]
             own = _verdict_of(value if isinstance(value, dict) else {"action": value})
             yield _finding(key, own or verdict)
         elif isinstance(value, list | dict) and plain_key(key) not in ("meta", "metadata"):
+            named = verdict_of_name(key)
             # What else an entry mentions, such as its victims, is not on the list.
-            if (named := verdict_of_name(key)) == "exception" or not address:
+            if named == "exception" or not address:
                 yield from findings_in(value, named or verdict, is_strict=False)
 
 

@@ -1,6 +1,7 @@
 """Telling from a list's own words whether it allows an address or blocks it."""
 
 import re
+import unicodedata
 from functools import lru_cache
 from typing import Literal, NamedTuple
 
@@ -10,7 +11,7 @@ from ebph._addresses import Span
 Verdict = Literal["allow", "block", "exception"] | None
 _WORDS: dict[Verdict, str] = {
     "allow": """allow allowed allowlist allowlisted accept accepted permit permitted pass return ok
-        dunno relay whitelist whitelisted trust trusted ignore set_real_ip_from""",
+        dunno relay bypass exempt whitelist whitelisted trust trusted ignore set_real_ip_from""",
     "block": """deny denied denylist block blocked blocklist blacklist blacklisted drop reject
         discard ban banned blackhole unreachable prohibit""",
     "exception": "nomatch except exception exceptions exclude excluded deleted",
@@ -33,7 +34,7 @@ class Listed(NamedTuple):
 
 
 def verdict_of_word(word: str) -> Verdict:
-    return _BY_WORD.get(word.strip(" \t\"';").lower())
+    return _BY_WORD.get(unicodedata.normalize("NFKC", word[:99]).strip(" \t\"';.!").lower())
 
 
 @lru_cache(maxsize=256)

@@ -34,3 +34,27 @@ def test_replay_shows_what_matches_and_by_which_pattern(tmp_path, fail2ban):
     ):
         failed = command("ebph-replay", "log", *arguments, check=False)
         assert (failed.returncode, cause in failed.stderr) == (2, True)
+
+
+@pytest.mark.parametrize(
+    ("content", "status", "cause"),
+    [
+        ((fail(X) * 2).replace(b"\n", b"\r"), 2, "end in CR alone"),
+        (b'[{"log": "a"}]', 2, "one record a line"),
+        (fail(X).replace(b"d p", "d\u00a0p".encode()), 0, "no-break spaces"),
+        (b'{"log": "a",}\n', 0, "1 line of JSON could not be parsed"),
+        (b"no date\n" * 50, 0, "no line has a date"),
+    ],
+    ids=range(5),
+)
+def test_a_log_that_would_be_misread_gets_a_message(tmp_path, content, status, cause):
+    (tmp_path / "log").write_bytes(content)
+    done = command("ebph-replay", "log", tmp_path / "log", "--filter", "sshd", check=False)
+    assert (done.returncode, cause in done.stderr) == (status, True)
+
+
+def test_replay_matches_by_field(tmp_path):
+    (tmp_path / "log").write_text(json.dumps({"request": {"ip": X}, "status": 401}))
+    fields = ["--field", "request.ip=<ADDR>", "--field", "status=40[13]"]
+    shown = command("ebph-replay", "log", tmp_path / "log", *fields).stdout
+    assert "pattern 1: 1 by request.ip=<ADDR>, status=40[13]" in shown
