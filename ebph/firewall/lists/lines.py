@@ -9,7 +9,7 @@ from ebph._addresses import Span, parse_span
 from ebph.firewall.lists import records
 from ebph.firewall.lists.records import LONGEST_NOTE, as_span
 from ebph.firewall.lists.statements import StatementReader
-from ebph.firewall.lists.verdicts import Listed, Verdict, verdict_of_word
+from ebph.firewall.lists.verdicts import Listed, Verdict, opposite, verdict_of_word
 
 LONGEST_LINE = 4096
 _LONGEST_OF_MANY = 16 << 20  # nft and JSON may have all their entries on one line.
@@ -21,6 +21,11 @@ _STRAY_PART = re.compile(r"/.*|- ?[0-9]+")
 _WITH_PORT = re.compile(r"(?:tcp|udp|sctp):\d+")
 _HOSTS_FILE_ADDRESSES = ("0.0.0.0", "127.0.0.1")
 _SEPARATORS = "\t,;|"
+_BLANK = f' "{_SEPARATORS}'
+_SEPARATOR = re.compile(f"[{_SEPARATORS}]")
+_IN_NO_HEADER = re.compile(r"\d\.\d|[:{}=<]|^ip [a-z]*(?:addr|proto)\b")
+_OBJECT = re.compile(r'\{\s*["}]')
+_NO_IN_GEO = re.compile(r'\S+\s+(?:0|"");\s*')  # nginx's way to say that it does not apply
 
 
 class LineReader:
@@ -30,35 +35,38 @@ class LineReader:
         self._statements = StatementReader(whole_text)
         self._header: list[str] = []
         self._separator = ""
-        self._has_entries = False
+        self._is_header_sure = False  # A comment may only look like one.
 
     @property
     def is_plain(self) -> bool:
         """Returns whether a line that is only an address means no more than that."""
-        return not (self._header or self._statements.verdict or self._statements.is_in_braces)
+        return not (
+            self._is_header_sure or self._statements.verdict or self._statements.is_in_braces
+        )
 
     def read(self, line: str, complain: Callable[[str], None]) -> list[Listed]:
         """Raises ValueError for a line that it does not understand."""
         if len(line) >= (_LONGEST_OF_MANY if _HOLDS_MANY.match(line) else LONGEST_LINE):
             raise ValueError(f"the line is over {LONGEST_LINE} characters")
         line = line.replace("\ufeff", "").strip()  # files that were joined keep their BOMs
-        if self._note_header(line) or not line.strip(f' "{_SEPARATORS}'):
+        is_comment = _COMMENT.match(line) and not (
+            self._is_header_sure and line[0] == self._separator
+        )
+        if self._note_header(line, bool(is_comment)) or is_comment or not line.strip(_BLANK):
             return []
-        if _COMMENT.match(line) and not line.startswith(self._separator or "\n"):
-            return []
-        entries = self._entries(line, complain)
-        self._has_entries |= bool(entries)
-        return entries
+        return self._entries(line, complain)
 
     def _entries(self, line: str, complain: Callable[[str], None]) -> list[Listed]:
-        if re.match(r'\{\s*["}]', line):
+        if _OBJECT.match(line):
             try:
                 return records.entries_of_record(json.loads(line))
             except (json.JSONDecodeError, RecursionError):
                 raise ValueError("the line starts like JSON, but is not one whole object") from None
-        if self._header and len(cells := self._cells(line, self._separator)) > 1:
-            return records.entries_of_record(dict(zip(self._header, cells, strict=False)))
-        if _STARTS_AS_ADDRESS.match(line.lstrip(" \t,|")) and not self._statements.is_in_braces:
+        is_address = _STARTS_AS_ADDRESS.match(line.lstrip(" \t,|"))
+        is_row = self._header and (self._is_header_sure or not is_address)
+        if is_row and len(cells := self._cells(line, self._separator)) > 1:
+            return records.entries_of_row(self._header, cells)
+        if is_address and not self._statements.is_in_braces:
             return [_in_columns(line, self._statements.verdict, complain)]
         return self._statements.read(line)
 
@@ -70,36 +78,30 @@ class LineReader:
         except csv.Error as error:
             raise ValueError(f"the row is malformed: {error}") from None
 
-    def _note_header(self, line: str) -> bool:
-        if len(line) > 1000 or re.search(r"\d\.\d|[:{}=<]", line):
+    def _note_header(self, line: str, is_comment: bool) -> bool:
+        if len(line) > 1000 or _IN_NO_HEADER.search(line) or (is_comment and self._is_header_sure):
             return False
-        is_comment = line.startswith("#")
-        separator = max(_SEPARATORS, key=line.count) if re.search(f"[{_SEPARATORS}]", line) else " "
-        names = self._cells(line.lstrip("# "), separator)
+        line = line.lstrip("#;/ ") if is_comment else line
+        separator = max(_SEPARATORS, key=line.count) if _SEPARATOR.search(line) else " "
+        names = self._cells(line, separator)
         places = [place for place, name in enumerate(names) if records.names_address(name)]
-        # A comment or a title may hold such a word too.
-        is_prose = (
-            is_comment and (separator == " " or self._has_entries or places[:1] == [0])
-        ) or (
-            separator == " " and (self._has_entries or places[:1] != [0] or line.startswith("ip s"))
-        )
-        if not places or is_prose:
+        # A sentence may hold such a word too.
+        if not places or (separator == " " and (is_comment or places[0])):
             return False
         needs_names = places[0] or any(map(records.changes_meaning, names[1:]))
         self._header, self._separator = (names, separator) if needs_names else ([], "")
+        self._is_header_sure = bool(needs_names) and not is_comment
         return True
 
 
-def _stated_verdict(line: str, columns: list[str]) -> Verdict:
+def _stated_verdict(line: str, columns: list[str], around: Verdict) -> Verdict:
     """A verdict is a whole cell, or in Postfix's tables the word after the address."""
-    code = re.split("#|//", line)[0]
-    cells = re.split(f"[{_SEPARATORS}]", code)[1:] + columns[1:] * (len(columns) == 2)
-    cells += [word for word in columns[1:2] if word.isupper()] + ["nomatch"] * (
-        "nomatch" in columns
-    )
-    if re.fullmatch(r"\S+\s+(?:0|\"\");\s*", code):  # as nginx's geo says "no"
-        return "allow"
-    return next(filter(None, map(verdict_of_word, cells)), None)
+    code = line.partition("#")[0].partition("//")[0]
+    if _NO_IN_GEO.fullmatch(code):
+        return opposite(around) or "allow"
+    words = [word for word in columns[1:2] if word.isupper() or len(columns) == 2]
+    cells = [*_SEPARATOR.split(code)[1:], *words, *{"nomatch"}.intersection(columns)]
+    return next(filter(None, map(verdict_of_word, cells)), around)
 
 
 def _in_columns(line: str, verdict: Verdict, complain: Callable[[str], None]) -> Listed:
@@ -122,4 +124,4 @@ def _in_columns(line: str, verdict: Verdict, complain: Callable[[str], None]) ->
         else:
             complain(f"only {span} is read; write one entry a line, and a range as A-B")
     note = comment[0].strip()[:LONGEST_NOTE] if comment else ""
-    return Listed(span, _stated_verdict(line, columns) or verdict, note)
+    return Listed(span, _stated_verdict(line, columns, verdict), note)

@@ -2,15 +2,15 @@
 
 import io
 import json
+import marshal
 import re
 import sys
 from array import array
 from bisect import bisect_left
-from collections.abc import Callable, Iterator
-from functools import cached_property, partial
-from itertools import chain, repeat, takewhile
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
+from itertools import chain, repeat
 from socket import AF_INET, AF_INET6, inet_pton
-from typing import cast
 
 from ebph._addresses import BITS, Span
 from ebph._errors import BadInput
@@ -25,7 +25,6 @@ _MOST_CUTS = 5_000_000
 _DOCUMENT = re.compile(r'\s*(?:\[\s*["{\[]|\{\s*"(?!.*[\r\n]\s*\{"))')
 _BLOCK_BYTES = 8192
 _PLAIN_IPV4 = re.compile(r"^([0-9.]+)(?:[ \t,][0-9]+)?$", re.MULTILINE)
-_PLAIN_BYTES = b"0123456789abcdefABCDEF.:/ \t,\n"
 _IPV4, _IPV6 = (
     (version, family, {str(n): (1 << BITS[version] - n) - 1 for n in range(BITS[version] + 1)})
     for version, family in ((4, AF_INET), (6, AF_INET6))
@@ -43,66 +42,63 @@ class ListReader:
         self._content = content
         self._purpose = purpose
         self._complain = complain
+        self._exceptions: set[Span] = set()
+        self._has_complained = False
         self._cuts = 0
 
-    def _fits(self, entry: Listed) -> bool:
-        return entry.verdict in (None, self._purpose)
-
     def entries(self) -> Iterator[FileEntry]:
-        has_complained = False
-        for found in self._read(self._complain):
-            if isinstance(found, tuple):
-                number, entry = found
-                if self._fits(entry):
-                    yield from self._without_exceptions((*entry.span, number, entry.note))
-                elif entry.verdict != "exception" and not has_complained:
-                    has_complained = True
-                    self._complain(
-                        number,
-                        f"{entry.span} is listed to {entry.verdict}, so it and any others like it"
-                        f" are not on the {self._purpose} list",
-                    )
+        # An exception may stand anywhere, so from the first prefix on, entries wait for the end.
+        waiting: list[bytes] = []
+        for batch in self._batches():
+            if isinstance(batch, list) or waiting:
+                waiting.append(marshal.dumps(list(batch)))  # a tenth of their size as objects
             else:
-                yield from found
+                yield from batch
+        entries: Iterator[FileEntry] = chain.from_iterable(map(marshal.loads, waiting))
+        if exceptions := sorted(self._exceptions):
+            entries = chain.from_iterable(self._without(exceptions, each) for each in entries)
+        yield from entries
 
-    def _read(
-        self, complain: Complain, skips_plain: bool = False
-    ) -> Iterator[tuple[int, Listed] | Iterator[FileEntry]]:
-        """Yields each entry with its line, or a run of entries that need no second look."""
-        if (document := self._document) is not None:
-            yield from _read_document(*document, complain)
+    def _kept(self, found: Iterable[tuple[int, Listed]]) -> Iterator[FileEntry]:
+        for number, (span, verdict, note) in found:
+            if verdict in (None, self._purpose):
+                yield *span, number, note
+                continue
+            self._exceptions.add(span)
+            if verdict != "exception" and not self._has_complained:
+                self._has_complained = True
+                left_out = f"it and any others like it are not on the {self._purpose} list"
+                self._complain(number, f"{span} is listed to {verdict}, so {left_out}")
+
+    def _batches(self) -> Iterator[list[FileEntry] | Iterator[FileEntry]]:
+        """Yields the entries some at a time. Those that come in no list are single addresses."""
+        if (document := self._document()) is not None:
+            yield list(self._kept(_read_document(*document, self._complain)))
             return
         reader, start = LineReader(lambda: as_text(self._content)), 1
         pieces = iter(partial(io.BytesIO(self._content).read, _BLOCK_BYTES), b"")
         for lines in blocks_of_lines(pieces, LARGEST_LIST):
             numbers = range(start, start := start + len(lines))
-            if reader.is_plain and skips_plain and _has_only_addresses(lines):
-                continue
-            if reader.is_plain and (run := self._plain_run(lines, numbers, skips_plain)):
-                yield run
-                continue
-            for number, line in zip(numbers, lines, strict=True):
-                try:
-                    yield from zip(repeat(number), reader.read(line, partial(complain, number)))
-                except ValueError as error:
-                    complain(number, str(error))
+            if reader.is_plain and (addresses := _plain_ipv4(lines)):
+                yield zip(repeat(4), addresses, addresses, numbers, repeat(""))
+            else:
+                batch = self._read_lines(reader, zip(numbers, lines, strict=True))
+                yield iter(batch) if all(each[1] == each[2] for each in batch) else batch
 
-    def _plain_run(
-        self, lines: list[str], numbers: range, skips: bool
-    ) -> Iterator[FileEntry] | None:
-        if addresses := _plain_ipv4(lines):
-            return zip(repeat(4), addresses, addresses, numbers, repeat(""))
-        entries = list(takewhile(bool, map(_plain_entry, lines, numbers)))
-        if len(entries) < len(lines) or skips:
-            return None
-        plain = cast(list[FileEntry], entries)
-        return (
-            chain.from_iterable(map(self._without_exceptions, plain))
-            if self._exceptions
-            else iter(plain)
-        )
+    def _read_lines(self, reader: LineReader, lines: Iterable[tuple[int, str]]) -> list[FileEntry]:
+        batch, is_plain = [], reader.is_plain
+        for number, line in lines:
+            if is_plain and (entry := _plain_entry(line, number)):
+                batch.append(entry)
+                continue
+            try:
+                found = reader.read(line, partial(self._complain, number))
+                batch += self._kept(zip(repeat(number), found))
+            except ValueError as error:
+                self._complain(number, str(error))
+            is_plain = reader.is_plain
+        return batch
 
-    @cached_property
     def _document(self) -> tuple[str, object] | None:
         """Returns the text and its value, if the whole file is one JSON document."""
         if not _DOCUMENT.match(as_text(self._content[:_BLOCK_BYTES])):
@@ -117,15 +113,10 @@ class ListReader:
             is_lines = isinstance(error, json.JSONDecodeError) and error.msg == "Extra data"
             return None if is_lines else (text, ValueError(f"it is not whole JSON: {error}"))
 
-    @cached_property
-    def _exceptions(self) -> list[Span]:
-        """They may stand anywhere, so this reads the list once more."""
-        found = (each for each in self._read(lambda *_: None, True) if isinstance(each, tuple))
-        return sorted({entry.span for _, entry in found if not self._fits(entry)})
-
-    def _without_exceptions(self, entry: FileEntry) -> Iterator[FileEntry]:
+    def _without(self, exceptions: list[Span], entry: FileEntry) -> Iterator[FileEntry]:
+        """Yields what is left of an entry, without each narrower exception that starts in it."""
         version, first, last, number, note = entry
-        exceptions, rest = self._exceptions if first != last else [], first
+        rest = first
         for place in range(bisect_left(exceptions, (version, first)), len(exceptions)):
             cut, self._cuts = exceptions[place], self._cuts + 1
             if self._cuts > _MOST_CUTS:
@@ -153,10 +144,6 @@ def _read_document(text: str, value: object, complain: Complain) -> Iterator[tup
                 yield number, found
     except (ValueError, RecursionError) as error:
         complain(number, str(error))
-
-
-def _has_only_addresses(lines: list[str]) -> bool:
-    return not "\n".join(lines).encode(errors="replace").translate(None, _PLAIN_BYTES)
 
 
 def _plain_ipv4(lines: list[str]) -> "array[int] | None":

@@ -12,10 +12,11 @@ LONGEST_NOTE = 200
 _ADDRESSES = """cidr ip address network prefix ipaddress ipaddr addr ipprefix ipv4prefix ipv6prefix
     ipv4 ipv6 subnet netblock range iprange srcip sourceip attackerip dstip""".split()  # noqa: SIM905
 _MAYBE_ADDRESSES = ("value", "indicator", "ioc", "iocvalue", "host", "source", "src", "entry")
-_FIRSTS = ("start", "startip", "ipstart", "first", "firstip", "from", "ipfrom")
-_LASTS = ("end", "endip", "ipend", "last", "lastip", "to", "ipto")
+_FIRSTS = ("start", "startip", "ipstart", "first", "firstip", "ipfrom")
+_LASTS = ("end", "endip", "ipend", "last", "lastip", "ipto")
 _LENGTHS = ("prefix", "prefixlen", "prefixlength", "len", "length", "cidr", "mask", "netmask")
 _ACTIONS = ("action", "verdict", "mode", "type", "policy", "list", "rule", "status", "access")
+_IN_ANY_FIELD = ("allow", "allowed", "allowlist", "permit", "accept", "whitelist", "whitelisted")
 _NOTES = ("sblid", "reason", "comment", "description", "scenario")
 _SWITCHES = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
 _LIKE_AN_ADDRESS = re.compile(
@@ -41,13 +42,16 @@ def changes_meaning(key: str) -> bool:
 
 def _verdict_of(record: Mapping[str, object]) -> Verdict:
     for key, value in record.items():
-        if isinstance(value, list | dict):
+        name, text = (
+            plain_key(key),
+            "" if isinstance(value, list | dict) else str(value).strip().lower(),
+        )
+        if "ok" in (name, text):  # It only says that the download went well.
             continue
-        is_on = _SWITCHES.get(str(value).strip().lower())
-        if is_on is not None and (named := verdict_of_name(key) or verdict_of_word(key)):
-            if is_on or plain_key(key) in ("allow", "allowed", "block", "blocked", "deny"):
-                return named if is_on else opposite(named)
-        elif plain_key(key) in _ACTIONS and (verdict := verdict_of_word(str(value))):
+        if text in _SWITCHES and (named := verdict_of_word(name.removeprefix("is"))):
+            if _SWITCHES[text] or name in ("allow", "allowed", "block", "blocked", "deny"):
+                return named if _SWITCHES[text] else opposite(named)
+        elif (name in _ACTIONS or text in _IN_ANY_FIELD) and (verdict := verdict_of_word(text)):
             return verdict
     return None
 
@@ -65,9 +69,11 @@ def _address_of(fields: Mapping[str, object]) -> str | None:
     address = first_of(_ADDRESSES, lambda text: text and not text.isdigit())
     address = address or first_of(_MAYBE_ADDRESSES, is_like)
     length = first_of(_LENGTHS, re.compile(r"/?\d{1,3}|255\.[\d.]+").fullmatch)
-    if address and length and "/" not in address and length != address:
-        return f"{address}/{length.lstrip('/')}"
-    return address
+    if not (address and length):
+        return address
+    # Beside one host's address, a length only describes the network that it is in.
+    host, network = as_span(address), as_span(prefix := f"{address}/{length.lstrip('/')}")
+    return prefix if host and network and host.first == network.first else address
 
 
 def _finding(text: str, verdict: Verdict, note: str = "") -> Finding:
@@ -121,6 +127,13 @@ def entries_of_record(record: object) -> list[Listed]:
     if not entries and not (isinstance(record, dict) and record.get("type") == "metadata"):
         raise ValueError(f"it has none of the fields {', '.join(_ADDRESSES[:5])}, or the like")
     return entries
+
+
+def entries_of_row(header: list[str], cells: list[str]) -> list[Listed]:
+    """Of several addresses in a row, the first is listed, and the others only describe it."""
+    record = dict(zip(header, cells, strict=False))
+    addresses = [key for key in record if plain_key(key) in _ADDRESSES and as_span(record[key])]
+    return entries_of_record({key: record[key] for key in record if key not in addresses[1:]})
 
 
 def as_span(text: str) -> Span | None:

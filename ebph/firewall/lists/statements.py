@@ -110,9 +110,13 @@ class StatementReader:
         """Raises ValueError for a line that it does not understand."""
         comment = _QUOTED_COMMENT.search(line)
         note = comment[1].strip("\"'") if comment else ""
-        code = _QUOTED_COMMENT.sub("", line).partition("#")[0]
-        statements = (" ".join(each.split()) for each in code.removeprefix("sudo ").split(";"))
-        return [each._replace(note=note) for text in statements for each in self._statement(text)]
+        code = re.split("#| //", _QUOTED_COMMENT.sub("", line))[0].removeprefix("sudo ")
+        entries: list[Listed] = []
+        for text in (" ".join(each.split()) for each in code.split(";")):
+            # After an entry, a semicolon may as well start a comment.
+            if not entries or _HAS_ADDRESS.search(text) or text == "}":
+                entries += self._statement(text)
+        return [each._replace(note=note) for each in entries]
 
     def _statement(self, text: str) -> list[Listed]:
         if self.is_in_braces:
@@ -164,6 +168,7 @@ class StatementReader:
                 raise ValueError("this element is more than an address, so it is left out")
             verdict = (verdict_of_word(words[-1]) if ":" in words else None) or self.verdict
             entries += [_item(word, verdict) for word in words if _HAS_ADDRESS.search(word)]
+        self.verdict = None if brace else self.verdict
         return entries
 
 

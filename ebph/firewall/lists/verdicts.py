@@ -11,7 +11,7 @@ from ebph._addresses import Span
 Verdict = Literal["allow", "block", "exception"] | None
 _WORDS: dict[Verdict, str] = {
     "allow": """allow allowed allowlist allowlisted accept accepted permit permitted pass return ok
-        dunno relay bypass exempt whitelist whitelisted trust trusted ignore set_real_ip_from""",
+        dunno bypass exempt whitelist whitelisted trust trusted ignore set_real_ip_from""",
     "block": """deny denied denylist block blocked blocklist blacklist blacklisted drop reject
         discard ban banned blackhole unreachable prohibit""",
     "exception": "nomatch except exception exceptions exclude excluded deleted",
@@ -33,8 +33,11 @@ class Listed(NamedTuple):
     note: str = ""
 
 
+@lru_cache(maxsize=256)
 def verdict_of_word(word: str) -> Verdict:
-    return _BY_WORD.get(unicodedata.normalize("NFKC", word[:99]).strip(" \t\"';.!").lower())
+    plain = unicodedata.normalize("NFKC", word[:99]).strip(" \t\"';.!")
+    # A feed may list an open relay, which Postfix's RELAY is not.
+    return "allow" if plain == "RELAY" else _BY_WORD.get(plain.lower())
 
 
 @lru_cache(maxsize=256)
