@@ -55,7 +55,10 @@ def add_commands(add: common.AddCommand) -> None:
 
 
 def _filter(arguments: common.Arguments) -> Callable[[LoggedEvent], bool]:
-    spellings = [arguments.exe, os.path.realpath(arguments.exe)] if arguments.exe else []
+    spellings = []
+    if arguments.exe:
+        real = os.path.realpath(arguments.exe)
+        spellings = [arguments.exe, real, f"{real}/{os.path.basename(arguments.exe)}"]  # an applet
     exes = [decode(os.fsencode(exe)) for exe in spellings]
     units = [arguments.unit, f"{arguments.unit}.service"]
 

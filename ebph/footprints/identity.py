@@ -79,6 +79,8 @@ def of_listener(
 
 def _without_versions(path: str) -> str:
     """Returns the same for /srv/shop/releases/41/app.js as for the release that follows it."""
+    path = re.sub(r"(?<=/nix/store/)\w{32}(-[^/]+?)(?:-[0-9][^/]*)?/", r"*\1/", path)
+    path = re.sub(r"(?<=/snap/)([^/]+)/x?[0-9]+/", r"\1/*/", path)
     return re.sub(r"(?<=/)(releases?|versions|builds|deploys|deployments)/[^/]+/", r"\1/*/", path)
 
 

@@ -10,6 +10,7 @@ from ebph.events.log import EventLog
 from ebph.footprints.events import ServiceUpgraded
 from ebph.footprints.registry import Registry, Watched
 from ebph.profiles import packages
+from ebph.profiles.catalog import ProfileEntry
 from ebph.profiles.names import Stamp
 
 _PAUSES = (0, 1, 1)  # A package manager puts files in place before it records them.
@@ -58,6 +59,12 @@ class Upgrades:
                         return
         finally:
             del self._pending[service.id]
+
+    def note_new_version(self, entry: ProfileEntry, voucher: str) -> None:
+        """A version at another path also has its libraries and its data at other paths."""
+        for service in self._registry:
+            if entry.key in service.footprint.profiles:
+                self.reopen(service, entry.origin.exe, voucher)
 
     def reopen(self, service: Watched, file: str, voucher: str) -> None:
         if service.footprint.status == "training":

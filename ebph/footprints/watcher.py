@@ -82,6 +82,7 @@ class Watcher:
         self._loop.call_soon(self.read)  # for what a crash left unfinished
         self._events.listeners.append(self._on_event)
         self.session.footprint_of = self._view
+        self.session.on_new_version = self.upgrades.note_new_version
         self._repeat(lambda: tick_seconds(self.learning_time), self._tick)
         self._repeat(lambda: _CHECK_SECONDS, self._check)
         self._repeat(lambda: _CHECK_SECONDS, self.upgrades.check_all)
@@ -233,6 +234,7 @@ class Watcher:
         self._loop.remove_reader(self._programs.records.descriptor)
         self._events.listeners.remove(self._on_event)
         self.session.footprint_of = lambda _: None
+        self.session.on_new_version = lambda *_: None
         self.catch_up()
         self.upgrades.close()
         self._background.cancel()

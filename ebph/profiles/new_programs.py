@@ -62,7 +62,7 @@ class NewPrograms:
         try:
             voucher = await self._packages.run(succession.voucher_of_successor, earlier, entry)
             if voucher and all(self._session.catalog.by_key(e.key) for e in (earlier, entry)):
-                await succession.take_over(self._session, earlier, entry)
+                await succession.take_over(self._session, earlier, entry, voucher)
                 earlier.files |= entry.files
                 kind = "script" if entry.origin.is_script else "executable"
                 stamp = entry.origin.stamp.as_stat_sees_it()

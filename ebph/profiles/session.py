@@ -72,7 +72,8 @@ class Session:
         self.catalog = Catalog(monitor.tables, self._classify, monitor.first_runs)
         self.room = Room(self.catalog, self.store, monitor.shares, self.events.crowding)
         self.lessons = Lessons(monitor, self.catalog)
-        # Footprints replace this while they run.
+        # Footprints replace these while they run. The first is told who vouches for the version.
+        self.on_new_version: Callable[[ProfileEntry, str], None] = lambda *_: None
         self.footprint_of: Callable[[struct.context_event], FootprintView | None] = lambda _: None
         self.scope = Scope(context.options.follow, context.options.cgroup)
         self.adopter = Adopter(monitor, self.scope)

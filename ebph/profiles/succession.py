@@ -85,7 +85,9 @@ def voucher_of_successor(earlier: ProfileEntry, entry: ProfileEntry) -> str | No
     return None
 
 
-async def take_over(session: Session, earlier: ProfileEntry, entry: ProfileEntry) -> None:
+async def take_over(
+    session: Session, earlier: ProfileEntry, entry: ProfileEntry, voucher: str
+) -> None:
     """Makes the earlier profile that of the new version, and removes the new one's own."""
 
     def move() -> None:
@@ -95,6 +97,7 @@ async def take_over(session: Session, earlier: ProfileEntry, entry: ProfileEntry
             session.store.delete(entry.key)
 
     await session.background.run(move)
+    session.on_new_version(earlier, voucher)
     await session.resolve_rules()
 
 
@@ -107,21 +110,24 @@ async def trust_versions(
         link = os.path.normpath(os.fsencode(exe)) if exe else entry.run_by
         earlier = await session.background.run(predecessor, session.catalog, entry, link)
         if earlier:
-            await take_over(session, earlier, entry)
+            await take_over(session, earlier, entry, "trust")
         chosen.append(earlier or entry)
     return [entry for entry in dict.fromkeys(chosen) if session.catalog.by_key(entry.key)]
 
 
 async def expect_version(session: Session, exe: str) -> None:
     """Gives a version that has never run the profiles of the one before it."""
-    if await session.background.run(_name_next_version, session.catalog, os.fsencode(exe)):
+    renamed = await session.background.run(_name_next_version, session.catalog, os.fsencode(exe))
+    for entry in renamed:
+        session.on_new_version(entry, "trust")
+    if renamed:
         await session.resolve_rules()
 
 
-def _name_next_version(catalog: Catalog, given: bytes) -> bool:
+def _name_next_version(catalog: Catalog, given: bytes) -> list[ProfileEntry]:
     path, stamp = _lookups.real_path(given), Stamp.of_file(given)
     if not stamp:
-        return False
+        return []
     earlier = _earlier_versions(catalog, path, os.path.normpath(given))
     latest = {_kind(entry.origin): entry for entry in reversed(earlier)}
     for entry in latest.values():
@@ -131,7 +137,7 @@ def _name_next_version(catalog: Catalog, given: bytes) -> bool:
             alias = struct.alias(entry.id, stamp=entry.origin.stamp.to_kernel())
             catalog.tables.aliases[key.to_kernel()] = alias
             catalog.rename(entry, key._replace(flags=entry.origin.flags, stamp=stamp))
-    return bool(latest)
+    return [entry for entry in latest.values() if entry.origin.path == path]
 
 
 def shared_profile(catalog: Catalog, entry: ProfileEntry) -> ProfileEntry | None:

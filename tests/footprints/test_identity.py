@@ -33,9 +33,13 @@ def test_a_listener_is_named_by_what_it_runs(command, name):
     assert listener(*command.split()).name == name
 
 
-def test_each_release_is_the_same_service():
-    keys = {listener("node", "app.js", folder=f"/srv/shop/releases/{n}").key for n in (41, 42)}
-    assert len(keys) == 1
+@pytest.mark.parametrize(
+    "folder", ["/srv/{}/releases/{}", "/snap/{}/{}", f"/nix/store/{'a' * 30}{{1}}-{{0}}-1.{{1}}"]
+)
+def test_each_release_is_the_same_service(folder):
+    places = (folder.format(name, number) for name in ("shop", "blog") for number in (41, 42))
+    first, second, other, _ = (listener("node", "app.js", folder=each).key for each in places)
+    assert first == second != other
 
 
 def test_units_that_come_and_go_are_one_service_or_none():

@@ -73,6 +73,7 @@ def test_a_new_applet_is_a_new_executable(ebph, tmp_path, program):
     program.run("fork { exec", echo, "}")
     event = ebph.event("new_executable", parent_exe=str(program))
     assert (event["exe"], event["severity"]) == (f"{tmp_path}/busybox/echo", "high")
+    assert event["id"] in ebph.admin("logs", "--json", "--exe", echo).stdout
 
 
 def test_applets_and_names_outlast_a_restart_and_are_adopted(own_daemon, tmp_path, spawn, program):

@@ -1,6 +1,7 @@
 """Programs whose every version has a path of its own."""
 
 import os
+import shutil
 import subprocess
 
 import pytest
@@ -106,6 +107,26 @@ def test_a_carried_profile_keeps_its_key_and_its_rule_over_a_restart(
         assert daemon.event("upgraded", exe=paths[number])["voucher"] == "trust"
         daemon.restart_cold()
     assert (daemon.profile(tool)["key"], daemon.profile(tool)["exe"]) == (row["key"], str(paths[2]))
+
+
+def test_a_service_stays_itself_and_learns_again_after_trust(ebph, new_actor, build):
+    actor = new_actor(ebph)
+    link, versions = (
+        actor.home / "current",
+        [actor.home / f"{name}-shop" for name in ("aaa", "bbb")],
+    )
+    for folder in versions:
+        folder.mkdir()
+        shutil.copy(build("actor"), folder / "shop")
+    point(link, versions[0])
+    name = actor.start([link / "shop"]).serve().row()["name"]
+    ebph.normalize(service=name)
+    actor.process.finish()
+    point(link, versions[1])
+    ebph.trust(exe=link / "shop")
+    row = actor.start([link / "shop"]).serve().row()
+    assert (row["name"], row["status"]) == (name, "probation")
+    assert not ebph.events(service=name, severity="high")
 
 
 def check_succession(daemon, parent, old, new, voucher):

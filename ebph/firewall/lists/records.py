@@ -46,7 +46,10 @@ def _verdict_of(record: Mapping[str, object]) -> Verdict:
             plain_key(key),
             "" if isinstance(value, list | dict) else str(value).strip().lower(),
         )
-        if "ok" in (name, text):  # It only says that the download went well.
+        if "ok" in (name, text) and name not in (
+            "action",
+            "verdict",
+        ):  # It only says that the download went well.
             continue
         if text in _SWITCHES and (named := verdict_of_word(name.removeprefix("is"))):
             if _SWITCHES[text] or name in ("allow", "allowed", "block", "blocked", "deny"):
