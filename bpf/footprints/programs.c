@@ -85,7 +85,7 @@ INLINE u64 inode_of_program(u64 task)
     return read64(read64(read64(task + AT_TASK_MEMORY) + AT_MEMORY_EXECUTABLE) + AT_FILE_INODE);
 }
 
-/* A service that runs busybox as sh has not thereby run it as wget. A hard link names it already. */
+/* To run busybox as sh is not to run it as wget. A hard link names its applet already. */
 INLINE void examine_applet(struct member *member, u64 file, u32 flags)
 {
     struct thread *thread = find_thread(current_tid());

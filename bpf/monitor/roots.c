@@ -16,7 +16,7 @@
 #define NAMES_OF_A_PLACE 3
 #define WORDS_OF_A_NAME 16
 
-/* Returns the top of the subvolume that holds the folder, or 0 if that is the host's or the first. */
+/* Returns the top of the folder's subvolume, or 0 if that is the host's or the outermost. */
 INLINE u64 subvolume_of(struct scratch *work, u64 folder, struct host *host)
 {
     work->dentry = folder;

@@ -42,14 +42,10 @@ def changes_meaning(key: str) -> bool:
 
 def _verdict_of(record: Mapping[str, object]) -> Verdict:
     for key, value in record.items():
-        name, text = (
-            plain_key(key),
-            "" if isinstance(value, list | dict) else str(value).strip().lower(),
-        )
-        if "ok" in (name, text) and name not in (
-            "action",
-            "verdict",
-        ):  # It only says that the download went well.
+        name = plain_key(key)
+        text = "" if isinstance(value, list | dict) else str(value).strip().lower()
+        # Elsewhere it only says that the download went well.
+        if "ok" in (name, text) and name not in ("action", "verdict"):
             continue
         if text in _SWITCHES and (named := verdict_of_word(name.removeprefix("is"))):
             if _SWITCHES[text] or name in ("allow", "allowed", "block", "blocked", "deny"):
