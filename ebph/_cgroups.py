@@ -11,7 +11,8 @@ from ebph import _procfs
 from ebph._text import decode
 
 _CONTAINER = re.compile(
-    r"""(?<![0-9a-f])(?<!conmon-)([0-9a-f]{64})(?:\.scope)?(?=/|$)  # conmon only supervises one
+    r"""(?<![0-9a-f])(?<!conmon-)([0-9a-f]{64})(?![0-9a-f]|/conmon$)  # conmon only supervises one
+      (?![^/]*\.(?:slice|mount|service|timer)(?:/|$))  # a pod, or a unit that serves one
     | /lxc\.payload[./]([^/]+)
     | /(?:systemd-nspawn@([^/]+)\.service|machine-([^/]+)\.scope)(?=/payload(?:/|$))""",
     re.VERBOSE,

@@ -33,6 +33,8 @@ A, B = "a" * 64, "b" * 64
         ("/machine.slice/machine-my\\x2dshop.scope/payload", "my-shop"),
         ("/machine.slice/systemd-nspawn@shop.service/supervisor", None),
         ("/machine.slice/machine-qemu\\x2d1.scope/libvirt/emulator", None),
+        (f"/libpod_parent/{A}/conmon", None),
+        (f"/nomad.slice/{A}.web.scope", A),
         (None, None),
     ],
 )

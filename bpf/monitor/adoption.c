@@ -79,7 +79,7 @@ int adopt(struct bpf_raw_tracepoint_args *ctx)
         add_thread(tid, &work->thread);
         return ADOPT_NEW;
     }
-    work->run_path = work->starter = 0;
+    work->run_path = work->starter = work->loader = 0;
     work->arguments = ctx->args[4];
     work->arguments_end = ctx->args[5];
     if (ctx->args[3])

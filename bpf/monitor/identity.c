@@ -35,11 +35,10 @@ INLINE void key_by_file(struct scratch *work)
         bpf_probe_read_kernel(work->key.path, sizeof work->applet, work->applet);
 }
 
-INLINE bool has_file_key(struct scratch *work)
+INLINE bool has_file_key(struct name *program)
 {
-    struct name *program = &work->program;
     return !(program->flags & NAME_SCRIPT) || program->flags & NAME_TRUNCATED ||
-           program->root & ROOT_TRANSIENT || (program->root != ROOT_HOST && work->in_container);
+           program->root & ROOT_TRANSIENT;
 }
 
 INLINE struct alias *find_alias(struct scratch *work)
@@ -112,7 +111,7 @@ INLINE u32 find_profile(struct scratch *work)
             work->finding = FOUND_REPLACED;
         alias->stamp = program->stamp;
     }
-    if (!id && has_file_key(work)) {
+    if (!id && has_file_key(program)) {
         key_by_file(work);
         alias = find_alias(work);
         id = alias ? alias->profile : 0;
@@ -136,7 +135,7 @@ INLINE u32 find_profile(struct scratch *work)
         return 0;
 
     u32 by_path = 0, by_file = 0;
-    if (has_file_key(work)) {
+    if (has_file_key(program)) {
         key_by_file(work);
         by_file = add_alias(work, id, created);
     }

@@ -131,6 +131,7 @@ INLINE void name_program(struct scratch *work, u64 program, struct host *host)
 {
     u64 file = read64(program + AT_BINPRM_FILE), name = read64(program + AT_BINPRM_NAME);
     work->run_path = name;
+    work->loader = 0;
     if (!is_interpreted(program)) {
         use_own_arguments(work);
         name_executable(work, file, current_task(), host);

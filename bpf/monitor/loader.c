@@ -25,10 +25,12 @@ INLINE bool is_still_loading(struct scratch *work, struct loading *loading, u64 
     /* The program is the first code to be mapped. */
     if (IS_MAPPING(call) && arguments[2] & PROT_EXEC && !loading->file)
         loading->file = open_file((u32)arguments[4]);
-    /* The loader's last act is to make what it has relocated read-only. */
-    if (IS_MPROTECT(call))
-        return !arguments[2] || !loading->file;
-    return IS_LOADER_CALL(call);
+    /* Its last act is to make what it has relocated read-only. For `ldd -r`, it then reports. */
+    if (IS_MPROTECT(call)) {
+        loading->is_relocated |= arguments[2] && loading->file;
+        return true;
+    }
+    return loading->is_relocated ? IS_LOADERS_REPORT(call) : IS_LOADER_CALL(call);
 }
 
 /* Returns false while the call is the loader's, and so is not judged. */
@@ -49,6 +51,7 @@ INLINE bool finish_loading(void)
         return true;
     work->starter = loading->starter;
     work->user = paying_user(current_task());
+    work->loader = thread->profile;
     work->run_path = 0;
     use_own_arguments(work);
     name_executable(work, loading->file, current_task(), host);

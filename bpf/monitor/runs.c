@@ -18,6 +18,7 @@ INLINE void note_run(struct scratch *work, u32 id)
         if (!(run = first_runs.lookup(&id)))
             return;
         run->in_container = work->in_container;
+        run->loader = work->loader;
         if (work->program.flags & NAME_APPLET)
             copy(&run->applet, work->applet);
     }

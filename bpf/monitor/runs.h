@@ -7,11 +7,13 @@
 struct first_run {
     u8 path[RUN_PATH_BYTES]; /* as it was given to exec, so often a link */
     u8 applet[APPLET_BYTES];
-    u64 in_container;
+    u32 in_container;
+    u32 loader; /* the profile of the dynamic loader, if that was given the program */
 };
 
 /* By tid, for a thread that runs the dynamic loader as a command. */
 struct loading {
     u64 file;    /* the program that it has mapped */
-    u64 starter; /* the normal profile that ran the loader, if any */
+    u32 starter; /* the normal profile that ran the loader, if any */
+    u32 is_relocated;
 };

@@ -44,7 +44,7 @@ struct scratch {
     struct thread thread;
     /* Kept out of registers: see paths.c. */
     u64 dentry, mount, start, skip, length, position, component;
-    u64 finding, user, starter, run_path, unplaced_root, in_container;
+    u64 finding, user, starter, loader, run_path, unplaced_root, in_container;
     u64 arguments, arguments_end, applet_length;
     u8 applet[APPLET_BYTES];
     u8 script[PATH_MASK + 1];

@@ -31,7 +31,7 @@ def _filter(arguments: Arguments) -> Filter:
             raise BadInput("--field takes NAME=PATTERN, such as 'request.remote_ip=<ADDR>'")
         return Filter.of_fields(dict(each.split("=", 1) for each in arguments.field))
     if arguments.regex:
-        return Filter(tuple(arguments.regex), dates=("{^LN-BEG}",))
+        return Filter.of_regexes(arguments.regex)
     folder = None if arguments.fail2ban_dir is None else Path(arguments.fail2ban_dir)
     if folder and not (folder / "filter.d").is_dir():
         raise BadInput(f"--fail2ban-dir: {folder} has no folder filter.d")

@@ -20,7 +20,8 @@ def _header(program: str) -> str:
     """Returns a pattern for what is left of a syslog header without its date, or for none."""
     tag = rf"(?:/\S*/)?(?:{program})(?:\[\d+\])?(?: <\w+>)?:(?: +|(?<=\]:))|\[(?:{program})\] "
     start = rf"(?:\[ *[0-9.]*\] +)?(?:{_FACILITY}{_HOST}{_FACILITY}(?:{tag})(?:\[ID \d+ \S+\] )?)?"
-    return rf"^\s*{start}"
+    # journalctl indents the later lines of a message, whichever program it is from.
+    return rf"^\s{{0,3}}{start}"
 
 
 def _syslog(program: str) -> str:
@@ -74,7 +75,7 @@ _APPLICATIONS = (
 _PROBES = ((_SECRETS, "40[0345]|410|444"), (_APPLICATIONS, "404|410|444"))
 # As Caddy, Traefik and nginx name them.
 _REQUEST_FIELDS = (
-    "request.client_ip|request.remote_ip|ClientHost|remote_addr|remote_ip|client_ip",
+    "request.client_ip|request.remote_ip|request.remote_addr|ClientHost|remote_addr|remote_ip|client_ip",
     "request.uri|RequestPath|request_uri|request|uri",
     "status|DownstreamStatus",
 )
@@ -88,7 +89,7 @@ _WEB_PROBES = Filter(
     dates=(*_AT_THE_START, r'^[^"]*(?:"" )?\[({DATE})\] "'),
     fields=_REQUEST_FIELDS,
     field_failures=tuple(
-        ("<ADDR>", rf"[^?]*?(?i:{paths}).*", statuses) for paths, statuses in _PROBES
+        (r"<ADDR>(?::\d+)??", rf"[^?]*?(?i:{paths}).*", statuses) for paths, statuses in _PROBES
     ),
 )
 

@@ -1,7 +1,7 @@
 """What a filter and a jail are, wherever they were defined."""
 
 import random
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -11,6 +11,7 @@ from ebph.bans.keys import Range
 MOST_JAILS = 64
 MOST_RETRIES = 60_000
 MANY_UNDATED_LINES = 50
+_AT_THE_START = ("{^LN-BEG}",)
 
 
 @dataclass(frozen=True)
@@ -28,10 +29,16 @@ class Filter:
     journal_match: tuple[str, ...] = ()
     fields: tuple[str, ...] = ()  # of a JSON record, each as `outer.inner` or as `one|other`
     field_failures: tuple[tuple[str, ...], ...] = ()  # each with a pattern for each of `fields`
+    is_for_one_program: bool = True  # It then needs a JSON record's sender before the message.
+
+    @classmethod
+    def of_regexes(cls, patterns: Iterable[str]) -> "Filter":
+        return cls(tuple(patterns), dates=_AT_THE_START, is_for_one_program=False)
 
     @classmethod
     def of_fields(cls, patterns: Mapping[str, str]) -> "Filter":
-        return cls((), fields=tuple(patterns), field_failures=(tuple(patterns.values()),))
+        failures = (tuple(patterns.values()),)
+        return cls((), dates=_AT_THE_START, fields=tuple(patterns), field_failures=failures)
 
     def lacks_dates(self, dated_lines: int, undated_lines: int) -> bool:
         """Returns whether it has met many lines and no date, although it expects dates."""

@@ -1,5 +1,6 @@
 """One jail inside the worker: its filter, its counts and its sources' positions."""
 
+import os
 import socket
 import threading
 import time
@@ -7,6 +8,7 @@ from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
+from itertools import islice
 from typing import Any
 
 from ebph._times import SECOND
@@ -24,6 +26,7 @@ _MOST_JOURNAL_LAG = 5000  # milliseconds
 _MOST_NAMES_WAITING = 256
 _MOST_WAITING = 32 << 20  # bytes
 _DIGESTS = 1 << 19  # of all files together
+_FILES_COMPARED = 4
 _TURN = 0.005  # seconds
 _LONGEST_JOURNAL_RECORD = 1 << 20
 
@@ -89,7 +92,8 @@ class JailState:
             return end
         found, reached = self._scanner.scan(text, start, end, moment or native.now(), not moment)
         if tail:
-            new = tail.keep_new(self._scanner.failures, found, text.count(b"\n", start, reached))
+            lines = text.count(b"\n", start, reached)
+            new = tail.keep_new(self._scanner.failures, found, lines, age == const.AGE_LIVE)
             self._repeats, found = self._repeats + found - new, new
         self.count(self._scanner.failures, found, text, age)
         if self.jail.resolves_names and (age in (const.AGE_LIVE, const.AGE_FOUND_SHORT) or moment):
@@ -153,15 +157,21 @@ class JailState:
             findtime=self.jail.findtime,
         )
         self.tails[found.device, found.inode] = Tail(
-            descriptor, found, begin, self._read_from(found.path)
+            descriptor, found, begin, self._read_from(found)
         )
 
-    def _read_from(self, path: str) -> ReadFailures:
-        if path not in self._read:
-            self._read[path] = read = ReadFailures()
-            if saved := [p for p in self._saved_files if p["path"] == path and "read" in p]:
-                read.load(saved[0])
-        return self._read[path]
+    def _read_from(self, found: FoundFile) -> ReadFailures:
+        if found.path not in self._read:
+            read = ReadFailures()
+            for position in (each for each in self._saved_files if each["path"] == found.path):
+                read.load(position)
+            if found.is_new:  # It may be an editor's copy, on its way to replacing one of these.
+                folder = os.path.dirname(found.path)
+                beside = (r for p, r in self._read.items() if os.path.dirname(p) == folder)
+                for other in islice((each for each in beside if each.digests), _FILES_COMPARED):
+                    read.digests += other.digests[-read.most // _FILES_COMPARED :]
+            self._read[found.path] = read
+        return self._read[found.path]
 
     def tidy(self) -> None:
         for identity, tail in list(self.tails.items()):

@@ -86,7 +86,7 @@ def _filter(given: JailSettings, fail2ban: Path | None) -> Filter | None:
     from ebph.jails.filters import find_filter
 
     if given.regex is not None:
-        filter = Filter(given.regex, dates=("{^LN-BEG}",))
+        filter = Filter.of_regexes(given.regex)
     elif given.fields:
         filter = Filter.of_fields(given.fields)
     elif name := given.filter or ("recidive" if given.bans else None):

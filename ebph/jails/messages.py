@@ -39,7 +39,7 @@ class FilePosition(TypedDict):
     offset: Annotated[int, Meta(ge=0, lt=2**62)]
     mark: str
     read: NotRequired[str]  # the digests of its latest failures
-    read_until: NotRequired[int]  # if it had more failures than those, the time of the last
+    unknown_until: NotRequired[int]  # the time up to which it may have had others
 
 
 class Positions(TypedDict):

@@ -113,10 +113,12 @@ class Scanner:
         }.items():
             for source in sources:
                 self._add(role, source)
-        self._add_names(filter.fields)
+        self._add_names(filter)
 
-    def _add_names(self, fields: Iterable[str]) -> None:
-        slots = [*map(str.split, envelopes.JSON_NAMES), *(each.split("|") for each in fields)]
+    def _add_names(self, filter: Filter) -> None:
+        slots = list(map(str.split, envelopes.JSON_NAMES))
+        slots[const.SLOT_PROGRAM] *= filter.is_for_one_program
+        slots += [each.split("|") for each in filter.fields]
         for slot, names in enumerate(slots):
             for name in names:
                 text = name.strip().encode(errors="replace")

@@ -21,7 +21,15 @@ enum pattern_role {
 };
 
 /* What is picked out of a JSON record. From SLOT_FIELDS on, those are the filter's own fields. */
-enum json_slot { SLOT_MESSAGE, SLOT_TIME, SLOT_PROGRAM, SLOT_PID, SLOT_HOST, SLOT_FIELDS };
+enum json_slot {
+    SLOT_OUTPUT, /* a whole line that a program wrote, which may be a record in its turn */
+    SLOT_MESSAGE,
+    SLOT_TIME,
+    SLOT_PROGRAM,
+    SLOT_PID,
+    SLOT_HOST,
+    SLOT_FIELDS
+};
 #define JSON_SLOTS (SLOT_FIELDS + 16)
 
 /* Addresses are in network order, IPv4 as mapped, and a prefix's length is out of 128. */

@@ -44,7 +44,6 @@ class Tail:
         self._begin: Callable[[Tail], None] | None = begin
         self._read = read
         self._rewrite: Rewrite | None = None
-        self._findtime = 0
         self._piece = b""
         self._is_at_hole = self._is_deleted = False
         self._offset, self._mark = 0, b""
@@ -54,7 +53,7 @@ class Tail:
     def begin(
         self, saved: list[FilePosition], saved_age: int, others: Collection["Tail"], findtime: int
     ) -> None:
-        found, self._findtime = self.found, findtime
+        found = self.found
         self._backlog_end, self._backlog_age = found.size, saved_age
         for position in saved:
             if position["inode"] == found.inode:
@@ -62,9 +61,10 @@ class Tail:
                 if _digest(self._mark) == position["mark"]:
                     return
                 self._move_to(0)
-        is_old = os.fstat(self.descriptor).st_mtime_ns + findtime + 60 * SECOND < time.time_ns()
+        modified = os.fstat(self.descriptor).st_mtime_ns
+        is_old = modified + findtime + 60 * SECOND < time.time_ns()
         if found.is_new and not is_old and not self._is_archive_of_any(others):
-            self._start_over(any(t.found.path == found.path and t.is_linked() for t in others))
+            self._start_over(not self._replaces_any(others))
         elif found.is_new or is_old:
             self._start_at(found.size)
         elif not any(position["path"] == found.path for position in saved):
@@ -75,7 +75,13 @@ class Tail:
         else:
             earlier = {position["inode"] for position in saved if position["path"] == found.path}
             lives_on = any(tail.found.inode in earlier for tail in others)
-            self._rewrite = Rewrite(self._read, findtime, lives_on)
+            self._rewrite = Rewrite(self._read, lives_on)
+        if self._offset and not self._rewrite:
+            self._read.unknown_until = min(modified, time.time_ns()) // 10**6
+
+    def _replaces_any(self, others: Collection["Tail"]) -> bool:
+        earlier = [tail for tail in others if tail.found.path == self.found.path]
+        return bool(earlier) and not any(tail.is_linked() for tail in earlier)
 
     def is_linked(self) -> bool:
         with contextlib.suppress(OSError):
@@ -92,7 +98,7 @@ class Tail:
         is_short = min(status.st_size, status.st_blocks * 512) <= _PIECE
         self._backlog_age = const.AGE_FOUND_SHORT if is_short else const.AGE_FOUND_LONG
         self._backlog_end = status.st_size
-        self._rewrite = Rewrite(self._read, self._findtime, earlier_lives_on)
+        self._rewrite = Rewrite(self._read, earlier_lives_on)
         self._start_at(0 if is_short else max(0, status.st_size - _LONGEST_BACKLOG))
 
     def _is_archive_of_any(self, others: Collection["Tail"]) -> bool:
@@ -165,10 +171,10 @@ class Tail:
         self._skips_to_newline = True
         return len(text)
 
-    def keep_new(self, failures: Any, count: int, lines: int) -> int:
+    def keep_new(self, failures: Any, count: int, lines: int, is_live: bool) -> int:
         """Takes out the failures that were read before, and returns how many are left."""
-        kept = self._rewrite.drop_repeats(failures, count) if self._rewrite else count
-        self._read.add(failures, kept)
+        kept = self._rewrite.drop_repeats(failures, count, is_live) if self._rewrite else count
+        self._read.add(failures, kept, is_live)
         self._read.has_other_lines |= lines > count
         return kept
 

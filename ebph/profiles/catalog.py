@@ -153,6 +153,10 @@ class Catalog:
             entry.in_container |= bool(run.in_container)
             self.note_run_by(entry, c_string(run.path))
 
+    def loader_of(self, entry: ProfileEntry) -> ProfileEntry | None:
+        run = self._first_runs.get(entry.id) if self._first_runs else None
+        return self.entry(run.loader) if run and run.loader else None
+
     def note_run_by(self, entry: ProfileEntry, path: bytes) -> None:
         if path and not entry.run_by:
             entry.run_by = os.path.normpath(path)

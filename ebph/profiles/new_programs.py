@@ -11,8 +11,9 @@ from ebph.kernel.loader.layout import struct
 from ebph.kernel.loader.ledger import Ticket
 from ebph.profiles import succession, upgrades
 from ebph.profiles.alerts import Alerts
-from ebph.profiles.catalog import ProfileEntry
+from ebph.profiles.catalog import ProfileEntry, is_detecting
 from ebph.profiles.events import NewExecutable, NewProfile
+from ebph.profiles.names import Stamp
 from ebph.profiles.session import Session
 from ebph.profiles.vouching import Vouching
 
@@ -37,7 +38,7 @@ class NewPrograms:
         self._vouching.examine(entry, partial(upgrades.note_first_run, entry))
         self._vouching.check_script(entry)
         if shared := succession.shared_profile(catalog, entry):
-            session.background.spawn(self._inherit(shared, entry, session.monitor.events.ticket()))
+            session.background.spawn(self._inherit(*shared, entry, session.monitor.events.ticket()))
             return
         starter = catalog.entry(event.started_by)
         report = self._alert(entry, event, starter) if starter else lambda: None
@@ -49,12 +50,16 @@ class NewPrograms:
         else:
             report()
 
-    async def _inherit(self, shared: ProfileEntry, entry: ProfileEntry, ticket: Ticket) -> None:
+    async def _inherit(
+        self, shared: ProfileEntry, stamp: Stamp, entry: ProfileEntry, ticket: Ticket
+    ) -> None:
         try:
             await succession.inherit(self._session, shared, entry)
         except Failure as error:
             self._session.events.warning(f"{entry.origin.exe} starts untrained: {error}")
-        ticket()
+        change = upgrades.executable_of(entry.origin)
+        is_replaced = stamp.inode and stamp != change.stamp  # An imported one has met no file.
+        self._vouching.examine(entry, lambda: change if is_replaced else None, ticket)
 
     async def _follow(
         self, earlier: ProfileEntry, entry: ProfileEntry, report: Callable[[], None], ticket: Ticket
@@ -67,7 +72,9 @@ class NewPrograms:
                 kind = "script" if entry.origin.is_script else "executable"
                 stamp = entry.origin.stamp.as_stat_sees_it()
                 change = upgrades.Replacement(kind, entry.origin.path, stamp)
-                await self._vouching.upgrade(earlier, change, voucher)
+                profile = self._session.catalog.tables.profiles.get(earlier.id)
+                if profile and is_detecting(profile):
+                    await self._vouching.upgrade(earlier, change, voucher)
                 await self._session.keep([earlier])
             else:
                 report()

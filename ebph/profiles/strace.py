@@ -28,7 +28,7 @@ _ASIDE = re.compile(
 _ENDING = re.compile(r"\) += (?:[-\d?])|<(?:unfinished|detached|pid changed to \d+) \.\.\.>$")
 _INTERRUPTED = re.compile(r"= (?:\? ERESTART\w+|-1 EINTR) \([^\"]*$")
 _RETURNED = re.compile(r"\) += (\d+)(?:<.*?>)?(?: /\* (\d+) in .*?\*/)?(?: <[\d.]+>)?\s*$")
-_ATTACHED = re.compile(r"strace: Process (\d+) attached")
+_CHILD = re.compile(r"(?:strace: Process |--- SIGCHLD .*si_pid=)(\d+)")
 _FORKS = ("clone", "clone3", "fork", "vfork")
 
 
@@ -81,7 +81,7 @@ def _read_lines(
     is_open = has_pid_column = False
     distinct: dict[_Line, _Line] = {}  # A long trace is a few lines over and over.
     for number, text in texts:
-        children.update(_ATTACHED.findall(text))
+        children.update(_CHILD.findall(text))
         # On standard error, strace's lines start wherever the program's output has ended.
         line = _parse(text) or _parse(text[max(0, text.find("[pid ")) :])
         has_pid_column = has_pid_column if lines else bool(line and line.pid and "[pid" not in text)
@@ -132,14 +132,16 @@ class _Thread:
 
 def _first_pid(lines: list[_Line], start: int, children: set[str]) -> str:
     """Returns the pid of a run's first thread, which standard error shows only beside others."""
-    kinds: dict[str, str] = {}
+    firsts, has_forks = dict[str, _Line](), False
     for line in map(lines.__getitem__, range(start, len(lines))):
         if not line.pid and (line.kind == "end" or line.name == "exit_group"):
             break
+        has_forks |= line.name in _FORKS
         if line.pid and line.pid not in children:
-            kinds.setdefault(line.pid, line.kind)
-    # If forks were not traced, the oldest is the best guess.
-    return min(kinds, key=lambda pid: (kinds[pid] != "resumed", int(pid)), default="")
+            firsts.setdefault(line.pid, line)
+    # If forks were not traced, one that begins with an exec is a child, and the oldest is not.
+    others = (pid for pid, line in firsts.items() if has_forks or line[1:3] != ("call", "execve"))
+    return min(others, key=lambda pid: (firsts[pid].kind != "resumed", int(pid)), default="")
 
 
 def read_strace(

@@ -1,4 +1,4 @@
-"""Handing training on: to a program's next version at another path, and to a binary's applets."""
+"""Handing training on: to a program's next version at another path, or out of a shared profile."""
 
 import os
 from collections.abc import Iterable
@@ -17,15 +17,15 @@ _KEEP_OLD_VERSIONS = ("nix:", "snap:")
 
 def _is_on_host(name: Name) -> bool:
     """A snap runs under a root of its own, where its files have the paths that they have here."""
-    is_snap = b"/snap/" in name.path and not name.flags
-    return name.is_host_file or (
-        is_snap and Stamp.of_file(name.path) == name.stamp.as_stat_sees_it()
-    )
+    if name.is_host_file or b"/snap/" not in name.path or name.flags & ~const.NAME_SCRIPT:
+        return name.is_host_file
+    stamp = Stamp.of_file(name.path)
+    return bool(stamp) if name.is_script else stamp == name.stamp.as_stat_sees_it()
 
 
-def _was_normal(catalog: Catalog, entry: ProfileEntry) -> bool:
-    profile = catalog.tables.profiles.get(entry.id)
-    return bool(profile and profile.was_normal)
+def _training(catalog: Catalog, entry: ProfileEntry) -> tuple[int, int]:
+    profile = catalog.tables.profiles.get(entry.id) or struct.profile()
+    return profile.was_normal, profile.train_count
 
 
 def _earlier_versions(catalog: Catalog, path: bytes, link: bytes = b"") -> list[ProfileEntry]:
@@ -39,12 +39,16 @@ def _earlier_versions(catalog: Catalog, path: bytes, link: bytes = b"") -> list[
         other = entry.origin.path
         if b"/" + start not in other or other == path or not versions.have_one_name(path, other):
             return False
-        if versions.without_versions(other) == general:
+        is_linked = entry.run_by.startswith(b"/") and entry.run_by != other
+        now = _lookups.real_path(entry.run_by) if is_linked else None
+        if now == path and (entry.run_by == link or versions.differ_in_one_folder(path, other)):
             return True
-        if not link or not entry.run_by.startswith(b"/"):
+        if versions.without_versions(other) != general or now == other:
             return False
-        is_beside = versions.differ_in_one_folder(path, other)
-        return entry.run_by == link or (is_beside and _lookups.real_path(entry.run_by) == path)
+        is_by_link = link not in (b"", path) and os.path.basename(other) == os.path.basename(path)
+        return (
+            is_by_link or versions.are_plainly_releases(path, other) or _lookups.is_missing(other)
+        )
 
     def standing(entry: ProfileEntry) -> tuple[int, int]:
         profile = catalog.tables.profiles.get(entry.id) or struct.profile()
@@ -59,12 +63,12 @@ def _kind(name: Name) -> tuple[int, bool, bytes]:
 
 
 def predecessor(catalog: Catalog, entry: ProfileEntry, link: bytes = b"") -> ProfileEntry | None:
-    """Returns the trained profile of an earlier version, for a profile that is still untrained."""
-    if not _is_on_host(entry.origin) or _was_normal(catalog, entry):
+    """Returns an earlier version's profile that knows more, for one that was never normal."""
+    if not _is_on_host(entry.origin) or (own := _training(catalog, entry))[0]:
         return None
     earlier = _earlier_versions(catalog, entry.origin.path, link)
     found = next((each for each in earlier if _kind(each.origin) == _kind(entry.origin)), None)
-    return found if found and _was_normal(catalog, found) else None
+    return found if found and _training(catalog, found) > own else None
 
 
 def may_be_packaged_version(entry: ProfileEntry) -> bool:
@@ -111,8 +115,17 @@ async def trust_versions(
         earlier = await session.background.run(predecessor, session.catalog, entry, link)
         if earlier:
             await take_over(session, earlier, entry, "trust")
+        elif exe and entry.former_name and not entry.origin.is_script:
+            await _follow_rollback(session, entry, os.fsencode(exe))
         chosen.append(earlier or entry)
     return [entry for entry in dict.fromkeys(chosen) if session.catalog.by_key(entry.key)]
+
+
+async def _follow_rollback(session: Session, entry: ProfileEntry, given: bytes) -> None:
+    path = await session.background.run(_lookups.real_path, given)
+    if path != entry.origin.path and (stamp := Stamp.of_file(path)):
+        session.catalog.rename(entry, entry.origin._replace(path=path, stamp=stamp))
+        await session.resolve_rules()
 
 
 async def expect_version(session: Session, exe: str) -> None:
@@ -140,14 +153,21 @@ def _name_next_version(catalog: Catalog, given: bytes) -> list[ProfileEntry]:
     return [entry for entry in latest.values() if entry.origin.path == path]
 
 
-def shared_profile(catalog: Catalog, entry: ProfileEntry) -> ProfileEntry | None:
-    """Returns a saved profile in which an applet was trained together with all the others."""
-    name = entry.origin
+def shared_profile(catalog: Catalog, entry: ProfileEntry) -> tuple[ProfileEntry, Stamp] | None:
+    """Returns a saved profile in which the program was trained with others, and its file then.
+
+    That is the loader's, or one for all of a binary's applets.
+    """
+    name, loader = entry.origin, catalog.loader_of(entry)
+    if loader and name.is_host_file and (stamp := loader.files.get(name.path)):
+        return loader, stamp
     by_path = Name(name.root, name.domain, 0, Stamp(), name.path)
     by_file = Name(0, name.domain, const.NAME_BY_FILE, name.stamp, b"")
     for key in (by_path, by_file) if name.applet else ():
-        if alias := catalog.tables.aliases.get(key.to_kernel()):
-            return catalog.entry(alias.profile)
+        alias = catalog.tables.aliases.get(key.to_kernel())
+        if alias and (shared := catalog.entry(alias.profile)):
+            last_run = Stamp.from_kernel(alias.stamp).as_stat_sees_it()
+            return shared, shared.files.get(name.path, last_run)
     return None
 
 

@@ -90,11 +90,15 @@ def _by_exe(catalog: Catalog, exe: str) -> set[ProfileEntry | None]:
     def chosen(fits: Callable[[Name], bool]) -> set[ProfileEntry | None]:
         """An applet's own profile comes before one that all applets once shared."""
         found = [(name, entry) for name, entry in named if fits(name)]
-        return {entry for name, entry in found if name.applet} or {entry for _, entry in found}
+        own = {entry for name, entry in found if name.applet and not means_all_applets}
+        return own or {entry for _, entry in found}
 
     by_path = chosen(lambda name: name.is_host_file and name.path in paths)
     by_file = chosen(lambda n: n.is_by_file and not n.path and n.stamp.as_stat_sees_it() == stamp)
-    by_path |= by_file if means_all_applets else set()
+    if means_all_applets:  # Its hard links may have been replaced together with it.
+        by_path |= chosen(
+            lambda n: bool(n.applet) and n.is_host_file and Stamp.of_file(n.path) == stamp
+        )
     as_shown = {
         e for e in catalog.entries() if e.origin.exe == exe and e.origin.root_kind == "host"
     }

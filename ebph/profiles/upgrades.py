@@ -39,7 +39,7 @@ def _note(entry: ProfileEntry, path: bytes, stamp: Stamp) -> Stamp | None:
     return earlier
 
 
-def _executable_of(name: Name) -> Replacement:
+def executable_of(name: Name) -> Replacement:
     """Returns the file whose stamp the kernel keeps. For a script, that is its interpreter."""
     stamp = name.stamp.as_stat_sees_it()
     if not (name.is_script and name.is_host_file):
@@ -54,7 +54,7 @@ def accept(entry: ProfileEntry, change: Replacement) -> None:
 
 
 def note_first_run(entry: ProfileEntry) -> None:
-    accept(entry, _executable_of(entry.origin))
+    accept(entry, executable_of(entry.origin))
 
 
 def executable_replaced(entry: ProfileEntry, name: Name) -> Replacement | None:
@@ -62,7 +62,7 @@ def executable_replaced(entry: ProfileEntry, name: Name) -> Replacement | None:
 
     Returns None if the accepted file is merely back, which must not buy anyone a probation.
     """
-    change = _executable_of(name)
+    change = executable_of(name)
     if change.stamp in entry.trusted:
         entry.trusted -= {change.stamp}
         return change._replace(trusted=True)

@@ -7,6 +7,11 @@ _VERSION = re.compile(
     | (?<![^/_.+-])(?:[vrx]?[0-9][0-9a-zA-Z]*|[0-9a-f]{7,})(?![^/_.+-])""",
     re.VERBOSE,
 )
+_RELEASE = re.compile(
+    rb"""(?:/(?:releases?|versions|builds|deploys|deployments|snap/[^/]+)/[^/]+
+    | [0-9]\.[0-9][^/]* | [0-9a-f]{7}[^/]* | /[0-9a-z]{32}-[^/]*)$""",
+    re.VERBOSE,
+)
 
 
 def without_versions(path: bytes) -> bytes:
@@ -14,8 +19,17 @@ def without_versions(path: bytes) -> bytes:
 
 
 def have_one_name(path: bytes, other: bytes) -> bool:
-    """Returns whether the files' own names are the same, but for a version."""
-    return without_versions(path).rpartition(b"/")[2] == without_versions(other).rpartition(b"/")[2]
+    """Returns whether the files' own names are the same, but for numbers."""
+    ours, theirs = (each.rpartition(b"/")[2] for each in (path, other))
+    stem, their_stem = (re.sub(rb"[0-9.]+", b"", name) for name in (ours, theirs))
+    return ours == theirs or (bool(stem) and stem == their_stem)
+
+
+def are_plainly_releases(path: bytes, other: bytes) -> bool:
+    """Returns False where a number may as well tell two sites or two workers apart."""
+    ours, theirs = path.split(b"/"), other.split(b"/")
+    ends = (n + 1 for n, (a, b) in enumerate(zip(ours, theirs, strict=False)) if a != b)
+    return ours[-1] == theirs[-1] and all(_RELEASE.search(b"/".join(ours[:n])) for n in ends)
 
 
 def differ_in_one_folder(path: bytes, other: bytes) -> bool:

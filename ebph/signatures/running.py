@@ -15,6 +15,12 @@ from ebph.signatures.settings import SignatureSettings
 from ebph.signatures.stage import CompiledSignatures, Loader, SignatureStage
 
 _LOOK_SECONDS = 0.1
+_LOOKS_A_CHECK = 10
+_LONG_PACKETS = (
+    "Some packets are longer than signatures can inspect. A container or a guest sends merged"
+    " packets (GRO, TSO) through a bridge; filter its port instead, or run ethtool -K DEV tso off"
+    " gso off on its own device"
+)
 
 
 class RunningSignatures:
@@ -28,6 +34,8 @@ class RunningSignatures:
         self._loader = Loader(context.paths.cache)
         self._findings = Findings(context.events)
         self._watcher: asyncio.Future[object] | None = None
+        self._looks = 0
+        self._has_met_long_packets = False
 
     def propose(self, settings: SignatureSettings) -> None:
         stage = SignatureStage(settings, self._loader) if settings.is_on else None
@@ -68,6 +76,14 @@ class RunningSignatures:
         loader = self._loader
         for finding in await self._background.run(lambda: self._findings.read(loader.current)):
             bans.ban_sender(self._context.bans, finding, lambda: loader.current)
+        self._looks += 1
+        is_due = not (self._has_met_long_packets or self._looks % _LOOKS_A_CHECK)
+        # No setting on this side shows that the far end of a veth or a tap merges packets.
+        if is_due and any(each.mode == "generic" for each in self._filtering.attachments):
+            status = await self.status()
+            if status and status.long_packets:
+                self._has_met_long_packets = True
+                self._context.events.warning(_LONG_PACKETS)
 
     async def signatures(self, skipped: bool) -> list[CountedSignature] | list[Skipped]:
         def read() -> list[CountedSignature] | list[Skipped]:

@@ -5,10 +5,20 @@
 
 enum { DOCKER_PIECE = 16384 };
 
-/* The name of the program that a message is from, which goes before it as syslog would put it. */
+/*
+ * The program that a message is from, which goes before it as syslog would put it. Only the
+ * outermost envelope that names one is believed. Its parts and the message are thus separate pieces
+ * of the line, and a form is never more than a few bytes longer than that.
+ */
 struct sender {
     struct text header, host, program, pid;
 };
+
+static void note_sender(struct sender *sender, struct sender named)
+{
+    if (!sender->header.size && !sender->program.size)
+        *sender = named;
+}
 
 static size_t ending_size(struct text text)
 {
@@ -81,33 +91,50 @@ static void note_fields(struct forms *forms, const struct text *values)
     forms->fields = (struct text){forms->field_buffer, size};
 }
 
-/* Returns the message of a JSON record, or nothing. */
-static struct text open_record(struct forms *forms, struct text record, struct sender *sender,
-                               char *buffer, const struct envelope_reader *reader)
+/* Adds a form, and returns the place for its message. */
+static char *begin_form(struct forms *forms, const struct sender *sender)
 {
-    struct text values[JSON_SLOTS];
+    char *buffer = forms->buffers[forms->count - 1];
+    forms->of[forms->count] = (struct text){buffer, write_sender(sender, buffer)};
+    return buffer + forms->of[forms->count++].size;
+}
+
+static struct text end_form(struct forms *forms, struct text message)
+{
+    struct text *form = &forms->of[forms->count - 1];
+    *form = trimmed((struct text){form->start, form->size + message.size});
+    return trimmed(message);
+}
+
+/* This and the next add a form for what is inside, and return what may be opened further. */
+static struct text open_record(struct forms *forms, struct text record, struct sender *sender,
+                               const struct envelope_reader *reader)
+{
+    struct text of[JSON_SLOTS];
     struct fields date = {0};
-    if (!json_pick(record, &forms->names, values)) {
+    if (!json_pick(record, &forms->names, of)) {
         forms->is_broken = forms->count == 1 && record.size > 1 && record.start[1] == '"';
         return (struct text){0};
     }
-    struct text stamp = values[SLOT_TIME], message = values[SLOT_MESSAGE];
+    struct text stamp = of[SLOT_TIME], program = of[SLOT_PROGRAM];
+    struct text message = of[SLOT_OUTPUT].size ? of[SLOT_OUTPUT] : of[SLOT_MESSAGE];
     if (stamp.size && pattern_search(reader->stamp, stamp, is_ascii_text(stamp), &date))
         note_time(forms, &date, reader);
     if (!forms->fields.size)
-        note_fields(forms, values + SLOT_FIELDS);
+        note_fields(forms, of + SLOT_FIELDS);
     if (!message.size)
         return (struct text){0};
-    if (values[SLOT_PROGRAM].size)
-        *sender = (struct sender){{0}, values[SLOT_HOST], values[SLOT_PROGRAM], values[SLOT_PID]};
+    program.size -= program.size && program.start[program.size - 1] == ':';
+    note_sender(sender, (struct sender){{0}, of[SLOT_HOST], program, of[SLOT_PID]});
     forms->is_continued |=
         message.size >= DOCKER_PIECE && memcmp(message.start + message.size - 2, "\\n", 2);
-    size_t size = write_sender(sender, buffer);
-    return (struct text){buffer, size + json_unescape(message, buffer + size)};
+    char *place = begin_form(forms, sender);
+    message = end_form(forms, (struct text){place, json_unescape(message, place)});
+    return of[SLOT_OUTPUT].size ? message : (struct text){0};
 }
 
 static struct text open_envelope(struct forms *forms, struct text line, struct sender *sender,
-                                 char *buffer, const struct envelope_reader *reader)
+                                 const struct envelope_reader *reader)
 {
     struct fields found = {0};
     if (!pattern_search(reader->envelope, line, is_ascii_text(line), &found))
@@ -116,11 +143,12 @@ static struct text open_envelope(struct forms *forms, struct text line, struct s
     struct text rest = trimmed(of[FIELD_REST]);
     note_time(forms, &found, reader);
     forms->is_continued |= of[FIELD_PARTIAL].size > 0;
-    *sender = (struct sender){of[FIELD_HEADER], of[FIELD_HOST], of[FIELD_PROGRAM], of[FIELD_PID]};
-    /* A record's message is given its sender later, so that it cannot pose as another's. */
+    note_sender(sender, (struct sender){of[FIELD_HEADER], of[FIELD_HOST], of[FIELD_PROGRAM],
+                                        of[FIELD_PID]});
     if (rest.size && rest.start[0] == '{')
-        return rest;
-    return (struct text){buffer, put(buffer, write_sender(sender, buffer), "", rest, "")};
+        return forms->of[forms->count++] = rest;
+    char *place = begin_form(forms, sender);
+    return end_form(forms, (struct text){place, put(place, 0, "", rest, "")});
 }
 
 void find_forms(struct forms *forms, struct text line, const struct envelope_reader *reader)
@@ -130,13 +158,13 @@ void find_forms(struct forms *forms, struct text line, const struct envelope_rea
     forms->is_continued = forms->is_broken = false;
     forms->time = forms->fields.size = 0;
     forms->of[0] = line = trimmed(line);
-    for (forms->count = 1; forms->count <= MOST_ENVELOPES && line.size; forms->count++) {
-        char *buffer = forms->buffers[forms->count - 1];
-        line = (line.start[0] == '{' ? open_record : open_envelope)(forms, line, &sender, buffer,
-                                                                    reader);
-        forms->of[forms->count] = line = trimmed(line);
+    forms->count = 1;
+    while (line.size && forms->count <= MOST_ENVELOPES) {
+        line = (line.start[0] == '{' ? open_record : open_envelope)(forms, line, &sender, reader);
         /* The rest of a long message starts wherever its writer, perhaps a client, has chosen. */
-        if (!line.size || is_continuation)
+        if (is_continuation) {
+            forms->count = 1;
             return;
+        }
     }
 }

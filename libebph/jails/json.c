@@ -81,7 +81,8 @@ static bool take_value(struct walk *walk, size_t path_size, int depth)
     if (first != '{' && first != '[') {
         if (!(first == '"' ? take_string : take_word)(walk, &text))
             return false;
-        offer(walk, path_size, text);
+        if (first != 'n') /* A null is no value. */
+            offer(walk, path_size, text);
         return true;
     }
     walk->at++;

@@ -2,6 +2,7 @@
 
 import fcntl
 import os
+import socket
 import struct
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -212,6 +213,24 @@ def test_merged_packets_under_signatures_are_warned_of(wall, tmp_path):
     assert "filter port0 instead, or run ethtool -K port0 gro off" in warning
     assert warnings("on", "br0", scans="alert") == warnings("off", "br0", files=[rules]) == []
     assert warnings("on", "port0", files=[rules]) == []
+    wall.host.ip("link delete br0", "link delete port0")
+
+
+def test_packets_that_a_container_has_merged_are_warned_of(wall, tmp_path):
+    rules = tmp_path / "a.rules"
+    rules.write_text('alert tcp any any -> any any (msg:"a"; content:"evil"; sid:1;)')
+    wall.add_pair("port0")
+    wall.host.ip("link add br0 up type bridge", "link set port0 master br0")
+    for side, address, name in ((wall.host, "10.66.0.1", "br0"), (wall.peer, "10.66.0.2", "port0")):
+        side.ip(f"address add {address}/24 dev {name}")
+    wall.configure(interfaces=["br0"], signatures={"files": [rules]})
+    listener, client = (
+        wall.host.listen("10.66.0.1"),
+        wall.peer.socket("10.66.0.2", socket.SOCK_STREAM),
+    )
+    client.connect(listener.getsockname())
+    client.sendall(bytes(3000) + b"evil")
+    wait_for(lambda: "filter its port instead" in wall.daemon.paths.log.read_text())
     wall.host.ip("link delete br0", "link delete port0")
 
 

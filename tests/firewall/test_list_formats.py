@@ -46,6 +46,13 @@ BLOCKING = {
     "prose": f"# By country, network, or host\n{NET},7\n; More, source\n{ONE},a,relay",
     "described": f"ip,cidr,prefix\n{NET},198.51.0.0/16,\n{ONE},203.0.113.0/24,24",
     "API": json.dumps({"ok": True, "status": "ok", "data": [NET, {"ip": ONE, "trust_score": 1}]}),
+    "honeypot": f"{NET},root,pass\n{ONE},Tulsa,OK,US",
+    "one line": f"location / {{ deny 198.51.100.0 255.255.255.0; deny {ONE}; }}",
+    "iptables -L": f"Chain a (1 references)\ntarget prot opt source destination\n"
+    f"DROP all -- {NET} 0.0.0.0/0\nREJECT 0 -- {ONE} anywhere reject-with icmp-port-unreachable",
+    "ufw status": f"Status: active\nAnywhere  DENY IN  {NET}\n[ 2] Anywhere  REJECT  {ONE}",
+    "an object a line": f'{{"data": [\n{{"ip": "{NET}"}},\n{{"ip": "{ONE}"}}\n]}}',
+    "two documents": json.dumps([NET], indent=1) + json.dumps({"ip": ONE}, indent=1),
     "one column": f"IP address\n{NET}\n{ONE}",
     "netmask": f"198.51.100.0 255.255.255.0\nExitAddress {ONE} 2026-01-01 10:00:00",
     "PeerGuardian": f"Some one:198.51.100.0-198.51.100.255\nx:{ONE}-{ONE}",
@@ -66,6 +73,10 @@ ALLOWING = [
     *(f"ALL: {GOOD} : allow", f"permit ip host {GOOD} any", f"set_real_ip_from {GOOD};"),
     *(f"[whitelist]\n{GOOD}", f"allow:\n- {GOOD}", f"elements = {{ {GOOD} : accept }}"),
     *(f"ip,whitelisted\n{GOOD},true", f"add list=allowed address={GOOD}"),
+    *(f"set whitelist {{ type ipv4_addr; elements = {{ {GOOD} }} }}", f"sshd: {GOOD}: allow"),
+    *(f"allow:\n  ipv4:\n    - {GOOD}", f"{GOOD} ok partner", f"{GOOD} permit_auth_destination"),
+    *(f"geo $blocked {{\n default yes;\n {GOOD} no;\n}}", f"add never_ban {GOOD}", f"allow:{GOOD}"),
+    f"define A = {{ {GOOD} }}\nset trusted {{ elements = {{ $A }} }}",
     f"seen,ip,decision\n2026-01-01,{GOOD},Allow",
     json.dumps({"ip": GOOD, "action": "allow"}),
     json.dumps({"ipAddress": GOOD, "isWhitelisted": True}),
@@ -99,6 +110,7 @@ def test_a_line_that_blocks_never_allows():
     "text",
     [
         f"add s 192.0.2.0/31\nadd s {GOOD} nomatch",
+        json.dumps({"new": ["192.0.2.0/31"], "deleted": [{"type": "ban", "value": GOOD}]}),
         f"!{GOOD}\n192.0.2.0/31",
         f"ALL: 192.0.2.0/31 EXCEPT {GOOD}",
         json.dumps({"cidr": "192.0.2.0/31", "except": [GOOD]}),
@@ -121,6 +133,7 @@ def test_an_exception_is_cut_out(text, purpose):
         f"ip daddr {NET} drop",
         f"add s {ONE},tcp:80",
         f"del s {ONE}",
+        f"{GOOD} 22/tcp  ALLOW  {ONE}",
         f"elements = {{ {ONE} . 22 }}",
         f"ufw deny from {ONE} to any port 22",
         f"add list=x address={ONE} disabled=yes",
@@ -178,8 +191,8 @@ def test_an_address_is_blocked_unless_a_narrower_line_allows_it(rules):
     allowed = [net for allows, net in rules if allows]
     assert blocked == {
         int(address)
-        for allows, net in rules
-        for address in ([] if allows else net)
+        for place, (allows, net) in enumerate(rules)
+        for address in ([] if allows or (True, net) in rules[:place] else net)
         if not any(address in other and other.prefixlen > net.prefixlen for other in allowed)
     }
 

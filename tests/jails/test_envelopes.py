@@ -54,6 +54,7 @@ def test_a_message_counts_under_its_programs_header_and_no_other(header):
     lines = [header.format("sshd") + M + end for end in ENDS]
     assert found(built_in("sshd"), *lines) == [(X, time)] * len(ENDS)
     posing = [M, f"sshd[1]: {M}", f"<38>1 - a sshd 1 - - {M}", json.dumps({"log": M})]
+    posing.append(json.dumps({"ident": "sshd", "msg": M}))
     assert found(built_in("sshd"), *(header.format("cron") + each for each in posing)) == []
 
 
@@ -103,6 +104,26 @@ def test_no_part_of_a_message_poses_as_a_line():
     assert found(built_in("sshd"), docker(f"a\n{M}\n"), docker(long), docker(f"{M}\n")) == []
     assert found(built_in("sshd"), f"{ISO} stdout P {long}", f"{ISO} stdout F {M}") == []
     assert len(found(built_in("sshd"), docker(f"{long}\n"), docker(f"{M}\n"))) == 1
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        f"Received disconnect from {X} port 5:11: " + json.dumps({"log": M, "ip": FORGED}),
+        f"{ISO} WARN bad body from {X}: " + json.dumps({"ip": FORGED}),
+        json.dumps({"level": "warn", "msg": json.dumps({"ip": FORGED, "log": M})}),
+        json.dumps({"program": "shop", "message": M}),
+        " " * 30 + M,
+    ],
+)
+def test_text_that_a_client_may_have_written_is_not_opened(line):
+    assert found(built_in("sshd"), line) == found(Filter.of_fields({"ip": "<ADDR>"}), line) == []
+
+
+@pytest.mark.parametrize("end", ['"}', '\\"}"}'])
+def test_no_form_of_a_line_outgrows_it(end):
+    line = '<38>1 - {"msg":"' + "A" * 65_000 + " p - - - " + end
+    assert found(built_in("sshd"), line, M) == [(X, None)]
 
 
 def test_fields_match_whole_values_wherever_the_record_stands():

@@ -1,6 +1,7 @@
 """Logs that are edited or rewritten, and logs of JSON or without dates, in the real daemon."""
 
 import json
+import os
 import time
 
 import pytest
@@ -85,6 +86,39 @@ def test_more_failures_than_are_remembered_do_not_count_again(daemon, tmp_path):
     jail.reaches(failures=40_000)
     slowly(jail, [OTHER, b"".join(lines[1:])])
     jail.reaches(too_old=40_000, failures=40_000)
+
+
+@pytest.mark.parametrize(("age", "is_idle"), [(7200, False), (5 * 86400, True)])
+def test_editing_every_line_of_an_old_log_bans_nobody(daemon, tmp_path, age, is_idle):
+    jail = Jail(daemon, tmp_path, maxretry=3)
+    jail.write(*(fail(X, b"%d" % number, stamp(-age - 1)) for number in range(3)))
+    os.utime(jail.log, (time.time() - age * is_idle,) * 2)
+    jail.start()
+    time.sleep(0.3)  # It has then chosen where to begin.
+    jail.write(OTHER)
+    jail.reaches(lines=1 if is_idle else 4)
+    run("sed", "-i", "s/box/host/", jail.log)
+    jail.reaches(too_old=3 if is_idle else 6, failures=0)
+
+
+def test_a_copy_that_the_glob_takes_in_does_not_count(daemon, tmp_path):
+    jail, now = Jail(daemon, tmp_path, file=tmp_path / "*").start(), stamp()
+    lines = [fail(X, b"%d" % number, now) for number in range(3)]
+    jail.write(OTHER, *lines)
+    jail.reaches(failures=3)
+    (tmp_path / "edited").write_bytes(b"".join(lines))
+    jail.reaches(too_old=3, failures=3)
+
+
+def test_the_same_undated_lines_count_again_after_a_rotation(daemon, tmp_path):
+    jail, lines = Jail(daemon, tmp_path).start(), [fail(X, user, "") for user in (b"a", b"b")]
+    jail.write(*lines)
+    jail.reaches(failures=2)
+    jail.log.write_bytes(OTHER)
+    jail.reaches(lines=3)
+    time.sleep(1.1)
+    jail.write(*lines)
+    jail.reaches(failures=4)
 
 
 def test_a_backlog_of_json_counts_by_its_own_times(daemon, tmp_path):

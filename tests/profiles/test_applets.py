@@ -67,6 +67,18 @@ def test_a_rule_for_one_applet_leaves_the_others_watched(ebph, tmp_path, spawn, 
         assert not ebph.process(shell.pid)
 
 
+def test_trust_in_the_binary_covers_its_hard_links(ebph, tmp_path):
+    itself, true = link_applets(tmp_path, "busybox", "true", link=os.link)
+    run(true)
+    ebph.normalize(exe=true)
+    itself.unlink()
+    true.unlink()
+    link_applets(tmp_path, "busybox", "true", link=os.link)
+    ebph.trust(exe=itself)
+    run(true)
+    assert ebph.event("upgraded", exe=true)["voucher"] == "trust"
+
+
 def test_a_new_applet_is_a_new_executable(ebph, tmp_path, program):
     _, true, echo = link_applets(tmp_path, "busybox", "true", "echo")
     ebph.train(program, "fork { exec", true, "}")
@@ -150,6 +162,7 @@ def test_a_program_is_judged_alike_through_the_loader_and_ldd_runs_nothing(ebph,
     ebph.train(program, A)
     run(LOADER, program, *words(A))
     run("ldd", program)
+    run("ldd", "-r", program)
     assert (ebph.profile(program)["runs"], ebph.profile(program)["anomalies"]) == (2, 0)
     run(LOADER, program, *words(B))
     assert ebph.event("anomaly", exe=program)

@@ -69,6 +69,15 @@ def test_two_snapshots_are_two_roots_also_after_a_restart(own_daemon, tmp_path, 
     assert not daemon.events(severity="high")
 
 
+def test_containers_that_share_an_interpreter_do_not_share_a_script(ebph, srv, tmp_path):
+    for name in ("one", "two"):
+        (root := srv / f"{tmp_path.name}{name}/bundle/rootfs").mkdir(parents=True)
+        (root / "entry").write_text("#!/usr/bin/true\n")
+        (root / "entry").chmod(0o755)
+        run(*container_command("runc", root.parent, "/entry", shared=["/usr", "/lib", "/lib64"]))
+    assert [row["root"] for row in ebph.profiles() if row["exe"] == "/entry"] == ["container"] * 2
+
+
 @pytest.mark.parametrize(
     ("passwd", "first_uid", "user"),
     [

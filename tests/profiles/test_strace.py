@@ -87,3 +87,12 @@ def test_many_files_are_all_read_and_odd_lines_are_counted(workshop, tmp_path):
     rows = [(row["name"], row["score"]) for row in map(json.loads, done.stdout.splitlines())]
     assert rows == [("11", 0), ("12", 0), ("13", 0)]
     assert f"{first}: 2 lines not understood, starting with line 1" in done.stderr
+
+
+@pytest.mark.parametrize("flags", ["-e trace=file", "-e trace=file -e signal=none"])
+def test_threads_stay_apart_when_forks_are_not_traced(tmp_path, flags):
+    trace = ["strace", "-f", "-qq", *flags.split(), "sh", "-c", "/bin/true; ls /; cd /"]
+    to_file = [*trace[:2], "-o", tmp_path / "t", *trace[2:]]
+    errors, _ = (subprocess.run(each, capture_output=True).stderr for each in (trace, to_file))
+    threads = [tuple(each.steps) for each in read(errors)]
+    assert sorted(threads) == sorted(steps_of(tmp_path / "t", []))

@@ -78,15 +78,26 @@ def test_trust_carries_the_profile_to_where_a_link_has_moved(
     assert not ebph.events(key=before["key"], severity="high")
 
 
-def test_trust_takes_no_other_programs_profile(ebph, tmp_path, build):
-    shop, blog = (write_version(tmp_path / name / "run", build, b"") for name in ("shop", "blog"))
-    run(shop)
-    ebph.normalize(exe=shop)
-    point(tmp_path / "link", "blog")
+@pytest.mark.parametrize(
+    "names", ["shop/run blog/run", "site-1/run site-2/run", "7z 7za", "python3.11 python3.12"]
+)
+def test_trust_takes_no_other_programs_profile(ebph, tmp_path, build, names):
+    one, other = (write_version(tmp_path / name, build, b"") for name in names.split())
+    run(one)
+    ebph.normalize(exe=one)
     with pytest.raises(RequestError, match="no profile belongs"):
-        ebph.trust(exe=tmp_path / "link/run")
-    run(blog)
-    assert [row["status"] for row in ebph.trust(exe=blog)] == ["training"]
+        ebph.trust(exe=other)
+    run(other)
+    assert [row["status"] for row in ebph.trust(exe=other)] == ["training"]
+
+
+def test_unfinished_training_is_carried_over_and_back(ebph, tmp_path, build):
+    old, new = (write_version(tmp_path / f"tool-1.{n}/tool", build, b"%d" % n) for n in (1, 2))
+    run(old, *words("repeat 600 {", A, "}"))
+    run(new)
+    key = ebph.profile(old)["key"]
+    for path in (new, old):
+        assert [(row["key"], row["exe"]) for row in ebph.trust(exe=path)] == [(key, str(path))]
 
 
 def test_a_carried_profile_keeps_its_key_and_its_rule_over_a_restart(

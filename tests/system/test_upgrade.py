@@ -1,13 +1,16 @@
 """A running daemon of the latest release is replaced by this build, with `restart`."""
 
 import os
+import shutil
 import subprocess
 import sys
 
 import pytest
 
+from tests.profiles.test_applets import LOADER, link_applets
+from tests.profiles.test_roots import copies_of_a_root
 from tests.support.floods import flooding, forged
-from tests.support.harness import NO_HISTORY, REPOSITORY, UNUSED_CALLS, pairs_in, wait_for
+from tests.support.harness import NO_HISTORY, REPOSITORY, UNUSED_CALLS, pairs_in, wait_for, words
 from tests.support.jails import append, fail
 from tests.support.network import FAR, PEER, carries
 from tests.support.packets import udp
@@ -68,6 +71,44 @@ def test_an_alert_made_between_the_two_daemons_is_reported(released, own_daemon,
     alert = daemon.event("anomaly", pid=process.pid)
     assert [alert["sequence"][place] for place in alert["unexpected"]][:2] == [B, C]
     assert alert["parents"][0]["pid"] == os.getpid()
+
+
+def test_profiles_that_are_now_told_apart_keep_their_keys_and_training(
+    released, own_daemon, new_program, tmp_path, mount, build
+):
+    def fill(root):
+        root.mkdir()
+        shutil.copy(build("caller"), root / "interpreter")
+        (root / "job").write_text(f"#!/interpreter {words(A)[0]}\n")
+        (root / "job").chmod(0o755)
+
+    def run_all():
+        parent.run("fork { exec", true, "} fork { exec", LOADER, loaded, A, "}")
+        subprocess.run(["chroot", root, "/job"], capture_output=True)
+
+    daemon, parent, loaded = own_daemon(), new_program(), new_program(kind="dynamic_caller")
+    busybox, true, echo = link_applets(tmp_path, "busybox", "true", "echo")
+    root, _ = copies_of_a_root("btrfs", tmp_path, mount, fill)
+    daemon.paths.cache.unlink()
+    daemon.start(env=released)
+    run_all()
+    ours = {str(parent), str(busybox), LOADER, "/job"}
+    keys = {row["exe"]: row["key"] for row in daemon.profiles() if row["exe"] in ours}
+    for key in keys.values():
+        daemon.normalize(key=key)
+    daemon.restart_cold()
+    run_all()
+    wait_for(lambda: {daemon.profile(each)["status"] for each in (true, loaded)} == {"normal"})
+    run_all()
+    assert sorted((row["exe"], row["key"]) for row in daemon.profiles() if row["exe"] in ours) == (
+        sorted(keys.items())
+    )
+    assert (len(keys), daemon.events(severity="high")) == (4, [])
+
+    shutil.copy(busybox, tmp_path / "other")
+    (tmp_path / "other").replace(busybox)
+    subprocess.run([echo], capture_output=True)
+    assert daemon.event("replaced", exe=f"{busybox}/echo")["severity"] == "high"
 
 
 def test_lists_bans_flows_offenders_and_counters_stay(released, site, tmp_path):

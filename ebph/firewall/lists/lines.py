@@ -9,7 +9,7 @@ from ebph._addresses import Span, parse_span
 from ebph.firewall.lists import records
 from ebph.firewall.lists.records import LONGEST_NOTE, as_span
 from ebph.firewall.lists.statements import StatementReader
-from ebph.firewall.lists.verdicts import Listed, Verdict, opposite, verdict_of_word
+from ebph.firewall.lists.verdicts import ORDINARY_WORDS, Listed, Verdict, opposite, verdict_of_word
 
 LONGEST_LINE = 4096
 _LONGEST_OF_MANY = 16 << 20  # nft and JSON may have all their entries on one line.
@@ -19,13 +19,14 @@ _COLUMN = re.compile(r"""[^\s,|"']+(?:\s*[-\u2013]\s*[0-9a-fA-F]*[.:][0-9a-fA-F.
 _STARTS_AS_ADDRESS = re.compile(r"""["']?\[?(?:\d+\.|[0-9a-fA-F]{0,4}:[0-9a-fA-F]{0,4}:)""")
 _STRAY_PART = re.compile(r"/.*|- ?[0-9]+")
 _WITH_PORT = re.compile(r"(?:tcp|udp|sctp):\d+")
+_UFW_STATUS = re.compile(r" (?:ALLOW|DENY|REJECT|LIMIT)(?: IN| OUT| FWD)?  +(?:Anywhere|\d+[.:])")
 _HOSTS_FILE_ADDRESSES = ("0.0.0.0", "127.0.0.1")
 _SEPARATORS = "\t,;|"
 _BLANK = f' "{_SEPARATORS}'
 _SEPARATOR = re.compile(f"[{_SEPARATORS}]")
 _IN_NO_HEADER = re.compile(r"\d\.\d|[:{}=<]|^ip [a-z]*(?:addr|proto)\b")
 _OBJECT = re.compile(r'\{\s*["}]')
-_NO_IN_GEO = re.compile(r'\S+\s+(?:0|"");\s*')  # nginx's way to say that it does not apply
+_NO_IN_GEO = re.compile(r'\S+\s+(?:0|""|no|off|false);\s*')
 
 
 class LineReader:
@@ -48,6 +49,7 @@ class LineReader:
         """Raises ValueError for a line that it does not understand."""
         if len(line) >= (_LONGEST_OF_MANY if _HOLDS_MANY.match(line) else LONGEST_LINE):
             raise ValueError(f"the line is over {LONGEST_LINE} characters")
+        self._statements.indent = len(line) - len(line.lstrip())
         line = line.replace("\ufeff", "").strip()  # files that were joined keep their BOMs
         is_comment = _COMMENT.match(line) and not (
             self._is_header_sure and line[0] == self._separator
@@ -99,9 +101,16 @@ def _stated_verdict(line: str, columns: list[str], around: Verdict) -> Verdict:
     code = line.partition("#")[0].partition("//")[0]
     if _NO_IN_GEO.fullmatch(code):
         return opposite(around) or "allow"
-    words = [word for word in columns[1:2] if word.isupper() or len(columns) == 2]
-    cells = [*_SEPARATOR.split(code)[1:], *words, *{"nomatch"}.intersection(columns)]
-    return next(filter(None, map(verdict_of_word, cells)), around)
+    if "nomatch" in columns:
+        return "exception"
+    word = "".join(columns[1:2])
+    if verdict := verdict_of_word(word):
+        is_plain = verdict == "allow" and word.lower() not in ORDINARY_WORDS - {"ok"}
+        if is_plain or word.isupper() or len(columns) == 2:
+            return verdict
+    cells = (cell.strip(_BLANK).lower() for cell in _SEPARATOR.split(code)[1:])
+    verdicts = (verdict_of_word(cell) for cell in cells if cell not in ORDINARY_WORDS)
+    return next(filter(None, verdicts), around)
 
 
 def _in_columns(line: str, verdict: Verdict, complain: Callable[[str], None]) -> Listed:
@@ -112,8 +121,8 @@ def _in_columns(line: str, verdict: Verdict, complain: Callable[[str], None]) ->
         raise ValueError(f"{' '.join(columns)[:60]!r} is neither ADDRESS/LENGTH nor FIRST-LAST")
     if columns[0] in _HOSTS_FILE_ADDRESSES and len(columns) > 1 and "." in columns[1]:
         raise ValueError("this is a line of a hosts file; ebpH blocks addresses, not names")
-    if len(columns) > 1 and _WITH_PORT.fullmatch(columns[1]):
-        raise ValueError("this entry is for one port only, so it is left out")
+    if len(columns) > 1 and (_WITH_PORT.fullmatch(columns[1]) or _UFW_STATUS.search(data)):
+        raise ValueError("this depends on a port or a destination, so it is left out")
     if len(columns) > 1 and (second := as_span(columns[1])):
         # DShield's form: the first address, the last, and the prefix length.
         whole = Span(span.version, span.first, second.last)

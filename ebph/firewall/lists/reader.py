@@ -22,7 +22,9 @@ from ebph.firewall.lists.verdicts import Listed
 LARGEST_LIST = 256 << 20
 LARGEST_DOCUMENT = 64 << 20
 _MOST_CUTS = 5_000_000
-_DOCUMENT = re.compile(r'\s*(?:\[\s*["{\[]|\{\s*"(?!.*[\r\n]\s*\{"))')
+# The first line of JSON Lines is no part of something larger.
+_DOCUMENT = re.compile(r'\s*(?:\[\s*["{\[]|\{\s*"(?![^\r\n]*[^\s,:\[{][ \t]*[\r\n]+\s*\{"))')
+_NOT_BLANK = re.compile(r"\S")
 _BLOCK_BYTES = 8192
 _PLAIN_IPV4 = re.compile(r"^([0-9.]+)(?:[ \t,][0-9]+)?$", re.MULTILINE)
 _IPV4, _IPV6 = (
@@ -62,7 +64,7 @@ class ListReader:
     def _kept(self, found: Iterable[tuple[int, Listed]]) -> Iterator[FileEntry]:
         for number, (span, verdict, note) in found:
             if verdict in (None, self._purpose):
-                yield *span, number, note
+                yield from [(*span, number, note)] * (span not in self._exceptions)
                 continue
             self._exceptions.add(span)
             if verdict != "exception" and not self._has_complained:
@@ -79,7 +81,7 @@ class ListReader:
         pieces = iter(partial(io.BytesIO(self._content).read, _BLOCK_BYTES), b"")
         for lines in blocks_of_lines(pieces, LARGEST_LIST):
             numbers = range(start, start := start + len(lines))
-            if reader.is_plain and (addresses := _plain_ipv4(lines)):
+            if reader.is_plain and not self._exceptions and (addresses := _plain_ipv4(lines)):
                 yield zip(repeat(4), addresses, addresses, numbers, repeat(""))
             else:
                 batch = self._read_lines(reader, zip(numbers, lines, strict=True))
@@ -88,7 +90,7 @@ class ListReader:
     def _read_lines(self, reader: LineReader, lines: Iterable[tuple[int, str]]) -> list[FileEntry]:
         batch, is_plain = [], reader.is_plain
         for number, line in lines:
-            if is_plain and (entry := _plain_entry(line, number)):
+            if is_plain and not self._exceptions and (entry := _plain_entry(line, number)):
                 batch.append(entry)
                 continue
             try:
@@ -106,12 +108,17 @@ class ListReader:
         if len(self._content) > LARGEST_DOCUMENT:
             return "", ValueError(f"a JSON document may hold {LARGEST_DOCUMENT >> 20} MiB")
         text = as_text(self._content).replace("\r\n", "\n")
+        values, rest, decoder = [], 0, json.JSONDecoder()
         try:
-            return text, json.loads(text)
+            while more := _NOT_BLANK.search(text, rest):
+                value, rest = decoder.raw_decode(text, more.start())
+                values.append(value)
         except (ValueError, RecursionError) as error:
+            if values and isinstance(values[0], dict) and "\n" not in text[:rest].strip():
+                return None  # It is a list of lines after all.
             # Half of a download must not take the place of the whole list.
-            is_lines = isinstance(error, json.JSONDecodeError) and error.msg == "Extra data"
-            return None if is_lines else (text, ValueError(f"it is not whole JSON: {error}"))
+            return text, ValueError(f"it is not whole JSON: {error}")
+        return text, values
 
     def _without(self, exceptions: list[Span], entry: FileEntry) -> Iterator[FileEntry]:
         """Yields what is left of an entry, without each narrower exception that starts in it."""

@@ -88,7 +88,7 @@ def _in_object(record: dict[str, object], verdict: Verdict) -> Iterator[Finding]
         return
     if "nftables" in fields:
         raise ValueError("nft's JSON hides which sets allow; give the output of nft list instead")
-    verdict = _verdict_of(record) or verdict
+    verdict = verdict if verdict == "exception" else _verdict_of(record) or verdict
     if address := _address_of(fields):
         note = next((str(fields[key]) for key in _NOTES if fields.get(key)), "")[:LONGEST_NOTE]
         yield _finding(address, verdict, note.encode(errors="replace").decode())
@@ -101,7 +101,7 @@ def _in_object(record: dict[str, object], verdict: Verdict) -> Iterator[Finding]
         elif isinstance(value, list | dict) and plain_key(key) not in ("meta", "metadata"):
             named = verdict_of_name(key)
             # What else an entry mentions, such as its victims, is not on the list.
-            if named == "exception" or not address:
+            if named or not address:
                 yield from findings_in(value, named or verdict, is_strict=False)
 
 

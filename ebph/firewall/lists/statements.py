@@ -8,6 +8,7 @@ from functools import cached_property
 from ebph._addresses import Span, parse_span
 from ebph.firewall.lists.verdicts import Listed, Verdict, opposite, verdict_of_name, verdict_of_word
 
+_DEEPEST = 4
 _ONE = r"!?[\da-fA-F\[:][\da-fA-F.:/\[\]-]*+"
 _SOME = rf"(?P<addresses>{_ONE}(?:[ ,]+{_ONE})*?)"
 _SOURCE = rf"(?:-s|--source|--src|-m iprange --src-range) {_SOME}"
@@ -29,13 +30,16 @@ _STATEMENTS = [
         rf"(?P<addresses>{_ONE})(?: (?P<wildcard>0\.[\d.]+))?(?: any)?(?: log)?",  # Cisco
         # nginx, Apache 2.2, ufw, pf, and lists with a verdict in the first column.
         rf"(?:ufw (?:insert \d+ |prepend )?)?(?P<verdict>[a-z_]+)[:,]?(?: drop)?(?: in)?(?: quick)?"
-        rf"(?P<from> from)?[ ,]{_SOME}(?: to any)?",
+        rf"(?P<from> from)?[ ,:]{_SOME}(?: to any)?",
+        rf"(?:\[ ?\d+\] )?Anywhere(?: \(v6\))? (?P<verdict>[a-z]+)(?: IN)? {_SOME}",  # ufw status
+        rf"(?:\d+\w? )*(?P<verdict>[a-z]+) (?:all|0) (?:-- )?(?:\* \* )?(?P<addresses>{_ONE})"
+        r" (?:0\.0\.0\.0/0|::/0|anywhere)(?: reject-with \S+)?",  # iptables -L
         rf"Require (?P<is_not>not )?(?P<require>ip) {_SOME}",
         rf"(?:ALL|\w+d) ?: ?{_SOME}(?: EXCEPT (?P<exceptions>[^:]+?))?(?: : ?(?P<verdict>\w+))?",
         rf"(?:ip (?:-6 )?)?route (?:add |replace )?(?P<verdict>[a-z]+) {_SOME}",
         rf"route {_SOME} (?P<verdict>\w+)",  # BIRD
-        r"(?:/ip\S* firewall address-list )?add(?=.* address=(?P<addresses>\S+))"
-        r"(?=.* list=(?P<set>\S+))(?: (?!disabled=yes)\S+=\S*)+",  # RouterOS
+        r"(?::do \{ ?)?(?:/ip\S* firewall address-list )?add(?=.* address=(?P<addresses>\S+))"
+        r"(?=.* list=(?P<set>\S+))(?: (?!disabled=yes)\S+=\S*)+(?: \} on-error=\S*)?",  # RouterOS
         rf"rule (?:family=\S+ )?source address=\"?{_SOME}\"? (?P<verdict>\w+)",  # firewalld
         r"<entry>(?P<addresses>[^<]*)</entry>",
         r"ExitAddress (?P<addresses>\S+) .*",  # Tor
@@ -51,12 +55,13 @@ _ELEMENTS = re.compile(
 _HEADING = re.compile(
     r"(?:set|map|geo|Name:) (?:\S+ )*?(\S+?)(?: ?\{)?|\[([a-zA-Z][\w -]*)\]|([\w-]+):"
 )
+_BLOCK = re.compile(r"((?:set|map|geo|chain|table|location|server)\b[^{<]*\{) ?(.+)")
 # What these formats hold besides addresses.
 _OTHER = re.compile(
     r"""(?:ipset\ |nft\ |\S*ip6?tables\ )?(?:create|flush|destroy|swap|add|-[AIFNPXt])\ .*
     | (?:table|chain|type|typeof|flags|size|timeout|policy|gc-interval|ip6?|tcp|udp|ct|meta|iif\w*
       | jump|default|ranges|order|satisfy|location|server
-      | ExitNode|Published|LastStatus)\b.*
+      | target\ prot|pkts|Status|To\ Action|ExitNode|Published|LastStatus)\b.*
     | (?:deny|allow)(?:\ from)?\ all | (?:deny|permit)\ ip\ any\ any | require\ all\ \w+
     | (?:Type|Revision|Header|Size\ in\ memory|References|Number\ of\ entries):.*
     | \*\w+ | :\S+\ \S+\ \[\d+:\d+\] | COMMIT | auto-merge | counter | \}*
@@ -69,11 +74,12 @@ _QUOTED_COMMENT = re.compile(
     r"""(?: -m comment)? (?:--)?comment[ =]("(?:[^"\\]|\\.){0,999}"|'[^']{0,999}'|\S+)"""
 )
 _PARTIAL = re.compile(r"\d{1,3}(?:\.\d{1,3}){0,2}\.?")
-_USES_OF_SETS = (
+_USE_OF_SET = re.compile(
     r"(?P<is_not>!=? )?(?:[@$]|--match-set )(?P<set>[\w.-]+)[^\n]{0,200}?"
-    r"\b(?P<verdict>(?i:accept|return|drop|reject))\b",
-    r"(?P<verdict>pass|block) [^\n]{0,200}?from (?P<is_not>! ?)?<(?P<set>[\w.-]+)>",
+    r"\b(?P<verdict>(?i:accept|return|drop|reject))\b"
 )
+_PF_RULE = re.compile(r"^[ \t]*(pass|block) .*", re.MULTILINE)
+_START_OF_SET = re.compile(r"\bset (\S+) \{([^}]{0,9999})")
 
 
 def _span(text: str, may_be_partial: bool) -> Span:
@@ -90,6 +96,8 @@ class StatementReader:
     def __init__(self, whole_text: Callable[[], str]) -> None:
         self.verdict: Verdict = None
         self.is_in_braces = False
+        self.indent = 0
+        self._keys: list[tuple[int, Verdict]] = []
         self._whole_text = whole_text
         self._is_negated = False
 
@@ -97,10 +105,17 @@ class StatementReader:
     def _verdicts_of_sets(self) -> dict[str, Verdict]:
         """Returns what the file's rules do with each set, wherever they stand."""
         text, verdicts = self._whole_text(), dict[str, Verdict]()
-        for use in (found for form in _USES_OF_SETS for found in re.finditer(form, text)):
-            verdict = verdict_of_word(use["verdict"])
-            if verdicts.get(use["set"]) != "allow":
-                verdicts[use["set"]] = opposite(verdict) if use["is_not"] else verdict
+        uses = [(use["set"], use["is_not"], use["verdict"]) for use in _USE_OF_SET.finditer(text)]
+        for rule in _PF_RULE.finditer(text):
+            tables = re.findall(r"(! ?)?<([\w.-]+)>", rule[0].partition(" to ")[0])
+            uses += [(name, is_not, rule[1]) for is_not, name in tables]
+        for name, is_not, word in uses:
+            verdict = verdict_of_word(word)
+            if verdicts.get(name) != "allow":
+                verdicts[name] = opposite(verdict) if is_not else verdict
+        for name, body in _START_OF_SET.findall(text):  # Its elements may be variables.
+            if verdict := verdicts.get(name) or verdict_of_name(name):
+                verdicts |= dict.fromkeys(re.findall(r"\$([\w.-]+)", body), verdict)
         return verdicts
 
     def _verdict_of_set(self, name: str) -> Verdict:
@@ -121,6 +136,11 @@ class StatementReader:
     def _statement(self, text: str) -> list[Listed]:
         if self.is_in_braces:
             return self._elements(text)
+        for _ in range(_DEEPEST):
+            if "{" in text and (block := _BLOCK.fullmatch(text)):
+                self._note_context(block[1])
+                text = block[2]
+        text = re.sub(r"(?<=\d): (?=allow$|deny$)", " : ", text) if ": " in text else text
         if opening := _ELEMENTS.fullmatch(text):
             if name := opening["set"] or opening["defined"] or opening["table"]:
                 self.verdict = self._verdict_of_set(name)
@@ -140,6 +160,10 @@ class StatementReader:
             self._is_negated = "/" not in text
         elif (heading := _HEADING.fullmatch(text)) and text != "Members:":
             self.verdict = self._verdict_of_set("".join(filter(None, heading.groups())))
+            if heading[3]:  # In YAML, a key is under those that are less indented.
+                self._keys = [each for each in self._keys if each[0] < self.indent][-_DEEPEST:]
+                self.verdict = self.verdict or (self._keys[-1][1] if self._keys else None)
+                self._keys.append((self.indent, self.verdict))
         elif text.endswith("}"):
             self.verdict = None
         return bool(_HEADING.fullmatch(text) or _OTHER.fullmatch(text))
@@ -152,7 +176,7 @@ class StatementReader:
             verdict = "block" if bool(parts["is_not"]) != self._is_negated else "allow"
         elif not verdict:
             verdict = self._verdict_of_set(name) if (name := parts.get("set")) else self.verdict
-        addresses = parts["addresses"] or ""
+        addresses = re.sub(r" (?=255\.[\d.]+(?: |$))", "/", parts["addresses"] or "")
         if wildcard := parts.get("wildcard"):
             addresses += f"/{ipaddress.IPv4Address(~int(ipaddress.IPv4Address(wildcard)) % 2**32)}"
         items = [*re.split("[ ,]+", addresses), *(f"!{e}" for e in _words(parts.get("exceptions")))]

@@ -17,6 +17,9 @@ _WORDS: dict[Verdict, str] = {
     "exception": "nomatch except exception exceptions exclude excluded deleted",
 }
 _BY_WORD = {word: verdict for verdict, words in _WORDS.items() for word in words.split()}
+# A feed may have these in any column, as a password or a state.
+ORDINARY_WORDS = frozenset(("ok", "pass", "return", "ignore", "trust", "bypass", "deleted"))
+_NEVER_BLOCKED = re.compile(r"\b(?:never|not|no|dont|un) ?(?:ban|block|drop)|\bexempt")
 # `block` alone is as often a block of addresses.
 _NAMES: dict[Verdict, str] = {
     "exception": r"\b(?:except|exclu|deleted|removed)",
@@ -37,13 +40,17 @@ class Listed(NamedTuple):
 def verdict_of_word(word: str) -> Verdict:
     plain = unicodedata.normalize("NFKC", word[:99]).strip(" \t\"';.!")
     # A feed may list an open relay, which Postfix's RELAY is not.
-    return "allow" if plain == "RELAY" else _BY_WORD.get(plain.lower())
+    return (
+        "allow" if plain == "RELAY" or plain.startswith("permit_") else _BY_WORD.get(plain.lower())
+    )
 
 
 @lru_cache(maxsize=256)
 def verdict_of_name(name: str) -> Verdict:
     """Returns what the name of a set, a section or a key says of the entries under it."""
     words = re.sub(r"[^a-zA-Z]+|(?<=[a-z])(?=[A-Z])", " ", name[:200]).lower()
+    if _NEVER_BLOCKED.search(words):
+        return "allow"
     return next((verdict for verdict, form in _NAMES.items() if re.search(form, words)), None)
 
 

@@ -151,6 +151,7 @@ def call_macros(arch: str = ARCH) -> dict[str, str]:
             for name in ("close", "connect", "sendfile", "sendmsg", "writev")
         },
         "IS_LOADER_CALL(call)": is_any_of(*_LOADING.split()),
+        "IS_LOADERS_REPORT(call)": is_any_of("writev", "exit_group"),
         "IS_MAPPING(call)": is_any_of("mmap", "mmap2"),
         "IS_MPROTECT(call)": is_any_of("mprotect"),
         "IS_LISTING(call)": is_any_of("getdents", "getdents64"),

@@ -167,6 +167,7 @@ class struct:
         path: ctypes.Array[ctypes.c_uint8]
         applet: ctypes.Array[ctypes.c_uint8]
         in_container: int
+        loader: int
 
     class first_syns(_Struct):
         ways: ctypes.Array[ctypes.c_uint64]
@@ -258,6 +259,7 @@ class struct:
     class loading(_Struct):
         file: int
         starter: int
+        is_relocated: int
 
     class match(_Struct):
         signature: int
