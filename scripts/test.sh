@@ -48,6 +48,7 @@ on_oldest_kernel() {
 # One CPU, since QEMU before 8.1 can crash a guest that patches its code while another CPU runs it.
 on_newest_kernel() {
     EBPH_GUEST_CPUS=1 scripts/guest-test.sh --preempt full sid tests/kernel/monitor/test_preemption.py \
+        tests/profiles/test_applets.py::test_a_{new_applet_is_a_new_executable,program_is_judged_alike_through_the_loader_and_ldd_runs_nothing} \
         tests/timing/test_bpfbench.py::test_counts_are_exact_over_threads_children_and_cores
 }
 

@@ -5,6 +5,7 @@ import importlib
 import os
 import re
 import shutil
+import socket
 import subprocess
 import sys
 import time
@@ -17,6 +18,7 @@ from ebph.jails.fail2ban_jails import import_jails
 from tests.support.filters import matches
 from tests.support.harness import wait_for
 from tests.support.jails import append, fail
+from tests.support.journald import start_journald
 
 pytestmark = [pytest.mark.host_only, pytest.mark.beside]
 X, SIX, FORGED = "203.0.113.7", "2001:db8::7", "198.51.100.9"
@@ -218,6 +220,19 @@ def test_a_formula_gives_the_length_of_each_ban(tmp_path, formula, minutes):
 def test_an_impossible_name_is_a_message(tmp_path, option):
     (problem,) = only_jail(tmp_path, f"logpath = /a\n{option}").failed.values()
     assert len(problem) < 200
+
+
+def test_a_jail_with_no_log_reads_either_line_of_its_journalmatch(own_daemon, tmp_path, spawn):
+    daemon, address = own_daemon(), start_journald(spawn, tmp_path / "run", tmp_path)
+    backend = f"backend = auto[journalpath={tmp_path}/journal]\nlogpath = /absent\nmaxretry = 2"
+    only_jail(tmp_path, f'{backend}\njournalmatch = CONTAINER_NAME="web 1"\n  SYSLOG_IDENTIFIER=b')
+    daemon.write_config(profiles={"enabled": False}, fail2ban_dir=str(tmp_path))
+    daemon.start()
+    with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as sender:
+        for field in ("CONTAINER_NAME=web", "CONTAINER_NAME=web 1", "SYSLOG_IDENTIFIER=b"):
+            sender.sendto(f"{field}\nMESSAGE=from {X}\n".encode(), str(address))
+    assert daemon.event("ban")["address"] == X
+    assert [(jail["sources"], jail["lines"]) for jail in daemon.jails()] == [(["journal"], 2)]
 
 
 def test_ignoreip_has_comments_and_follows_its_files(own_daemon, tmp_path):
