@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import re
 import shutil
 import socket
 import struct
@@ -60,7 +61,11 @@ def test_every_setting_reads_as_it_did(release, offered, part):
 def test_every_command_takes_what_it_took(release, offered):
     released, commands = recorded(release, "surface")["commands"], offered["commands"]
     for name, old in released.items():
-        assert commands[name]["nargs"] == old["nargs"], name
+        # A flag may come to take several values, if there is no operand for it to swallow.
+        command = name.rpartition(" ")[0]
+        has_operand = any(re.fullmatch(rf"{command} [A-Z]\S*", each) for each in commands)
+        may_widen = old["nargs"] is None and not has_operand
+        assert commands[name]["nargs"] in (old["nargs"], *["+"] * may_widen), name
         assert commands[name]["required"] <= old["required"], name
         assert set(commands[name]["choices"]) >= set(old["choices"]), name
     known = {name.rpartition(" ")[0] for name in released}
