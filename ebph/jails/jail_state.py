@@ -170,6 +170,7 @@ class JailState:
                 beside = (r for p, r in self._read.items() if os.path.dirname(p) == folder)
                 for other in islice((each for each in beside if each.digests), _FILES_COMPARED):
                     read.digests += other.digests[-read.most // _FILES_COMPARED :]
+                    read.is_mistimed |= other.is_mistimed
             self._read[found.path] = read
         return self._read[found.path]
 
