@@ -9,6 +9,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from ebph._errors import BadInput
 from ebph.firewall.listfiles import Snapshot
 from tests.firewall.test_listfiles import read
 from tests.support.namespace import Namespace
@@ -23,6 +24,11 @@ BLOCKING = {
     "nft commands": f"flush set inet f bad\nadd element inet f bad {{ {NET},\n {ONE} timeout 1h }}",
     "nft define": f"define feed = {{\n  {NET},\n  {ONE}\n}}",
     "nginx": f"# spam\ndeny {NET}; deny {ONE}; # twice\nallow all;",
+    "nginx, braces apart": f"location /\n{{\n deny {NET};\n deny {ONE};\n}}",
+    "nft, wrapped": f"ip saddr {{\n {NET}, ## a }} network\n {ONE},\n}} drop",
+    "iptables, wrapped": f"iptables -A INPUT \\\n -s {NET},{ONE} \\\n -j DROP",
+    "settings": f"blacklist = ['{NET}']\nBANNED=\"\n{ONE}\n\"",
+    "backslash in a cell": f"{NET},root,abc\\\n{ONE},root,x",
     "nginx geo": f"geo $banned {{\n default 0;\n {NET} 1;\n {ONE} 1;\n}}",
     "Apache": f"<RequireAll>\nRequire all granted\nRequire not ip 198.51.100 {ONE}\n</RequireAll>",
     "Apache, none": f"<RequireNone>\n Require ip {NET}\n Require ip {ONE}\n</RequireNone>",
@@ -34,6 +40,8 @@ BLOCKING = {
     "Cisco": f"access-list 1 deny ip 198.51.100.0 0.0.0.255 any\n deny ip host {ONE} any",
     "RouterOS": f'/ip firewall address-list\nadd list=x address={NET} comment="a b"\n'
     f"add address={ONE} list=x",
+    "RouterOS, wrapped": f'add address={NET} comment=\\\n    "a #1" list=\\\n    x\n{ONE}',
+    "under a heading": f"Not trusted:\n{NET}\nBlacklist\n{ONE} - pass the hash",
     "routes": f"ip route add blackhole {NET}\nroute {ONE}/32 unreachable;",
     "firewalld": f'<ipset type="hash:net">\n <entry>{NET}</entry>\n</ipset>\n'
     f'rule family="ipv4" source address="{ONE}" drop',
@@ -77,10 +85,18 @@ ALLOWING = [
     *(f"allow:\n  ipv4:\n    - {GOOD}", f"{GOOD} ok partner", f"{GOOD} permit_auth_destination"),
     *(f"geo $blocked {{\n default yes;\n {GOOD} no;\n}}", f"add never_ban {GOOD}", f"allow:{GOOD}"),
     f"define A = {{ {GOOD} }}\nset trusted {{ elements = {{ $A }} }}",
+    *(f"location /\n{{\n allow {GOOD};\n}}", f"geo $blocked\n{{\n {GOOD} 0;\n}}"),
+    *(f"ip saddr {{\n {GOOD}\n}} accept", f"pass in from {{ \\\n {GOOD} }}"),
+    *(f"Require ip \\\n {GOOD}", f"define trusted =\n{{\n {GOOD}\n}}", f"ignoreip =\n  {GOOD}"),
+    *(f'acl "trusted" {{\n {GOOD};\n}};', f'whitelist = [\n "{GOOD}",\n]', f"allow: [{GOOD}]"),
+    *(f"{GOOD} = allow", f"{GOOD} (whitelisted)", f"Whitelist\n{GOOD}", f"Allowed hosts:\n{GOOD}"),
+    f'[http.ipAllowList]\n"{GOOD}",',
+    f"table <trusted> persist \\\n{{ {GOOD} }}",
     f"seen,ip,decision\n2026-01-01,{GOOD},Allow",
     json.dumps({"ip": GOOD, "action": "allow"}),
     json.dumps({"ipAddress": GOOD, "isWhitelisted": True}),
     json.dumps({"mode": "whitelist", "configuration": {"value": GOOD}}),
+    json.dumps({"sourceRanges": [GOOD], "allowed": [{"IPProtocol": "tcp"}]}),
     json.dumps({"allowList": [GOOD]}),
 ]
 
@@ -98,6 +114,23 @@ def test_a_line_that_allows_never_blocks(line):
     assert entries == ["192.0.2.0", "192.0.2.2/31"]
     assert ["is listed to allow" in problem for problem in problems.values()] == [True]
     assert read(line.encode(), "allow") == ([GOOD], {})
+
+
+@pytest.mark.parametrize("setting", ["ignoreip = {}\n  {}", 'TRUSTED="{}\n{}"', "ok=({}\n{}\n)"])
+def test_a_setting_allows_no_further_than_its_end(setting):
+    text = f"{setting.format(GOOD, SIX)}\n{ONE}".encode()
+    assert read(text)[0] == [ONE]
+
+
+@pytest.mark.parametrize("start", ["ip saddr {", "Require ip \\", "whitelist = ["])
+def test_a_file_that_ends_inside_a_statement_says_so(start):
+    entries, problems = read(f"{ONE}\n{start}\n{GOOD} \\".encode())
+    assert (entries, problems[3]) == ([ONE], "the file ends inside a rule or an open bracket")
+
+
+def test_a_rule_without_end_is_refused():
+    with pytest.raises(BadInput, match="over 250,000 lines"):
+        read(b"ip saddr {\n" + b"1,\n" * 250_000)
 
 
 def test_a_line_that_blocks_never_allows():
@@ -167,13 +200,55 @@ def test_what_the_real_tools_save_is_blocked_as_they_block_it(replay, tmp_path):
     with contextlib.closing(Namespace()) as host:
         host.run("nft", "-f", "-", input=ruleset)
         host.run("ipset", "restore", input=sets)
-        saved = [host.run(*c.split()) for c in ("nft list ruleset", "ipset save", "ipset list")]
+        commands = ("nft list ruleset", "nft -j list ruleset", "ipset save", "ipset list")
+        saved = [host.run(*each.split()) for each in commands]
     for text in saved:
         (tmp_path / "list").write_text(text)
         judge = replay(block_files=[tmp_path / "list"])
         sources = ("198.51.100.8", ONE, "198.51.100.9", GOOD)
         assert [judge(sent_by(each)).split()[0] for each in sources] == ["drop"] * 2 + ["pass"] * 2
         assert all("is listed to allow" in each for each in judge.warnings), text
+
+
+def test_nft_json_gives_the_entries_that_its_text_gives():
+    ruleset = f"""table inet f {{
+        set a {{ type ipv4_addr; flags interval, timeout
+                 elements = {{ {NET}, 10.1.1.0-10.1.1.2, 10.2.2.2 timeout 1h comment "x" }} }}
+        set b {{ type ipv4_addr; elements = {{ {GOOD} }} }}
+        set ports {{ type inet_service; elements = {{ 22 }} }}
+        set pairs {{ type ipv4_addr . inet_service; elements = {{ 10.9.9.9 . 22 }} }}
+        map m {{ type ipv4_addr : verdict; elements = {{ 198.51.100.1 : accept, {ONE} : drop }} }}
+        chain c {{ ip saddr != @b drop; ip6 saddr {{ {SIX}, 2002::1 }} log reject
+                   ip daddr 10.6.0.0/16 drop; ip saddr 10.7.0.0/16 tcp dport 22 drop
+                   ip saddr != 10.8.0.0/16 drop; counter; }}
+    }}"""
+    with contextlib.closing(Namespace()) as host:
+        host.run("nft", "-f", "-", input=ruleset)
+        text, document = (
+            host.run("nft", flag, "list", "ruleset").encode() for flag in ("-n", "-j")
+        )
+    assert sorted(read(document)[0]) == sorted(read(text)[0])
+    assert {ONE, SIX, "10.2.2.2", "198.51.100.2-198.51.100.255"} < set(read(document)[0])
+
+
+NFT_KEYS = "set map rule name elem val type expr match left right op prefix addr len range drop"
+NFT = st.recursive(
+    st.sampled_from([ONE, "@a", "a", "ipv4_addr", "==", 24, None]),
+    lambda inner: (
+        st.lists(inner, max_size=3) | st.dictionaries(st.sampled_from(NFT_KEYS.split()), inner)
+    ),
+    max_leaves=6,
+)
+
+
+@given(st.lists(NFT, max_size=3))
+def test_no_element_or_statement_breaks_the_reader_of_nft_json(parts):
+    objects = [
+        {"set": {"name": "a", "type": "ipv4_addr", "elem": parts}},
+        {"rule": {"expr": parts}},
+    ]
+    entries, _ = read(json.dumps({"nftables": objects + parts}).encode())
+    assert all(each.startswith("203.0.113.") for each in entries)
 
 
 PREFIXES = st.builds(

@@ -7,9 +7,16 @@ from collections.abc import Callable
 
 from ebph._addresses import Span, parse_span
 from ebph.firewall.lists import records
-from ebph.firewall.lists.records import LONGEST_NOTE, as_span
+from ebph.firewall.lists.records import as_span
 from ebph.firewall.lists.statements import StatementReader
-from ebph.firewall.lists.verdicts import ORDINARY_WORDS, Listed, Verdict, opposite, verdict_of_word
+from ebph.firewall.lists.verdicts import (
+    LONGEST_NOTE,
+    ORDINARY_WORDS,
+    Listed,
+    Verdict,
+    opposite,
+    verdict_of_word,
+)
 
 LONGEST_LINE = 4096
 _LONGEST_OF_MANY = 16 << 20  # nft and JSON may have all their entries on one line.
@@ -41,24 +48,31 @@ class LineReader:
     @property
     def is_plain(self) -> bool:
         """Returns whether a line that is only an address means no more than that."""
-        return not (
-            self._is_header_sure or self._statements.verdict or self._statements.is_in_braces
-        )
+        return not (self._is_header_sure or self._statements.verdict or self._statements.is_open)
+
+    @property
+    def is_cut_short(self) -> bool:
+        """Returns whether a file that ends here ends inside a statement."""
+        return self._statements.is_cut_short
 
     def read(self, line: str, complain: Callable[[str], None]) -> list[Listed]:
         """Raises ValueError for a line that it does not understand."""
         if len(line) >= (_LONGEST_OF_MANY if _HOLDS_MANY.match(line) else LONGEST_LINE):
             raise ValueError(f"the line is over {LONGEST_LINE} characters")
-        self._statements.indent = len(line) - len(line.lstrip())
+        indent = len(line) - len(line.lstrip())
         line = line.replace("\ufeff", "").strip()  # files that were joined keep their BOMs
         is_comment = _COMMENT.match(line) and not (
             self._is_header_sure and line[0] == self._separator
         )
-        if self._note_header(line, bool(is_comment)) or is_comment or not line.strip(_BLANK):
+        is_blank = not line.strip(" " if self._statements.is_open else _BLANK)
+        if self._note_header(line, bool(is_comment)) or is_comment or is_blank:
             return []
+        self._statements.start_line(indent)
         return self._entries(line, complain)
 
     def _entries(self, line: str, complain: Callable[[str], None]) -> list[Listed]:
+        if self._statements.is_open:
+            return self._statements.read(line)
         if _OBJECT.match(line):
             try:
                 return records.entries_of_record(json.loads(line))
@@ -68,7 +82,7 @@ class LineReader:
         is_row = self._header and (self._is_header_sure or not is_address)
         if is_row and len(cells := self._cells(line, self._separator)) > 1:
             return records.entries_of_row(self._header, cells)
-        if is_address and not self._statements.is_in_braces:
+        if is_address:
             return [_in_columns(line, self._statements.verdict, complain)]
         return self._statements.read(line)
 
@@ -103,6 +117,7 @@ def _stated_verdict(line: str, columns: list[str], around: Verdict) -> Verdict:
         return opposite(around) or "allow"
     if "nomatch" in columns:
         return "exception"
+    columns = [word for each in columns if (word := each.strip("()[]=>:-"))]
     word = "".join(columns[1:2])
     if verdict := verdict_of_word(word):
         is_plain = verdict == "allow" and word.lower() not in ORDINARY_WORDS - {"ok"}

@@ -86,6 +86,8 @@ class ListReader:
             else:
                 batch = self._read_lines(reader, zip(numbers, lines, strict=True))
                 yield iter(batch) if all(each[1] == each[2] for each in batch) else batch
+        if reader.is_cut_short:
+            self._complain(start - 1, "the file ends inside a rule or an open bracket")
 
     def _read_lines(self, reader: LineReader, lines: Iterable[tuple[int, str]]) -> list[FileEntry]:
         batch, is_plain = [], reader.is_plain

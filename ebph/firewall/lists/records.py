@@ -6,9 +6,17 @@ from collections.abc import Callable, Iterator, Mapping
 from functools import lru_cache
 
 from ebph._addresses import Span, parse_span
-from ebph.firewall.lists.verdicts import Listed, Verdict, opposite, verdict_of_name, verdict_of_word
+from ebph.firewall.lists.nft_json import findings_in_ruleset
+from ebph.firewall.lists.verdicts import (
+    Finding,
+    Listed,
+    Verdict,
+    finding,
+    opposite,
+    verdict_of_name,
+    verdict_of_word,
+)
 
-LONGEST_NOTE = 200
 _ADDRESSES = """cidr ip address network prefix ipaddress ipaddr addr ipprefix ipv4prefix ipv6prefix
     ipv4 ipv6 subnet netblock range iprange srcip sourceip attackerip dstip""".split()  # noqa: SIM905
 _MAYBE_ADDRESSES = ("value", "indicator", "ioc", "iocvalue", "host", "source", "src", "entry")
@@ -22,8 +30,6 @@ _SWITCHES = {"true": True, "yes": True, "1": True, "false": False, "no": False, 
 _LIKE_AN_ADDRESS = re.compile(
     r"(?=.{1,99}$)(?:[\d./-]*\d\.\d+\.\d[\d./-]*|(?!\d\d:\d\d:\d\d$)[\da-fA-F]*:[\da-fA-F]*:[\da-fA-F:./]*)"
 )
-# The text that a document gave, and the entry that it is, or what is wrong with it.
-Finding = tuple[str, Listed | ValueError]
 
 
 @lru_cache(maxsize=1024)
@@ -75,29 +81,25 @@ def _address_of(fields: Mapping[str, object]) -> str | None:
     return prefix if host and network and host.first == network.first else address
 
 
-def _finding(text: str, verdict: Verdict, note: str = "") -> Finding:
-    try:
-        return text, Listed(parse_span(text), verdict, note)
-    except ValueError as error:
-        return text, error
-
-
 def _in_object(record: dict[str, object], verdict: Verdict) -> Iterator[Finding]:
     fields = {plain_key(key): value for key, value in record.items()}
     if fields.get("type") == "metadata":
         return
-    if "nftables" in fields:
-        raise ValueError("nft's JSON hides which sets allow; give the output of nft list instead")
+    if isinstance(objects := fields.get("nftables"), list):
+        yield from findings_in_ruleset(objects)
+        return
+    if "sourceranges" in fields and isinstance(fields.get("allowed"), list):  # Google Cloud
+        verdict = "allow"
     verdict = verdict if verdict == "exception" else _verdict_of(record) or verdict
     if address := _address_of(fields):
-        note = next((str(fields[key]) for key in _NOTES if fields.get(key)), "")[:LONGEST_NOTE]
-        yield _finding(address, verdict, note.encode(errors="replace").decode())
+        note = next((str(fields[key]) for key in _NOTES if fields.get(key)), "")
+        yield finding(address, verdict, note)
     elif isinstance(name := fields.get("name"), str):
         verdict = verdict_of_name(name) or verdict
     for key, value in record.items():
         if _LIKE_AN_ADDRESS.fullmatch(key) and not address:
             own = _verdict_of(value if isinstance(value, dict) else {"action": value})
-            yield _finding(key, own or verdict)
+            yield finding(key, own or verdict)
         elif isinstance(value, list | dict) and plain_key(key) not in ("meta", "metadata"):
             named = verdict_of_name(key)
             # What else an entry mentions, such as its victims, is not on the list.
@@ -113,7 +115,7 @@ def findings_in(node: object, verdict: Verdict = None, is_strict: bool = True) -
         for item in node:
             yield from findings_in(item, verdict, is_strict)
     elif isinstance(node, str) and (is_strict or _LIKE_AN_ADDRESS.fullmatch(node)):
-        yield _finding(node, verdict)
+        yield finding(node, verdict)
 
 
 def entries_of_record(record: object) -> list[Listed]:

@@ -6,11 +6,14 @@ from collections.abc import Callable
 from functools import cached_property
 
 from ebph._addresses import Span, parse_span
-from ebph.firewall.lists.verdicts import Listed, Verdict, opposite, verdict_of_name, verdict_of_word
+from ebph.firewall.lists.continuations import Continuations
+from ebph.firewall.lists.sets import verdicts_of_sets
+from ebph.firewall.lists.verdicts import Listed, Verdict, verdict_of_name, verdict_of_word
 
 _DEEPEST = 4
 _ONE = r"!?[\da-fA-F\[:][\da-fA-F.:/\[\]-]*+"
 _SOME = rf"(?P<addresses>{_ONE}(?:[ ,]+{_ONE})*?)"
+_IN_BRACES = rf"(?:\{{ ?)?{_SOME}(?:,? ?\}})?"
 _SOURCE = rf"(?:-s|--source|--src|-m iprange --src-range) {_SOME}"
 _TARGET = r"-j (?P<verdict>\w+)(?: --reject-with \S+)?"
 _IPTABLES = (
@@ -24,13 +27,13 @@ _STATEMENTS = [
         rf"(?: (?P<verdict>nomatch))?{_COUNTERS}",
         rf"{_IPTABLES} {_SOURCE} {_TARGET}",
         rf"{_IPTABLES} {_TARGET} {_SOURCE}",
-        rf"(?:nft )?(?:(?:add|insert) rule (?:\S+ ){{2,3}})?ip6? saddr (?:\{{ ?)?{_SOME}(?: ?\}})?"
+        rf"(?:nft )?(?:(?:add|insert) rule (?:\S+ ){{2,3}})?ip6? saddr {_IN_BRACES}"
         rf"{_COUNTERS} (?P<verdict>drop|accept|return|reject)(?: with .*)?",
         rf"(?:access-list \S+ |\d+ )?(?P<verdict>deny|permit) (?:ip(?:v6)? )?(?:host )?"
         rf"(?P<addresses>{_ONE})(?: (?P<wildcard>0\.[\d.]+))?(?: any)?(?: log)?",  # Cisco
         # nginx, Apache 2.2, ufw, pf, and lists with a verdict in the first column.
         rf"(?:ufw (?:insert \d+ |prepend )?)?(?P<verdict>[a-z_]+)[:,]?(?: drop)?(?: in)?(?: quick)?"
-        rf"(?P<from> from)?[ ,:]{_SOME}(?: to any)?",
+        rf"(?P<from> from)?[ ,:]{_IN_BRACES}(?: to any)?",
         rf"(?:\[ ?\d+\] )?Anywhere(?: \(v6\))? (?P<verdict>[a-z]+)(?: IN)? {_SOME}",  # ufw status
         rf"(?:\d+\w? )*(?P<verdict>[a-z]+) (?:all|0) (?:-- )?(?:\* \* )?(?P<addresses>{_ONE})"
         r" (?:0\.0\.0\.0/0|::/0|anywhere)(?: reject-with \S+)?",  # iptables -L
@@ -52,8 +55,15 @@ _ELEMENTS = re.compile(
     r"(?:(?:nft )?add element (?:\S+ )?\S+ (?P<set>\S+)|define (?P<defined>\S+) ?=|elements ?="
     r"|table <(?P<table>\S+)>[a-z ]*)? ?['\\]?\{(?P<rest>.*)"
 )
+# A setting or an ACL is read only if its name says what becomes of its addresses.
+_SETTING = re.compile(
+    r"""(?:export |acl )?"?(?P<name>[\w.$-]+)"?(?: ?= ?|: (?=\[)| ?(?=\{))"""
+    r"""(?P<opening>[\[({"']?)(?P<rest>.*)"""
+)
+_CLOSINGS = {"{": "}", "[": "]", "(": ")", '"': '"', "'": "'", "": "\n"}
 _HEADING = re.compile(
-    r"(?:set|map|geo|Name:) (?:\S+ )*?(\S+?)(?: ?\{)?|\[([a-zA-Z][\w -]*)\]|([\w-]+):"
+    r"(?:set|map|geo|Name:) (?:\S+ )*?(\S+?)(?: ?\{)?|\[([a-zA-Z][\w .-]*)\]|([\w-]+(?: \w+)?):"
+    r"|<?((?i:white|allow|black|block|deny)[ _-]?(?i:list)\w*)>?"
 )
 _BLOCK = re.compile(r"((?:set|map|geo|chain|table|location|server)\b[^{<]*\{) ?(.+)")
 # What these formats hold besides addresses.
@@ -64,7 +74,7 @@ _OTHER = re.compile(
       | target\ prot|pkts|Status|To\ Action|ExitNode|Published|LastStatus)\b.*
     | (?:deny|allow)(?:\ from)?\ all | (?:deny|permit)\ ip\ any\ any | require\ all\ \w+
     | (?:Type|Revision|Header|Size\ in\ memory|References|Number\ of\ entries):.*
-    | \*\w+ | :\S+\ \S+\ \[\d+:\d+\] | COMMIT | auto-merge | counter | \}*
+    | \*\w+ | :\S+\ \S+\ \[\d+:\d+\] | COMMIT | auto-merge | counter | [{}]*
     | /ip\S*\ firewall.* | --- | </?(?:ipset|option|short|description|\?xml).*
     | </?(?:Require\w+|Limit\w*|Directory|Location|Files|IfModule).*""",
     re.VERBOSE | re.IGNORECASE,
@@ -74,12 +84,6 @@ _QUOTED_COMMENT = re.compile(
     r"""(?: -m comment)? (?:--)?comment[ =]("(?:[^"\\]|\\.){0,999}"|'[^']{0,999}'|\S+)"""
 )
 _PARTIAL = re.compile(r"\d{1,3}(?:\.\d{1,3}){0,2}\.?")
-_USE_OF_SET = re.compile(
-    r"(?P<is_not>!=? )?(?:[@$]|--match-set )(?P<set>[\w.-]+)[^\n]{0,200}?"
-    r"\b(?P<verdict>(?i:accept|return|drop|reject))\b"
-)
-_PF_RULE = re.compile(r"^[ \t]*(pass|block) .*", re.MULTILINE)
-_START_OF_SET = re.compile(r"\bset (\S+) \{([^}]{0,9999})")
 
 
 def _span(text: str, may_be_partial: bool) -> Span:
@@ -95,34 +99,38 @@ class StatementReader:
 
     def __init__(self, whole_text: Callable[[], str]) -> None:
         self.verdict: Verdict = None
-        self.is_in_braces = False
-        self.indent = 0
+        self._continuations = Continuations()
+        self._closing = ""  # What ends the elements that are being read.
+        self._indent = self._indent_of_setting = 0
         self._keys: list[tuple[int, Verdict]] = []
         self._whole_text = whole_text
         self._is_negated = False
 
+    @property
+    def is_open(self) -> bool:
+        """Returns whether the next line goes on with a statement."""
+        return bool(self._closing) or self._continuations.is_waiting
+
+    @property
+    def is_cut_short(self) -> bool:
+        return self.is_open and self._closing != "\n"
+
+    def start_line(self, indent: int) -> None:
+        """A setting without brackets goes on for as long as its lines are indented."""
+        self._indent = indent
+        if self._closing == "\n" and indent <= self._indent_of_setting:
+            self._closing, self.verdict = "", None
+
     @cached_property
     def _verdicts_of_sets(self) -> dict[str, Verdict]:
-        """Returns what the file's rules do with each set, wherever they stand."""
-        text, verdicts = self._whole_text(), dict[str, Verdict]()
-        uses = [(use["set"], use["is_not"], use["verdict"]) for use in _USE_OF_SET.finditer(text)]
-        for rule in _PF_RULE.finditer(text):
-            tables = re.findall(r"(! ?)?<([\w.-]+)>", rule[0].partition(" to ")[0])
-            uses += [(name, is_not, rule[1]) for is_not, name in tables]
-        for name, is_not, word in uses:
-            verdict = verdict_of_word(word)
-            if verdicts.get(name) != "allow":
-                verdicts[name] = opposite(verdict) if is_not else verdict
-        for name, body in _START_OF_SET.findall(text):  # Its elements may be variables.
-            if verdict := verdicts.get(name) or verdict_of_name(name):
-                verdicts |= dict.fromkeys(re.findall(r"\$([\w.-]+)", body), verdict)
-        return verdicts
+        return verdicts_of_sets(self._whole_text())
 
     def _verdict_of_set(self, name: str) -> Verdict:
         return self._verdicts_of_sets.get(name.strip('"')) or verdict_of_name(name)
 
     def read(self, line: str) -> list[Listed]:
         """Raises ValueError for a line that it does not understand."""
+        line = line if self._closing else self._continuations.whole(line)
         comment = _QUOTED_COMMENT.search(line)
         note = comment[1].strip("\"'") if comment else ""
         code = re.split("#| //", _QUOTED_COMMENT.sub("", line))[0].removeprefix("sudo ")
@@ -134,23 +142,28 @@ class StatementReader:
         return [each._replace(note=note) for each in entries]
 
     def _statement(self, text: str) -> list[Listed]:
-        if self.is_in_braces:
+        if self._closing:
             return self._elements(text)
         for _ in range(_DEEPEST):
             if "{" in text and (block := _BLOCK.fullmatch(text)):
                 self._note_context(block[1])
                 text = block[2]
         text = re.sub(r"(?<=\d): (?=allow$|deny$)", " : ", text) if ": " in text else text
-        if opening := _ELEMENTS.fullmatch(text):
+        if text != "{" and (opening := _ELEMENTS.fullmatch(text)):
             if name := opening["set"] or opening["defined"] or opening["table"]:
                 self.verdict = self._verdict_of_set(name)
+            self._closing = "}"
             return self._elements(opening["rest"])
+        if (setting := _SETTING.fullmatch(text)) and (verdict := verdict_of_name(setting["name"])):
+            self.verdict, self._closing = verdict, _CLOSINGS[setting["opening"]]
+            self._indent_of_setting = self._indent
+            return self._elements(setting["rest"])
         if not _HAS_ADDRESS.search(text) and self._note_context(text):
             return []
         for form in _STATEMENTS:
             if (found := form.fullmatch(text)) and (entries := self._entries(found.groupdict())):
                 return entries
-        if any(map(verdict_of_word, text.split())) and _HAS_ADDRESS.search(text):
+        if _is_rule(text.split()):
             raise ValueError("this rule depends on more than its source address, so it is left out")
         raise ValueError(f"{text[:60]!r} is not an address, a prefix or a range")
 
@@ -161,9 +174,9 @@ class StatementReader:
         elif (heading := _HEADING.fullmatch(text)) and text != "Members:":
             self.verdict = self._verdict_of_set("".join(filter(None, heading.groups())))
             if heading[3]:  # In YAML, a key is under those that are less indented.
-                self._keys = [each for each in self._keys if each[0] < self.indent][-_DEEPEST:]
+                self._keys = [each for each in self._keys if each[0] < self._indent][-_DEEPEST:]
                 self.verdict = self.verdict or (self._keys[-1][1] if self._keys else None)
-                self._keys.append((self.indent, self.verdict))
+                self._keys.append((self._indent, self.verdict))
         elif text.endswith("}"):
             self.verdict = None
         return bool(_HEADING.fullmatch(text) or _OTHER.fullmatch(text))
@@ -184,16 +197,22 @@ class StatementReader:
         return [_item(each, verdict, bool(is_apache)) for each in items]
 
     def _elements(self, text: str) -> list[Listed]:
-        """Reads what stands between the braces of nftables or pf."""
-        inside, brace, _ = text.partition("}")
-        self.is_in_braces, entries = not brace, []
+        """Reads what stands between the brackets of a set or a setting."""
+        inside, closing, _ = text.partition(self._closing)
+        around, entries = self.verdict, []
+        if closing:
+            self._closing, self.verdict = "", None
         for words in map(str.split, inside.replace("\\", "").split(",")):
-            if "." in words:
+            stated = verdict_of_word(words[-1]) if ":" in words else None
+            if "." in words or (not stated and _is_rule(words)):
                 raise ValueError("this element is more than an address, so it is left out")
-            verdict = (verdict_of_word(words[-1]) if ":" in words else None) or self.verdict
-            entries += [_item(word, verdict) for word in words if _HAS_ADDRESS.search(word)]
-        self.verdict = None if brace else self.verdict
+            addresses = filter(_HAS_ADDRESS.search, words)
+            entries += [_item(each, stated or around) for each in addresses]
         return entries
+
+
+def _is_rule(words: list[str]) -> bool:
+    return any(map(verdict_of_word, words)) and any(map(_HAS_ADDRESS.search, words))
 
 
 def _words(text: str | None) -> list[str]:
@@ -201,5 +220,5 @@ def _words(text: str | None) -> list[str]:
 
 
 def _item(text: str, verdict: Verdict, may_be_partial: bool = False) -> Listed:
-    span = _span(text.removeprefix("!").strip('"'), may_be_partial)
+    span = _span(text.removeprefix("!").strip("\"'"), may_be_partial)
     return Listed(span, "exception" if text.startswith("!") else verdict)

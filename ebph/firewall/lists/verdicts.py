@@ -5,8 +5,9 @@ import unicodedata
 from functools import lru_cache
 from typing import Literal, NamedTuple
 
-from ebph._addresses import Span
+from ebph._addresses import Span, parse_span
 
+LONGEST_NOTE = 200
 # An exception is left out of whatever the rest of its list does.
 Verdict = Literal["allow", "block", "exception"] | None
 _WORDS: dict[Verdict, str] = {
@@ -23,8 +24,10 @@ _NEVER_BLOCKED = re.compile(r"\b(?:never|not|no|dont|un) ?(?:ban|block|drop)|\be
 # `block` alone is as often a block of addresses.
 _NAMES: dict[Verdict, str] = {
     "exception": r"\b(?:except|exclu|deleted|removed)",
-    "block": r"(?:black|block|deny) ?list|\b(?:bad|ban|banned|blocked|deny|drop|not allow\w*)\b",
-    "allow": r"(?:white|allow) ?list|\b(?:allow|trust|permit|ignore|(?:white|ok|good|safe)\b)",
+    "block": r"(?:black|block|deny) ?list|\b(?:bad|ban|banned|blocked|deny|drop)\b"
+    r"|\bnot (?:allow|trust)",
+    "allow": r"(?:white|allow) ?list|\b(?:allow|trust|permit|ignore|(?:white|ok|good|safe)\b)"
+    r"|\bmynetworks\b",
 }
 
 
@@ -34,6 +37,18 @@ class Listed(NamedTuple):
     span: Span
     verdict: Verdict = None
     note: str = ""
+
+
+# The text that a document gave, and the entry that it is, or what is wrong with it.
+Finding = tuple[str, Listed | ValueError]
+
+
+def finding(text: str, verdict: Verdict, note: str = "") -> Finding:
+    try:
+        note = note[:LONGEST_NOTE].encode(errors="replace").decode()
+        return text, Listed(parse_span(text), verdict, note)
+    except ValueError as error:
+        return text, error
 
 
 @lru_cache(maxsize=256)
