@@ -7,7 +7,7 @@ from typing import NamedTuple
 from ebph import _lookups, _procfs
 
 _COMM_LENGTH = 15
-_LOADERS = (b"ld-linux", b"ld-musl", b"ld-2.", b"ld.so")  # as in bpf/monitor/applets.c
+_LOADERS = (b"ld-linux", b"ld-musl", b"ld-2.", b"ld.so", b"libc.so")  # as in bpf/monitor/applets.c
 _FOLDERS = b"/usr/local/sbin /usr/local/bin /usr/sbin /usr/bin /sbin /bin".split()
 
 

@@ -10,7 +10,7 @@ venv=$repository/.venv
     test_packages=(bindfs e2fsprogs ethtool git groff-base iproute2 ipset libarchive-tools nftables linux-libc-dev-arm64-cross
         openssh-client openssh-server pacman-package-manager rpm runc shellcheck strace sudo systemd tcpdump tmux zsh zstd)
     # Multi-call binaries, and what puts programs at versioned paths or under other roots.
-    test_packages+=(btrfs-progs busybox-static crun nix-bin rust-coreutils squashfs-tools toybox)
+    test_packages+=(btrfs-progs busybox-static crun musl-tools nix-bin rust-coreutils squashfs-tools toybox ucf)
     # The servers of benchmarks/range.
     test_packages+=(cron faketime gunicorn logrotate nginx-light nodejs openssl php-fpm postgresql procps
         redis-server apache2-bin caddy haproxy)

@@ -26,10 +26,12 @@ INLINE bool is_multi_call_name(u64 start)
            begins_with(start, "uutils");
 }
 
+/* musl's library is its loader too, and on most systems ld-musl is only a link to it. */
 INLINE bool is_loader_name(u64 start)
 {
     return begins_with(start, "ld-linux") || begins_with(start, "ld-musl") ||
-           begins_with(start, "ld-2.") || begins_with(start, "ld.so");
+           begins_with(start, "ld-2.") || begins_with(start, "ld.so") ||
+           begins_with(start, "libc.so");
 }
 
 INLINE u64 start_of_name(u64 dentry)

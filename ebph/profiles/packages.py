@@ -8,6 +8,7 @@ import shutil
 import subprocess
 from collections.abc import Iterator
 from functools import lru_cache
+from itertools import product
 from pathlib import Path
 
 from ebph._text import decode
@@ -43,7 +44,7 @@ def _find_voucher(path: bytes, stamp: Stamp) -> str:
     for manager, holder in (("snap", _snap), ("nix", _nix)):
         if package := holder(path):
             return f"{manager}:{decode(package)}"
-    for manager, claims in (("dpkg", _dpkg), ("rpm", _rpm), ("pacman", _pacman)):
+    for manager, claims in (("dpkg", _dpkg), ("rpm", _rpm), ("pacman", _pacman), ("ucf", _ucf)):
         for package, digest in claims(path, stamp):
             if _has_digest(path, stamp, digest):
                 return f"{manager}:{decode(package)}"
@@ -110,6 +111,17 @@ def _dpkg_digests(package: bytes, listed: bytes) -> Iterator[bytes]:
     for entry in _ask("dpkg-query", "--show", "--showformat=${Conffiles}\n", package):
         if (conffile := _CONFFILE.fullmatch(entry)) and conffile[1] == listed:
             yield conffile[2]
+
+
+def _ucf(path: bytes, stamp: Stamp) -> Claims:
+    """Debian's packages install some configuration through ucf, which dpkg knows nothing of."""
+    state = Path(os.environ.get("DPKG_ADMINDIR", "/var/lib/dpkg")).with_name("ucf")
+
+    def listed_in(name: str) -> list[bytes]:
+        rows = (line.split(maxsplit=1) for line in (state / name).read_bytes().splitlines())
+        return [row[0] for row in rows if len(row) == 2 and _is_file(row[1], path, stamp)]
+
+    return product(listed_in("registry"), listed_in("hashfile"))
 
 
 def _spellings(path: bytes, stamp: Stamp) -> list[bytes]:

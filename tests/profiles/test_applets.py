@@ -174,6 +174,20 @@ def test_a_program_under_the_loader_is_adopted_as_itself(own_daemon, new_program
     assert own_daemon().start().process(process.pid)["exe"] == str(program)
 
 
+def test_musls_loader_runs_a_program_as_glibcs_does(ebph, program, tmp_path):
+    (loader,) = Path("/lib").glob("ld-musl-*")
+    (source := tmp_path / "tool.c").write_text('#include <stdio.h>\nint main(void) { puts(""); }')
+    for name in ("known", "unknown"):
+        run("musl-gcc", "-Werror", "-o", tmp_path / name, source)
+    known, unknown = tmp_path / "known", tmp_path / "unknown"
+    ebph.train(program, "fork { exec", known, "}")
+    ebph.normalize(exe=known)
+    for each in (known, unknown):
+        program.run("fork { exec", loader, each, "}")
+    assert ebph.event("new_executable", parent_exe=str(program))["exe"] == str(unknown)
+    assert (ebph.profile(known)["runs"], ebph.profile(known)["anomalies"]) == (2, 0)
+
+
 def test_a_users_own_loader_gets_no_other_profile(ebph, new_program, tmp_path):
     program = new_program(kind="dynamic_caller")
     os.chown(copy := shutil.copy(LOADER, tmp_path / "ld.so"), 1234, 1234)

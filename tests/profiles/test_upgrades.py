@@ -126,6 +126,22 @@ def test_a_conffile_is_vouched_for(ebph, tmp_path, install):
     assert ebph.event("upgraded", exe=job)["voucher"] == "dpkg:shop"
 
 
+def test_a_file_that_ucf_installs_is_vouched_for_until_it_is_edited(ebph, program, database):
+    (state := database.with_name("ucf")).mkdir()
+    (source := program.path.with_name("source")).write_bytes(program.path.read_bytes())
+    run("ucf", "--state-dir", state, source, program)
+    run("ucfr", "--state-dir", state, "shop", program)
+    ebph.train(program, CALM)
+    source.write_bytes(source.read_bytes() + b"2")
+    source.chmod(0o755)
+    run("ucf", "--state-dir", state, source, program)
+    program.run(CALM)
+    assert ebph.event("upgraded", exe=program)["voucher"] == "ucf:shop"
+    replace(program)
+    program.run(CALM)
+    assert ebph.event("replaced", exe=program)
+
+
 @pytest.mark.parametrize("how", ["diverted", "through a linked folder"])
 def test_a_file_that_is_listed_by_another_path_is_vouched_for(
     ebph, program, install, database, how
