@@ -188,6 +188,11 @@ def test_a_document_keeps_its_line_numbers_and_half_of_one_yields_nothing():
         assert (entries, "not whole JSON" in problems[1]) == ([], True)
 
 
+def test_one_bad_entry_on_a_line_of_json_loses_no_other():
+    entries, problems = read(f"# a feed\n{json.dumps({'a': [NET, '192.0.2.040', ONE]})}".encode())
+    assert (entries, list(problems)) == ([NET, ONE], [2])
+
+
 def test_what_the_real_tools_save_is_blocked_as_they_block_it(replay, tmp_path):
     many = ", ".join(f"10.1.{number}.1" for number in range(100))
     ruleset = f"""table inet f {{

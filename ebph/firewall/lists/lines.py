@@ -75,13 +75,13 @@ class LineReader:
             return self._statements.read(line)
         if _OBJECT.match(line):
             try:
-                return records.entries_of_record(json.loads(line))
+                return records.entries_of_record(json.loads(line), complain)
             except (json.JSONDecodeError, RecursionError):
                 raise ValueError("the line starts like JSON, but is not one whole object") from None
         is_address = _STARTS_AS_ADDRESS.match(line.lstrip(" \t,|"))
         is_row = self._header and (self._is_header_sure or not is_address)
         if is_row and len(cells := self._cells(line, self._separator)) > 1:
-            return records.entries_of_row(self._header, cells)
+            return records.entries_of_row(self._header, cells, complain)
         if is_address:
             return [_in_columns(line, self._statements.verdict, complain)]
         return self._statements.read(line)

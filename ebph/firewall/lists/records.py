@@ -118,23 +118,25 @@ def findings_in(node: object, verdict: Verdict = None, is_strict: bool = True) -
         yield finding(node, verdict)
 
 
-def entries_of_record(record: object) -> list[Listed]:
-    """Returns the entries of one line of JSON, or of one row. Raises ValueError if it has none."""
-    entries = []
-    for _, found in findings_in(record):
-        if isinstance(found, ValueError):
-            raise found
-        entries.append(found)
-    if not entries and not (isinstance(record, dict) and record.get("type") == "metadata"):
+def entries_of_record(record: object, complain: Callable[[str], None]) -> list[Listed]:
+    """Returns the entries of a line of JSON, or of a row. Raises ValueError if it names none."""
+    found = [each for _, each in findings_in(record)]
+    if not found and not (isinstance(record, dict) and record.get("type") == "metadata"):
         raise ValueError(f"it has none of the fields {', '.join(_ADDRESSES[:5])}, or the like")
-    return entries
+    if error := next((each for each in found if isinstance(each, ValueError)), None):
+        complain(str(error))
+    return [each for each in found if isinstance(each, Listed)]
 
 
-def entries_of_row(header: list[str], cells: list[str]) -> list[Listed]:
+def entries_of_row(
+    header: list[str], cells: list[str], complain: Callable[[str], None]
+) -> list[Listed]:
     """Of several addresses in a row, the first is listed, and the others only describe it."""
     record = dict(zip(header, cells, strict=False))
     addresses = [key for key in record if plain_key(key) in _ADDRESSES and as_span(record[key])]
-    return entries_of_record({key: record[key] for key in record if key not in addresses[1:]})
+    return entries_of_record(
+        {key: record[key] for key in record if key not in addresses[1:]}, complain
+    )
 
 
 def as_span(text: str) -> Span | None:
