@@ -60,7 +60,8 @@ class Steps:
     def after(self, place: int, field: str, value: int, reach: int = const.STEPS) -> Located:
         wanted = value.to_bytes(4, sys.byteorder)
         for start, end in self._spans(place + 1, min(len(self), place + 1 + reach)):
-            while (at := self._memory.find(wanted, start, end)) >= 0:
+            # Before 3.11.5, Python's `find` may read one byte past `end`, where the mapping ends.
+            while (at := self._memory.find(wanted, start, min(end, _LOG_BYTES - 1))) >= 0:
                 start = at + 1
                 yield from self._if_field(at, field)
 
