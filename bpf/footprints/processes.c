@@ -90,7 +90,10 @@ int on_member_exit(struct bpf_raw_tracepoint_args *ctx)
     return PASS_ON;
 }
 
-/* A process that serves clients may pass a reload on, but cannot begin one. */
+/*
+ * A process that serves clients may pass a reload on, but cannot begin one. Nor can a worker that
+ * signals its master, as PostgreSQL's do every minute.
+ */
 int on_member_signalled(struct bpf_raw_tracepoint_args *ctx)
 {
     if (!is_reload_signal(ctx->args[0]))
@@ -99,7 +102,11 @@ int on_member_signalled(struct bpf_raw_tracepoint_args *ctx)
     u64 now = bpf_ktime_get_ns();
     if (!target)
         return 0;
-    if (!sender || sender->origin != target->origin || !(sender->flags & IS_SERVING))
+    bool is_to_master = sender && sender->flags & IS_FORKED &&
+                        read32(read64(current_task() + AT_TASK_PARENT) + AT_TASK_TGID) ==
+                            read32(ctx->args[2] + AT_TASK_TGID);
+    if (!sender || sender->origin != target->origin ||
+        !(sender->flags & IS_SERVING || is_to_master))
         target->signalled_at = now;
     else if (now - sender->signalled_at < PASSED_ON_WITHIN)
         target->signalled_at = sender->signalled_at;

@@ -82,6 +82,12 @@ def test_a_reload_may_read_the_services_own_key_again(actor):
     actor.alarm("read", actor.file(".ssh/id_rsa"))
 
 
+def test_a_workers_signal_to_its_master_is_no_reload(actor):
+    key = actor.file("tls/site.key")
+    actor.start().listen().do("read", key).do("fork").do("nudge").do("exit").accept().normalize()
+    actor.alarm("read", key)
+
+
 def test_users_add_to_the_sensitive_files(shop):
     settings = shop.file("www/private/settings.json")
     shop.verdicts("read", settings)

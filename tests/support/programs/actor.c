@@ -12,6 +12,7 @@
  *   list FOLDER
  *   run_or_complain PROGRAM   makes calls of its own if the program fails
  *   fork                  a child takes the following steps, until `exit`
+ *   nudge                 sends its parent SIGWINCH
  *   become ACTOR          another copy of this program takes them, in this process
  */
 #define _GNU_SOURCE
@@ -241,6 +242,8 @@ static int step(char **word)
         pid_t child = fork();
         return child ? ended(child) : 0;
     }
+    if (IS("nudge"))
+        return kill(getppid(), SIGWINCH);
     if (IS("namespace")) {
         pid_t child = syscall(SYS_clone, CLONE_NEWUSER | SIGCHLD, 0, 0, 0, 0);
         if (!child)
