@@ -5,6 +5,7 @@ import contextlib
 from ebph.client import Error
 from ebph.daemon.results import DaemonStatus, LogsStatus
 from ebph.firewall.results import FirewallStatus
+from ebph.fleet.results import FleetStatus
 
 from . import common
 from .common import Arguments, Status, typed
@@ -20,6 +21,8 @@ def warnings(status: Status) -> list[str]:
         found.append(
             "the settings in the file were never confirmed, so the earlier ones are in force"
         )
+    fleet = typed(status, FleetStatus).fleet
+    found += fleet.warnings if fleet else []
     return [*found, *typed(status, LogsStatus).host_warnings]
 
 

@@ -17,10 +17,19 @@ _DAMAGE = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
 class Database:
     """An SQLite file, which is made at the first change and set aside if it is found damaged.
 
-    Only one thread may use it.
+    Only one thread may use it. With `is_quick`, a change does not wait for the disk, and a loss of
+    power may undo the last few.
     """
 
-    def __init__(self, path: Path, schema: str, version: int, warn: Callable[[str], None]) -> None:
+    def __init__(
+        self,
+        path: Path,
+        schema: str,
+        version: int,
+        warn: Callable[[str], None],
+        is_quick: bool = False,
+    ) -> None:
+        self._is_quick = is_quick
         self._path = path
         self._schema = f"BEGIN; {schema} PRAGMA user_version = {version}; COMMIT;"
         self._version = version
@@ -56,6 +65,8 @@ class Database:
             database.executescript(self._schema)
         elif (verdict := database.execute("PRAGMA quick_check(1)").fetchone()[0]) != "ok":
             raise sqlite3.DatabaseError(verdict)
+        if self._is_quick and self._database:
+            database.executescript("PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL;")
         return database
 
     def query(self, query: str, *values: object) -> Iterator[Any]:

@@ -31,6 +31,7 @@ __all__ = [
 ]
 
 _Object = dict[str, Any]
+_File = str | os.PathLike[str]
 _Address = str | IPv4Address | IPv6Address | IPv4Network | IPv6Network
 
 
@@ -88,8 +89,9 @@ class Client:
 
     def call(self, method: str, /, **params: Any) -> Any:
         """Calls any method of the API."""
-        if params.get("exe") is not None:
-            params["exe"] = _absolute(os.fspath(params["exe"]))
+        for name in ("exe", "credentials"):
+            if params.get(name) is not None:
+                params[name] = _absolute(os.fspath(params[name]))
         self._last_id += 1
         request = {"jsonrpc": "2.0", "id": self._last_id, "method": method, "params": params}
         try:
@@ -185,9 +187,11 @@ class Client:
         """Returns what is known about an incident or an event, or about where a profile stands."""
         return self._object("explain", id=id, **target)
 
-    def accept(self, id: str, *, undo: bool = False) -> _Object:
+    def accept(
+        self, id: str, *, undo: bool = False, fleet: bool = False, credentials: _File | None = None
+    ) -> _Object:
         """Makes the behaviour behind an incident or an event normal, or takes that back."""
-        return self._object("accept", id=id, undo=undo)
+        return self._object("accept", id=id, undo=undo, **_for_fleet(fleet, credentials))
 
     def subscribe(
         self,
@@ -264,19 +268,27 @@ class Client:
         reason: str | None = None,
         force: bool = False,
         automatic: bool = False,
+        fleet: bool = False,
+        credentials: _File | None = None,
     ) -> _Object:
         """Blocks addresses, prefixes or ranges. An `automatic` ban is refused for the host's own
         addresses, its gateways, its resolvers and firewall.never_ban."""
         options = {"duration": duration, "reason": reason, "force": force, "automatic": automatic}
-        return self._object("block", addresses=_texts(addresses), **options)
+        return self._object(
+            "block", addresses=_texts(addresses), **options, **_for_fleet(fleet, credentials)
+        )
 
     def allow(
         self, *addresses: _Address, duration: str | None = None, reason: str | None = None
     ) -> _Object:
         return self._object("allow", addresses=_texts(addresses), duration=duration, reason=reason)
 
-    def unblock(self, *addresses: _Address) -> _Object:
-        return self._object("unblock", addresses=_texts(addresses))
+    def unblock(
+        self, *addresses: _Address, fleet: bool = False, credentials: _File | None = None
+    ) -> _Object:
+        return self._object(
+            "unblock", addresses=_texts(addresses), **_for_fleet(fleet, credentials)
+        )
 
     def disallow(self, *addresses: _Address, force: bool = False) -> _Object:
         return self._object("disallow", addresses=_texts(addresses), force=force)
@@ -307,6 +319,30 @@ class Client:
     def why(self, address: _Address) -> _Object:
         """Returns what the firewall does with packets from this address, and for what reason."""
         return self._object("why", address=str(address))
+
+    def fleet_hosts(self) -> list[_Object]:
+        return self._objects("fleet_hosts")
+
+    def fleet_incidents(self, *, severity: str = "low") -> list[_Object]:
+        """Returns the incidents of all hosts. The same one on several hosts is one object."""
+        return self._objects("fleet_incidents", severity=severity)
+
+    def fleet_publish(
+        self, service: str, *hosts: str, withdraw: bool = False, credentials: _File | None = None
+    ) -> _Object:
+        """Offers every host a service's training, merged from these hosts or else from this one."""
+        options = {"hosts": list(hosts) or None, "withdraw": withdraw, "credentials": credentials}
+        return self._object("fleet_publish", service=service, **options)
+
+    def fleet_revoke(
+        self, host: str, *, undo: bool = False, credentials: _File | None = None
+    ) -> _Object:
+        """Has every host drop this one's bans, and take no more of them."""
+        return self._object("fleet_revoke", host=host, undo=undo, credentials=credentials)
+
+    def fleet_forget(self, host: str, *, credentials: _File | None = None) -> None:
+        """Removes a retired host from the lists of hosts and of incidents."""
+        self.call("fleet_forget", host=host, credentials=credentials)
 
 
 class Subscription:
@@ -360,6 +396,11 @@ class Subscription:
 
 def _texts(addresses: tuple[_Address, ...]) -> list[str]:
     return list(map(str, addresses))
+
+
+def _for_fleet(fleet: bool, credentials: _File | None) -> _Object:
+    """Returns nothing for this host alone, so that an older daemon takes the call."""
+    return {"fleet": fleet, "credentials": credentials} if fleet or credentials else {}
 
 
 def _absolute(path: str) -> str:

@@ -10,6 +10,8 @@ use_checkout '[dev]'
 fetch_peer fail2ban
 fetch_peer fail2ban sid
 fetch_peer sshguard
+fetch_peer nats-server
+fetch_peer nats-server trixie
 cd "$repository" || exit
 [ $# = 0 ] || exec pytest "$@"
 

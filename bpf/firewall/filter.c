@@ -64,17 +64,20 @@ INLINE enum outcome judge(struct xdp_md *frame, struct context *context, struct 
         return entry->outcome;
 
     u64 is_in_file = untracked(context, set_holds_source(context, FILES_ROOT, packet));
+    u64 has_bans = parameter(JAIL_COUNT) | parameter(HAS_FLEET);
     if (!read_transport(context, packet, false)) {
         packet->protocol = UNREADABLE_PROTOCOL;
-        return is_in_file ? DROP_BLOCK_LIST : malformed(parameter(JAIL_COUNT));
+        return is_in_file ? DROP_BLOCK_LIST : malformed(has_bans);
     }
     /* Published lists hold the private networks, and until DHCP answers, ours is not known. */
     if (is_in_file && !is_dhcp_answer(packet))
         return DROP_BLOCK_LIST;
-    if (!parameter(RULE_WORDS) && !parameter(POLICY_DROPS) && !parameter(JAIL_COUNT))
+    if (!parameter(RULE_WORDS) && !parameter(POLICY_DROPS) && !has_bans)
         return PASS_POLICY;
     untrack_transport(context, packet);
     if (parameter(JAIL_COUNT) && is_jailed(context, packet))
+        return DROP_BAN;
+    if (parameter(HAS_FLEET) && is_banned_by_fleet(context, packet))
         return DROP_BAN;
     return apply_rules_and_policy(frame, context, packet);
 }

@@ -72,6 +72,7 @@ enum parameter {
     RULE_ACTIONS,
     JAIL_TABLE,
     JAIL_COUNT,
+    HAS_FLEET,
     FLOOD_TABLE,
     FLOOD_DROPS,
     SPREAD_TABLE,

@@ -77,5 +77,6 @@ INLINE bool is_allowed(struct context *context, struct packet *packet)
 
 INLINE bool anything_is_blocked(struct context *context)
 {
-    return parameter(LISTS_DROP) || parameter(JAIL_COUNT) || context->state->kinds & BLOCK_KINDS;
+    return parameter(LISTS_DROP) || parameter(JAIL_COUNT) || parameter(HAS_FLEET) ||
+           context->state->kinds & BLOCK_KINDS;
 }

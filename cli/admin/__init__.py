@@ -10,6 +10,7 @@ from .. import common
 from . import (
     daemon,
     firewall,
+    fleet,
     floods,
     footprints,
     host,
@@ -22,7 +23,7 @@ from . import (
 )
 
 # In the order of the help and of the status.
-_FEATURES = (triage, footprints, firewall, floods, signatures, jails)
+_FEATURES = (triage, footprints, firewall, floods, signatures, jails, fleet)
 
 
 def build_parser() -> argparse.ArgumentParser:

@@ -15,6 +15,7 @@ from .. import common
 from ..common import AddCommand, Arguments, Status, answer, call, typed
 from ..tables import print_table
 from ..wording import time_until
+from . import fleet
 
 _ADDRESS_HELP = "an address, ADDR/LEN or FIRST-LAST"
 _DONE = {"block": "Blocked", "allow": "Allowed", "unblock": "Unblocked", "disallow": "Disallowed"}
@@ -56,11 +57,14 @@ def status_rows(status: Status) -> dict[str, object]:
 
 
 def _add(arguments: Arguments) -> None:
-    only_to_block = ("force", "automatic") if arguments.command == "block" else ()
+    only_to_block = (
+        ("force", "automatic", "fleet", "credentials") if arguments.command == "block" else ()
+    )
     raw = call(arguments, "addresses", "duration", "reason", *only_to_block)
     result = typed(raw, AddedEntries)
     lines = (
         f"{_DONE[arguments.command]} {entry.address}"
+        + " on every host" * bool(only_to_block and arguments.fleet)
         + (f"; that ends {time_until(entry.expires)}" if entry.expires else "")
         for entry in result.entries
     )
@@ -69,10 +73,14 @@ def _add(arguments: Arguments) -> None:
 
 
 def _remove(arguments: Arguments) -> None:
-    raw = call(arguments, "addresses", *(["force"] if arguments.command == "disallow" else []))
+    flags = ["force"] if arguments.command == "disallow" else ["fleet", "credentials"]
+    raw = call(arguments, "addresses", *flags)
     result = typed(raw, RemovedEntries)
     done = _DONE[arguments.command]
-    answer(arguments, raw, *(f"{done} {entry.address}" for entry in result.entries))
+    shown = [entry.address for entry in result.entries]
+    if "fleet" in flags and arguments.fleet:
+        shown = [f"{address} on every host" for address in arguments.addresses]
+    answer(arguments, raw, *(f"{done} {address}" for address in dict.fromkeys(shown)))
     common.warn(result.warnings)
     if missing := result.missing:
         adder = arguments.command.removeprefix("un").removeprefix("dis")
@@ -86,7 +94,7 @@ def _print_entries(entries: list[Entry]) -> None:
             entry.list,
             entry.address or f"{entry.entries} entries",
             time_until(entry.expires) if entry.expires else "never",
-            place or entry.source,
+            place or (f"fleet: {entry.origin}" if entry.origin else entry.source),
             f"{entry.reason} ({entry.ports})" if entry.ports else entry.reason,
         ]
 
@@ -158,6 +166,8 @@ def add_commands(add: AddCommand) -> None:
                 "--for", dest="duration", metavar="DURATION", help="such as 10m; default: forever"
             )
             command.add_argument("--reason", metavar="TEXT", help="shown by lists and why")
+        if name in ("block", "unblock"):
+            fleet.add_flags(command)
         if name in ("block", "disallow"):
             command.add_argument(
                 "--force", action="store_true", help="even if that cuts off your SSH session"

@@ -14,7 +14,7 @@ from .. import common, explain, wording
 from ..common import Arguments, answer, call
 from ..explain import describe_acceptance
 from ..tables import print_table
-from . import targets
+from . import fleet, targets
 
 
 def _incidents(arguments: Arguments) -> None:
@@ -57,6 +57,9 @@ def _wrapped(line: str) -> list[str]:
 
 
 def _accept(arguments: Arguments) -> None:
+    if arguments.fleet or arguments.credentials:
+        fleet.accept(arguments)
+        return
     raw = call(arguments, "id", "undo")
     result = describe_acceptance(raw, arguments.undo)
     undoing = ["To take that back, add --undo"] * (result.changed and not arguments.undo)
@@ -86,4 +89,5 @@ def add_commands(add: common.AddCommand) -> None:
     accepter = add("accept", _accept, "make the behaviour behind a false alarm normal")
     accepter.add_argument("id", metavar="EVENT_ID", help=whence)
     accepter.add_argument("--undo", action="store_true", help="take an earlier accept back")
+    fleet.add_flags(accepter)
     add("schema", _schema, "print the JSON Schema of the events")

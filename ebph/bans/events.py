@@ -22,6 +22,9 @@ class BanDecision(Event, kw_only=True):
     comm: str | UnsetType = UNSET
     exe: str | UnsetType = UNSET
     burst: BurstId | UnsetType = UNSET
+    origin: Annotated[str, Meta(description="The host of the fleet that made it.")] | UnsetType = (
+        UNSET
+    )
 
 
 class Banned(BanDecision, tag="ban", kw_only=True):

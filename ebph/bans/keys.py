@@ -24,6 +24,11 @@ def as_text(key: bytes) -> str:
     return f"{socket.inet_ntop(socket.AF_INET6, key[:16])}/{key[16]}".removesuffix("/128")
 
 
+def of_prefix(prefix: Span) -> bytes:
+    address, length = prefix.mapped_prefix()
+    return address.to_bytes(16) + bytes([length])
+
+
 def as_range(key: bytes) -> Range:
     host_bits = (1 << 128 - key[16]) - 1
     first = int.from_bytes(key[:16]) & ~host_bits

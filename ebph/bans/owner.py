@@ -1,6 +1,7 @@
 """The one owner of automatic bans, which every source of them asks."""
 
 import asyncio
+import math
 import time
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Mapping
@@ -17,6 +18,7 @@ from ebph.bans.enforcer import Enforcer
 from ebph.bans.events import BanDecision, Banned
 from ebph.bans.exemptions import Exemptions
 from ebph.bans.reports import BanReports, MadeBan
+from ebph.bans.sharing import BanListener, NewBan
 from ebph.events.log import EventLog
 
 # Each source has this share of the queue and of every round, so that none can hold up another.
@@ -67,6 +69,7 @@ class Bans:
     def __init__(self, root: Path, events: EventLog) -> None:
         self.reports = BanReports(events)
         self.lost: Counter[str] = Counter()  # by source, for lack of room in the queue
+        self.listener: BanListener | None = None
         self._root = root
         self._waiting: defaultdict[str, dict[Hashable, BanRequest]] = defaultdict(dict)
         self._quiet_until: dict[tuple[str, Hashable], float] = {}
@@ -78,7 +81,11 @@ class Bans:
     def enforce_with(self, enforcer: Enforcer) -> None:
         """Takes the firewall's lists, which it gives before any feature can ask for a ban."""
         self._enforcer = enforcer
-        self.exemptions = Exemptions(self._root, enforcer)
+        self.exemptions = self.new_exemptions()
+
+    def new_exemptions(self) -> Exemptions:
+        """Returns exemptions for a feature that refreshes them at its own pace."""
+        return Exemptions(self._root, self._enforcer)
 
     def admits(self, key: bytes, jail: str) -> bool:
         """Returns whether the jail may ban this prefix now, and reports it if not."""
@@ -155,6 +162,10 @@ class Bans:
         expires = await self._enforcer.ban(address, request.reason, terms.duration, share)
         if quota:
             self._banned[quota.owner].add(address)
+        # A signature's ban stays here, since anyone can forge the packet that earns it.
+        if self.listener and request.decision.source == "peer":
+            end = math.inf if terms.duration == FOREVER else time.time() + terms.duration / SECOND
+            self.listener.banned([NewBan(keys.of_prefix(address), request.reason, end)])
         quiet_until = time.monotonic() + request.quiet_after_ban
         self._quiet_until[request.decision.source, request.case] = quiet_until
         return expires

@@ -10,6 +10,7 @@ from ebph.daemon.metrics import Metrics
 from ebph.events.types import DAEMON_EVENTS, Event
 from ebph.feature import Feature
 from ebph.firewall.feature import Firewall
+from ebph.fleet.feature import Fleet
 from ebph.floods.feature import Floods
 from ebph.footprints.feature import Footprints
 from ebph.incidents.feature import Incidents
@@ -28,6 +29,7 @@ FEATURES: list[type[Feature[Any, Any]]] = [
     Floods,
     Signatures,
     Jails,
+    Fleet,
     Logs,
     Metrics,
 ]

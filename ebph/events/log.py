@@ -19,6 +19,7 @@ from ebph._text import printable
 from ebph._times import rfc3339
 from ebph.events.crowding import Crowding
 from ebph.events.files import RotatingFile
+from ebph.events.host import HostIdentity
 from ebph.events.provenance import Provenance
 from ebph.events.schema import name_of
 from ebph.events.shares import LogShares, source_of
@@ -28,11 +29,6 @@ from ebph.events.writer import LineWriter
 Level = Literal["DEBUG", "INFO", "WARNING", "ERROR"]
 _UNKNOWN = Provenance()
 _LAST_PATIENCE = 2  # seconds
-
-
-def _as_logged(event: Event, message: str) -> LoggedEvent:
-    start = {"id": secrets.token_hex(6), "time": rfc3339(time.time())}
-    return cast(LoggedEvent, start | msgspec.to_builtins(event) | {"message": message})
 
 
 def _to_stderr(line: bytes) -> None:
@@ -51,6 +47,7 @@ class EventLog:
         names = (paths.log, paths.events, paths.high_alerts) if paths else ()
         self.files = list(map(RotatingFile, names))
         self.writer, self._echoer = LineWriter("log"), LineWriter("echo")
+        self.host = HostIdentity.read(paths.root) if paths else HostIdentity.read()
         self.crowding = Crowding()
         self.left_out = 0
         self.shares = LogShares()
@@ -64,11 +61,16 @@ class EventLog:
         # This gives an alert its `incident`, and returns whether the alert opens or raises that.
         self.file_alert: Callable[[LoggedEvent, Provenance], bool] = lambda *_: False
 
+    def _as_logged(self, event: Event, message: str) -> LoggedEvent:
+        start = {"id": secrets.token_hex(6), "time": rfc3339(time.time())}
+        end = {"message": message, "host": self.host.name, "machine_id": self.host.machine_id}
+        return cast(LoggedEvent, start | msgspec.to_builtins(event) | end)
+
     def write(
         self, event: Event, message: str, level: Level = "INFO", provenance: Provenance = _UNKNOWN
     ) -> LoggedEvent:
         """Writes the event, unless its source is over its share, and returns it as logged."""
-        logged = _as_logged(event, message)
+        logged = self._as_logged(event, message)
         with self._lock:
             has_room = self.shares.admits(logged, len(json.dumps(logged)))
         # A high alert counts in its incident all the same, and is written if it opens that.
@@ -84,7 +86,7 @@ class EventLog:
         self, alert: Event, message: str, level: Level, known: Provenance
     ) -> LoggedEvent | None:
         """Counts the alert in its incident, and writes it only if it opens or raises that."""
-        logged = _as_logged(alert, message)
+        logged = self._as_logged(alert, message)
         return self._publish(logged, level) if self.file_alert(logged, known) else None
 
     def _publish(self, logged: LoggedEvent, level: Level) -> LoggedEvent:

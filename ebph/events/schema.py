@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 import msgspec
+from msgspec import UNSET, UnsetType
 
 from ebph.events.types import Event, Time
 
@@ -14,6 +15,9 @@ class _Envelope(msgspec.Struct):
     time: Time
     type: str
     message: str
+    # An older release's events lack these.
+    host: str | UnsetType = UNSET
+    machine_id: str | UnsetType | None = UNSET
 
 
 def name_of(type: type[Event]) -> str:

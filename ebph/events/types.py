@@ -29,7 +29,7 @@ NamedPairs = dict[str, dict[str, list[Annotated[int, Meta(ge=1, le=8)]]]]
 
 
 class Event(Struct, tag_field="type"):
-    """The base of every event type, whose `tag` is its name. The log adds id, time and message."""
+    """The base of every event type, whose `tag` is its name. The log adds the envelope."""
 
 
 class Started(Event, tag="start"):
@@ -122,6 +122,8 @@ class LoggedEvent(TypedDict, total=False):
     time: Required[str]
     type: Required[str]
     message: str
+    host: str
+    machine_id: str | None
     severity: Severity
     burst: str | None
     dry_run: bool
@@ -176,6 +178,7 @@ class LoggedEvent(TypedDict, total=False):
     cause: str
     alert: str
     title: str
+    name: str
     # The notifier adds this, which is in no log.
     held_back: int
 

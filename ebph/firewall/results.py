@@ -20,6 +20,7 @@ class Entry(Struct):
     jail: str | None = None
     ports: str | None = None
     lines: Sequence[str] = ()
+    origin: str | None = None
 
 
 class AddedEntries(Struct):

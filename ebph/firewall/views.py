@@ -57,6 +57,8 @@ def origin(row: Entry) -> str:
         return f"{row.address} is on line {row.line} of {row.file}"
     if row.source == "configuration":
         return f"{row.address} is in {row.reason}, in the configuration"
+    if row.origin:
+        return f"{row.address} is blocked by {row.origin}, for the fleet"
     return f"{row.address} is an entry of its own"
 
 

@@ -126,10 +126,7 @@ class FootprintsApi:
         await self._put_in_force(service)
 
     async def _put_in_force(self, service: Watched) -> None:
-        registry = self._watcher.registry
-        registry.install(service, narrows=True)
-        registry.note_change(service)
-        self._watcher.keep()
+        self._watcher.put_in_force(service)
         await self._watcher.live.written()
 
     async def explain(self, id: str | None = None, **target: Unpack[ProfileTarget]) -> object:

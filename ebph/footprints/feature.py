@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 from collections import Counter
-from collections.abc import AsyncIterator, Iterable, Iterator
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator
 from pathlib import Path
 
 from ebph._errors import Failure, explain_os_error
@@ -13,6 +13,7 @@ from ebph.footprints import store
 from ebph.footprints.api import FootprintsApi
 from ebph.footprints.events import FOOTPRINT_EVENTS, NewAccess
 from ebph.footprints.footprint import STATUSES
+from ebph.footprints.registry import Watched
 from ebph.footprints.results import FootprintsStatus
 from ebph.footprints.settings import FootprintsConfig
 from ebph.footprints.watcher import Watcher
@@ -37,6 +38,8 @@ class Footprints(Feature[FootprintsConfig, FootprintsStatus]):
     events = FOOTPRINT_EVENTS
 
     def __init__(self, context: Context) -> None:
+        # This is called before any of a new service's accesses is judged.
+        self.on_new_service: Callable[[Watched], None] = lambda _: None
         self._context = context
         self._profiles = context.feature(Profiles)
         self._profiles.before_close = self._switch_off
@@ -45,10 +48,13 @@ class Footprints(Feature[FootprintsConfig, FootprintsStatus]):
         self._problem: str | None = None
         context.events.count_from_zero(NewAccess, "low", "high")
 
+    def watcher(self) -> Watcher | None:
+        return self._watcher
+
     def methods(self) -> Iterable[Method]:
         profiles = self._profiles
         return FootprintsApi(
-            self._context, lambda: self._watcher, ProfilesApi(profiles.session), profiles.methods()
+            self._context, self.watcher, ProfilesApi(profiles.session), profiles.methods()
         ).methods()
 
     @contextlib.asynccontextmanager
@@ -77,7 +83,9 @@ class Footprints(Feature[FootprintsConfig, FootprintsStatus]):
         context = self._context
         try:
             programs = FootprintPrograms(code, session.monitor, context.options.save)
-            self._watcher = Watcher(context, session, programs, config)
+            self._watcher = Watcher(
+                context, session, programs, config, lambda new: self.on_new_service(new)
+            )
             await self._watcher.open(self._loads)
             self._loads = True  # --noload is only for the start.
             if session.monitor.is_monitoring:

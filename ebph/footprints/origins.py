@@ -70,11 +70,12 @@ class Origins:
     """Answers the kernel's FOUND_ records."""
 
     def __init__(
-        self, session: Session, registry: Registry, on_new: Callable[[Watched], None]
+        self, session: Session, registry: Registry, on_found: Callable[[Watched, bool], None]
     ) -> None:
+        """`on_found` is told of a service before its accesses, and whether it is new."""
         self._session = session
         self._registry = registry
-        self._on_new = on_new
+        self._on_found = on_found
         self._cgroups = _cgroups.CgroupNames()
         self._searches = Allowances(at_once=20, interval=1)
         self._admissions = Allowances(at_once=MOST_SERVICES_A_USER, interval=60)
@@ -93,7 +94,7 @@ class Origins:
         if not found or not service:
             return
         _note_names(service.footprint, found, event.pid)
-        self._on_new(service)
+        self._on_found(service, not known)
         footprint = service.footprint
         is_on_host = entry and entry.origin.is_host_file
         is_itself = found.key == footprint.identity.key

@@ -38,6 +38,7 @@ class Watcher:
         session: Session,
         programs: FootprintPrograms,
         config: FootprintsConfig,
+        on_new_service: Callable[[Watched], None],
     ) -> None:
         self.session = session
         self.config = config
@@ -53,7 +54,8 @@ class Watcher:
         self._paths = context.paths
         self.live = LiveCopies(store.live(context.paths), context.events)
         self.learner = Learner(session, self.registry, self.upgrades, self._background, self.keep)
-        self._origins = origins.Origins(session, self.registry, self._apply_rules)
+        self._origins = origins.Origins(session, self.registry, self._found)
+        self._on_new_service = on_new_service
         self._warned_of = 0
 
     @property
@@ -138,6 +140,17 @@ class Watcher:
         for service in self.registry:
             self._apply_rules(service)
         self.guards.configure(self._refuses, self.learning_time, self.learner.sensitive)
+
+    def _found(self, service: Watched, is_new: bool) -> None:
+        self._apply_rules(service)
+        if is_new:
+            self._on_new_service(service)
+
+    def put_in_force(self, service: Watched) -> None:
+        """Tells the kernel of a footprint that an administrator has changed."""
+        self.registry.install(service, narrows=True)
+        self.registry.note_change(service)
+        self.keep()
 
     def _apply_rules(self, service: Watched) -> None:
         rules, identity = self.config.programs, service.footprint.identity

@@ -15,7 +15,7 @@ from ebph.profiles.targets import ProfileTarget, is_given
 _MOST_EXPLAINED = 4
 
 
-def _to_accept(alerts: list[LoggedEvent]) -> list[LoggedEvent]:
+def to_accept(alerts: list[LoggedEvent]) -> list[LoggedEvent]:
     """Returns the alerts that `accept` takes. It takes a whole burst by any one of its events."""
     accesses = [e for e in alerts if e["type"] == "new_access" and e["severity"] == "high"]
     bursts = {(e["key"], e["burst"]): e for e in alerts if e["type"] == "anomaly" and e["pairs"]}
@@ -81,7 +81,7 @@ class IncidentsApi:
         alerts = await self._keeper.alerts_of(case)
         self._context.history.recall(alerts)
         results, problems = [], []
-        for alert in (chosen := _to_accept(alerts)):
+        for alert in (chosen := to_accept(alerts)):
             try:
                 results.append(await self._wrapped["accept"](alert["id"], undo))
             except Failure as error:

@@ -10,7 +10,7 @@ from ebph.events.provenance import Provenance
 from ebph.events.types import SEVERITIES, LoggedEvent
 from ebph.incidents.case import Case
 from ebph.incidents.events import IncidentOpened
-from ebph.incidents.summary import AlertSummary, summarise
+from ebph.incidents.summary import AlertSummary, likeness_of_title, summarise
 
 _K = TypeVar("_K")
 _V = TypeVar("_V")
@@ -61,6 +61,7 @@ class Book:
 
     def __init__(self, announce: Callable[[IncidentOpened], None]) -> None:
         self.evicted = 0
+        self.revision = 0  # counts the changes
         self.changes = Changes({}, [], [])
         self._announce = announce
         self._cases: dict[str, Case] = {}
@@ -82,6 +83,7 @@ class Book:
             self._by_group |= dict.fromkeys(case.groups, case)
 
     def note_change(self, case: Case) -> None:
+        self.revision += 1
         if case.incident.id in self._cases:
             self.changes.cases[case.incident.id] = case
 
@@ -180,7 +182,8 @@ class Book:
         if has_asked or not self._may_open(filed):
             title = f"{about.subject} raises more kinds of alert than can each have an incident"
             group = f"{alert['severity']} in {about.subject}"
-            about = about._replace(title=title, group=group, rank=max(about.rank, 9))
+            rank, likeness = max(about.rank, 9), likeness_of_title(title)
+            about = about._replace(title=title, group=group, rank=rank, likeness=likeness)
             if case := self._open_case(group):
                 return case, None
         case = Case.begin(alert, about)

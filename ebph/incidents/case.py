@@ -32,12 +32,13 @@ class Case(Struct):
     unexplained: list[str] = []  # the calls that have made its anomalies high
     open_until: float = 0  # in seconds since 1970
     kept: dict[str, int] = {}  # how many alerts of each severity are stored with it
+    likeness: str = ""  # by which the fleet knows the same incident on other hosts
 
     @staticmethod
     def begin(alert: LoggedEvent, about: AlertSummary) -> "Case":
         id, moment = secrets.token_hex(6), alert["time"]
         incident = Incident(id, alert["severity"], about.title, about.subject, moment, moment)
-        return Case(incident, about.rank)
+        return Case(incident, about.rank, likeness=about.likeness)
 
     def row(self) -> IncidentRow:
         return convert(self.incident, IncidentRow, from_attributes=True)
@@ -48,7 +49,7 @@ class Case(Struct):
     def retitle(self, alert: LoggedEvent, about: AlertSummary) -> None:
         incident, self.rank = self.incident, about.rank
         incident.severity, incident.title = alert["severity"], about.title
-        incident.subject = about.subject
+        incident.subject, self.likeness = about.subject, about.likeness
 
     def add(self, alert: LoggedEvent, about: AlertSummary, provenance: Provenance) -> bool:
         """Adds what the alert tells. Returns whether the alert itself is worth keeping."""

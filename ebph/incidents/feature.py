@@ -26,7 +26,7 @@ class Incidents(Feature[IncidentSettings, IncidentsStatus]):
 
     def __init__(self, context: Context) -> None:
         self._context = context
-        self._keeper = Keeper(context.events)
+        self.keeper = Keeper(context.events)
         self._earlier = list(context.features)
         # With --nosave they last only as long as the daemon.
         folder = context.paths.state if context.options.save else context.paths.socket.parent
@@ -35,13 +35,13 @@ class Incidents(Feature[IncidentSettings, IncidentsStatus]):
 
     def methods(self) -> Iterable[Method]:
         wrapped = (method for feature in self._earlier for method in feature.methods())
-        return IncidentsApi(self._context, self._keeper, wrapped).methods()
+        return IncidentsApi(self._context, self.keeper, wrapped).methods()
 
     @contextlib.asynccontextmanager
     async def change(self, new: IncidentSettings, cause: Cause) -> AsyncIterator[None]:
         if cause.is_start:  # The other features may raise alerts as they start.
             self._discard_unsaved()
-            await self._keeper.open(self._path)
+            await self.keeper.open(self._path)
         yield
 
     def _discard_unsaved(self) -> None:
@@ -49,7 +49,7 @@ class Incidents(Feature[IncidentSettings, IncidentsStatus]):
             self._path.unlink(missing_ok=True)
 
     async def status(self) -> IncidentsStatus:
-        book = self._keeper.book
+        book = self.keeper.book
         counts = Counter[str](case.incident.severity for case in book if not case.incident.accepted)
         return IncidentsStatus({each: counts[each] for each in SEVERITIES}, book.evicted)
 
@@ -60,5 +60,5 @@ class Incidents(Feature[IncidentSettings, IncidentsStatus]):
         yield counter("evicted_incidents", "Incidents evicted for room.", status.evicted_incidents)
 
     async def finish(self) -> None:
-        await self._keeper.close()
+        await self.keeper.close()
         self._discard_unsaved()

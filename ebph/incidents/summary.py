@@ -3,7 +3,7 @@
 import hashlib
 import re
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from ebph._times import DAY, MINUTE, SECOND
 from ebph.events.provenance import Provenance
@@ -13,6 +13,7 @@ from ebph.incidents.results import Deed
 _LONGEST_TITLE = 400
 # Ids, dates and temporary names differ between repeats.
 _VARYING = re.compile(r"[0-9a-f-]{8,}|\d+|(?<=/tmp/)[\w.-]+")
+_OF_ONE_HOST = re.compile(r"[@#][0-9a-f]{6,12}\b")  # in the name of a service
 # The best title comes from the alert that says most about what was done.
 _RANKS = {"new_access": 4, "exec_refused": 3, "new_executable": 2, "anomaly": 1}
 _ACTIONS = {
@@ -45,6 +46,7 @@ class AlertSummary(NamedTuple):
     signature: str  # the same for alerts that report the same behaviour
     group: str
     repeats_within: float  # seconds
+    likeness: str  # as `group`, but the same on every host
 
 
 def _digest(*parts: object) -> str:
@@ -56,6 +58,8 @@ def _subject(alert: LoggedEvent) -> str:
         return f"signature {alert.get('sid')}"
     if "vector" in alert:
         return f"{alert['vector']} flood"
+    if alert["type"] == "host_silent":
+        return "fleet"
     return alert.get("service") or alert.get("parent_exe") or alert.get("exe") or alert["type"]
 
 
@@ -70,15 +74,27 @@ def _title(alert: LoggedEvent) -> str:
     return alert.get("why") or alert["message"]
 
 
-def _behaviour(alert: LoggedEvent) -> Sequence[object]:
+def _behaviour(alert: LoggedEvent, program: Literal["key", "exe"] = "key") -> Sequence[object]:
+    if alert["type"] == "host_silent":
+        return [alert["name"]]
     if alert["type"] == "anomaly":
         sequence = alert["sequence"]
         unexpected = sorted({sequence[place] for place in alert["unexpected"]})
         # A server's ordinary calls fall differently each time.
-        return alert["key"], sorted(alert["unexplained"]) if alert["service"] else unexpected
+        return alert[program], sorted(alert["unexplained"]) if alert["service"] else unexpected
     target = alert.get("target") or alert.get("file") or alert.get("exe") or alert.get("victim")
     is_path = (target or "").startswith("/") and alert.get("action") in ("read", "write")
     return alert.get("action"), _VARYING.sub("N", target or "") if is_path else target
+
+
+def likeness_of(alert: LoggedEvent) -> str:
+    """Returns the same for alerts that report the same behaviour, on whichever host."""
+    subject = _OF_ONE_HOST.sub("", _subject(alert))
+    return _digest(subject, alert["type"], alert["severity"], *_behaviour(alert, "exe"))
+
+
+def likeness_of_title(title: str) -> str:
+    return _digest(_VARYING.sub("N", title))
 
 
 def summarise(alert: LoggedEvent, provenance: Provenance) -> AlertSummary:
@@ -95,11 +111,18 @@ def summarise(alert: LoggedEvent, provenance: Provenance) -> AlertSummary:
         elif alert.get("service"):
             kind = (alert.get("trigger") or type) if type == "anomaly" else "new_access"
             title, group = f"{subject} {_LOW_TITLES[kind]}", _digest(subject, kind)
+    is_summed_up = group != signature
+    likeness = (
+        _digest(_OF_ONE_HOST.sub("", title))
+        if is_summed_up
+        else _digest(likeness_of(alert), words if provenance.command else ())
+    )
     if len(title) > _LONGEST_TITLE:
         title = title[:_LONGEST_TITLE] + "..."
     # Whoever was woken by this morning's flood wants to hear of this evening's.
-    within = 60 * MINUTE if "vector" in alert else DAY
-    return AlertSummary(subject, title, _RANKS.get(type, 0), signature, group, within / SECOND)
+    within = 60 * MINUTE if "vector" in alert or type == "host_silent" else DAY
+    rank = _RANKS.get(type, 0)
+    return AlertSummary(subject, title, rank, signature, group, within / SECOND, likeness)
 
 
 def deeds_of(alert: LoggedEvent) -> Iterator[Deed]:

@@ -16,6 +16,7 @@ from ebph.bans import keys
 from ebph.bans.events import BanDecision
 from ebph.bans.keys import Range
 from ebph.bans.reports import MadeBan
+from ebph.bans.sharing import NewBan
 from ebph.feature import Context
 from ebph.jails.ban_table import BanTable, Decision, read_decisions
 from ebph.jails.definitions import Jail
@@ -143,7 +144,12 @@ class JailBans:
             self._events.crowding.note("bans", f"the jail {name}", None, wanted - len(decisions))
         self.counts[name, "bans"] += len(decisions)
         make = tuple.__new__
-        self._unsaved += [make(Ban, (d[0], name, d[2], d[4], now, expires)) for d in decisions]
+        made = [make(Ban, (d[0], name, d[2], d[4], now, expires)) for d in decisions]
+        if self._owner.listener and not jail.dry_run:
+            scope = jail.scope
+            shared = [NewBan(ban.key, reason_of(ban), expires, name, scope) for ban in made]
+            self._owner.listener.banned(shared)
+        self._unsaved += made
         self._unsaved_bytes += sum([len(decision.lines) + 200 for decision in decisions])
         self._save_soon(min(_LONGEST_WAIT, length / SECOND / 2))
 
@@ -245,6 +251,8 @@ class JailBans:
         for ban in bans:
             if ban.jail in self.table.expiries:
                 self.table.remove(ban.jail, [ban.key])
+        if bans and self._owner.listener:
+            self._owner.listener.lifted([(ban.key, ban.jail) for ban in bans])
         if bans:
             await self.with_store(lambda store: store.remove([ban[:2] for ban in bans]))
 

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from ebph._times import FOREVER, SECOND
 from ebph.bans.keys import Range
+from ebph.bans.sharing import PacketScope
 
 MOST_JAILS = 64
 MOST_RETRIES = 60_000
@@ -100,8 +101,9 @@ class Jail:
         grown = int(min(self.bantime * factors[min(earlier_bans, len(factors) - 1)], longest))
         return min(grown + random.randint(0, jitter), FOREVER)
 
+    @property
+    def scope(self) -> PacketScope:
+        return PacketScope(self.protocols, self.ports)
+
     def describe_ports(self) -> str | None:
-        names = {6: "tcp", 17: "udp", 132: "sctp", 1: "icmp"}
-        protocols = "+".join(names.get(each, str(each)) for each in self.protocols)
-        ports = ",".join(str(a) if a == b else f"{a}-{b}" for a, b in self.ports)
-        return f"{protocols}/{ports}".strip("/") or None
+        return self.scope.describe()

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 from msgspec.structs import asdict
 
+from ebph.bans.keys import Range
 from ebph.feature import Cause, Context, Feature
 from ebph.firewall.feature import Firewall
 from ebph.jails.results import JailsStatus
@@ -47,6 +48,13 @@ class Jails(Feature[JailsConfig, JailsStatus]):
         else:
             yield
             remove_pins(self._context.pins)  # An earlier daemon may have left its bans.
+
+    def ignored(self) -> list[Range]:
+        """Returns the addresses that any jail is told never to ban."""
+        if not self._running:
+            return []
+        plan, files = self._running.supervisor.plan, self._running.supervisor.ignore_files
+        return [each for jail in plan.jails for each in files.ignored_by(jail)]
 
     def warnings(self) -> Iterable[str]:
         return self._running.warnings() if self._running else ()

@@ -24,7 +24,7 @@ class JailStage(Stage):
 
     def compile(self, build: Build) -> None:
         image = build.image
-        image.ban_maps = self.maps.descriptors
+        image.ban_maps |= self.maps.descriptors
         image.parameters[const.JAIL_TABLE] = len(image.words)
         image.parameters[const.JAIL_COUNT] = len(self.scopes)
         image.words += jail_table(self.scopes)

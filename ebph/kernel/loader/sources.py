@@ -9,13 +9,13 @@ from pathlib import Path
 
 _FOLDER = Path(str(importlib.import_module("ebph._bpf").__file__)).parent
 _INCLUDE = re.compile(r'^#include "([^"]+)"$', re.MULTILINE)
-# A release pinned its maps under the second of each pair. Since then fields have only been
-# renamed, or made from the unused half of another, so a restart takes those maps over. An edit to a
-# layout gives a fingerprint that is not listed here.
+# A release pinned its maps under the second of each pair. No edit since then has moved a field of
+# those maps, so a restart takes them over. An edit to a layout gives a fingerprint that is not
+# listed here.
 _RELEASED_FINGERPRINTS = {
     "c725ab9ff34cbcd0": "d8bab3338107fac5",  # the monitor
-    "45f0b861278cb9c0": "d6d564a0d9da7609",  # the packet filter
-    "b63375e9c87cd77a": "0ae598ed03a68daf",  # the jails' bans
+    "9c7141541742d621": "d6d564a0d9da7609",  # the packet filter
+    "caa105cf0cb4f710": "0ae598ed03a68daf",  # the jails' bans
 }
 
 

@@ -1,4 +1,4 @@
-"""The jails' bans in the kernel. Their maps are pinned, so that a restart leaves no gap."""
+"""The bans of the jails and of the fleet in the kernel."""
 
 import math
 import os
@@ -18,10 +18,11 @@ from ebph.kernel.loader.layout import const, struct
 from ebph.kernel.loader.maps import Map
 from ebph.kernel.loader.sources import fingerprint
 
-_HASH, _PER_CPU_HASH, _TRIE = 1, 5, 11
+_HASH, _ARRAY, _PER_CPU_HASH, _TRIE = 1, 2, 5, 11
 _NO_PREALLOCATION = 1
 _KEY_START = Struct("=II")  # of struct ban_key
 _JAIL_BITS = 32
+_MAPPED = bytes(10) + b"\xff\xff"
 _KINDS = {
     "bans": (_HASH, sizeof(struct.ban_key), const.MAX_BANS),
     "wide_bans": (_TRIE, sizeof(struct.ban_key), const.MAX_BANS),
@@ -65,6 +66,10 @@ def _kernel_keys(jail: int, keys: Iterable[bytes]) -> list[bytes]:
     return [_KEY_START.pack(_JAIL_BITS + key[16], jail) + key[:16] for key in keys]
 
 
+def _end_after(seconds: float) -> bytes:
+    return bytes(c_uint64(time.monotonic_ns() + int(min(seconds * SECOND, FOREVER))))
+
+
 def remove_pins(pins: Path, keep: Path | None = None) -> None:
     for folder in pins.glob("bans-*"):
         if folder != keep:
@@ -72,8 +77,9 @@ def remove_pins(pins: Path, keep: Path | None = None) -> None:
 
 
 class BanMaps:
-    """The pinned maps of the jails' bans, and of the packets that those dropped.
+    """The maps of the jails' bans, and of the packets that those dropped.
 
+    They are pinned, so that a restart leaves no gap.
     `exact` keys are as long as their jail bans by; `wide` ones have any other length.
     """
 
@@ -89,7 +95,7 @@ class BanMaps:
         self._drops = Map(self.descriptors["ban_drops"], c_uint32, self._per_cpu)
 
     def add(self, jail: int, exact: list[bytes], wide: list[bytes], seconds: float) -> None:
-        until = bytes(c_uint64(time.monotonic_ns() + int(min(seconds * SECOND, FOREVER))))
+        until = _end_after(seconds)
         for table, keys in ((self._exact, exact), (self._wide, wide)):
             table.update_many(b"".join(_kernel_keys(jail, keys)), until * len(keys))
 
@@ -121,6 +127,54 @@ class BanMaps:
 
     def drops(self, jail: int) -> int:
         return sum(self._drops.get(jail) or ())
+
+    def close(self) -> None:
+        for descriptor in self.descriptors.values():
+            os.close(descriptor)
+
+
+class FleetMaps:
+    """The maps of other hosts' bans. A ban is known by its key and by the number of its scope."""
+
+    def __init__(self) -> None:
+        size, places = sizeof(struct.ban_key), const.FLEET_PORTS + const.NO_PORT + 1
+        self.descriptors = {
+            name: libbpf.create_map(name, kind, size, 8, const.MAX_FLEET_BANS, _NO_PREALLOCATION)
+            for name, kind in (("fleet_bans", _HASH), ("wide_fleet_bans", _TRIE))
+        }
+        self._tables = [Map(each, struct.ban_key, c_uint64) for each in self.descriptors.values()]
+        self.descriptors["fleet_scopes"] = libbpf.create_map(
+            "fleet_scopes", _ARRAY, 4, 4, places, 0
+        )
+        self._scopes = Map(self.descriptors["fleet_scopes"], c_uint32, c_uint32)
+        self._bits = array("I", bytes(4 * places))
+
+    def toggle_scope(
+        self, number: int, protocols: Sequence[int], ports: Sequence[tuple[int, int]]
+    ) -> None:
+        """Gives a free number to this scope, or frees the number that it has."""
+        places = array("I", set(protocols or range(const.FLEET_PORTS)))
+        last_seen = -1
+        for first, last in sorted(ports or [(0, const.NO_PORT)]):
+            start, last_seen = max(first, last_seen + 1), max(last, last_seen)
+            places.extend(range(const.FLEET_PORTS + start, const.FLEET_PORTS + last + 1))
+        for place in places:
+            self._bits[place] ^= 1 << number
+        values = array("I", map(self._bits.__getitem__, places))
+        self._scopes.update_many(places.tobytes(), values.tobytes())
+
+    def write(self, ends: Iterable[tuple[tuple[bytes, int], float]]) -> None:
+        """Sets when each ban ends, in seconds since 1970. One that has ended is removed."""
+        now = time.time()
+        kept, ended, values = ((list[bytes](), list[bytes]()) for _ in range(3))
+        for (key, scope), end in ends:
+            is_wide = key[16] != (128 if key[:12] == _MAPPED else const.FLEET_IPV6_PREFIX)
+            (kept if end > now else ended)[is_wide].extend(_kernel_keys(scope, [key]))
+            if end > now:
+                values[is_wide].append(_end_after(end - now))
+        for place, table in enumerate(self._tables):
+            table.discard_many(b"".join(ended[place]))
+            table.update_many(b"".join(kept[place]), b"".join(values[place]))
 
     def close(self) -> None:
         for descriptor in self.descriptors.values():

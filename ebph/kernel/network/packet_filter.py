@@ -48,7 +48,7 @@ class Image:
     parameters: list[int] = field(default_factory=lambda: [0] * const.PARAMETERS)
     rules: int = 0
     spread_cpus: tuple[int, ...] = ()
-    ban_maps: dict[str, int] = field(default_factory=dict)  # needed if there are jails
+    ban_maps: dict[str, int] = field(default_factory=dict)  # of the jails and the fleet
     interface_vectors: dict[str, int] = field(default_factory=dict)  # for those that rules name
 
 
@@ -203,8 +203,7 @@ class Programs:
             self._maps = shared.descriptors | {"table": self._create_table(image.words)}
             for name in ("rule_counts", "rule_clocks"):
                 self._maps[name] = self._keep(self._code.create_map(name, entries=image.rules))
-            if image.parameters[const.JAIL_COUNT]:
-                self._maps |= {name: self._keep(os.dup(d)) for name, d in image.ban_maps.items()}
+            self._maps |= {name: self._keep(os.dup(d)) for name, d in image.ban_maps.items()}
             self._add_cpus(() if replay else image.spread_cpus)
             for name in self._code.map_names - self._maps.keys():  # of stages that are off
                 self._maps[name] = self._keep(self._code.create_map(name, entries=1))

@@ -1,0 +1,1 @@
+"""Sharing bans, training and incidents between hosts, over NATS JetStream."""

@@ -1,0 +1,336 @@
+"""One connection to a NATS server. It never reconnects: its owner opens another."""
+
+import asyncio
+import base64
+import contextlib
+import json
+import secrets
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Iterator
+from datetime import datetime
+from typing import Any, NamedTuple
+
+import nats.errors
+from nats.aio.client import Client as NatsClient
+from nats.aio.msg import Msg
+
+from ebph._errors import Failure
+from ebph._times import SECOND, rfc3339
+from ebph.fleet import streams
+from ebph.fleet.access import FleetAccess
+from ebph.fleet.settings import ServerAddress
+from ebph.fleet.streams import Stream
+
+_PATIENCE = 5.0  # seconds, like the next three
+_CLOSING = 0.5
+_PULL_LASTS = 5
+_READER_LASTS = 30
+_PULL_MESSAGES, _PULL_BYTES = 500, 1100 << 10
+_NO_STREAM, _NO_MESSAGE = 10059, 10037
+_REPLICAS = 3
+# Each would let a stream's maker write under others' names, or erase what they wrote.
+_FORBIDDEN = (
+    "republish",
+    "sources",
+    "mirror",
+    "subject_transform",
+    "allow_direct",
+    "allow_rollup_hdrs",
+)
+
+
+class LinkDown(Failure):
+    """The server cannot be reached, or does not do what it is asked."""
+
+    def __init__(self, reason: str, code: int = 0) -> None:
+        super().__init__(reason)
+        self.code = code
+
+
+class StoredMessage(NamedTuple):
+    """A message in a stream. Its time is the server's, in seconds since 1970."""
+
+    subject: str
+    data: bytes
+    sequence: int
+    time: float
+
+
+class StreamState(NamedTuple):
+    """When a stream was made, and the number of its last message."""
+
+    created: str
+    last: int
+
+
+class _GuardedClient(NatsClient):
+    """A stored message with broken headers would otherwise stop every host that reads it."""
+
+    async def _process_headers(self, headers: bytes) -> dict[str, str] | None:
+        try:
+            return await super()._process_headers(headers)
+        except (IndexError, ValueError):
+            return None
+
+
+def _reason(error: BaseException) -> str:
+    if isinstance(error, nats.errors.SecureConnWantedError):
+        return "it does not offer TLS"
+    if isinstance(error, nats.errors.NoRespondersError):
+        return "JetStream is off there, or has no leader"
+    if isinstance(error, TimeoutError):
+        return "it does not answer"
+    text = getattr(error, "strerror", None) or str(error).removeprefix("nats: ").strip("'")
+    if "authorization violation" in text.lower():
+        return "it refuses this host's credentials, or the lack of any"
+    return text or type(error).__name__
+
+
+class Link:
+    """Speaks JetStream's API. Every method raises LinkDown, and none waits for long."""
+
+    def __init__(self, access: FleetAccess, server: ServerAddress) -> None:
+        self.access = access
+        self.server = server
+        self._client = _GuardedClient()
+        self._ended: asyncio.Future[str] = asyncio.get_running_loop().create_future()
+
+    @contextlib.contextmanager
+    def _failing(self) -> Iterator[None]:
+        try:
+            yield
+        except (nats.errors.Error, OSError, ValueError) as error:
+            cause = self._ended.result() if self._ended.done() else _reason(error)
+            raise LinkDown(f"{self.server}: {cause}") from error
+
+    async def open(self) -> None:
+        access, options = self.access, dict[str, Any]()
+        if self.server.is_tls or access.authority:
+            options["tls"] = await asyncio.to_thread(access.tls_context)
+        if credentials := access.credentials:
+            options |= {"user_jwt_cb": credentials.jwt.encode, "signature_cb": credentials.sign}
+        with self._failing():
+            async with asyncio.timeout(_PATIENCE):
+                await self._client.connect(
+                    str(self.server),
+                    name=f"ebphd {access.name}",
+                    inbox_prefix=streams.inbox_of(access.name),
+                    allow_reconnect=False,
+                    connect_timeout=int(_PATIENCE),
+                    error_cb=self._on_error,
+                    closed_cb=self._on_closed,
+                    **options,
+                )
+
+    async def _on_error(self, error: Exception) -> None:
+        is_fatal = not isinstance(error, nats.errors.SlowConsumerError)
+        if is_fatal and not self._ended.done():
+            self._ended.set_result(_reason(error))
+
+    async def _on_closed(self) -> None:
+        await self._on_error(self._client.last_error or nats.errors.ConnectionClosedError())
+
+    async def watch(self) -> None:
+        """Raises LinkDown as soon as the connection ends, or the server forbids something."""
+        raise LinkDown(f"{self.server}: {await asyncio.shield(self._ended)}")
+
+    async def close(self) -> None:
+        with contextlib.suppress(nats.errors.Error, OSError):
+            async with asyncio.timeout(_CLOSING):
+                await self._client.close()
+
+    async def _request(
+        self, subject: str, data: bytes, id: str | None = None, patience: float = _PATIENCE
+    ) -> dict[str, Any]:
+        headers = {"Nats-Msg-Id": id} if id else None
+        with self._failing():
+            async with asyncio.timeout(patience):
+                reply = await self._client.request(subject, data, 2 * patience, headers=headers)
+            answer: dict[str, Any] = json.loads(reply.data)
+        if error := answer.get("error"):
+            raise LinkDown(f"{self.server}: {error.get('description')}", error.get("err_code", 0))
+        return answer
+
+    async def _api(self, call: str, patience: float = _PATIENCE, **body: object) -> dict[str, Any]:
+        data = json.dumps(body).encode() if body else b""
+        return await self._request(f"$JS.API.{call}", data, patience=patience)
+
+    async def publish(self, subject: str, data: bytes, id: str | None = None) -> None:
+        """Returns once the servers have stored it. They keep only one message of an `id`."""
+        await self._request(subject, data, id)
+
+    async def purge(self, stream: Stream, subject: str, keep: int = 0) -> None:
+        await self._api(f"STREAM.PURGE.{stream.name}", filter=subject, keep=keep)
+
+    async def ensure(self, stream: Stream) -> StreamState:
+        """Makes the stream if it is missing. Any host may be the first, so it is also checked."""
+        try:
+            info = await self._api(f"STREAM.INFO.{stream.name}")
+        except LinkDown as error:
+            if error.code != _NO_STREAM:
+                raise
+            replicas = _REPLICAS if self._client._server_info.get("cluster") else 1
+            await self._api(f"STREAM.CREATE.{stream.name}", _PATIENCE, **stream.config(replicas))
+            info = await self._api(f"STREAM.INFO.{stream.name}")
+        config = info["config"]
+        if config.get("subjects") != [stream.subjects] or any(map(config.get, _FORBIDDEN)):
+            raise LinkDown(f"the stream {stream.name} is not as ebpH makes it; delete it")
+        return StreamState(info["created"], info["state"]["last_seq"])
+
+    async def get(self, stream: Stream, **query: object) -> StoredMessage | None:
+        try:
+            found = (await self._api(f"STREAM.MSG.GET.{stream.name}", _PATIENCE, **query))[
+                "message"
+            ]
+        except LinkDown as error:
+            if error.code == _NO_MESSAGE:
+                return None
+            raise
+        data, moment = (
+            base64.b64decode(found.get("data", "")),
+            datetime.fromisoformat(found["time"]),
+        )
+        return StoredMessage(found["subject"], data, found["seq"], moment.timestamp())
+
+    async def _new_reader(
+        self, stream: Stream, subject: str | None, start: dict[str, object]
+    ) -> str:
+        """Makes a consumer that keeps nothing, since each host knows where it has got to."""
+        name = streams.token_of(self.access.name)
+        if self.access.is_administrator:
+            name += f"~{secrets.token_hex(4)}"
+        else:  # It has only this name. If the last reader's server is gone, no answer comes.
+            with contextlib.suppress(LinkDown):
+                await self._api(f"CONSUMER.DELETE.{stream.name}.{name}", _PATIENCE / 2)
+        config = start | {"name": name, "ack_policy": "none", "filter_subject": subject or ""}
+        config |= {"num_replicas": 1, "mem_storage": True}
+        config |= {"inactive_threshold": _READER_LASTS * SECOND}
+        call = f"CONSUMER.CREATE.{stream.name}.{name}"
+        await self._api(call, stream_name=stream.name, config=config)
+        return name
+
+    async def read(
+        self,
+        stream: Stream,
+        after: int = 0,
+        since: float | None = None,
+        subject: str | None = None,
+        follow: bool = False,
+    ) -> AsyncGenerator[list[StoredMessage], None]:
+        """Yields the messages after a number or since a time, in order and with no gap.
+
+        It yields an empty list whenever it has read all there is, and then ends, unless it is to
+        `follow`.
+        """
+        start: dict[str, object] = {
+            "deliver_policy": "by_start_sequence",
+            "opt_start_seq": after + 1,
+        }
+        if since is not None:
+            start = {"deliver_policy": "by_start_time", "opt_start_time": rfc3339(since)}
+        name = await self._new_reader(stream, subject, start)
+        async with self._inbox(self._client.new_inbox()) as inbox:
+            call, delivered = f"$JS.API.CONSUMER.MSG.NEXT.{stream.name}.{name}", 0
+            wait: dict[str, object] = {"no_wait": True}
+            while True:
+                pull = {"batch": _PULL_MESSAGES, "max_bytes": _PULL_BYTES} | wait
+                with self._failing():
+                    await self._client.publish(call, json.dumps(pull).encode(), inbox.subject)
+                before, is_over = delivered, False
+                while not is_over and delivered - before < _PULL_MESSAGES:
+                    with self._failing():
+                        arrived = await inbox.take(_PULL_LASTS + _PATIENCE / 2)
+                        batch, is_over = _sort_out(arrived, delivered)
+                    delivered += len(batch)
+                    if batch:
+                        yield batch
+                if delivered == before:
+                    yield []
+                    if not follow:
+                        return
+                    wait = {"expires": _PULL_LASTS * SECOND}
+
+    @contextlib.asynccontextmanager
+    async def _inbox(self, subject: str) -> AsyncIterator["_Inbox"]:
+        inbox = _Inbox(subject)
+        with self._failing():
+            subscription = await self._client.subscribe(subject, cb=inbox.put)
+        try:
+            yield inbox
+        finally:
+            with contextlib.suppress(nats.errors.Error, OSError):
+                await subscription.unsubscribe()
+
+    async def listen(self, subject: str, on_message: Callable[[bytes], Awaitable[None]]) -> None:
+        async def take(message: Msg) -> None:
+            # A host can have its own messages delivered here, but they keep their subject.
+            if message.subject == subject:
+                await on_message(message.data)
+
+        with self._failing():
+            await self._client.subscribe(subject, cb=take, pending_msgs_limit=16)
+
+    async def send(self, subject: str, data: bytes) -> None:
+        """Sends a message that no stream keeps."""
+        with self._failing():
+            await self._client.publish(subject, data)
+
+    async def ask(self, subject: str, data: bytes, answers: str, patience: float) -> bytes | None:
+        """Returns the first answer, or None if nobody listens or none comes."""
+        async with self._inbox(answers) as inbox:
+            with self._failing():
+                await self._client.publish(subject, data, answers)
+            try:
+                first = (await inbox.take(patience))[0]
+            except TimeoutError:
+                return None
+        return (first.subject == answers and first.data) or None
+
+
+class _Inbox:
+    """The messages that have come to one subject, to be taken many at a time."""
+
+    def __init__(self, subject: str) -> None:
+        self.subject = subject
+        self._messages: list[Msg] = []
+        self._has_some = asyncio.Event()
+
+    async def put(self, message: Msg) -> None:
+        self._messages.append(message)
+        self._has_some.set()
+
+    async def take(self, patience: float) -> list[Msg]:
+        async with asyncio.timeout(patience):
+            await self._has_some.wait()
+        self._has_some.clear()
+        taken, self._messages = self._messages, []
+        return taken
+
+
+def _sort_out(arrived: list[Msg], delivered: int) -> tuple[list[StoredMessage], bool]:
+    """Returns the stored messages, and whether the server has said that the pull is over."""
+    batch, is_over = list[StoredMessage](), False
+    for message in arrived:
+        # A stored message may have any header, so a status is known by having no reply subject.
+        if not message.reply:
+            status = message.headers or {}
+            reason = status.get("Description", "the reader is gone")
+            if status.get("Status") not in ("404", "408") and "MaxBytes" not in reason:
+                raise ValueError(reason)
+            is_over = True
+            continue
+        known = message.metadata
+        if known.sequence.consumer != delivered + len(batch) + 1:
+            raise ValueError("a message went missing")
+        moment = known.timestamp.timestamp()
+        batch.append(StoredMessage(message.subject, message.data, known.sequence.stream, moment))
+    return batch, is_over
+
+
+@contextlib.asynccontextmanager
+async def connected(access: FleetAccess, server: ServerAddress) -> AsyncIterator[Link]:
+    link = Link(access, server)
+    try:
+        await link.open()
+        yield link
+    finally:
+        await link.close()

@@ -1,0 +1,132 @@
+"""Reading the fleet's bans and orders from where this host left off."""
+
+import contextlib
+import math
+import time
+from collections.abc import Awaitable, Callable
+
+from ebph._addresses import Span
+from ebph.events.log import EventLog
+from ebph.fleet import streams
+from ebph.fleet.ban_table import RemoteBan
+from ebph.fleet.bans import BanChange, FleetBans, changes_in
+from ebph.fleet.drops import Drops
+from ebph.fleet.events import HostRevoked
+from ebph.fleet.link import Link, StoredMessage, StreamState
+from ebph.fleet.messages import BanBatch, Order, Revocation, Unreadable
+from ebph.fleet.orders import Orders
+from ebph.fleet.store import FleetStore
+from ebph.fleet.streams import BANS, ORDERS, Stream
+
+_CLOCKS_DIFFER_BY = 600  # seconds, at most
+
+
+class Receiver:
+    """Applies each message, and then notes its number. One that comes twice changes nothing."""
+
+    def __init__(
+        self,
+        store: FleetStore,
+        events: EventLog,
+        drops: Drops,
+        bans: FleetBans,
+        orders: Orders,
+        on_order: Callable[[], None],
+        unblock: Callable[[Span, float], Awaitable[None]],
+    ) -> None:
+        self.received = 0
+        self._store = store
+        self._events = events
+        self._drops = drops
+        self._bans = bans
+        self._orders = orders
+        self._on_order = on_order
+        self._unblock = unblock
+        self._places: dict[str, StreamState] = {}
+        self._name = ""
+
+    def load(self) -> None:
+        self._places = self._store.fact("places", dict[str, StreamState], {})
+        for stamp, revocation in self._orders.of_type(Revocation):
+            self._revoke(revocation, stamp)
+
+    def _revoke(self, revocation: Revocation, stamp: float) -> int:
+        """What a host sent before it was trusted again stays revoked."""
+        before = self._bans.revoked_before[revocation.id] = stamp if revocation.undo else math.inf
+        return self._bans.table.revoke(revocation.id, before)
+
+    def resume(self, stream: Stream, state: StreamState) -> None:
+        """Starts over if this is not the stream that was read last."""
+        place = self._places.get(stream.name)
+        if not place or place.created != state.created or place.last > state.last:
+            self._places[stream.name] = StreamState(state.created, 0)
+
+    def _note_place(self, stream: Stream, last: int) -> None:
+        self._places[stream.name] = self._places[stream.name]._replace(last=last)
+        self._store.note("places", self._places)
+
+    async def read_orders(self, link: Link, on_caught_up: Callable[[], None]) -> None:
+        self._name = link.access.name
+        reading = link.read(ORDERS, self._places[ORDERS.name].last, follow=True)
+        async with contextlib.aclosing(reading):
+            async for batch in reading:
+                for stored in batch:
+                    await self._obey(stored)
+                if batch:
+                    await self._store.run(self._note_place, ORDERS, batch[-1].sequence)
+                else:
+                    on_caught_up()
+
+    def _changes(self, batch: BanBatch, stored: StoredMessage, is_order: bool) -> list[BanChange]:
+        if batch.sender == self._store.sender and streams.name_in(stored.subject) == self._name:
+            return []
+        try:
+            changes = changes_in(batch, stored, is_order)
+        except Unreadable as error:
+            self._drops.note(stored.subject, error)
+            return []
+        self.received += len(changes)
+        return changes
+
+    async def _obey(self, stored: StoredMessage) -> None:
+        order: Order | None = self._drops.read(stored, Order, ORDERS)
+        if isinstance(order, BanBatch):
+            changes = self._changes(order, stored, is_order=True)
+            await self._store.run(
+                self._bans.apply, [c for c in changes if isinstance(c, RemoteBan)]
+            )
+            for key, *_ in (each for each in changes if not isinstance(each, RemoteBan)):
+                await self._unblock(Span.of_mapped(int.from_bytes(key[:16]), key[16]), stored.time)
+        elif order and await self._orders.note(order, stored.time):
+            if isinstance(order, Revocation):
+                count = await self._store.run(self._revoke, order, stored.time)
+                verb = "trusts" if order.undo else "revoked"
+                message = f"{order.origin} {verb} the bans of {order.id}{' again' * order.undo}"
+                self._events.write(HostRevoked(order.id, order.origin, count, order.undo), message)
+            self._on_order()
+
+    def _take_bans(self, batch: list[StoredMessage], is_in_order: bool) -> None:
+        read = ((self._drops.read(stored, BanBatch, BANS), stored) for stored in batch)
+        self._bans.apply(
+            change for each, stored in read if each for change in self._changes(each, stored, False)
+        )
+        if is_in_order:
+            self._note_place(BANS, batch[-1].sequence)
+
+    async def read_bans(self, link: Link, state: StreamState) -> None:
+        if not self._places[BANS.name].last and state.last:
+            # A new host skips what has surely ended. Unbans are with the longest bans, so last.
+            for name, seconds in streams.LIFETIMES.items():
+                since = time.time() - seconds - _CLOCKS_DIFFER_BY
+                await self._read_bans(link, since=since, subject=f"ebph.bans.{name}.*")
+            await self._store.run(self._note_place, BANS, state.last)
+        await self._read_bans(link)
+
+    async def _read_bans(
+        self, link: Link, since: float | None = None, subject: str | None = None
+    ) -> None:
+        reading = link.read(BANS, self._places[BANS.name].last, since, subject, follow=not subject)
+        async with contextlib.aclosing(reading):
+            async for batch in reading:
+                if batch:
+                    await self._store.run(self._take_bans, batch, not subject)
