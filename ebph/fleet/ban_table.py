@@ -36,7 +36,6 @@ class RemoteBan(NamedTuple):
     reason: str
     added: float
     expires: float  # infinite for ever
-    stamp: float
 
 
 @lru_cache(maxsize=64)
@@ -119,7 +118,7 @@ class RemoteBanTable:
                     if reason := self._refusal(ban, most_of_a_host, bool(earlier)):
                         refused[ban.origin, reason] += 1
                         continue
-                    database.execute("REPLACE INTO bans VALUES (?,?,?,?,?,?,?,?,?)", ban)
+                    database.execute("REPLACE INTO bans VALUES (?,?,?,?,?,?,?,?)", ban)
                     self._count(ban, 1)
                     added.append(ban)
                     if earlier:
@@ -160,10 +159,10 @@ class RemoteBanTable:
 
     def unban(self, key: bytes, origin: str, jail: str, stamp: float) -> None:
         """Ends one of a host's own bans, unless it has been made again since."""
-        self._remove_where(f"{_ONE} AND stamp <= ?", key, origin, False, jail, stamp)
+        self._remove_where(f"{_ONE} AND added <= ?", key, origin, False, jail, stamp)
 
     def revoke(self, origin: str, before: float) -> int:
-        return self._remove_where("origin = ? AND NOT is_order AND stamp < ?", origin, before)
+        return self._remove_where("origin = ? AND NOT is_order AND added < ?", origin, before)
 
     def count_of(self, origin: str) -> int:
         return self._of_host[origin]
@@ -210,10 +209,10 @@ class RemoteBanTable:
 def _stands(earlier: RemoteBan, ban: RemoteBan) -> bool:
     """A host's ban never shortens its own last one. An administrator's latest word counts."""
     if ban.is_order:
-        return earlier.stamp >= ban.stamp or earlier[4:8] == ban[4:8]
+        return earlier.added >= ban.added
     return earlier.expires >= ban.expires
 
 
 def _is_lifted(database: sqlite3.Connection, ban: RemoteBan) -> bool:
     row = database.execute("SELECT stamp FROM unbans WHERE key = ?", ban[:1]).fetchone()
-    return bool(ban.stamp <= (row[0] if row else -math.inf))
+    return bool(ban.added <= (row[0] if row else -math.inf))

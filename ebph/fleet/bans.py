@@ -34,7 +34,7 @@ from ebph.kernel.network.bans import FleetMaps
 _CLOCKS_DIFFER_BY = 60  # seconds, at most
 _SUMMARY_SECONDS = 10
 _MOST_WARNINGS = 20
-Unbanning = tuple[bytes, str, str, float]  # a key, its origin, its jail and the stamp
+Unbanning = tuple[bytes, str, str, float]  # a key, its origin, its jail and the time
 BanChange = RemoteBan | Unbanning
 
 
@@ -55,16 +55,20 @@ def _as_remote(ban: SharedBan, origin: str, stamp: float, is_order: bool) -> Rem
         if any(first > last for first, last in ban.ports):
             raise Unreadable("malformed", "a range of ports runs backwards")
         scope = msgspec.json.encode((sorted(set(ban.protocols)), sorted(set(ban.ports)))).decode()
-    key, added = key_of(ban.address, is_order), min(ban.added, stamp + _CLOCKS_DIFFER_BY)
-    return RemoteBan(key, origin, is_order, ban.jail, scope, ban.reason, added, expires, stamp)
+    key, added = key_of(ban.address, is_order), min(ban.added, stamp)
+    return RemoteBan(key, origin, is_order, ban.jail, scope, ban.reason, added, expires)
 
 
 def changes_in(batch: BanBatch, stored: StoredMessage, is_order: bool) -> list[BanChange]:
-    """Returns all that a message asks for, or raises Unreadable. The subject says whose it is."""
+    """Returns all that a message asks for, or raises Unreadable.
+
+    A change counts from when it was made, so that a copy which is stored later changes nothing. It
+    cannot claim to be newer than the message.
+    """
     origin, stamp = streams.name_in(stored.subject), stored.time
     return [
         *(_as_remote(ban, origin, stamp, is_order) for ban in batch.bans),
-        *((key_of(each.address, is_order), origin, each.jail, stamp) for each in batch.unbans),
+        *((key_of(e.address, is_order), origin, e.jail, min(e.time, stamp)) for e in batch.unbans),
     ]
 
 
@@ -104,7 +108,7 @@ class FleetBans(EntrySource):
         self.maps = FleetMaps()
         self.table = RemoteBanTable(store, self.maps)
         self.settings = FleetSettings()
-        self.revoked_before: dict[str, float] = {}  # by host, a stamp
+        self.revoked_before: dict[str, float] = {}  # by host, a time
         self.spared = 0
         self.refused = 0
         self._store = store
@@ -164,7 +168,7 @@ class FleetBans(EntrySource):
     def _add(self, bans: list[RemoteBan]) -> None:
         now, spared, admitted = time.time(), self._exemptions.latest, list[RemoteBan]()
         for ban in bans:
-            is_revoked = not ban.is_order and ban.stamp < self.revoked_before.get(ban.origin, 0)
+            is_revoked = not ban.is_order and ban.added < self.revoked_before.get(ban.origin, 0)
             if is_revoked or (ban.expires <= now and not ban.is_order):
                 continue
             if ban.expires <= now or not (kind := spared.reason(ban.key)):
@@ -205,9 +209,9 @@ class FleetBans(EntrySource):
         """Ends the bans that cover the span. As on one host, a block needs its own prefix."""
         own = keys.of_prefix(span)
         bans = self.table.covering(keys.range_of(span))
-        bans = [b for b in bans if (b.key == own or not b.is_order) and b.stamp <= before]
+        bans = [b for b in bans if (b.key == own or not b.is_order) and b.added <= before]
         for ban in bans:
-            self.table.note_lifted(ban.key, ban.stamp)
+            self.table.note_lifted(ban.key, ban.added)
         self.table.remove(bans)
         return list(map(_entry, bans))
 

@@ -189,10 +189,11 @@ class FleetCommands:
 
     async def _order(self, link: Link, order: StandingOrder) -> None:
         """Publishes the order in place of any earlier one, and waits until it is in force here."""
-        if len(data := messages.encode(order)) > ORDERS.largest:
-            raise Failure(f"this takes {len(data) >> 10} KiB, and may take {ORDERS.largest >> 10}")
         subject, orders = f"ebph.orders.{name_of(order)}", self._member.orders
         earlier = orders.stamp_of(order)
+        order.time = max(time.time(), earlier + 0.001)  # Another host's clock may be ahead.
+        if len(data := messages.encode(order)) > ORDERS.largest:
+            raise Failure(f"this takes {len(data) >> 10} KiB, and may take {ORDERS.largest >> 10}")
         await link.publish(subject, data)
         await link.purge(ORDERS, subject, keep=1)
         deadline = time.monotonic() + _RECEIPT_SECONDS

@@ -19,12 +19,17 @@ _WAIT_FOR_LINK = 3
 
 
 async def until_one_fails(*jobs: Coroutine[None, None, None]) -> None:
+    """A TaskGroup will not do: in Python 3.11 it turns the caller's next timeout into a cancel."""
+    tasks = list(map(asyncio.create_task, jobs))
     try:
-        async with asyncio.TaskGroup() as group:
-            for job in jobs:
-                group.create_task(job)
-    except ExceptionGroup as errors:
-        raise errors.exceptions[0] from None
+        done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_EXCEPTION)
+        for task in done:
+            task.result()
+    finally:
+        # NATS's client swallows a cancel that comes at the wrong moment.
+        while running := [task for task in tasks if task.cancel()]:
+            await asyncio.wait(running, timeout=_FIRST_PAUSE)
+        await asyncio.gather(*tasks, return_exceptions=True)
 
 
 class Connection:
@@ -52,6 +57,7 @@ class Connection:
 
     def _note_problem(self, problem: str) -> None:
         self.problem = problem
+        self._events.note("DEBUG", f"The link to the fleet failed: {problem}")
         if self._has_said is not False and time.monotonic() > self._down_since + _WORTH_A_WARNING:
             self._has_said = False
             message = f"The fleet is out of reach, and this host goes on by itself: {problem}"

@@ -24,6 +24,10 @@ class Drops:
     def read(self, stored: StoredMessage, type: Any, stream: Stream) -> Any:
         """Returns the message, or None if it is dropped."""
         try:
+            # In a cluster, a host can have its own messages stored in any stream. They keep their
+            # subject, so only that says who wrote them.
+            if not stored.subject.startswith(stream.subjects.rstrip("*>.") + "."):
+                raise Unreadable("malformed", f"it does not belong in {stream.name}")
             if not _NAME.fullmatch(streams.name_in(stored.subject)):
                 raise Unreadable("malformed", "its subject ends in no name")
             return messages.decode(stored.data, type, stream.largest)

@@ -4,8 +4,9 @@ import asyncio
 import base64
 import contextlib
 import json
+import os
 import secrets
-from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Iterator
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Iterator, Sequence
 from datetime import datetime
 from typing import Any, NamedTuple
 
@@ -25,7 +26,10 @@ _CLOSING = 0.5
 _PULL_LASTS = 5
 _READER_LASTS = 30
 _PULL_MESSAGES, _PULL_BYTES = 500, 1100 << 10
-_NO_STREAM, _NO_MESSAGE = 10059, 10037
+_TRIES = (1, 2, 5)  # how long each waits
+_READER_TRIES = (0.5, 0.5, 0.5, 1, 1, 2, 5)
+_LARGE, _PATIENCE_WITH_LARGE = 64 << 10, 30
+_NO_STREAM, _NO_MESSAGE, _NO_ANSWER = 10059, 10037, -1
 _REPLICAS = 3
 # Each would let a stream's maker write under others' names, or erase what they wrote.
 _FORBIDDEN = (
@@ -79,6 +83,8 @@ def _reason(error: BaseException) -> str:
         return "JetStream is off there, or has no leader"
     if isinstance(error, TimeoutError):
         return "it does not answer"
+    if isinstance(error, ConnectionError) and error.errno:
+        return os.strerror(error.errno)
     text = getattr(error, "strerror", None) or str(error).removeprefix("nats: ").strip("'")
     if "authorization violation" in text.lower():
         return "it refuses this host's credentials, or the lack of any"
@@ -92,6 +98,7 @@ class Link:
         self.access = access
         self.server = server
         self._client = _GuardedClient()
+        self._is_opening = False
         self._ended: asyncio.Future[str] = asyncio.get_running_loop().create_future()
 
     @contextlib.contextmanager
@@ -108,7 +115,9 @@ class Link:
             options["tls"] = await asyncio.to_thread(access.tls_context)
         if credentials := access.credentials:
             options |= {"user_jwt_cb": credentials.jwt.encode, "signature_cb": credentials.sign}
-        with self._failing():
+        with self._failing(), contextlib.ExitStack() as cleanup:
+            self._is_opening = True
+            cleanup.callback(setattr, self, "_is_opening", False)
             async with asyncio.timeout(_PATIENCE):
                 await self._client.connect(
                     str(self.server),
@@ -125,6 +134,8 @@ class Link:
         is_fatal = not isinstance(error, nats.errors.SlowConsumerError)
         if is_fatal and not self._ended.done():
             self._ended.set_result(_reason(error))
+        if self._is_opening:
+            raise error  # The client would otherwise try this server again and again.
 
     async def _on_closed(self) -> None:
         await self._on_error(self._client.last_error or nats.errors.ConnectionClosedError())
@@ -139,20 +150,30 @@ class Link:
                 await self._client.close()
 
     async def _request(
-        self, subject: str, data: bytes, id: str | None = None, patience: float = _PATIENCE
+        self, subject: str, data: bytes, id: str | None = None, tries: Sequence[float] = _TRIES
     ) -> dict[str, Any]:
-        headers = {"Nats-Msg-Id": id} if id else None
-        with self._failing():
-            async with asyncio.timeout(patience):
-                reply = await self._client.request(subject, data, 2 * patience, headers=headers)
-            answer: dict[str, Any] = json.loads(reply.data)
-        if error := answer.get("error"):
-            raise LinkDown(f"{self.server}: {error.get('description')}", error.get("err_code", 0))
-        return answer
+        """Every request may be repeated, and must be: during an election some get no answer."""
+        headers, is_large = {"Nats-Msg-Id": id} if id else None, len(data) > _LARGE
+        for patience in [_PATIENCE_WITH_LARGE] if is_large else tries:
+            with self._failing(), contextlib.suppress(TimeoutError):
+                try:
+                    async with asyncio.timeout(patience):
+                        reply = await self._client.request(subject, data, 2 * patience, headers=headers)
+                except nats.errors.NoRespondersError:
+                    if patience == tries[-1]:
+                        raise
+                    await asyncio.sleep(patience / 2)
+                    continue
+                answer: dict[str, Any] = json.loads(reply.data)
+                if error := answer.get("error"):
+                    reason = f"{self.server}: {error.get('description')}"
+                    raise LinkDown(reason, error.get("err_code", 0))
+                return answer
+        raise LinkDown(f"{self.server}: it does not answer", _NO_ANSWER)
 
-    async def _api(self, call: str, patience: float = _PATIENCE, **body: object) -> dict[str, Any]:
+    async def _api(self, call: str, tries: Sequence[float] = _TRIES, **body: object) -> dict[str, Any]:
         data = json.dumps(body).encode() if body else b""
-        return await self._request(f"$JS.API.{call}", data, patience=patience)
+        return await self._request(f"$JS.API.{call}", data, tries=tries)
 
     async def publish(self, subject: str, data: bytes, id: str | None = None) -> None:
         """Returns once the servers have stored it. They keep only one message of an `id`."""
@@ -169,7 +190,7 @@ class Link:
             if error.code != _NO_STREAM:
                 raise
             replicas = _REPLICAS if self._client._server_info.get("cluster") else 1
-            await self._api(f"STREAM.CREATE.{stream.name}", _PATIENCE, **stream.config(replicas))
+            await self._api(f"STREAM.CREATE.{stream.name}", _TRIES, **stream.config(replicas))
             info = await self._api(f"STREAM.INFO.{stream.name}")
         config = info["config"]
         if config.get("subjects") != [stream.subjects] or any(map(config.get, _FORBIDDEN)):
@@ -178,7 +199,7 @@ class Link:
 
     async def get(self, stream: Stream, **query: object) -> StoredMessage | None:
         try:
-            found = (await self._api(f"STREAM.MSG.GET.{stream.name}", _PATIENCE, **query))[
+            found = (await self._api(f"STREAM.MSG.GET.{stream.name}", _TRIES, **query))[
                 "message"
             ]
         except LinkDown as error:
@@ -191,21 +212,28 @@ class Link:
         )
         return StoredMessage(found["subject"], data, found["seq"], moment.timestamp())
 
-    async def _new_reader(
-        self, stream: Stream, subject: str | None, start: dict[str, object]
-    ) -> str:
-        """Makes a consumer that keeps nothing, since each host knows where it has got to."""
-        name = streams.token_of(self.access.name)
-        if self.access.is_administrator:
-            name += f"~{secrets.token_hex(4)}"
-        else:  # It has only this name. If the last reader's server is gone, no answer comes.
-            with contextlib.suppress(LinkDown):
-                await self._api(f"CONSUMER.DELETE.{stream.name}.{name}", _PATIENCE / 2)
-        config = start | {"name": name, "ack_policy": "none", "filter_subject": subject or ""}
-        config |= {"num_replicas": 1, "mem_storage": True}
-        config |= {"inactive_threshold": _READER_LASTS * SECOND}
-        call = f"CONSUMER.CREATE.{stream.name}.{name}"
-        await self._api(call, stream_name=stream.name, config=config)
+    async def _new_reader(self, stream: Stream, subject: str | None, start: dict[str, object]) -> str:
+        """Makes a consumer that keeps nothing, since each host knows where it has got to.
+
+        For a while after a server dies, the others still place consumers there. Those never answer,
+        and must be made anew.
+        """
+        config = start | {"ack_policy": "none", "filter_subject": subject or "", "num_replicas": 1}
+        config |= {"mem_storage": True, "inactive_threshold": _READER_LASTS * SECOND}
+        for patience in _READER_TRIES:
+            name = streams.token_of(self.access.name)
+            if self.access.is_administrator:
+                name += f"~{secrets.token_hex(4)}"
+            else:  # It has only this name.
+                with contextlib.suppress(LinkDown):
+                    await self._api(f"CONSUMER.DELETE.{stream.name}.{name}", [patience])
+            try:
+                call, named = f"CONSUMER.CREATE.{stream.name}.{name}", config | {"name": name}
+                await self._api(call, [patience], stream_name=stream.name, config=named)
+                break
+            except LinkDown as error:
+                if error.code != _NO_ANSWER or patience == _READER_TRIES[-1]:
+                    raise
         return name
 
     async def read(

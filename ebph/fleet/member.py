@@ -252,9 +252,8 @@ class Member:
         )
 
     async def _disconnect(self) -> None:
-        if self._staying:
-            self._staying.cancel()
-            await asyncio.wait([self._staying])
+        while self._staying and self._staying.cancel():
+            await asyncio.wait([self._staying], timeout=_GOODBYE)
 
     async def leave(self, is_stopping: bool) -> None:
         """Stops all its work. A moment is given to the last news, and the rest waits on disk."""

@@ -65,6 +65,7 @@ class Unban(Struct, omit_defaults=True):
     """The early end of a ban."""
 
     address: _Short
+    time: _Time
     jail: _Short = ""
 
 
@@ -131,7 +132,13 @@ class ProgramKey(Struct, frozen=True):
     is_on_host: bool
 
 
-class Offer(FleetMessage, tag="training"):
+class _Dated(FleetMessage, kw_only=True):
+    """An order bears its own time, so that a copy which is stored later cannot revive it."""
+
+    time: _Time = 0
+
+
+class Offer(_Dated, tag="training"):
     """A service's training, packed from a footprint's document and from a list of profiles'.
 
     With no footprint, it withdraws the last offer.
@@ -163,7 +170,7 @@ class PairsLesson(Struct):
     pairs: NamedPairs
 
 
-class SharedAcceptance(FleetMessage, tag="accept"):
+class SharedAcceptance(_Dated, tag="accept"):
     """All that an `accept` teaches, and the likenesses of its incident and of its high alerts."""
 
     id: _Id
@@ -175,7 +182,7 @@ class SharedAcceptance(FleetMessage, tag="accept"):
     undo: bool = False
 
 
-class Revocation(FleetMessage, tag="revoke"):
+class Revocation(_Dated, tag="revoke"):
     """An order to drop all bans of the host `id`, and to take no more until `undo`."""
 
     id: _Name

@@ -52,7 +52,7 @@ def item_of_ban(ban: NewBan, now: float, is_order: bool = False) -> BacklogItem:
     expires = ban.expires if is_order else min(ban.expires, now + streams.LONGEST_BAN)
     lifetime = next((n for n, most in streams.LIFETIMES.items() if expires <= now + most), "")
     end = None if math.isinf(expires) else round(expires, 3)
-    shared = SharedBan(keys.as_text(ban.key), as_text(ban.reason), round(now, 3), end)
+    shared = SharedBan(keys.as_text(ban.key), as_text(ban.reason), now, end)
     shared.jail, (shared.protocols, shared.ports) = as_text(ban.jail, 128), ban.scope
     kind = ORDERS if is_order else f"bans.{lifetime}"
     return BacklogItem(kind, False, expires, messages.encode(shared))
@@ -60,7 +60,7 @@ def item_of_ban(ban: NewBan, now: float, is_order: bool = False) -> BacklogItem:
 
 def item_of_unban(key: bytes, jail: str = "", is_order: bool = False) -> BacklogItem:
     """An unban is kept for as long as any ban that it may end."""
-    unban = messages.encode(Unban(keys.as_text(key), as_text(jail, 128)))
+    unban = messages.encode(Unban(keys.as_text(key), time.time(), as_text(jail, 128)))
     return BacklogItem(ORDERS if is_order else "bans.month", True, math.inf, unban)
 
 

@@ -95,11 +95,11 @@ class Receiver:
             await self._store.run(
                 self._bans.apply, [c for c in changes if isinstance(c, RemoteBan)]
             )
-            for key, *_ in (each for each in changes if not isinstance(each, RemoteBan)):
-                await self._unblock(Span.of_mapped(int.from_bytes(key[:16]), key[16]), stored.time)
-        elif order and await self._orders.note(order, stored.time):
+            for key, _, _, moment in (each for each in changes if not isinstance(each, RemoteBan)):
+                await self._unblock(Span.of_mapped(int.from_bytes(key[:16]), key[16]), moment)
+        elif order and await self._orders.note(order, stamp := min(order.time, stored.time)):
             if isinstance(order, Revocation):
-                count = await self._store.run(self._revoke, order, stored.time)
+                count = await self._store.run(self._revoke, order, stamp)
                 verb = "trusts" if order.undo else "revoked"
                 message = f"{order.origin} {verb} the bans of {order.id}{' again' * order.undo}"
                 self._events.write(HostRevoked(order.id, order.origin, count, order.undo), message)

@@ -12,8 +12,8 @@ from ebph._database import Database
 
 _T = TypeVar("_T")
 VERSION = 1
-# Each `stamp` is the time at which the server stored the message. `ordered` has what an
-# administrator has blocked for the fleet from this host.
+# Each `stamp` is when that was decided. `ordered` has what an administrator has blocked for the
+# fleet from this host.
 _SCHEMA = """
 CREATE TABLE bans (
     key BLOB NOT NULL CHECK (length(key) = 17),
@@ -24,7 +24,6 @@ CREATE TABLE bans (
     reason TEXT NOT NULL,
     added REAL NOT NULL,
     expires REAL NOT NULL,
-    stamp REAL NOT NULL,
     PRIMARY KEY (key, origin, is_order, jail)
 ) WITHOUT ROWID;
 CREATE INDEX by_expiry ON bans (expires);

@@ -55,6 +55,10 @@ class _Inventory:
         assert self._watcher
         if service.id not in self._in_service:
             found = views.programs_of(self._watcher, service)
+            # The kernel says nothing of a brief run that the footprint covers, so its root must.
+            threads = self._watcher.registry.processes().get(service.id, ())
+            roots = {*(each.root for each in threads), *(each.origin.root for each in found)}
+            found += [e for e in self._entries if e.origin.root in roots and e not in found]
             self._in_service[service.id] = [e for e in found if not e.origin.is_host_file]
         return self._in_service[service.id]
 
@@ -62,10 +66,9 @@ class _Inventory:
         if not program.is_on_host:
             found = (entry for each in self.services(service) for entry in self.programs(each))
             return [entry for entry in found if naming.program_key(entry) == program]
-        while self._entries:
-            entry = self._entries.pop()
+        for entry in () if self._on_host else self._entries:
             self._on_host[naming.program_key(entry)].append(entry)
-        return self._on_host[program]
+        return self._on_host.get(program, [])
 
 
 class Uptake:

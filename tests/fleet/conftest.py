@@ -108,7 +108,9 @@ class Fleet:
     def start_servers(self, count=1, release="debian12"):
         if not SERVER_PROGRAMS[release].exists():
             pytest.skip("needs nats-server; run scripts/test.sh")
-        self.servers = Servers(self.lan.switch, self.folder / "fleet", count, SERVER_PROGRAMS[release])
+        self.servers = Servers(
+            self.lan.switch, self.folder / "fleet", count, SERVER_PROGRAMS[release]
+        )
         self._cleanup.callback(self.servers.kill)
         self.servers.start()
         return self

@@ -7,14 +7,17 @@ from datetime import datetime
 import pytest
 
 from ebph.client import RequestError
-from tests.support.harness import wait_for
+from tests.support.harness import inside, wait_for
 
 pytestmark = pytest.mark.host_only
 
 
 @pytest.mark.parametrize(
     ("attacker", "banned", "other"),
-    [("198.18.1.1", "198.18.1.1", "198.18.1.2"), ("2001:db8:1::7", "2001:db8:1::/64", "2001:db8:2::7")],
+    [
+        ("198.18.1.1", "198.18.1.1", "198.18.1.2"),
+        ("2001:db8:1::7", "2001:db8:1::/64", "2001:db8:2::7"),
+    ],
 )
 def test_a_jails_ban_travels_and_so_does_its_unban(pair, attacker, banned, other):
     one, two = pair
@@ -41,7 +44,7 @@ def test_a_jails_ban_travels_and_so_does_its_unban(pair, attacker, banned, other
 def test_a_ban_keeps_its_ports(pair):
     one, two = pair
     one.fail("198.18.2.1", jail="ssh")
-    assert two.awaits_ban("198.18.2.1")["ports"] == "tcp/22"
+    assert two.awaits_ban("198.18.2.1")["ports"] == "tcp+udp/22"
     assert not two.is_reached_by("198.18.2.1", 22)
     assert two.is_reached_by("198.18.2.1", 443)
 
@@ -89,7 +92,9 @@ def test_each_host_spares_what_it_spares(pair):
 def test_an_address_stays_banned_until_the_last_host_lets_go(pair):
     one, two = pair
     one.fail("198.18.5.1")
-    one.block("198.18.5.1", fleet=True, reason="by hand", credentials=one.fleet.servers.administrator)
+    one.block(
+        "198.18.5.1", fleet=True, reason="by hand", credentials=one.fleet.servers.administrator
+    )
     wait_for(lambda: len(two.why("198.18.5.1")["entries"]) == 2)
     warnings = one.unblock("198.18.5.1")["warnings"]
     assert any("add --fleet" in each for each in warnings)
@@ -160,7 +165,9 @@ def test_bans_outlast_a_restart_with_no_server_and_leaving_ends_them(pair):
 
 
 def test_a_hosts_bans_are_capped_and_revoked_together(fleet):
-    bad, good, other = fleet.start_servers().join("bad", "good", "other", fleet={"max_bans_per_host": 50})
+    bad, good, other = fleet.start_servers().join(
+        "bad", "good", "other", fleet={"max_bans_per_host": 50}
+    )
     administrator = fleet.servers.administrator
     bad.fail(*(f"198.18.0.{n}" for n in range(1, 201)))
     wait_for(lambda: good.link()["lost_fleet_bans"] == 150)
@@ -207,15 +214,23 @@ def test_a_new_host_catches_up_on_bans_of_every_length(fleet):
     assert new.event("fleet_ban_summary")["count"] > 0
 
 
-def test_the_ban_of_a_peer_travels(fleet, shop):
+def test_the_ban_of_a_peer_travels(fleet, new_program, tmp_path):
     one, two = fleet.start_servers().join("one", "two", profiling=True, response={"ban_peer": "5m"})
-    page, key = shop.file("www/index.html"), shop.file(".ssh/id_rsa")
-    server = one.serve(shop).serve().do("read", page).normalize()
-    server.do("listen_all", 8001)
-    with fleet.lan.switch.socket("198.18.0.9", 1) as client:
-        client.connect((one.addresses[4], 8001))
-        server.do("accept").alarm("read", key)
-        assert "the peer behind" in two.awaits_ban("198.18.0.9")["reason"]
+    listener, program = one.network.listen(one.addresses[4]), new_program(kind="tcp_server")
+    options = {"pass_fds": [listener.fileno()]} | inside(one.cgroup)
+    program.start("fork", listener.fileno(), tmp_path / "shell-ran", **options)
+
+    def ask(request, source):
+        with fleet.lan.switch.socket(source, listener.type) as client:
+            client.connect(listener.getsockname())
+            client.send(request)
+            assert (client.recv(1), client.recv(1)) == (b".", b"")
+
+    for _ in range(12):
+        ask(b"h", "198.18.0.8")
+    one.normalize(exe=program)
+    ask(b"s", "198.18.0.9")
+    assert "the peer behind" in two.awaits_ban("198.18.0.9")["reason"]
     assert not two.is_reached_by("198.18.0.9")
     one.unblock("198.18.0.9")
     two.awaits_unban("198.18.0.9")

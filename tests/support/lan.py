@@ -75,7 +75,11 @@ class Servers:
     """The servers of a folder that `fleet init` has written."""
 
     def __init__(
-        self, network: Namespace, folder: Path, count: int, program: Path = SERVER_PROGRAMS["debian12"]
+        self,
+        network: Namespace,
+        folder: Path,
+        count: int,
+        program: Path = SERVER_PROGRAMS["debian12"],
     ) -> None:
         self.network, self.folder, self._program = network, folder, program
         self.addresses = list(map(ServerAddress, SERVER_ADDRESSES[:count]))
@@ -103,7 +107,9 @@ class Servers:
 
     close = kill
 
-    def talk(self, work: Callable[[Client], Awaitable[_T]], file: Path | None = None, **options: Any) -> _T:
+    def talk(
+        self, work: Callable[[Client], Awaitable[_T]], file: Path | None = None, **options: Any
+    ) -> _T:
         """Connects as any client of NATS would, by default as the administrator."""
         credentials = read_credentials(file := file or self.administrator)
         tls = FleetAccess((), "", credentials, credentials.authority).tls_context()
