@@ -19,7 +19,7 @@ from ebph._times import SECOND, parse_duration
 from ebph.events.reader import EventReader
 from ebph.events.types import SEVERITIES, LoggedEvent, is_severe_enough
 
-from . import common
+from . import common, event_format
 from .webhook import Webhook
 
 _COMMAND_SECONDS = 30
@@ -117,7 +117,8 @@ def _channels(arguments: common.Arguments) -> list[Channel]:
     if url is not None:
         if not 0 < arguments.timeout <= 3600 or not 0 <= arguments.retries <= _MOST_RETRIES:
             raise BadInput(f"--timeout must be from 1ms to 1h, and --retries 0 to {_MOST_RETRIES}")
-        channels.append(Webhook(url, arguments.timeout, arguments.retries).post)
+        format = event_format.chosen(arguments)
+        channels.append(Webhook(url, arguments.timeout, arguments.retries, format).post)
     if not channels and not shutil.which("notify-send"):
         raise Failure(
             "notify-send is missing; install libnotify-bin, or give --command or --webhook"
@@ -149,6 +150,7 @@ def build_parser() -> argparse.ArgumentParser:
     parser.add_argument(
         "--webhook", metavar="URL", help="post that alert as JSON instead (default: $EBPH_WEBHOOK)"
     )
+    event_format.add_flag(parser, "what the webhook gets")
     parser.add_argument("--timeout", type=_period, default="10s", help="of one post (default: 10s)")
     parser.add_argument("--retries", type=int, default=3, help="of a post that failed (default: 3)")
     parser.add_argument(

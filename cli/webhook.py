@@ -13,6 +13,8 @@ from typing import Any
 
 from ebph import __version__
 from ebph._errors import BadInput, Failure
+from ebph.events.formats import formatted
+from ebph.events.settings import EventFormat
 from ebph.events.types import LoggedEvent
 
 _FIRST_PAUSE = 0.5
@@ -37,7 +39,9 @@ class Webhook:
     A URL often holds a secret, so messages name only its host.
     """
 
-    def __init__(self, url: str, timeout: float, retries: int) -> None:
+    def __init__(
+        self, url: str, timeout: float, retries: int, format: EventFormat = "ebph"
+    ) -> None:
         try:
             parts = urllib.parse.urlsplit(url)
             is_plain = url.isascii() and url.isprintable() and " " not in url
@@ -54,12 +58,14 @@ class Webhook:
             self._headers["Authorization"] = f"Basic {secret}"
         self._timeout = timeout
         self._retries = retries
+        self._format = format
         self._opener = urllib.request.build_opener(_NoRedirects)
 
     def post(self, event: LoggedEvent, title: str, message: str) -> None:
         # Chat services show `text`, and would act on mentions and links outside code.
         quoted = html.escape(message, quote=False).replace("`", "'")
-        body = json.dumps(event | {"text": f"{title}: `{quoted}`"}).encode()
+        text = {"text": f"{title}: `{quoted}`"} if self._format == "ebph" else {}
+        body = json.dumps({**formatted(event, self._format), **text}).encode()
         for attempt in range(self._retries + 1):
             time.sleep(attempt and min(_FIRST_PAUSE * 2 ** (attempt - 1), _LONGEST_PAUSE))
             try:

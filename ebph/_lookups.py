@@ -18,7 +18,7 @@ _T = TypeVar("_T")
 _OPENAT2 = 437  # on every architecture
 _RESOLVE_IN_ROOT, _RESOLVE_CACHED = 0x10, 0x20
 _AT_EMPTY_PATH, _AT_STATX_DONT_SYNC, _STATX_BASIC = 0x1000, 0x4000, 0x7FF
-_STATX = struct.Struct("=20xI4xH2xQQ64xqI12xQ112x")
+_STATX = struct.Struct("=20xI4xH2xQQ48xqI4xqI12xQ112x")
 _MOST_LINKS = 40
 _MOST_NAMES = 256  # Links can make a path of 80,000.
 _WRITE_PATIENCE = 2.0
@@ -31,7 +31,7 @@ class WouldWait(Exception):
 
 
 class FileStatus(NamedTuple):
-    """What the kernel last knew of a file. Its time is in nanoseconds."""
+    """What the kernel last knew of a file. Its times are in nanoseconds."""
 
     mode: int
     inode: int
@@ -39,6 +39,7 @@ class FileStatus(NamedTuple):
     mtime: int
     device: int
     owner: int
+    ctime: int
 
 
 @contextlib.contextmanager
@@ -55,8 +56,9 @@ def status_of(descriptor: int) -> FileStatus:
     buffer = ctypes.create_string_buffer(_STATX.size)
     if _libc.statx(descriptor, b"", _AT_EMPTY_PATH | _AT_STATX_DONT_SYNC, _STATX_BASIC, buffer):
         raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
-    owner, mode, inode, size, seconds, nanoseconds, device = _STATX.unpack(buffer.raw)
-    return FileStatus(mode, inode, size, seconds * 10**9 + nanoseconds, device, owner)
+    owner, mode, inode, size, *times, device = _STATX.unpack(buffer.raw)
+    ctime, mtime = (times[at] * 10**9 + times[at + 1] for at in (0, 2))
+    return FileStatus(mode, inode, size, mtime, device, owner, ctime)
 
 
 def path_of(descriptor: int) -> bytes:

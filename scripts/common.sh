@@ -6,11 +6,13 @@ repository=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 venv=$repository/.venv
 # shellcheck disable=SC2034
 {
+    commands=(bpfbench ebphd ebph-admin ebph-notify ebph-ps ebph-replay ebph-top)
     runtime_packages=(gcc libc6-dev libbpf1 libpcre2-8-0 python3-bpfcc python3-venv)
     test_packages=(bindfs e2fsprogs ethtool git groff-base iproute2 ipset libarchive-tools nftables linux-libc-dev-arm64-cross
         openssh-client openssh-server pacman-package-manager rpm runc shellcheck strace sudo systemd tcpdump tmux zsh zstd)
     # Multi-call binaries, and what puts programs at versioned paths or under other roots.
     test_packages+=(btrfs-progs busybox-static crun musl-tools nix-bin rust-coreutils squashfs-tools toybox ucf)
+    test_packages+=(debian-archive-keyring mmdebstrap) # for fresh roots to install the package in
     # The servers of benchmarks/range.
     test_packages+=(cron faketime gunicorn logrotate nginx-light nodejs openssl php-fpm postgresql procps
         redis-server apache2-bin caddy haproxy)
@@ -63,6 +65,15 @@ fetch_peer() {
     apt_options+=(-o APT::Sandbox::User=root)
     apt-get "${apt_options[@]}" update -qq
     (cd "$folder" && apt-get "${apt_options[@]}" download -qq "$1" && dpkg-deb -x "$1"_*.deb . && rm "$1"_*.deb)
+}
+
+# Unpacks Elastic's own package of the ECS fields into .peers/.
+fetch_ecs() {
+    local folder=$repository/.peers/ecs
+    [ ! -d "$folder/package" ] || return 0
+    command -v npm >/dev/null || install_packages npm
+    mkdir -p "$folder"
+    (cd "$folder" && tar -xzf "$(npm pack --silent @elastic/ecs@9.4.0)" && rm ./*.tgz)
 }
 
 make_venv() {

@@ -24,10 +24,13 @@ request() {
     tail -n 1 <&3
 }
 
+here=$(cd "$(dirname "$0")" && pwd)
 require_root
 if [ "${1:-}" != --isolated ]; then
-    install_packages "${runtime_packages[@]}" iproute2
-    use_checkout ""
+    if [ ! -x "$here/hello" ]; then # The package has its own copy of this folder, ready to run.
+        install_packages "${runtime_packages[@]}" iproute2
+        use_checkout ""
+    fi
     exec unshare --mount --net "$0" --isolated
 fi
 
@@ -38,9 +41,13 @@ trap '[ -z "$server" ] || kill "$server"; ebphd stop && rm -rf "$EBPH_ROOT"' EXI
 hello=$EBPH_ROOT/hello
 shop=$EBPH_ROOT/shop
 log=$EBPH_ROOT/var/log/ebpH/ebph.log
-gcc -Wall -Wextra -Werror -o "$hello" "$repository/scripts/hello.c"
+if [ -x "$here/hello" ]; then
+    cp "$here/hello" "$hello"
+else
+    gcc -Wall -Wextra -Werror -o "$hello" "$here/hello.c"
+fi
 mkdir -p "$EBPH_ROOT/etc/ebpH" "$shop/www" "$shop/.ssh"
-cp "$repository/scripts/shop.py" "$shop"
+cp "$here/shop.py" "$shop"
 echo "Welcome to the shop" >"$shop/www/index.html"
 echo "A decoy, and no real key" >"$shop/.ssh/id_ed25519"
 ip link set lo up

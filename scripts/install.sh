@@ -5,7 +5,6 @@
 . "$(dirname "$0")/common.sh"
 
 home=/opt/ebph
-commands=(bpfbench ebphd ebph-admin ebph-notify ebph-ps ebph-replay ebph-top)
 library=(/usr/local/include/libebph.h /usr/local/lib/libebph.so)
 help_files=$home/help-files
 system_unit=/usr/local/lib/systemd/system/ebphd.service
@@ -63,6 +62,7 @@ uninstall_ebph() {
 require_root
 umask 022
 unset EBPH_ROOT
+[ ! -e /usr/lib/ebph/pyvenv.cfg ] || fail "the package ebph is installed; use apt, or remove that first"
 case "$*" in
 "") install_ebph ;;
 --uninstall) uninstall_ebph ;;

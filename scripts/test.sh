@@ -12,6 +12,7 @@ fetch_peer fail2ban sid
 fetch_peer sshguard
 fetch_peer nats-server
 fetch_peer nats-server trixie
+fetch_ecs
 cd "$repository" || exit
 [ $# = 0 ] || exec pytest "$@"
 
@@ -19,7 +20,7 @@ ruff format --check --quiet .
 ruff check --quiet .
 mypy
 lint-imports --no-cache --no-logo
-shellcheck scripts/*.sh .ci/run
+shellcheck scripts/*.sh .ci/run packaging/deb/{pre,post}*
 log=$(mktemp)
 trap 'rm -f "$log"' EXIT
 

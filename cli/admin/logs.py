@@ -13,14 +13,15 @@ from itertools import islice, takewhile
 
 from msgspec import to_builtins
 
-from ebph._errors import Failure
+from ebph._errors import BadInput, Failure
 from ebph._paths import Paths
 from ebph._text import decode, printable
 from ebph._times import SECOND, parse_duration
+from ebph.events.formats import formatted
 from ebph.events.reader import EventReader
 from ebph.events.types import SEVERITIES, LoggedEvent, is_severe_enough
 
-from .. import common, digest, wording
+from .. import common, digest, event_format, wording
 
 
 def _moment(text: str) -> float:
@@ -52,6 +53,7 @@ def add_commands(add: common.AddCommand) -> None:
     )
     parser.add_argument("--key", metavar="K", help="only events of this profile")
     parser.add_argument("--unit", metavar="NAME", help="only events in this systemd unit")
+    event_format.add_flag(parser, "JSON, which this implies")
 
 
 def _filter(arguments: common.Arguments) -> Callable[[LoggedEvent], bool]:
@@ -113,9 +115,15 @@ def _show(arguments: common.Arguments) -> None:
         _warn_of_unknown(arguments.type)
     every = filter(None, reader.follow()) if arguments.follow else reader.read()
     events = filter(_filter(arguments), _after_older_alerts(common.paths_of(arguments), every))
-    if arguments.json:
-        for each in to_builtins(digest.digest(events)) if arguments.digest else events:
+    if arguments.digest and arguments.format:
+        raise BadInput("a digest has only ebpH's own format")
+    if arguments.digest and arguments.json:
+        for each in to_builtins(digest.digest(events)):
             common.print_json(each)
+    elif arguments.json or arguments.format:
+        format = event_format.chosen(arguments)
+        for event in events:
+            common.print_json(formatted(event, format))
     elif arguments.digest:
         digest.print_digest(digest.digest(events, is_brief=True))
     else:

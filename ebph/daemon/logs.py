@@ -53,7 +53,7 @@ class Logs(Feature[LogSettings, LogsStatus]):
         events = self._context.events
         for file in events.files:
             file.settings = settings
-        self.forwarder.switch_to(settings.forward)
+        self.forwarder.switch_to(settings)
         # Under systemd, standard error goes to the journal too.
         events.echo_events = settings.forward == "none" or not self._context.systemd_unit
 

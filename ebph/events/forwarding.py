@@ -7,18 +7,22 @@ import socket
 import syslog
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import Any, cast
 
 from ebph._paths import socket_address
 from ebph._text import printable
-from ebph.events.types import LoggedEvent
+from ebph.events.formats import formatted
+from ebph.events.settings import EventFormat, LogSettings
+from ebph.events.types import LoggedEvent, is_severe_enough
 
 SOCKETS = {"journald": "run/systemd/journal/socket", "syslog": "dev/log"}
 _MOST_WAITING = 1024
 _SEND_SECONDS = 1
 _LONGEST_SYSLOG_LINE = 8000  # rsyslog cuts at 8 KiB, which would break the JSON
 _BULKY = ("pairs", "touched", "command_line", "sequence", "parents", "lines", "params")
+_TEXT_LENGTHS = (1024, 256, 64)
 
 
 def _priority(event: LoggedEvent, level: str) -> int:
@@ -36,10 +40,11 @@ def _flattened(event: LoggedEvent) -> dict[str, str]:
     }
 
 
-def for_journald(event: LoggedEvent, level: str) -> bytes:
+def for_journald(event: LoggedEvent, level: str, format: EventFormat = "ebph") -> bytes:
     """Returns the event in journald's plain protocol, which will do as no value holds a newline."""
+    is_own = format == "ebph"
     fields = {
-        "MESSAGE": printable(event["message"]),
+        "MESSAGE": printable(event["message"]) if is_own else json.dumps(formatted(event, format)),
         "PRIORITY": _priority(event, level),
         "SYSLOG_IDENTIFIER": "ebphd",
         "SYSLOG_FACILITY": syslog.LOG_DAEMON >> 3,
@@ -47,14 +52,24 @@ def for_journald(event: LoggedEvent, level: str) -> bytes:
     return "".join(f"{name}={value}\n" for name, value in fields.items()).encode()
 
 
-def for_syslog(event: LoggedEvent, level: str) -> bytes:
-    """Returns the event as JSON behind the CEE cookie, as local readers do not take RFC 5424."""
-    fields = {name: value for name, value in event.items() if name != _BULKY[0]}
+def _shorter_forms(event: LoggedEvent) -> Iterator[LoggedEvent]:
+    fields: dict[str, Any] = dict(event)
     for bulky in _BULKY:
-        if len(json.dumps(fields)) > _LONGEST_SYSLOG_LINE:
-            fields.pop(bulky, None)
+        fields.pop(bulky, None)
+        yield cast(LoggedEvent, fields)
+    # Whoever chooses a path must not be able to push its alert over the limit.
+    for longest in _TEXT_LENGTHS:
+        fields = {k: v[:longest] if isinstance(v, str) else v for k, v in fields.items()}
+        yield cast(LoggedEvent, fields)
+
+
+def for_syslog(event: LoggedEvent, level: str, format: EventFormat = "ebph") -> bytes:
+    """Returns the event as JSON behind the CEE cookie, as local readers do not take RFC 5424."""
+    for form in _shorter_forms(event):
+        if len(body := json.dumps(formatted(form, format))) <= _LONGEST_SYSLOG_LINE:
+            break
     priority = syslog.LOG_DAEMON | _priority(event, level)
-    return f"<{priority}>ebphd[{os.getpid()}]: @cee:{json.dumps(fields)}".encode()
+    return f"<{priority}>ebphd[{os.getpid()}]: @cee:{body}".encode()
 
 
 class Forwarder:
@@ -64,32 +79,34 @@ class Forwarder:
     """
 
     def __init__(self, root: Path, warn: Callable[[str, str], None]) -> None:
-        self.target = "none"
         self.lost = 0
+        self._settings = LogSettings()
         self._root = root
         self._warn = warn
-        self._queue: queue.Queue[tuple[str, LoggedEvent, str]] = queue.Queue(_MOST_WAITING)
+        self._queue: queue.Queue[tuple[LogSettings, LoggedEvent, str]] = queue.Queue(_MOST_WAITING)
         self._sender: threading.Thread | None = None
 
-    def switch_to(self, target: str) -> None:
-        self.target = target
-        if target in SOCKETS and not self._sender:
+    def switch_to(self, settings: LogSettings) -> None:
+        self._settings = settings
+        if settings.forward in SOCKETS and not self._sender:
             self._sender = threading.Thread(target=self._send_all, daemon=True)
             self._sender.start()
 
     def note(self, event: LoggedEvent, level: str) -> None:
+        settings, least = self._settings, self._settings.forward_severity
         try:
-            if self.target in SOCKETS:
-                self._queue.put_nowait((self.target, event, level))
+            if settings.forward in SOCKETS and (least == "all" or is_severe_enough(event, least)):
+                self._queue.put_nowait((settings, event, level))
         except queue.Full:
             self.lost += 1
 
     def _send_all(self) -> None:
         while True:
-            target, event, level = self._queue.get()
-            path = self._root / SOCKETS[target]
+            settings, event, level = self._queue.get()
+            path = self._root / SOCKETS[settings.forward]
+            encode = for_journald if settings.forward == "journald" else for_syslog
             try:
-                _send(path, (for_journald if target == "journald" else for_syslog)(event, level))
+                _send(path, encode(event, level, settings.format))
             except OSError as error:
                 self.lost += 1
                 self._warn("forward", f"Cannot pass events to {path}: {error.strerror or error}")

@@ -23,6 +23,7 @@ from ebph.events.host import HostIdentity
 from ebph.events.provenance import Provenance
 from ebph.events.schema import name_of
 from ebph.events.shares import LogShares, source_of
+from ebph.events.techniques import technique_of
 from ebph.events.types import Event, LoggedEvent, Severity, Warned, is_alert
 from ebph.events.writer import LineWriter
 
@@ -60,6 +61,7 @@ class EventLog:
         self.listeners: list[Callable[[LoggedEvent, str], None]] = []  # called from any thread
         # This gives an alert its `incident`, and returns whether the alert opens or raises that.
         self.file_alert: Callable[[LoggedEvent, Provenance], bool] = lambda *_: False
+        self.digest_of: Callable[[LoggedEvent], str | None] = lambda _: None  # of its program
 
     def _as_logged(self, event: Event, message: str) -> LoggedEvent:
         start = {"id": secrets.token_hex(6), "time": rfc3339(time.time())}
@@ -75,7 +77,7 @@ class EventLog:
             has_room = self.shares.admits(logged, len(json.dumps(logged)))
         # A high alert counts in its incident all the same, and is written if it opens that.
         is_filed = is_alert(logged) and (has_room or logged["severity"] == "high")
-        if (is_filed and self.file_alert(logged, provenance)) or has_room:
+        if (is_filed and self._file(logged, provenance)) or has_room:
             return self._publish(logged, level)
         with self._lock:
             self.left_out += 1
@@ -87,7 +89,13 @@ class EventLog:
     ) -> LoggedEvent | None:
         """Counts the alert in its incident, and writes it only if it opens or raises that."""
         logged = self._as_logged(alert, message)
-        return self._publish(logged, level) if self.file_alert(logged, known) else None
+        return self._publish(logged, level) if self._file(logged, known) else None
+
+    def _file(self, alert: LoggedEvent, provenance: Provenance) -> bool:
+        if "key" in alert:
+            alert["sha256"] = self.digest_of(alert)
+        alert["technique"] = technique_of(alert)
+        return self.file_alert(alert, provenance)
 
     def _publish(self, logged: LoggedEvent, level: Level) -> LoggedEvent:
         now = time.time()

@@ -7,6 +7,8 @@ from msgspec import UNSET, UnsetType
 
 from ebph.events.types import Event, Time
 
+_TECHNIQUE = r"^T\d{4}(\.\d{3})?$"
+
 
 class _Envelope(msgspec.Struct):
     """One line of events.jsonl. Later releases may add types, fields and values."""
@@ -20,6 +22,10 @@ class _Envelope(msgspec.Struct):
     machine_id: str | UnsetType | None = UNSET
 
 
+def _or_null(pattern: str) -> dict[str, object]:
+    return {"anyOf": [{"type": "string", "pattern": pattern}, {"type": "null"}]}
+
+
 def name_of(type: type[Event]) -> str:
     return str(type.__struct_config__.tag)
 
@@ -29,10 +35,11 @@ def json_schema(types: Sequence[type[Event]]) -> dict[str, object]:
     _, definitions = msgspec.json.schema_components([_Envelope, *types])
     envelope = definitions.pop(_Envelope.__name__)
     by_name = {name_of(type): definitions.pop(type.__name__) for type in types}
-    # The log adds this field. An older release's alerts lack it.
-    for each in by_name.values():
-        if "severity" in each["properties"]:
-            each["properties"].setdefault("incident", {"type": "string"})
+    # The log adds these fields. An older release's alerts lack them.
+    for name, each in by_name.items():
+        if "severity" in (fields := each["properties"]) and name != "incident":
+            fields |= {"incident": {"type": "string"}, "technique": _or_null(_TECHNIQUE)}
+            fields |= {"sha256": _or_null("^[0-9a-f]{64}$")} if "key" in fields else {}
     cases = [
         {"if": {"properties": {"type": {"const": name}}}, "then": {"$ref": f"#/$defs/{name}"}}
         for name in by_name

@@ -5,6 +5,9 @@ from typing import Annotated, ClassVar, Literal
 from ebph.config.kinds import about
 from ebph.config.schema import Section
 
+EventFormat = Literal["ebph", "ecs", "ocsf"]
+FORMATS = ("ebph", "ecs", "ocsf")
+
 
 class LogSettings(Section, frozen=True):
     """The `log` section of the settings: rotation, command lines and forwarding."""
@@ -20,3 +23,11 @@ class LogSettings(Section, frozen=True):
     forward: Annotated[
         Literal["none", "journald", "syslog"], about("Also send events to `journald` or `syslog`.")
     ] = "none"
+    forward_severity: Annotated[
+        Literal["all", "low", "high"],
+        about("Forward `all` events, or only the alerts of at least `low` or `high`."),
+    ] = "all"
+    format: Annotated[
+        EventFormat,
+        about("`ebph`, `ecs` or `ocsf`: for forwarding, the webhook and `logs --json`."),
+    ] = "ebph"

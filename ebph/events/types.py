@@ -130,10 +130,12 @@ class LoggedEvent(TypedDict, total=False):
     incident: str
     why: str
     trigger: Trigger | None
+    technique: str | None
     # These name a program and a process.
     key: str
     comm: str
     exe: str
+    sha256: str | None
     pid: int
     tid: int
     uid: int
@@ -156,6 +158,7 @@ class LoggedEvent(TypedDict, total=False):
     # These describe an access.
     service: str | None
     action: str
+    danger: str | None
     refused: bool
     method: str | None
     count: int
@@ -171,6 +174,7 @@ class LoggedEvent(TypedDict, total=False):
     top_sources: list[TopSource]
     sid: int
     msg: str
+    classtype: str | None
     src: str
     dropped: bool
     # These are of other types.

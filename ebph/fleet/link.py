@@ -158,7 +158,9 @@ class Link:
             with self._failing(), contextlib.suppress(TimeoutError):
                 try:
                     async with asyncio.timeout(patience):
-                        reply = await self._client.request(subject, data, 2 * patience, headers=headers)
+                        reply = await self._client.request(
+                            subject, data, 2 * patience, headers=headers
+                        )
                 except nats.errors.NoRespondersError:
                     if patience == tries[-1]:
                         raise
@@ -171,7 +173,9 @@ class Link:
                 return answer
         raise LinkDown(f"{self.server}: it does not answer", _NO_ANSWER)
 
-    async def _api(self, call: str, tries: Sequence[float] = _TRIES, **body: object) -> dict[str, Any]:
+    async def _api(
+        self, call: str, tries: Sequence[float] = _TRIES, **body: object
+    ) -> dict[str, Any]:
         data = json.dumps(body).encode() if body else b""
         return await self._request(f"$JS.API.{call}", data, tries=tries)
 
@@ -199,9 +203,7 @@ class Link:
 
     async def get(self, stream: Stream, **query: object) -> StoredMessage | None:
         try:
-            found = (await self._api(f"STREAM.MSG.GET.{stream.name}", _TRIES, **query))[
-                "message"
-            ]
+            found = (await self._api(f"STREAM.MSG.GET.{stream.name}", _TRIES, **query))["message"]
         except LinkDown as error:
             if error.code == _NO_MESSAGE:
                 return None
@@ -212,7 +214,9 @@ class Link:
         )
         return StoredMessage(found["subject"], data, found["seq"], moment.timestamp())
 
-    async def _new_reader(self, stream: Stream, subject: str | None, start: dict[str, object]) -> str:
+    async def _new_reader(
+        self, stream: Stream, subject: str | None, start: dict[str, object]
+    ) -> str:
         """Makes a consumer that keeps nothing, since each host knows where it has got to.
 
         For a while after a server dies, the others still place consumers there. Those never answer,

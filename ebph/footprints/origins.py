@@ -110,6 +110,8 @@ class Origins:
             self.learn_running(service, event.pid)
         if entry:
             footprint.note_profile(entry.key)
+            # A large server takes longer to read than its first alert can wait.
+            self._session.digests.begin(entry, [event.pid])
         if record.action == const.FOUND_LISTENER and not _is_adopted(record):
             self._adopt_workers(record)
             if not known:

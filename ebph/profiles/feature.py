@@ -88,6 +88,7 @@ class Profiles(Feature[ProfilesConfig, ProfilesStatus]):
                 "Another build left its state in the kernel; going on from the last save"
             )
         session.install()
+        events.digest_of = session.digest_of
         if self._loads:
             store = session.store or Store(context.paths.state)
             await session.background.run(archive.load, session.catalog, store, events.warning)
@@ -139,6 +140,7 @@ class Profiles(Feature[ProfilesConfig, ProfilesStatus]):
             if save and session.store:
                 await session.save()
         finally:
+            self._context.events.digest_of = lambda _: None
             session.background.close()
             session.monitor.close()
 

@@ -15,6 +15,7 @@ from ebph.kernel.monitor.programs import Monitor
 from ebph.kernel.monitor.tables import blank_pairs
 from ebph.profiles import archive
 from ebph.profiles.catalog import Catalog, ProfileEntry
+from ebph.profiles.digests import Digests
 from ebph.profiles.lessons import Lessons
 from ebph.profiles.pairs import set_ignored
 from ebph.profiles.policy import Policy
@@ -71,6 +72,7 @@ class Session:
         self.store = Store(context.paths.state) if context.options.save else None
         self.catalog = Catalog(monitor.tables, self._classify, monitor.first_runs)
         self.room = Room(self.catalog, self.store, monitor.shares, self.events.crowding)
+        self.digests = Digests()
         self.lessons = Lessons(monitor, self.catalog)
         # Footprints replace these while they run. The first is told who vouches for the version.
         self.on_new_version: Callable[[ProfileEntry, str], None] = lambda *_: None
@@ -135,6 +137,9 @@ class Session:
     def _classify(self, entry: ProfileEntry) -> None:
         if self._policy.classify(self.monitor, entry):
             self.listener.profile_spared(entry)
+
+    def digest_of(self, alert: LoggedEvent) -> str | None:
+        return self.digests.of_alert(self.catalog.by_key(alert["key"]), alert)
 
     def command(self, name: str, entry: ProfileEntry) -> None:
         self.monitor.command(name, entry.id)

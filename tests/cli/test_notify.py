@@ -10,6 +10,7 @@ import threading
 
 import pytest
 
+from tests.support import siem
 from tests.support.harness import PATIENCE, SCRIPTS, UNUSED_CALLS, wait_for
 from tests.support.namespace import Namespace
 
@@ -81,3 +82,19 @@ def test_the_notifier_throttles_and_says_how_many_it_held_back(ebph, new_program
         delivered += 1
         held_back += sum(map(int, re.findall(r"(\d+) more held back", line)))
     assert (delivered + held_back, held_back > 0) == (7, True)
+
+
+def test_the_webhook_follows_the_format(ebph, alarm, spawn):
+    ebph.configure(log={"format": "ocsf"})
+    with contextlib.closing(Namespace(PATIENCE)) as network, network.entered():
+        server = http.server.HTTPServer(("127.0.0.1", 0), Receiver)
+        flags = ["--root", ebph.paths.root, "--webhook", f"http://127.0.0.1:{server.server_port}/"]
+        notifier = spawn(SCRIPTS / "ebph-notify", *flags, stderr=subprocess.STDOUT)
+    with server:
+        server.posts, server.answers, server.timeout = [], [200], PATIENCE
+        assert b"following" in notifier.stdout.readline()
+        alert = alarm()
+        server.handle_request()
+    ((body, _),) = server.posts
+    siem.check_ocsf(body)
+    assert (body["finding_info"]["uid"], body["device"]["hostname"]) == (alert["id"], alert["host"])

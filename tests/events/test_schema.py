@@ -42,4 +42,5 @@ def test_the_manual_names_every_type():
 def test_readers_look_only_for_fields_that_some_event_has():
     written = {field for type in EVENTS for field in type.__struct_fields__}
     read = typing.get_type_hints(LoggedEvent).keys()
-    assert read - written == {"id", "time", "type", "message", "held_back"}
+    envelope = {"id", "time", "type", "message", "host", "machine_id"}
+    assert read - written == {*envelope, "sha256", "technique", "held_back"}

@@ -208,7 +208,7 @@ def test_tls_is_required_and_verified(plain, fleet):
     wait_for(lambda: "does not offer TLS" in (one.link()["problem"] or ""))
     two.set("fleet.servers", fleet.start_servers().servers.urls)
     wait_for(lambda: "certificate" in (two.link()["problem"] or ""))
-    with pytest.raises(RequestError, match="fleet.name is two, but .* is the credential of other"):
+    with pytest.raises(RequestError, match=r"fleet.name is two, but .* is the credential of other"):
         two.set("fleet.credentials", str(fleet.servers.credentials("other")[0]))
     two.set("fleet.credentials", str(fleet.servers.credentials("two")[0]))
     two.joined()

@@ -42,7 +42,12 @@ def test_each_forbidden_write_is_refused_by_the_server(fleet, release):
             await client.publish(subject, b"{}")
         for subject in (">", "_INBOX.two.>", "ebph.answers.>", "ebph.questions.two"):
             await client.subscribe(subject)
-        batch = {"type": "bans", "version": 1, "sender": "x", "unbans": [{"address": "198.18.0.1", "time": 2**34}]}
+        batch = {
+            "type": "bans",
+            "version": 1,
+            "sender": "x",
+            "unbans": [{"address": "198.18.0.1", "time": 2**34}],
+        }
         await client.request("ebph.bans.hour.one", json.dumps(batch).encode(), 10)
         # A reader can be pointed at any subject, and a cluster then stores its messages there.
         for config, target in (

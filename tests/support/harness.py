@@ -25,6 +25,7 @@ from ebph.kernel.monitor.footprints import compile_footprints
 from ebph.kernel.monitor.programs import compile_monitor
 from ebph.kernel.network.chains import compile_chain
 from ebph.kernel.network.packet_filter import compile_filter
+from tests.support import siem
 
 REPOSITORY = Path(__file__).parents[2]
 SCRIPTS = Path(sys.executable).parent
@@ -259,7 +260,7 @@ class Daemon(Client):
         return [e for e in map(json.loads, lines) if wanted.items() <= e.items()]
 
     def check_events(self):
-        """Each shape of event that this daemon wrote is in the schema, and in each release's."""
+        """Each shape of event that it wrote fits its schema, each release's, ECS and OCSF."""
         if IN_GUEST or not self.paths.events.is_file():
             return
         events = EventReader(self.paths.events, from_start=True).read()
@@ -268,6 +269,7 @@ class Daemon(Client):
             assert event["type"] in event_validators()[0].schema["$defs"]
             for validator in event_validators():
                 validator.validate(event)
+            siem.check(event)
 
     def event(self, type, **fields):
         return wait_for(lambda: self.events(type, **fields), f"a {type} event with {fields}")[0]

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import json
 import subprocess
+import time
 from collections.abc import Awaitable, Callable, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
@@ -98,6 +99,8 @@ class Servers:
             command = [str(self._program), "-c", self._files[number]]
             with self.network.entered(), open(f"{self._files[number]}.log", "a") as log:
                 self.processes[number] = subprocess.Popen(command, stderr=log)
+            # Servers that start in the same instant can take a minute to learn of each other.
+            time.sleep(0.2 * (len(self._files) > 1))
         return self
 
     def kill(self, *numbers: int) -> None:
