@@ -131,6 +131,7 @@ def _measure(lan: Lan, servers: Servers, folder: Path, arguments: argparse.Names
         with lan.switch.entered():
             process.start()
         cleanup.callback(process.kill)
+        theirs.close()
         ours.recv()
         _timed("Simulated hosts joined", began, arguments.hosts)
         cpu = _servers_cpu(servers)

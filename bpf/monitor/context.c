@@ -232,6 +232,7 @@ INLINE bool describe_anomaly(void)
     struct thread *thread = find_thread(current_tid());
     if (!settings || !work || !thread)
         return false;
+    opaque(work); /* LLVM 19 would add to it before the check. */
     work->bytes_sent = 0;
     report_unread_path(work, thread);
     if (!thread->just_reported)

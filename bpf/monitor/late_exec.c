@@ -12,8 +12,10 @@ INLINE bool is_same_word(struct exec_copy *exec)
 {
     u64 difference = 0;
 #pragma unroll
-    for (int at = 0; at < sizeof exec->word / 8; at++)
+    for (int at = 0; at < sizeof exec->word / 8; at++) {
         difference |= fresh(((u64 *)exec->word)[at]) ^ fresh(((u64 *)exec->name)[at]);
+        opaque(difference); /* LLVM 19 would load every word first, and overflow the stack. */
+    }
     return !difference;
 }
 

@@ -80,6 +80,7 @@ def test_it_installs_runs_the_demo_upgrades_and_leaves_the_data(packages, suite,
     assert "WARNING: Anomalies in PID" in demo
     life = run(LIFE, "--net")
     assert re.search(r"upgraded: .*hello +normal .*192\.0\.2\.7 .*kept\n", life), life
+    # The upgrade replaced hello too, and the package vouches for that.
     assert "left: .\n" in life
-    assert re.search(r"again: .*hello +normal .*192\.0\.2\.7 .*kept 7\n", life), life
+    assert re.search(r"again: .*hello +probation .*192\.0\.2\.7 .*kept 7\n", life), life
     assert "hello" in life.rpartition("again:")[2].partition("\n")[2]
