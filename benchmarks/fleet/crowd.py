@@ -4,8 +4,9 @@ import asyncio
 import contextlib
 import random
 import secrets
+import sys
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from multiprocessing.connection import Connection as Pipe
 from pathlib import Path
 
@@ -14,7 +15,7 @@ from ebph.fleet import messages, streams
 from ebph.fleet.access import FleetAccess
 from ebph.fleet.connection import until_one_fails
 from ebph.fleet.credentials import read_credentials
-from ebph.fleet.link import Link, LinkDown, connected
+from ebph.fleet.link import FleetLink, LinkDown, connected
 from ebph.fleet.messages import BanBatch, Heartbeat, IncidentList, SharedBan, SharedIncident
 from ebph.fleet.presence import BEATS_IN_A_SILENCE
 from ebph.fleet.settings import ServerAddress
@@ -33,13 +34,13 @@ class Crowd:
             FleetAccess(tuple(servers), str(each.host), each, each.authority)
             for each in map(read_credentials, files)
         ]
-        self._links: dict[str, Link] = {}
+        self._links: dict[str, FleetLink] = {}
         self._delays: list[float] = []  # from a ban's making to its arrival here
         self._failures = 0
         self._reads_bans = True
         self._joining = asyncio.Semaphore(_JOINING_AT_ONCE)
 
-    async def _beat(self, link: Link) -> None:
+    async def _beat(self, link: FleetLink) -> None:
         """Asks what the daemon's Presence asks of a fleet in which nobody is silent."""
         name, interval = link.access.name, SILENT_AFTER / BEATS_IN_A_SILENCE
         beat = messages.encode(Heartbeat(name, "0", None, SILENT_AFTER, True, True, 0))
@@ -51,7 +52,7 @@ class Crowd:
             await link.publish(own, beat)
             await asyncio.sleep(interval)
 
-    async def _read(self, link: Link, stream: streams.Stream, is_ready: asyncio.Event) -> None:
+    async def _read(self, link: FleetLink, stream: streams.Stream, is_ready: asyncio.Event) -> None:
         last = (await link.ensure(stream)).last
         async with contextlib.aclosing(link.read(stream, last, follow=True)) as reading:
             async for batch in reading:
@@ -62,6 +63,14 @@ class Crowd:
                     ban = messages.decode(stored.data, BanBatch, BANS.largest).bans[0]
                     self._delays.append(time.time() - ban.added)
 
+    @contextlib.contextmanager
+    def _counting_failure(self) -> Iterator[None]:
+        try:
+            yield
+        except LinkDown as error:
+            self._failures += 1
+            print(error, file=sys.stderr)
+
     async def _live(self, access: FleetAccess) -> None:
         now = time.time()
         rows = [
@@ -71,7 +80,7 @@ class Crowd:
             for n in range(_INCIDENTS)
         ]
         while True:
-            with contextlib.suppress(LinkDown):
+            with self._counting_failure():
                 async with contextlib.AsyncExitStack() as cleanup:
                     await self._joining.acquire()
                     joining = cleanup.enter_context(contextlib.ExitStack())
@@ -87,18 +96,17 @@ class Crowd:
                         *map(self._read, (link, link), (ORDERS, BANS), ready),
                         self._note_joined(link, ready, joining),
                     )
-            self._failures += 1
             await asyncio.sleep(1)
 
     async def _note_joined(
-        self, link: Link, ready: Sequence[asyncio.Event], joining: contextlib.ExitStack
+        self, link: FleetLink, ready: Sequence[asyncio.Event], joining: contextlib.ExitStack
     ) -> None:
         for each in ready:
             await each.wait()
         self._links[link.access.name] = link
         joining.close()
 
-    async def _ban(self, link: Link, numbers: range) -> None:
+    async def _ban(self, link: FleetLink, numbers: range) -> None:
         """Sends each ban in a message of its own, which is the most work for a reader."""
         name = link.access.name
         for number in numbers:

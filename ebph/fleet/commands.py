@@ -17,7 +17,7 @@ from ebph.bans import keys
 from ebph.bans.sharing import NewBan
 from ebph.firewall.results import AddedEntries, RemovedEntries
 from ebph.fleet import acceptances, messages, offers, outbox, streams
-from ebph.fleet.link import Link, LinkDown, connected
+from ebph.fleet.link import FleetLink, LinkDown, connected
 from ebph.fleet.member import Handlers, Member
 from ebph.fleet.messages import (
     Answer,
@@ -57,7 +57,7 @@ class FleetCommands:
         self._reading = asyncio.Lock()  # A host has one reader of each stream.
 
     @contextlib.asynccontextmanager
-    async def _as_administrator(self, file: Path | None, deed: str) -> AsyncIterator[Link]:
+    async def _as_administrator(self, file: Path | None, deed: str) -> AsyncIterator[FleetLink]:
         """Another credential has a link of its own, so that the daemon never keeps it."""
         access = await self._member.read_access(file)
         if not access.is_administrator:
@@ -89,7 +89,7 @@ class FleetCommands:
             link = await self._member.connection.required()
             return await self._member.incidents.of_all_hosts(link, severity)
 
-    async def _send(self, items: list[BacklogItem], link: Link | None) -> list[str]:
+    async def _send(self, items: list[BacklogItem], link: FleetLink | None) -> list[str]:
         """Sends the items over this link, or else by the backlog. Returns warnings."""
         member = self._member
         if link:
@@ -106,7 +106,7 @@ class FleetCommands:
         return []
 
     @contextlib.asynccontextmanager
-    async def _sender(self, file: Path | None, deed: str) -> AsyncIterator[Link | None]:
+    async def _sender(self, file: Path | None, deed: str) -> AsyncIterator[FleetLink | None]:
         async with self._as_administrator(file, deed) if file else contextlib.nullcontext() as link:
             yield link
 
@@ -168,7 +168,7 @@ class FleetCommands:
                 await member.store.run(member.store.note_ordered, ending, False)
         return result
 
-    async def _ask(self, link: Link, host: str, question: Question) -> Answer:
+    async def _ask(self, link: FleetLink, host: str, question: Question) -> Answer:
         if host == self._member.name:
             return await self._member.answer(question)
         subject = streams.subject_of("questions", host)
@@ -187,7 +187,7 @@ class FleetCommands:
             raise Failure(f"{host} has answered another question")
         return answer
 
-    async def _order(self, link: Link, order: StandingOrder) -> None:
+    async def _order(self, link: FleetLink, order: StandingOrder) -> None:
         """Publishes the order in place of any earlier one, and waits until it is in force here."""
         subject, orders = f"ebph.orders.{name_of(order)}", self._member.orders
         earlier = orders.stamp_of(order)

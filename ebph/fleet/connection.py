@@ -10,7 +10,7 @@ from ebph._errors import Failure, explain_os_error
 from ebph.events.log import EventLog
 from ebph.fleet.access import FleetAccess
 from ebph.fleet.events import LinkChanged
-from ebph.fleet.link import Link, connected
+from ebph.fleet.link import FleetLink, connected
 
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.1, 5.0  # seconds, like the next three
 _WORTH_A_WARNING = 5
@@ -36,14 +36,14 @@ class Connection:
     """Opens one link after another. Whatever fails on a link, all starts over on the next."""
 
     def __init__(self, events: EventLog) -> None:
-        self.link: Link | None = None
+        self.link: FleetLink | None = None
         self.problem: str | None = None
         self._events = events
         self._is_up = asyncio.Event()
         self._down_since = time.monotonic()
         self._has_said: bool | None = None  # whether the last event said that it is up
 
-    def note_up(self, link: Link) -> None:
+    def note_up(self, link: FleetLink) -> None:
         self.link, self.problem = link, None
         self._is_up.set()
         if not self._has_said:
@@ -66,7 +66,7 @@ class Connection:
     async def keep(
         self,
         read_access: Callable[[], Awaitable[FleetAccess]],
-        use: Callable[[Link], Coroutine[None, None, None]],
+        use: Callable[[FleetLink], Coroutine[None, None, None]],
         longest_pause: Callable[[], float],
     ) -> None:
         """The credentials are read for each link, so that new ones need no reload."""
@@ -95,7 +95,7 @@ class Connection:
             # A thousand hosts must not all come back in the same instant.
             await asyncio.sleep(pause * random.uniform(0.5, 1))
 
-    async def required(self) -> Link:
+    async def required(self) -> FleetLink:
         try:
             async with asyncio.timeout(_WAIT_FOR_LINK):
                 while not self.link:

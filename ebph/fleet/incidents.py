@@ -9,7 +9,7 @@ from datetime import datetime
 from ebph._times import rfc3339
 from ebph.fleet import messages, streams
 from ebph.fleet.drops import Drops
-from ebph.fleet.link import Link
+from ebph.fleet.link import FleetLink
 from ebph.fleet.messages import IncidentList, SharedIncident, as_text
 from ebph.fleet.results import FleetIncident, HostsIncident
 from ebph.fleet.streams import INCIDENTS
@@ -61,7 +61,7 @@ class IncidentSharing:
         self._sent = (-1, 0.0)  # the book's revision, and when
         self._sending = asyncio.Lock()
 
-    async def send(self, link: Link, at_any_rate: bool = False) -> None:
+    async def send(self, link: FleetLink, at_any_rate: bool = False) -> None:
         async with self._sending:
             revision, is_stale = (
                 self._book.revision,
@@ -72,7 +72,7 @@ class IncidentSharing:
                 await link.publish(streams.subject_of("incidents", link.access.name), data)
                 self._sent = revision, time.monotonic()
 
-    async def keep(self, link: Link, interval: Callable[[], float]) -> None:
+    async def keep(self, link: FleetLink, interval: Callable[[], float]) -> None:
         await self.send(link, at_any_rate=True)
         while True:
             await asyncio.sleep(_BETWEEN_LISTS)
@@ -82,7 +82,7 @@ class IncidentSharing:
             self.has_news.clear()
             await self.send(link)
 
-    async def of_all_hosts(self, link: Link, severity: str = "low") -> list[FleetIncident]:
+    async def of_all_hosts(self, link: FleetLink, severity: str = "low") -> list[FleetIncident]:
         await self.send(link)
         joined: dict[tuple[str, str], FleetIncident] = {}
         read = set[str]()

@@ -91,7 +91,7 @@ def _reason(error: BaseException) -> str:
     return text or type(error).__name__
 
 
-class Link:
+class FleetLink:
     """Speaks JetStream's API. Every method raises LinkDown, and none waits for long."""
 
     def __init__(self, access: FleetAccess, server: ServerAddress) -> None:
@@ -359,8 +359,8 @@ def _sort_out(arrived: list[Msg], delivered: int) -> tuple[list[StoredMessage], 
 
 
 @contextlib.asynccontextmanager
-async def connected(access: FleetAccess, server: ServerAddress) -> AsyncIterator[Link]:
-    link = Link(access, server)
+async def connected(access: FleetAccess, server: ServerAddress) -> AsyncIterator[FleetLink]:
+    link = FleetLink(access, server)
     try:
         await link.open()
         yield link

@@ -22,7 +22,7 @@ from ebph.fleet.bans import FleetBans
 from ebph.fleet.connection import Connection, until_one_fails
 from ebph.fleet.drops import Drops
 from ebph.fleet.incidents import IncidentSharing
-from ebph.fleet.link import Link
+from ebph.fleet.link import FleetLink
 from ebph.fleet.messages import Answer, Heartbeat, Offer, Question, Refusal, Unreadable
 from ebph.fleet.orders import Orders
 from ebph.fleet.outbox import Outbox
@@ -152,7 +152,7 @@ class Member:
             unlisted_incidents=self.incidents.unlisted,
         )
 
-    async def _use(self, link: Link) -> None:
+    async def _use(self, link: FleetLink) -> None:
         self._context.events.host.name = link.access.name
         states = {each.name: await link.ensure(each) for each in streams.STREAMS}
         for stream in (ORDERS, BANS):
@@ -188,7 +188,7 @@ class Member:
             raise Failure("footprints are switched off")
         return await offers.own_offer(watcher, question.about, self.name)
 
-    async def _reply(self, link: Link, data: bytes) -> None:
+    async def _reply(self, link: FleetLink, data: bytes) -> None:
         try:
             question: Question = messages.decode(data, Question, _LARGEST_QUESTION)
         except Unreadable as error:

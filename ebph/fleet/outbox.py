@@ -14,7 +14,7 @@ from ebph.bans import keys
 from ebph.bans.sharing import BanListener, NewBan
 from ebph.events.log import EventLog
 from ebph.fleet import messages, streams
-from ebph.fleet.link import Link
+from ebph.fleet.link import FleetLink
 from ebph.fleet.messages import SharedBan, Unban, as_text
 from ebph.fleet.store import FleetStore
 
@@ -165,7 +165,7 @@ class Outbox(BanListener):
     async def emptied(self) -> None:
         await self._is_empty.wait()
 
-    async def send(self, link: Link) -> None:
+    async def send(self, link: FleetLink) -> None:
         """Sends for as long as the link lasts."""
         parcel = None
         while True:

@@ -13,7 +13,7 @@ from ebph.events.log import EventLog
 from ebph.fleet import messages, streams
 from ebph.fleet.drops import Drops
 from ebph.fleet.events import HostBack, HostSilent
-from ebph.fleet.link import Link, StoredMessage, StreamState
+from ebph.fleet.link import FleetLink, StoredMessage, StreamState
 from ebph.fleet.messages import Heartbeat
 from ebph.fleet.results import FleetHost
 from ebph.fleet.store import FleetStore
@@ -51,14 +51,14 @@ class Presence:
         if state.created != self._stream_made:
             self._looked_at, self._stream_made = 0, state.created
 
-    async def beat(self, link: Link) -> None:
+    async def beat(self, link: FleetLink) -> None:
         heartbeat = self._describe()
         heartbeat.is_stopping = self.is_stopping
         await link.publish(
             streams.subject_of("hosts", link.access.name), messages.encode(heartbeat)
         )
 
-    async def keep(self, link: Link) -> None:
+    async def keep(self, link: FleetLink) -> None:
         began = time.monotonic()
         while True:
             await self.beat(link)
@@ -91,10 +91,10 @@ class Presence:
             self._events.repeated_warning("twin", message)
 
     @staticmethod
-    async def _latest(link: Link, name: str) -> StoredMessage | None:
+    async def _latest(link: FleetLink, name: str) -> StoredMessage | None:
         return await link.get(HOSTS, last_by_subj=streams.subject_of("hosts", name))
 
-    async def _find_silent(self, link: Link, now: float, patience: float) -> None:
+    async def _find_silent(self, link: FleetLink, now: float, patience: float) -> None:
         for _ in range(_LOOKS_A_BEAT):
             oldest = await link.get(HOSTS, seq=self._looked_at + 1, next_by_subj=HOSTS.subjects)
             if not oldest or now - oldest.time < patience:
@@ -123,7 +123,7 @@ class Presence:
         alert = HostSilent(name, since, heartbeat.is_stopping, "high")
         self._events.write(alert, f"The host {name} {what} {since}", "WARNING")
 
-    async def _find_returned(self, link: Link) -> None:
+    async def _find_returned(self, link: FleetLink) -> None:
         for name in list(self._silent)[:_RETURNS_A_BEAT]:
             latest = await self._latest(link, name)
             last_seen = self._silent.pop(name)
@@ -132,7 +132,7 @@ class Presence:
             elif latest:
                 self._events.write(HostBack(name), f"The host {name} is back")
 
-    async def hosts(self, link: Link, is_revoked: Callable[[str], bool]) -> list[FleetHost]:
+    async def hosts(self, link: FleetLink, is_revoked: Callable[[str], bool]) -> list[FleetHost]:
         await self.beat(link)  # Its time tells what the server's clock says.
         latest: dict[str, tuple[float, Heartbeat]] = {}
         async for batch in link.read(HOSTS):

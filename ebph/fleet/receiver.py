@@ -12,7 +12,7 @@ from ebph.fleet.ban_table import RemoteBan
 from ebph.fleet.bans import BanChange, FleetBans, changes_in
 from ebph.fleet.drops import Drops
 from ebph.fleet.events import HostRevoked
-from ebph.fleet.link import Link, StoredMessage, StreamState
+from ebph.fleet.link import FleetLink, StoredMessage, StreamState
 from ebph.fleet.messages import BanBatch, Order, Revocation, Unreadable
 from ebph.fleet.orders import Orders
 from ebph.fleet.store import FleetStore
@@ -65,7 +65,7 @@ class Receiver:
         self._places[stream.name] = self._places[stream.name]._replace(last=last)
         self._store.note("places", self._places)
 
-    async def read_orders(self, link: Link, on_caught_up: Callable[[], None]) -> None:
+    async def read_orders(self, link: FleetLink, on_caught_up: Callable[[], None]) -> None:
         self._name = link.access.name
         reading = link.read(ORDERS, self._places[ORDERS.name].last, follow=True)
         async with contextlib.aclosing(reading):
@@ -113,7 +113,7 @@ class Receiver:
         if is_in_order:
             self._note_place(BANS, batch[-1].sequence)
 
-    async def read_bans(self, link: Link, state: StreamState) -> None:
+    async def read_bans(self, link: FleetLink, state: StreamState) -> None:
         if not self._places[BANS.name].last and state.last:
             # A new host skips what has surely ended. Unbans are with the longest bans, so last.
             for name, seconds in streams.LIFETIMES.items():
@@ -123,7 +123,7 @@ class Receiver:
         await self._read_bans(link)
 
     async def _read_bans(
-        self, link: Link, since: float | None = None, subject: str | None = None
+        self, link: FleetLink, since: float | None = None, subject: str | None = None
     ) -> None:
         reading = link.read(BANS, self._places[BANS.name].last, since, subject, follow=not subject)
         async with contextlib.aclosing(reading):

@@ -3,12 +3,12 @@
 import ipaddress
 import re
 import urllib.parse
+from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, ClassVar, NamedTuple
 
 from ebph._times import DAY, MINUTE, SECOND, format_duration, parse_duration
-from ebph.config.kinds import Kind, about, list_of, scalar
-from ebph.config.kinds import parse_path as parse_full_path
+from ebph.config.kinds import Kind, about, list_of, or_word, parse_path, scalar
 from ebph.config.nodes import is_null
 from ebph.config.schema import Section
 
@@ -72,11 +72,9 @@ def _parse_silence(text: str) -> int:
     return length
 
 
-def _optional(kind: Kind[object]) -> Kind[object]:
-    return Kind(
-        lambda node: None if is_null(node) else kind.parse(node),
-        lambda value: value and str(value),
-    )
+def _optional(parse: Callable[[str], object]) -> Kind[object]:
+    kind = or_word(scalar(parse, str), "none", None)
+    return Kind(lambda node: None if is_null(node) else kind.parse(node), kind.show)
 
 
 class FleetSettings(Section, frozen=True):
@@ -90,17 +88,17 @@ class FleetSettings(Section, frozen=True):
     ] = ()
     name: Annotated[
         str | None,
-        _optional(scalar(parse_name)),
+        _optional(parse_name),
         about("This host's name in events and in the fleet; else its credential's, or its own."),
     ] = None
     credentials: Annotated[
         Path | None,
-        _optional(scalar(parse_full_path)),
+        _optional(parse_path),
         about("This host's file from `fleet init`."),
     ] = None
     ca: Annotated[
         Path | None,
-        _optional(scalar(parse_full_path)),
+        _optional(parse_path),
         about("Who may sign the servers' certificates, if the credentials do not say."),
     ] = None
     max_bans_per_host: Annotated[
