@@ -23,6 +23,7 @@ from ebph.fleet.streams import BANS, HOSTS, ORDERS
 
 SILENT_AFTER = 60
 _JOINING_AT_ONCE = 10
+_LAST_PULL_SECONDS = 6
 _INCIDENTS = 20  # on each host, and the same on all
 
 
@@ -124,7 +125,7 @@ class Crowd:
             if order:  # Reading so many as well would take this machine hours.
                 self._reads_bans, links = False, list(self._links.values())
                 await self._ban(links[0], range(1))
-                await asyncio.sleep(3 * 5)
+                await asyncio.sleep(_LAST_PULL_SECONDS)
                 for start in range(0, len(links), 50):
                     shares = ((link, range(n, order, len(links))) for n, link in enumerate(links))
                     await asyncio.gather(

@@ -24,9 +24,9 @@ from ebph.firewall.stages import EntrySource
 from ebph.fleet import streams
 from ebph.fleet.ban_table import EVERYTHING, RemoteBan, RemoteBanTable, scope_from
 from ebph.fleet.events import FleetBanSummary
-from ebph.fleet.link import StoredMessage
 from ebph.fleet.messages import BanBatch, SharedBan, Unreadable
 from ebph.fleet.outbox import host_may_ban
+from ebph.fleet.pulling import StoredMessage
 from ebph.fleet.settings import FleetSettings, ServerAddress
 from ebph.fleet.store import FleetStore
 from ebph.kernel.network.bans import FleetMaps

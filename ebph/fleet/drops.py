@@ -6,8 +6,8 @@ from typing import Any
 
 from ebph.events.log import EventLog
 from ebph.fleet import messages, streams
-from ebph.fleet.link import StoredMessage
 from ebph.fleet.messages import Unreadable
+from ebph.fleet.pulling import StoredMessage
 from ebph.fleet.settings import NAME
 from ebph.fleet.streams import Stream
 

@@ -18,14 +18,13 @@ from ebph._errors import Failure
 from ebph._times import SECOND, rfc3339
 from ebph.fleet import streams
 from ebph.fleet.access import FleetAccess
+from ebph.fleet.pulling import Inbox, Puller, StoredMessage
 from ebph.fleet.settings import ServerAddress
 from ebph.fleet.streams import Stream
 
-_PATIENCE = 5.0  # seconds, like the next three
+_PATIENCE = 5.0  # seconds, like the next four
 _CLOSING = 0.5
-_PULL_LASTS = 5
 _READER_LASTS = 30
-_PULL_MESSAGES, _PULL_BYTES = 500, 1100 << 10
 _TRIES = (1, 2, 5)  # how long each waits
 _READER_TRIES = (0.5, 0.5, 0.5, 1, 1, 2, 5)
 _LARGE, _PATIENCE_WITH_LARGE = 64 << 10, 30
@@ -48,15 +47,6 @@ class LinkDown(Failure):
     def __init__(self, reason: str, code: int = 0) -> None:
         super().__init__(reason)
         self.code = code
-
-
-class StoredMessage(NamedTuple):
-    """A message in a stream. Its time is the server's, in seconds since 1970."""
-
-    subject: str
-    data: bytes
-    sequence: int
-    time: float
 
 
 class StreamState(NamedTuple):
@@ -250,7 +240,7 @@ class FleetLink:
     ) -> AsyncGenerator[list[StoredMessage], None]:
         """Yields the messages after a number or since a time, in order and with no gap.
 
-        It yields an empty list whenever it has read all there is, and then ends, unless it is to
+        It yields an empty list once it has read all there is, and then ends, unless it is to
         `follow`.
         """
         start: dict[str, object] = {
@@ -260,30 +250,23 @@ class FleetLink:
         if since is not None:
             start = {"deliver_policy": "by_start_time", "opt_start_time": rfc3339(since)}
         name = await self._new_reader(stream, subject, start)
+        call = f"$JS.API.CONSUMER.MSG.NEXT.{stream.name}.{name}"
         async with self._inbox(self._client.new_inbox()) as inbox:
-            call, delivered = f"$JS.API.CONSUMER.MSG.NEXT.{stream.name}.{name}", 0
-            wait: dict[str, object] = {"no_wait": True}
+            reader = Puller(inbox, lambda pull: self._client.publish(call, pull, inbox.subject))
             while True:
-                pull = {"batch": _PULL_MESSAGES, "max_bytes": _PULL_BYTES} | wait
                 with self._failing():
-                    await self._client.publish(call, json.dumps(pull).encode(), inbox.subject)
-                before, is_over = delivered, False
-                while not is_over and delivered - before < _PULL_MESSAGES:
-                    with self._failing():
-                        arrived = await inbox.take(_PULL_LASTS + _PATIENCE / 2)
-                        batch, is_over = _sort_out(arrived, delivered)
-                    delivered += len(batch)
-                    if batch:
-                        yield batch
-                if delivered == before:
-                    yield []
-                    if not follow:
-                        return
-                    wait = {"expires": _PULL_LASTS * SECOND}
+                    batch = await reader.stored_already()
+                yield batch
+                if not batch:
+                    break
+            while follow:
+                with self._failing():
+                    batch = await reader.next_stored()
+                yield batch
 
     @contextlib.asynccontextmanager
-    async def _inbox(self, subject: str) -> AsyncIterator["_Inbox"]:
-        inbox = _Inbox(subject)
+    async def _inbox(self, subject: str) -> AsyncIterator[Inbox]:
+        inbox = Inbox(subject)
         with self._failing():
             subscription = await self._client.subscribe(subject, cb=inbox.put)
         try:
@@ -316,46 +299,6 @@ class FleetLink:
             except TimeoutError:
                 return None
         return (first.subject == answers and first.data) or None
-
-
-class _Inbox:
-    """The messages that have come to one subject, to be taken many at a time."""
-
-    def __init__(self, subject: str) -> None:
-        self.subject = subject
-        self._messages: list[Msg] = []
-        self._has_some = asyncio.Event()
-
-    async def put(self, message: Msg) -> None:
-        self._messages.append(message)
-        self._has_some.set()
-
-    async def take(self, patience: float) -> list[Msg]:
-        async with asyncio.timeout(patience):
-            await self._has_some.wait()
-        self._has_some.clear()
-        taken, self._messages = self._messages, []
-        return taken
-
-
-def _sort_out(arrived: list[Msg], delivered: int) -> tuple[list[StoredMessage], bool]:
-    """Returns the stored messages, and whether the server has said that the pull is over."""
-    batch, is_over = list[StoredMessage](), False
-    for message in arrived:
-        # A stored message may have any header, so a status is known by having no reply subject.
-        if not message.reply:
-            status = message.headers or {}
-            reason = status.get("Description", "the reader is gone")
-            if status.get("Status") not in ("404", "408") and "MaxBytes" not in reason:
-                raise ValueError(reason)
-            is_over = True
-            continue
-        known = message.metadata
-        if known.sequence.consumer != delivered + len(batch) + 1:
-            raise ValueError("a message went missing")
-        moment = known.timestamp.timestamp()
-        batch.append(StoredMessage(message.subject, message.data, known.sequence.stream, moment))
-    return batch, is_over
 
 
 @contextlib.asynccontextmanager

@@ -13,8 +13,9 @@ from ebph.events.log import EventLog
 from ebph.fleet import messages, streams
 from ebph.fleet.drops import Drops
 from ebph.fleet.events import HostBack, HostSilent
-from ebph.fleet.link import FleetLink, StoredMessage, StreamState
+from ebph.fleet.link import FleetLink, StreamState
 from ebph.fleet.messages import Heartbeat
+from ebph.fleet.pulling import StoredMessage
 from ebph.fleet.results import FleetHost
 from ebph.fleet.store import FleetStore
 from ebph.fleet.streams import HOSTS

@@ -12,9 +12,10 @@ from ebph.fleet.ban_table import RemoteBan
 from ebph.fleet.bans import BanChange, FleetBans, changes_in
 from ebph.fleet.drops import Drops
 from ebph.fleet.events import HostRevoked
-from ebph.fleet.link import FleetLink, StoredMessage, StreamState
+from ebph.fleet.link import FleetLink, StreamState
 from ebph.fleet.messages import BanBatch, Order, Revocation, Unreadable
 from ebph.fleet.orders import Orders
+from ebph.fleet.pulling import StoredMessage
 from ebph.fleet.store import FleetStore
 from ebph.fleet.streams import BANS, ORDERS, Stream
 

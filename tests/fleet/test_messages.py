@@ -16,9 +16,9 @@ from ebph.bans.sharing import NewBan, PacketScope
 from ebph.fleet import incidents, messages, outbox, streams
 from ebph.fleet.bans import changes_in
 from ebph.fleet.credentials import read_credentials
-from ebph.fleet.link import StoredMessage
 from ebph.fleet.messages import BanBatch, Heartbeat, IncidentList, Order, Unreadable
 from ebph.fleet.provisioning import FleetFolder
+from ebph.fleet.pulling import StoredMessage
 from ebph.fleet.settings import NAME, parse_server
 from ebph.incidents.case import Case
 from ebph.incidents.results import Incident
