@@ -253,12 +253,13 @@ class FleetLink:
         call = f"$JS.API.CONSUMER.MSG.NEXT.{stream.name}.{name}"
         async with self._inbox(self._client.new_inbox()) as inbox:
             reader = Puller(inbox, lambda pull: self._client.publish(call, pull, inbox.subject))
-            while True:
+            is_at_end = False
+            while not is_at_end:
                 with self._failing():
-                    batch = await reader.stored_already()
-                yield batch
-                if not batch:
-                    break
+                    batch, is_at_end = await reader.stored_already()
+                if batch:
+                    yield batch
+            yield []
             while follow:
                 with self._failing():
                     batch = await reader.next_stored()

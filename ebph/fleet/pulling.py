@@ -12,7 +12,7 @@ from nats.aio.msg import Msg
 from ebph._times import SECOND
 
 _MESSAGES, _BYTES = 500, 1100 << 10  # of one pull
-_LASTS, _RENEWED_AFTER, _DEAD_AFTER = 5, 4, 7.5  # seconds
+_AT_ONCE, _RENEWED_AFTER, _LASTS, _DEAD_AFTER = 0.5, 4, 5, 7.5  # seconds
 
 
 class StoredMessage(NamedTuple):
@@ -59,13 +59,20 @@ class Puller:
         self._full_at = self._delivered + _MESSAGES
         await self._send(json.dumps({"batch": _MESSAGES, "max_bytes": _BYTES, **wait}).encode())
 
-    async def stored_already(self) -> list[StoredMessage]:
+    async def stored_already(self) -> tuple[list[StoredMessage], bool]:
+        """Returns some messages, and whether they are the last."""
         await self._pull(no_wait=True)
         batch, statuses = list[StoredMessage](), list[str]()
         while not statuses and self._delivered < self._full_at:
-            more, statuses = self._sort_out(await self._inbox.take(_DEAD_AFTER))
+            try:
+                arrived = await self._inbox.take(_AT_ONCE)
+            except TimeoutError:
+                # NATS 2.9 counts replaced messages as still to come, and then waits for them.
+                await self._pull(expires=int(_AT_ONCE * SECOND))
+                arrived = await self._inbox.take(_DEAD_AFTER)
+            more, statuses = self._sort_out(arrived)
             batch += more
-        return batch
+        return batch, any("MaxBytes" not in each for each in statuses)
 
     async def next_stored(self) -> list[StoredMessage]:
         """Pulls overlap, since NATS 2.9 may let one expire without a word."""

@@ -4,6 +4,7 @@ import errno
 import os
 import platform
 import subprocess
+import time
 
 import pytest
 
@@ -42,7 +43,9 @@ def test_a_key_is_reported_by_its_path_whatever_call_reads_it(shop, verb):
 @pytest.mark.parametrize("verb", ["read", "openat2", "uring", "read32"])
 def test_the_file_that_was_really_opened_is_judged(shop, verb):
     key = shop.file("config/.env")
-    (shop.home / "www/logo.png").symlink_to(key)
+    (link := shop.home / "www/logo.png").symlink_to(key)
+    # The kernel has no cached answer for a link whose time of access it has yet to update.
+    os.utime(link, (time.time() + 60, 0), follow_symlinks=False)
     shop.do("chdir", shop.home / "www")
     assert ("read", str(key), "high") in shop.verdicts(verb, "logo.png")
 
