@@ -164,7 +164,11 @@ class Uptake:
     async def keep(self) -> None:
         while True:
             self.is_due.clear()
-            await self.apply_all()
+            try:
+                await self.apply_all()
+            except Exception as error:  # A bug in one pass must not silently end all the rest.
+                details = {"message": "Taking up the fleet's training failed", "exception": error}
+                asyncio.get_running_loop().call_exception_handler(details)
             await asyncio.sleep(_BETWEEN_PASSES)
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(_AT_LEAST_EVERY):

@@ -14,6 +14,7 @@ _OTHER_SECTIONS = {
     "jails",
     "fail2ban_dir",
     "reports",
+    "fleet",
     "flood",
     "signatures",
 }
