@@ -152,6 +152,7 @@ def test_every_stage_at_once_is_verified_and_drops(bench):
         block=["10.7.0.0/16", "2001:db8:7::/48"],
         flood={"enabled": True, "spread_over": [0]},
         jails={"shop": {"reports": True, "ports": 443}},
+        fleet={"servers": ["nats://127.0.0.1:9"], "name": "here"},
     )
     for source in PEER.values():
         assert bench.arrives(b"good", source) and not bench.arrives(b"evil", source)
