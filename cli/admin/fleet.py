@@ -63,7 +63,8 @@ def _init(arguments: Arguments) -> None:
 
     folder = arguments.folder or common.paths_of(arguments).root / "var/lib/ebpH-fleet"
     made = FleetFolder(folder, arguments.servers).provision(arguments.hosts, arguments.revoke)
-    lines = [f"Server {url}: nats-server -c {file}" for url, file in made.servers.items()]
+    lines = [f"Made a new fleet in {folder}" if made.is_new else f"Updated the fleet in {folder}"]
+    lines += [f"Server {url}: nats-server -c {file}" for url, file in made.servers.items()]
     lines += [f"Host {name}: {file}" for name, file in made.hosts.items()]
     lines.append(f"Administrator: {made.administrator}")
     if made.revoked:
@@ -126,8 +127,8 @@ def _publish(arguments: Arguments) -> None:
     if arguments.withdraw:
         answer(arguments, raw, f"Withdrew {result.service}. Hosts keep what they have taken up.")
         return
-    what = f"{result.entries} entries and {len(result.programs)} profiles"
-    answer(arguments, raw, f"Published {result.service} from {', '.join(result.hosts)}: {what}")
+    what = f"footprint entries: {result.entries}, profiles: {len(result.programs)}"
+    answer(arguments, raw, f"Published {result.service} from {', '.join(result.hosts)} ({what})")
     common.warn(result.warnings)
 
 
@@ -189,7 +190,11 @@ def add_commands(add: AddCommand) -> None:
 
     init = add_action("init", _init, "write the servers' configuration, and credentials")
     init.add_argument(
-        "folder", metavar="DIR", type=Path, nargs="?", help="default: /var/lib/ebpH-fleet"
+        "folder",
+        metavar="DIR",
+        type=Path,
+        nargs="?",
+        help="before the flags (default: /var/lib/ebpH-fleet)",
     )
     several = functools.partial(init.add_argument, nargs="+", action=_Extend, default=[])
     several(

@@ -3,7 +3,7 @@
 import asyncio
 import bisect
 import time
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from ebph._addresses import LOOPBACK, Span
@@ -39,15 +39,16 @@ class SparedRanges:
 class Exemptions:
     """Finds the addresses that no automatic ban may block.
 
-    They are the host itself, its gateways and resolvers, SSH clients, never_ban and the allow
-    lists. A survey takes milliseconds. A ban that cannot wait for one is checked against `latest`,
-    and is lifted if the next `refresh` shows that it was wrong.
+    They are the host itself, its gateways and resolvers, SSH clients, the fleet's servers,
+    never_ban and the allow lists. A survey takes milliseconds. A ban that cannot wait for one is
+    checked against `latest`, and is lifted if the next `refresh` shows that it was wrong.
     """
 
-    def __init__(self, root: Path, enforcer: Enforcer) -> None:
+    def __init__(self, root: Path, enforcer: Enforcer, fleet_servers: Iterable[Span] = ()) -> None:
         self.latest = SparedRanges({})
         self._root = root
         self._enforcer = enforcer
+        self._fleet_servers = fleet_servers
         self._stale_at = 0.0
 
     async def survey(self) -> dict[Span, str]:
@@ -55,7 +56,8 @@ class Exemptions:
         network = await asyncio.to_thread(HostNetwork.survey, self._root)
         clients = (login.client for login in await asyncio.to_thread(ssh.open_logins))
         return (
-            network.vital(self._enforcer.never_ban())
+            dict.fromkeys(self._fleet_servers, "a server of the fleet")
+            | network.vital(self._enforcer.never_ban())
             | dict.fromkeys(clients, "an SSH client that is logged in")
             | dict.fromkeys(LOOPBACK, "an address of this host")
         )

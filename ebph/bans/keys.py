@@ -29,6 +29,10 @@ def of_prefix(prefix: Span) -> bytes:
     return address.to_bytes(16) + bytes([length])
 
 
+def as_span(key: bytes) -> Span:
+    return Span.of_mapped(int.from_bytes(key[:16]), key[16])
+
+
 def as_range(key: bytes) -> Range:
     host_bits = (1 << 128 - key[16]) - 1
     first = int.from_bytes(key[:16]) & ~host_bits

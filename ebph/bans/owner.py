@@ -69,6 +69,7 @@ class Bans:
     def __init__(self, root: Path, events: EventLog) -> None:
         self.reports = BanReports(events)
         self.lost: Counter[str] = Counter()  # by source, for lack of room in the queue
+        self.fleet_servers: set[Span] = set()
         self.listener: BanListener | None = None
         self._root = root
         self._waiting: defaultdict[str, dict[Hashable, BanRequest]] = defaultdict(dict)
@@ -85,7 +86,7 @@ class Bans:
 
     def new_exemptions(self) -> Exemptions:
         """Returns exemptions for a feature that refreshes them at its own pace."""
-        return Exemptions(self._root, self._enforcer)
+        return Exemptions(self._root, self._enforcer, self.fleet_servers)
 
     def admits(self, key: bytes, jail: str) -> bool:
         """Returns whether the jail may ban this prefix now, and reports it if not."""

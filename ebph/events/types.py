@@ -183,6 +183,7 @@ class LoggedEvent(TypedDict, total=False):
     alert: str
     title: str
     name: str
+    last_seen: str
     # The notifier adds this, which is in no log.
     held_back: int
 

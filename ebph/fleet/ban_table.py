@@ -1,7 +1,5 @@
 """Other hosts' bans, kept the same in the store and in the kernel. It uses the store's thread."""
 
-import math
-import sqlite3
 import time
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
@@ -36,6 +34,17 @@ class RemoteBan(NamedTuple):
     reason: str
     added: float
     expires: float  # infinite for ever
+
+
+class RemoteUnban(NamedTuple):
+    """An Unban, and who sent it."""
+
+    key: bytes
+    origin: str
+    is_order: bool
+    jail: str | None
+    anyones: bool
+    time: float
 
 
 @lru_cache(maxsize=64)
@@ -113,7 +122,7 @@ class RemoteBanTable:
                 for ban in bans:
                     row = database.execute(f"SELECT * FROM bans WHERE {_ONE}", ban[:4]).fetchone()
                     earlier = row and RemoteBan._make(row)
-                    if (earlier and _stands(earlier, ban)) or _is_lifted(database, ban):
+                    if (earlier and _stands(earlier, ban)) or self.was_lifted(ban.key, ban.added):
                         continue
                     if reason := self._refusal(ban, most_of_a_host, bool(earlier)):
                         refused[ban.origin, reason] += 1
@@ -157,9 +166,14 @@ class RemoteBanTable:
             count += len(part)
         return count
 
-    def unban(self, key: bytes, origin: str, jail: str, stamp: float) -> None:
-        """Ends one of a host's own bans, unless it has been made again since."""
-        self._remove_where(f"{_ONE} AND added <= ?", key, origin, False, jail, stamp)
+    def unban(self, unban: RemoteUnban) -> None:
+        """Ends its origin's own bans on the address, unless they have been made again since."""
+        key, origin, is_order, jail, _, moment = unban
+        # A jail may have banned the whole IPv6 network of the address.
+        is_exact = is_order or jail is not None or keys.is_ipv4(key)
+        found = self._select("key = ?", key) if is_exact else self.covering(keys.as_range(key))
+        own = (ban for ban in found if (ban.origin, ban.is_order) == (origin, is_order))
+        self.remove([ban for ban in own if jail in (None, ban.jail) and ban.added <= moment])
 
     def revoke(self, origin: str, before: float) -> int:
         return self._remove_where("origin = ? AND NOT is_order AND added < ?", origin, before)
@@ -178,15 +192,21 @@ class RemoteBanTable:
                 own = "origin = ? AND NOT is_order ORDER BY expires LIMIT ?"
                 self.remove(list(self._select(own, origin, count - most_of_a_host)))
 
-    def note_lifted(self, key: bytes, stamp: float) -> bool:
-        """Keeps older bans of this key out, should they be read again. Returns if that is news."""
+    def note_lifted(self, lifted: Iterable[tuple[bytes, float]]) -> None:
+        """Keeps each key's earlier bans out, should they be read again."""
         with self._store.transaction() as database:
             later = "ON CONFLICT DO UPDATE SET stamp = ?2 WHERE stamp < ?2"
-            return bool(
-                database.execute(
-                    f"INSERT INTO unbans VALUES (?1, ?2) {later}", (key, stamp)
-                ).rowcount
-            )
+            database.executemany(f"INSERT INTO unbans VALUES (?1, ?2) {later}", lifted)
+
+    def was_lifted(self, key: bytes, moment: float) -> bool:
+        return bool(
+            [*self._store.query("SELECT 1 FROM unbans WHERE key = ? AND stamp >= ?", key, moment)]
+        )
+
+    def forget_lifted(self, before: float) -> None:
+        if [*self._store.query("SELECT 1 FROM unbans WHERE stamp < ? LIMIT 1", before)]:
+            with self._store.transaction() as database:
+                database.execute("DELETE FROM unbans WHERE stamp < ?", (before,))
 
     def covering(self, span: Range) -> list[RemoteBan]:
         possible = keys.covering(span)
@@ -208,11 +228,4 @@ class RemoteBanTable:
 
 def _stands(earlier: RemoteBan, ban: RemoteBan) -> bool:
     """A host's ban never shortens its own last one. An administrator's latest word counts."""
-    if ban.is_order:
-        return earlier.added >= ban.added
-    return earlier.expires >= ban.expires
-
-
-def _is_lifted(database: sqlite3.Connection, ban: RemoteBan) -> bool:
-    row = database.execute("SELECT stamp FROM unbans WHERE key = ?", ban[:1]).fetchone()
-    return bool(ban.added <= (row[0] if row else -math.inf))
+    return earlier.added >= ban.added or (earlier.expires >= ban.expires and not ban.is_order)

@@ -22,7 +22,7 @@ from ebph.feature import Context
 from ebph.firewall.results import Entry
 from ebph.firewall.stages import EntrySource
 from ebph.fleet import streams
-from ebph.fleet.ban_table import EVERYTHING, RemoteBan, RemoteBanTable, scope_from
+from ebph.fleet.ban_table import EVERYTHING, RemoteBan, RemoteBanTable, RemoteUnban, scope_from
 from ebph.fleet.events import FleetBanSummary
 from ebph.fleet.messages import BanBatch, SharedBan, Unreadable
 from ebph.fleet.outbox import host_may_ban
@@ -34,8 +34,9 @@ from ebph.kernel.network.bans import FleetMaps
 _CLOCKS_DIFFER_BY = 60  # seconds, at most
 _SUMMARY_SECONDS = 10
 _MOST_WARNINGS = 20
-Unbanning = tuple[bytes, str, str, float]  # a key, its origin, its jail and the time
-BanChange = RemoteBan | Unbanning
+_LOOKUP_SECONDS = 2
+_FORGET_SECONDS = 3600
+BanChange = RemoteBan | RemoteUnban
 
 
 def key_of(address: str, is_order: bool) -> bytes:
@@ -68,7 +69,17 @@ def changes_in(batch: BanBatch, stored: StoredMessage, is_order: bool) -> list[B
     origin, stamp = streams.name_in(stored.subject), stored.time
     return [
         *(_as_remote(ban, origin, stamp, is_order) for ban in batch.bans),
-        *((key_of(e.address, is_order), origin, e.jail, min(e.time, stamp)) for e in batch.unbans),
+        *(
+            RemoteUnban(
+                key_of(e.address, is_order),
+                origin,
+                is_order,
+                e.jail,
+                e.anyones and is_order,
+                min(e.time, stamp),
+            )
+            for e in batch.unbans
+        ),
     ]
 
 
@@ -85,12 +96,16 @@ def _decision(ban: RemoteBan) -> BanDecision:
     return decision
 
 
+def _reason_of(ban: RemoteBan) -> str:
+    return ban.reason or ("blocked by an administrator" if ban.is_order else "blocked by a command")
+
+
 def _entry(ban: RemoteBan) -> Entry:
     return Entry(
         "block",
         keys.as_text(ban.key),
         "fleet",
-        reason=ban.reason or None,
+        reason=_reason_of(ban),
         added=rfc3339(ban.added),
         expires=None if math.isinf(ban.expires) else rfc3339(ban.expires),
         jail=ban.jail or None,
@@ -109,13 +124,17 @@ class FleetBans(EntrySource):
         self.table = RemoteBanTable(store, self.maps)
         self.settings = FleetSettings()
         self.revoked_before: dict[str, float] = {}  # by host, a time
+        self.servers = context.bans.fleet_servers
+        self.is_catching_up = False  # Some of what it then takes ends a moment later.
         self.spared = 0
         self.refused = 0
         self._store = store
         self._events = context.events
         self._ignored = ignored
         self._exemptions = context.bans.new_exemptions()
-        self._servers: set[Span] = set()
+        self._lookup: asyncio.Future[set[Span]] | None = None
+        self._unchecked: set[Range] = set()  # newly spared, and perhaps still banned
+        self._forget_at = 0.0
         self._surveying = asyncio.Lock()
         # The jails' events must not be crowded out by those of a thousand other hosts.
         self._reports, self._allowance = BanReports(context.events), Allowance(200, interval=1)
@@ -124,22 +143,26 @@ class FleetBans(EntrySource):
     async def find_servers(self) -> None:
         """Spares the servers, or a host could cut the others off before it is revoked."""
         servers = self.settings.servers
-        self._servers |= await asyncio.to_thread(lambda: set(_addresses_of(servers)))
+        if not self._lookup or self._lookup.done():
+            finding = asyncio.to_thread(lambda: set(_addresses_of(servers)))
+            self._lookup = asyncio.ensure_future(finding)
+        if (await asyncio.wait([self._lookup], timeout=_LOOKUP_SECONDS))[0]:
+            self.servers.update(self._lookup.result())
         await self.survey()
 
     async def survey(self) -> None:
         """Finds who is spared now, and lifts the bans that turn out to be wrong."""
         others = dict.fromkeys(self._ignored(), "ignored by a jail of this host")
-        others |= dict.fromkeys(map(keys.range_of, self._servers), "a server of the fleet")
         async with self._surveying:
-            newly = await self._exemptions.refresh(others)
-            spared = self._exemptions.latest
+            self._unchecked |= await self._exemptions.refresh(others) or set()
+            spared, newly = self._exemptions.latest, list(self._unchecked)
 
             def lift() -> list[RemoteBan]:
-                self.table.remove(found := self.table.spared_by(spared, newly or ()))
+                self.table.remove(found := self.table.spared_by(spared, newly))
                 return found
 
             lifted = await self._store.run(lift) if newly else []
+            self._unchecked.clear()
         self.spared += len(lifted)
         for ban in lifted[:_MOST_WARNINGS]:
             why = f"it is {spared.reason(ban.key)}"
@@ -147,8 +170,11 @@ class FleetBans(EntrySource):
 
     async def tend(self) -> None:
         await self._store.run(self.table.sweep)
-        if self._exemptions.is_stale:
+        if self._exemptions.is_stale or self._unchecked:
             await self.survey()
+        if time.monotonic() >= self._forget_at:
+            self._forget_at = time.monotonic() + _FORGET_SECONDS
+            await self._store.run(self.table.forget_lifted, time.time() - 2 * streams.LONGEST_BAN)
         if self._unreported.total() and time.monotonic() >= self._summary_at:
             summary = FleetBanSummary(self._unreported[False], self._unreported[True])
             self._unreported, self._summary_at = Counter(), time.monotonic() + _SUMMARY_SECONDS
@@ -161,9 +187,12 @@ class FleetBans(EntrySource):
             if is_ban:
                 self._add([each for each in run if isinstance(each, RemoteBan)])
                 continue
-            for unbanning in run:
-                assert not isinstance(unbanning, RemoteBan)
-                self.table.unban(*unbanning)
+            for unban in run:
+                assert isinstance(unban, RemoteUnban)
+                if unban.anyones:
+                    self.end(keys.as_span(unban.key), before=unban.time)
+                else:
+                    self.table.unban(unban)
 
     def _add(self, bans: list[RemoteBan]) -> None:
         now, spared, admitted = time.time(), self._exemptions.latest, list[RemoteBan]()
@@ -191,7 +220,7 @@ class FleetBans(EntrySource):
             self._events.repeated_warning(reason, f"Some bans of {origin} are not taken: {reason}")
 
     def _may_report(self, is_spared: bool) -> bool:
-        has_room = self._allowance.take()
+        has_room = not self.is_catching_up and self._allowance.take()
         self._unreported[is_spared] += not has_room
         return has_room
 
@@ -210,9 +239,9 @@ class FleetBans(EntrySource):
         own = keys.of_prefix(span)
         bans = self.table.covering(keys.range_of(span))
         bans = [b for b in bans if (b.key == own or not b.is_order) and b.added <= before]
-        for ban in bans:
-            self.table.note_lifted(ban.key, ban.added)
-        self.table.remove(bans)
+        if bans:
+            self.table.note_lifted((ban.key, ban.added) for ban in bans)
+            self.table.remove(bans)
         return list(map(_entry, bans))
 
     async def count_blocked(self) -> int:
@@ -220,7 +249,7 @@ class FleetBans(EntrySource):
 
 
 def _as_made(ban: RemoteBan) -> MadeBan:
-    decision, reason = _decision(ban), f"{ban.reason or 'a command'}, on {ban.origin}"
+    decision, reason = _decision(ban), f"{_reason_of(ban)}, on {ban.origin}"
     if math.isinf(ban.expires):
         return MadeBan(decision, reason, FOREVER, None, dry_run=False)
     length = max(1, round(ban.expires - ban.added)) * SECOND

@@ -15,7 +15,7 @@ from ebph._addresses import parse_span
 from ebph._errors import BadInput, Failure
 from ebph.bans import keys
 from ebph.bans.sharing import NewBan
-from ebph.firewall.results import AddedEntries, RemovedEntries
+from ebph.firewall.results import AddedEntries, Entry, RemovedEntries
 from ebph.fleet import acceptances, messages, offers, outbox, streams
 from ebph.fleet.link import FleetLink, LinkDown, connected
 from ebph.fleet.member import Handlers, Member
@@ -46,6 +46,10 @@ def _keys(addresses: Sequence[str]) -> list[bytes]:
         return list(dict.fromkeys(map(keys.of_prefix, prefixes)))
     except ValueError as error:
         raise BadInput(str(error)) from error
+
+
+def _end_of(entry: Entry) -> float:
+    return datetime.fromisoformat(entry.expires).timestamp() if entry.expires else math.inf
 
 
 class FleetCommands:
@@ -116,29 +120,35 @@ class FleetCommands:
         """With a host's credential, it counts among that host's bans, and has their limits."""
         is_order = bool(file) or (await self._member.read_access()).is_administrator
         is_order &= not options["automatic"]
-        wide = (
-            key for key in await asyncio.to_thread(_keys, addresses) if not outbox.host_may_ban(key)
-        )
-        if not is_order and (key := next(wide, None)):
-            raise Failure(_NEEDS_ADMINISTRATOR.format(f"block {keys.as_text(key)} on every host"))
+        wanted = await asyncio.to_thread(_keys, addresses)
+        if not is_order and (wide := [key for key in wanted if not outbox.host_may_ban(key)]):
+            raise Failure(
+                _NEEDS_ADMINISTRATOR.format(f"block {keys.as_text(wide[0])} on every host")
+            )
+        for server in self._member.bans.servers:
+            if not set(keys.covering(keys.range_of(server))).isdisjoint(wanted):
+                raise Failure(f"this blocks {server}, a server of the fleet, so nothing is changed")
         async with self._sender(file, "block") as link:
             result: AddedEntries = await self._local["block"](addresses, **options)
-            now, items = time.time(), []
-            for entry in result.entries:
-                end = (
-                    datetime.fromisoformat(entry.expires).timestamp() if entry.expires else math.inf
+            blocked = _keys([str(entry.address) for entry in result.entries])
+            # A host's ban never shortens its earlier one, but a person may mean to.
+            is_correction = not is_order and not options["automatic"]
+            items = [outbox.item_of_unban(key, "") for key in blocked] if is_correction else []
+            now, ends = time.time(), list(map(_end_of, result.entries))
+            for key, entry, end in zip(blocked, result.entries, ends, strict=True):
+                items.append(
+                    outbox.item_of_ban(NewBan(key, entry.reason or "", end), now, is_order)
                 )
-                ban = NewBan(_keys([str(entry.address)])[0], entry.reason or "", end)
-                items.append(outbox.item_of_ban(ban, now, is_order))
-                if items[-1].expires < end and len(items) == 1:
-                    days = streams.LONGEST_BAN // 86400
-                    result.warnings.append(
-                        f"with a host's credential, the others block it for {days} days"
-                    )
+            if not is_order and max(ends) > now + streams.LONGEST_BAN:
+                days = streams.LONGEST_BAN // 86400
+                result.warnings.append(
+                    f"with a host's credential, the others block it for {days} days"
+                )
+            if not is_order and self._member.is_revoked:
+                result.warnings.append("this host is revoked, so no other takes its bans")
             result.warnings += await self._send(items, link)
             if is_order:
-                store, blocked = self._member.store, _keys([str(e.address) for e in result.entries])
-                await store.run(store.note_ordered, blocked, True)
+                await self._member.store.run(self._member.store.note_ordered, blocked, True)
         return result
 
     async def unblock(
@@ -151,19 +161,24 @@ class FleetCommands:
         if everywhere and not is_able:
             raise Failure(_NEEDS_ADMINISTRATOR.format("end the bans of other hosts"))
         async with self._sender(file, "unblock") as link:
-            result: RemovedEntries = await member.unblock_here(addresses)
+            result = await member.unblock_here(addresses)
             removed = _keys([str(entry.address) for entry in result.entries])
             if everywhere:
+                result.warnings += [f"this host had no entry for {e}" for e in result.missing[:10]]
                 ending, result.missing = list(dict.fromkeys([*_keys(addresses), *removed])), []
             else:
-                ending = await member.store.run(member.store.ordered_among, removed)
+                ending = await member.store.run(
+                    member.store.ordered_among, removed + _keys(result.missing)
+                )
                 others = {entry.origin for entry in result.entries if entry.origin}
                 if others or (ending and not is_able):
                     result.warnings.append(
-                        "the other hosts still block it; to end that, add --fleet"
+                        "other hosts may still block it; to end that, add --fleet"
                     )
             if ending and is_able:
-                items = [outbox.item_of_unban(key, is_order=True) for key in ending]
+                items = [
+                    outbox.item_of_unban(key, is_order=True, anyones=everywhere) for key in ending
+                ]
                 result.warnings += await self._send(items, link)
                 await member.store.run(member.store.note_ordered, ending, False)
         return result
@@ -194,8 +209,11 @@ class FleetCommands:
         order.time = max(time.time(), earlier + 0.001)  # Another host's clock may be ahead.
         if len(data := messages.encode(order)) > ORDERS.largest:
             raise Failure(f"this takes {len(data) >> 10} KiB, and may take {ORDERS.largest >> 10}")
+        replaced = await link.get(ORDERS, last_by_subj=subject)
         await link.publish(subject, data)
-        await link.purge(ORDERS, subject, keep=1)
+        if replaced:
+            with contextlib.suppress(LinkDown):  # It only takes room.
+                await link.delete(ORDERS, replaced)
         deadline = time.monotonic() + _RECEIPT_SECONDS
         while orders.stamp_of(order) == earlier and time.monotonic() < deadline:
             await asyncio.sleep(_RECEIPT_SECONDS / 100)
@@ -231,7 +249,7 @@ class FleetCommands:
         ]
         if footprint.status == "training":
             warnings.insert(
-                0, "no host has finished its footprint, so those that take it up learn on"
+                0, "its footprint is still training, so a host that takes it up goes on learning"
             )
         programs = sorted({each.origin.exe for each in records})
         return Published(
@@ -297,8 +315,10 @@ class FleetCommands:
 
     async def forget(self, host: str, file: Path | None) -> str:
         async with self._as_administrator(file, "forget a host") as link:
-            if not await link.get(HOSTS, last_by_subj=streams.subject_of("hosts", host)):
+            if not (beat := await link.get(HOSTS, last_by_subj=streams.subject_of("hosts", host))):
                 raise Failure(f"no host is known as {host}; see ebph-admin fleet hosts")
-            await link.purge(INCIDENTS, streams.subject_of("incidents", host))
-            await link.purge(HOSTS, streams.subject_of("hosts", host))
+            own = streams.subject_of("incidents", host)
+            if incidents := await link.get(INCIDENTS, last_by_subj=own):
+                await link.delete(INCIDENTS, incidents)
+            await link.delete(HOSTS, beat)
         return host

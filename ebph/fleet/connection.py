@@ -12,10 +12,11 @@ from ebph.fleet.access import FleetAccess
 from ebph.fleet.events import LinkChanged
 from ebph.fleet.link import FleetLink, connected
 
-_FIRST_PAUSE, _LONGEST_PAUSE = 0.1, 5.0  # seconds, like the next three
+_FIRST_PAUSE, _LONGEST_PAUSE = 0.1, 5.0  # seconds, like the next four
 _WORTH_A_WARNING = 5
 _HEALTHY_AFTER = 10
 _WAIT_FOR_LINK = 3
+_FIRST_TRY = 0.5
 
 
 async def until_one_fails(*jobs: Coroutine[None, None, None]) -> None:
@@ -94,6 +95,12 @@ class Connection:
             )
             # A thousand hosts must not all come back in the same instant.
             await asyncio.sleep(pause * random.uniform(0.5, 1))
+
+    async def first_try(self) -> None:
+        """Waits a moment for a link or a problem, so that whoever reloads hears of a mistake."""
+        deadline = time.monotonic() + _FIRST_TRY
+        while not (self.link or self.problem) and time.monotonic() < deadline:
+            await asyncio.sleep(_FIRST_TRY / 50)
 
     async def required(self) -> FleetLink:
         try:

@@ -80,6 +80,8 @@ class Fleet(Feature[FleetSettings, FleetStatus]):
         if member and new.servers:
             self._adopt(member)
             await member.configure(new, access)
+            if cause.is_reload:
+                await member.connection.first_try()
         elif member:
             await self.close(restarting=False, save=True)
             await self.finish()

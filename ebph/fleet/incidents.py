@@ -97,7 +97,7 @@ class IncidentSharing:
                     wanted = (
                         each for each in found.incidents if each.severity in ("high", severity)
                     )
-                    await asyncio.to_thread(join, joined, name, wanted, name == link.access.name)
+                    await asyncio.to_thread(join, joined, name, wanted, link.access.name)
         for row in joined.values():
             row.hosts.sort(key=lambda each: each.name)
         return sorted(joined.values(), key=_urgency, reverse=True)
@@ -107,7 +107,7 @@ def join(
     joined: dict[tuple[str, str], FleetIncident],
     host: str,
     incidents: Iterable[SharedIncident],
-    is_this_host: bool,
+    this_host: str,
 ) -> None:
     """Adds a host's incidents. A line has this host's id if it can, for `explain` to take."""
     for each in incidents:
@@ -125,10 +125,8 @@ def join(
             [],
         )
         row = joined.setdefault((each.likeness, each.severity), own)
-        if (not each.accepted, is_this_host) > (
-            not row.accepted,
-            is_this_host and row.host == host,
-        ):
+        shown = row.accepted, row.host != this_host, row.host
+        if (each.accepted, host != this_host, host) < shown:
             row.id, row.host, row.title, row.subject = each.id, host, each.title, each.subject
         row.first, row.last = min(row.first, first), max(row.last, last)
         row.count += each.count

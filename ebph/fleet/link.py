@@ -6,6 +6,7 @@ import contextlib
 import json
 import os
 import secrets
+import ssl
 from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Iterator, Sequence
 from datetime import datetime
 from typing import Any, NamedTuple
@@ -73,6 +74,11 @@ def _reason(error: BaseException) -> str:
         return "JetStream is off there, or has no leader"
     if isinstance(error, TimeoutError):
         return "it does not answer"
+    if isinstance(error, ssl.SSLCertVerificationError):
+        remedy = "check its name, and fleet.credentials or fleet.ca"
+        return f"its certificate is not trusted ({error.verify_message}); {remedy}"
+    if "Consumer Deleted" in str(error):
+        return "another host uses this one's credential, and has taken its place"
     if isinstance(error, ConnectionError) and error.errno:
         return os.strerror(error.errno)
     text = getattr(error, "strerror", None) or str(error).removeprefix("nats: ").strip("'")
@@ -173,8 +179,9 @@ class FleetLink:
         """Returns once the servers have stored it. They keep only one message of an `id`."""
         await self._request(subject, data, id)
 
-    async def purge(self, stream: Stream, subject: str, keep: int = 0) -> None:
-        await self._api(f"STREAM.PURGE.{stream.name}", filter=subject, keep=keep)
+    async def delete(self, stream: Stream, stored: StoredMessage) -> None:
+        """A purge will not do: in NATS 2.9 it makes readers skip messages of other subjects."""
+        await self._api(f"STREAM.MSG.DELETE.{stream.name}", seq=stored.sequence, no_erase=True)
 
     async def ensure(self, stream: Stream) -> StreamState:
         """Makes the stream if it is missing. Any host may be the first, so it is also checked."""

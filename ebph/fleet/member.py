@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import math
 from collections.abc import Awaitable, Callable, Mapping
 from datetime import datetime
 from pathlib import Path
@@ -16,6 +17,7 @@ from ebph.bans import keys
 from ebph.events.types import LoggedEvent
 from ebph.feature import Context
 from ebph.firewall.feature import Firewall
+from ebph.firewall.results import RemovedEntries
 from ebph.fleet import acceptances, messages, offers, streams
 from ebph.fleet.access import FleetAccess, read_access
 from ebph.fleet.bans import FleetBans
@@ -117,7 +119,8 @@ class Member:
             self._warn(error)
         if is_first or not is_same or has_new_pace:
             await self._disconnect()
-            staying = self.connection.keep(self.read_access, self._use, self._interval)
+            self.connection.problem = None
+            staying = self.connection.keep(self._prepare, self._use, self._interval)
             self._staying = self._background.spawn(staying)
 
     def _warn(self, error: Exception) -> None:
@@ -130,8 +133,16 @@ class Member:
     def name(self) -> str:
         return self._context.events.host.name
 
+    @property
+    def is_revoked(self) -> bool:
+        return self.bans.revoked_before.get(self.name) == math.inf
+
     async def read_access(self, other: Path | None = None) -> FleetAccess:
         return await asyncio.to_thread(read_access, self.settings, self.name, other)
+
+    async def _prepare(self) -> FleetAccess:
+        await self.bans.find_servers()  # One may have moved to a banned address.
+        return await self.read_access()
 
     def _on_event(self, event: LoggedEvent, _level: str) -> None:
         if event["type"] in ("incident", "command", "fleet_accept"):
@@ -158,7 +169,6 @@ class Member:
         for stream in (ORDERS, BANS):
             self._receiver.resume(stream, states[stream.name])
         self.presence.resume(states[HOSTS.name])
-        await self.bans.find_servers()
         with contextlib.suppress(Failure, OSError):
             await self.store.run(self.store.note, "sender", self.store.sender)
         has_orders = asyncio.Event()
@@ -201,25 +211,27 @@ class Member:
             reply = messages.encode(Refusal(messages.as_text(str(error))))
         await link.send(streams.subject_of(f"answers.{question.id}", link.access.name), reply)
 
-    async def _unblock(self, span: Span, stamp: float) -> None:
-        """Carries out an `unblock --fleet`, unless what this host has is newer than that."""
+    async def _unblock(self, asked: Mapping[Span, float]) -> None:
+        """Carries out an `unblock --fleet` on this host's own entries, unless one is newer."""
+        filtering, chosen = self._firewall.filtering, []
+        stored = await filtering.background.run(
+            lambda: [filtering.lists.store.get("block", span) for span in asked]
+        )
+        for (span, moment), entry in zip(asked.items(), stored, strict=True):
+            added = [entry.added] if entry else []
+            for source in (each for each in self._firewall.entry_sources if each is not self.bans):
+                found = (e.added for e in await source.covering(span) if e.list == "block")
+                added += [datetime.fromisoformat(each).timestamp() for each in found if each]
+            chosen += [str(span)] * bool(added and max(added) < moment)
+        if chosen:
+            await self.unblock_here(chosen)
 
-        def lift() -> bool:
-            self.bans.end(span, before=stamp)
-            return self.bans.table.note_lifted(keys.of_prefix(span), stamp)
-
-        if not await self.store.run(lift):
-            return
-        entries = (await self._local["why"](str(span).partition("/")[0])).entries
-        added = [each.added for each in entries if each.list == "block" and each.added]
-        if added and all(datetime.fromisoformat(each).timestamp() < stamp for each in added):
-            await self.unblock_here([str(span)])
-
-    async def unblock_here(self, addresses: list[str]) -> Any:
-        """Unblocks, and tells the fleet of this host's own bans among those. Jails do so anyway."""
-        result = await self._local["unblock"](addresses)
-        own = (e.address for e in result.entries if e.source in ("automatic", "command"))
-        self.outbox.lifted([(keys.of_prefix(parse_span(each)), "") for each in own])
+    async def unblock_here(self, addresses: list[str]) -> RemovedEntries:
+        """Unblocks, and ends this host's bans on the others, also those that it no longer has."""
+        result: RemovedEntries = await self._local["unblock"](addresses)
+        own = (e.address for e in result.entries if e.source in ("automatic", "command", "jail"))
+        spans = map(parse_span, dict.fromkeys(filter(None, (*own, *result.missing))))
+        self.outbox.lifted([(keys.of_prefix(each), None) for each in spans])
         return result
 
     def warnings(self) -> list[str]:
@@ -227,6 +239,7 @@ class Member:
         return [
             *[f"the fleet is out of reach: {problem}"] * bool(problem),
             *["another host of the fleet has this one's name"] * self.presence.has_twin,
+            *["this host is revoked, so no other takes its bans"] * self.is_revoked,
             *["the fleet's bans drop nothing, since no interface is filtered"]
             * (is_idle and self.bans.table.size > 0),
         ]
@@ -271,6 +284,7 @@ class Member:
         context = self._context
         if context.bans.listener is self.outbox:
             context.bans.listener = None
+            context.bans.fleet_servers.clear()
             context.events.listeners.remove(self._on_event)
             self._firewall.entry_sources.remove(self.bans)
             self._footprints.on_new_service = lambda _: None

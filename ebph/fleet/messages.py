@@ -62,11 +62,15 @@ class SharedBan(Struct, omit_defaults=True):
 
 
 class Unban(Struct, omit_defaults=True):
-    """The early end of a ban."""
+    """The early end of the sender's bans on an address: in one jail, or else all of them.
+
+    An administrator's may be for `anyones` bans.
+    """
 
     address: _Short
     time: _Time
-    jail: _Short = ""
+    jail: _Short | None = None
+    anyones: bool = False
 
 
 class BanBatch(FleetMessage, tag="bans"):

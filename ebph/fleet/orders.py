@@ -46,11 +46,11 @@ class Orders:
         """Returns the stamp of the latest order of that name, or 0."""
         return self._latest.get(name_of(order), (0,))[0]
 
-    async def note(self, order: StandingOrder, stamp: float) -> bool:
-        """Keeps the order, and returns True, unless the same or a later one is known."""
+    async def note(self, order: StandingOrder, stamp: float) -> None:
+        """Keeps the order, unless the same or a later one is known."""
         name = name_of(order)
         if self.stamp_of(order) >= stamp:
-            return False
+            return
 
         def write() -> None:
             with self._store.transaction() as database:
@@ -62,7 +62,6 @@ class Orders:
         self._latest.pop(name, None)
         self._latest[name] = stamp, _brief(order)
         self._applied = {each for each in self._applied if each[0] != name}
-        return True
 
     async def whole(self, offer: Offer) -> Offer:
         query, name = "SELECT message FROM orders WHERE name = ?", name_of(offer)

@@ -1,6 +1,7 @@
 """This host's bans on their way to the servers. They wait on disk, so nothing waits for them."""
 
 import asyncio
+import hashlib
 import math
 import time
 from collections.abc import Iterable, Iterator, Sequence
@@ -58,9 +59,13 @@ def item_of_ban(ban: NewBan, now: float, is_order: bool = False) -> BacklogItem:
     return BacklogItem(kind, False, expires, messages.encode(shared))
 
 
-def item_of_unban(key: bytes, jail: str = "", is_order: bool = False) -> BacklogItem:
+def item_of_unban(
+    key: bytes, jail: str | None = None, is_order: bool = False, anyones: bool = False
+) -> BacklogItem:
     """An unban is kept for as long as any ban that it may end."""
-    unban = messages.encode(Unban(keys.as_text(key), time.time(), as_text(jail, 128)))
+    unban = messages.encode(
+        Unban(keys.as_text(key), time.time(), jail and as_text(jail, 128), anyones)
+    )
     return BacklogItem(ORDERS if is_order else "bans.month", True, math.inf, unban)
 
 
@@ -111,7 +116,7 @@ class Outbox(BanListener):
         if shared:
             self.put((item_of_ban(ban, now) for ban in shared), len(shared))
 
-    def lifted(self, bans: Sequence[tuple[bytes, str]]) -> None:
+    def lifted(self, bans: Sequence[tuple[bytes, str | None]]) -> None:
         if shared := [ban for ban in bans if host_may_ban(ban[0])]:
             self.put((item_of_unban(*ban) for ban in shared), len(shared))
 
@@ -178,8 +183,7 @@ class Outbox(BanListener):
                 self.lost += len(parcel.numbers)  # The credentials have changed since.
             else:
                 # A message whose receipt was lost is sent again, and the servers keep only one.
-                id = f"{self._store.sender}-{parcel.numbers[0]}-{parcel.numbers[-1]}"
-                await link.publish(
-                    streams.subject_of(parcel.kind, link.access.name), parcel.data, id
-                )
+                subject = streams.subject_of(parcel.kind, link.access.name)
+                id = hashlib.sha256(subject.encode() + parcel.data).hexdigest()[:24]
+                await link.publish(subject, parcel.data, id)
                 self.sent += len(parcel.numbers)

@@ -45,6 +45,7 @@ class Provisioned(Struct):
     hosts: dict[str, str]
     administrator: str
     revoked: list[str]
+    is_new: bool
 
 
 def _write(path: Path, text: str) -> None:
@@ -132,11 +133,14 @@ class FleetFolder:
     def provision(self, hosts: Sequence[str], revoked: Sequence[str]) -> Provisioned:
         """Revokes credentials, and then makes those that are missing, also for a revoked host."""
         files = {name: self._path / f"hosts/{name}.creds" for name in (*hosts, *revoked)}
+        is_new = not self._authority.exists()
+        if unknown := [name for name in revoked if not files[name].exists()]:
+            raise BadInput(f"{self._path} has no credential of {unknown[0]} to revoke")
         keys = [credentials.read_credentials(files[name]).public_key for name in revoked]
         self._keys.revoked |= dict.fromkeys(keys, int(time.time()))
         for name, mode in (("", 0o755), ("servers", 0o755), ("keys", 0o700), ("hosts", 0o700)):
             (self._path / name).mkdir(mode, parents=True, exist_ok=True)
-        if not self._authority.exists():
+        if is_new:
             usage = ("basicConstraints=critical,CA:TRUE", "keyUsage=critical,keyCertSign")
             key, certificate = _new_certificate("ebpH fleet", *_extensions(*usage))
             _write(self._authority_key, key)
@@ -149,7 +153,7 @@ class FleetFolder:
             self._add_user(files[name], name, streams.host_permissions(name))
         self._add_user(administrator := self._path / "admin.creds", "administrator", {})
         written = {name: str(files[name]) for name in hosts}
-        return Provisioned(configurations, written, str(administrator), list(revoked))
+        return Provisioned(configurations, written, str(administrator), list(revoked), is_new)
 
     def _add_user(self, file: Path, name: str, permissions: dict[str, object]) -> None:
         if not file.exists():

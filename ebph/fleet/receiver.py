@@ -3,12 +3,13 @@
 import contextlib
 import math
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Mapping
 
 from ebph._addresses import Span
+from ebph.bans import keys
 from ebph.events.log import EventLog
 from ebph.fleet import streams
-from ebph.fleet.ban_table import RemoteBan
+from ebph.fleet.ban_table import RemoteUnban
 from ebph.fleet.bans import BanChange, FleetBans, changes_in
 from ebph.fleet.drops import Drops
 from ebph.fleet.events import HostRevoked
@@ -33,7 +34,7 @@ class Receiver:
         bans: FleetBans,
         orders: Orders,
         on_order: Callable[[], None],
-        unblock: Callable[[Span, float], Awaitable[None]],
+        unblock: Callable[[Mapping[Span, float]], Awaitable[None]],
     ) -> None:
         self.received = 0
         self._store = store
@@ -93,18 +94,25 @@ class Receiver:
         order: Order | None = self._drops.read(stored, Order, ORDERS)
         if isinstance(order, BanBatch):
             changes = self._changes(order, stored, is_order=True)
-            await self._store.run(
-                self._bans.apply, [c for c in changes if isinstance(c, RemoteBan)]
-            )
-            for key, _, _, moment in (each for each in changes if not isinstance(each, RemoteBan)):
-                await self._unblock(Span.of_mapped(int.from_bytes(key[:16]), key[16]), moment)
-        elif order and await self._orders.note(order, stamp := min(order.time, stored.time)):
-            if isinstance(order, Revocation):
+            await self._store.run(self._bans.apply, changes)
+            await self._unblock_everywhere(changes)
+        elif order:
+            stamp = min(order.time, stored.time)
+            # It is noted only once it has been carried out, as the link may end at any moment.
+            if isinstance(order, Revocation) and stamp > self._orders.stamp_of(order):
                 count = await self._store.run(self._revoke, order, stamp)
                 verb = "trusts" if order.undo else "revoked"
                 message = f"{order.origin} {verb} the bans of {order.id}{' again' * order.undo}"
                 self._events.write(HostRevoked(order.id, order.origin, count, order.undo), message)
+            await self._orders.note(order, stamp)
             self._on_order()
+
+    async def _unblock_everywhere(self, changes: list[BanChange]) -> None:
+        table = self._bans.table
+        if asked := [(e.key, e.time) for e in changes if isinstance(e, RemoteUnban) and e.anyones]:
+            new = await self._store.run(lambda: [e for e in asked if not table.was_lifted(*e)])
+            await self._unblock({keys.as_span(key): moment for key, moment in new})
+            await self._store.run(table.note_lifted, new)
 
     def _take_bans(self, batch: list[StoredMessage], is_in_order: bool) -> None:
         read = ((self._drops.read(stored, BanBatch, BANS), stored) for stored in batch)
@@ -117,10 +125,12 @@ class Receiver:
     async def read_bans(self, link: FleetLink, state: StreamState) -> None:
         if not self._places[BANS.name].last and state.last:
             # A new host skips what has surely ended. Unbans are with the longest bans, so last.
+            self._bans.is_catching_up = True
             for name, seconds in streams.LIFETIMES.items():
                 since = time.time() - seconds - _CLOCKS_DIFFER_BY
                 await self._read_bans(link, since=since, subject=f"ebph.bans.{name}.*")
             await self._store.run(self._note_place, BANS, state.last)
+        self._bans.is_catching_up = False
         await self._read_bans(link)
 
     async def _read_bans(

@@ -76,7 +76,7 @@ def _title(alert: LoggedEvent) -> str:
 
 def _behaviour(alert: LoggedEvent, program: Literal["key", "exe"] = "key") -> Sequence[object]:
     if alert["type"] == "host_silent":
-        return [alert["name"]]
+        return alert["name"], alert["last_seen"]  # Each silence is news.
     if alert["type"] == "anomaly":
         sequence = alert["sequence"]
         unexpected = sorted({sequence[place] for place in alert["unexpected"]})
@@ -120,7 +120,7 @@ def summarise(alert: LoggedEvent, provenance: Provenance) -> AlertSummary:
     if len(title) > _LONGEST_TITLE:
         title = title[:_LONGEST_TITLE] + "..."
     # Whoever was woken by this morning's flood wants to hear of this evening's.
-    within = 60 * MINUTE if "vector" in alert or type == "host_silent" else DAY
+    within = 60 * MINUTE if "vector" in alert else DAY
     rank = _RANKS.get(type, 0)
     return AlertSummary(subject, title, rank, signature, group, within / SECOND, likeness)
 

@@ -81,6 +81,7 @@ class JailBans:
 
         await self.save()
         is_first, unsaved = not self._jails, list[tuple[bytes, str, float]]()
+        self._tell_of_dropped({jail.name for jail in jails if not jail.dry_run})
         self.table = BanTable((), None)
         self._jails = {jail.name: jail for jail in jails}
         if jails:
@@ -90,6 +91,13 @@ class JailBans:
                 Ban(key, name, 0, b"", time.time(), end) for key, name, end in unsaved
             ]
             await self.save()
+
+    def _tell_of_dropped(self, enforcing: set[str]) -> None:
+        """Ends elsewhere too the bans of a jail that is removed, or is now in a dry run."""
+        if listener := self._owner.listener:
+            for name, expiries in self.table.expiries.items():
+                if name not in enforcing and not self._jails[name].dry_run:
+                    listener.lifted([(key, name) for key in expiries])
 
     async def decide(self, jail: Jail, content: bytes) -> None:
         decisions = read_decisions(content)

@@ -72,7 +72,15 @@ def test_each_host_spares_what_it_spares(pair):
     firewall = {"never_ban": ["198.18.4.1", "198.18.4.5"], "allow": ["198.18.4.2"]}
     two.change(firewall=firewall, jail={"ignore": ["198.18.4.3"]})
     one.fail(*(f"198.18.4.{n}" for n in (1, 2, 3)), two.addresses[4], "198.18.4.4")
-    one.block("10.79.0.254", "10.79.0.201", "198.18.4.6", fleet=True, duration="1s")
+    with pytest.raises(RequestError, match=r"blocks 10\.79\.0\.201, a server of the fleet"):
+        one.block("10.79.0.0/24", fleet=True, credentials=one.fleet.servers.administrator)
+    one.fail("10.79.0.201")
+    bans = [
+        {"address": each, "reason": "", "added": time.time(), "expires": None}
+        for each in ("10.79.0.254", "10.79.0.201")
+    ]
+    order = json.dumps({"type": "bans", "version": 1, "sender": "x", "bans": bans}).encode()
+    one.fleet.servers.talk(lambda client: client.request("ebph.orders.bans.desk", order))
     two.awaits_ban("198.18.4.4")
     reasons = {
         "198.18.4.1": "in firewall.never_ban",
@@ -86,6 +94,7 @@ def test_each_host_spares_what_it_spares(pair):
     assert two.event("ban_withheld", address="10.79.0.201")["reason"].endswith("of the fleet")
     assert two.event("ban_withheld", address="10.79.0.254")["reason"].endswith("of this host")
     assert two.is_reached_by("198.18.4.5")
+    assert "10.79.0.201" not in [each["address"] for each in one.lists()]
     two.change()
 
 
@@ -137,6 +146,36 @@ def test_a_hosts_own_block_is_limited_to_a_month(pair):
     two.awaits_unban("198.18.8.1")
 
 
+def test_a_ban_that_its_origin_no_longer_has_ends_elsewhere_too(pair):
+    one, two = pair
+    one.block("198.18.10.1", fleet=True)
+    two.awaits_ban("198.18.10.1")
+    one.block("198.18.10.1", fleet=True, duration="1s")
+    two.awaits_unban("198.18.10.1")
+
+    one.fail("198.18.10.2", "2001:db8:10::2")
+    two.awaits_ban("2001:db8:10::2")
+    one.write_settings(jail={"dry_run": True}).run("restart").joined()
+    assert one.unblock("2001:db8:10::2")["missing"]
+    two.awaits_unban("2001:db8:10::2")
+    one.change()
+    assert two.awaits_ban("198.18.10.2")
+    one.change(jail={"dry_run": True})
+    two.awaits_unban("198.18.10.2")
+    one.change()
+
+
+def test_no_order_is_skipped_when_one_replaces_another(pair):
+    one, two = pair
+    options = {"credentials": one.fleet.servers.administrator}
+    with two.paused():
+        for number in range(40):
+            one.fleet_revoke(two.name, undo=bool(number % 2), **options)
+            one.block(f"198.18.11.{number}", fleet=True, **options)
+    wait_for(lambda: sum(each.startswith("198.18.11.") for each in two.banned()) == 40)
+    assert len(one.events("fleet_revoke")) == 40
+
+
 def test_hosts_are_listed(pair):
     one, two = pair
     rows = json.loads(two.admin("fleet", "hosts", "--json").stdout)
@@ -183,6 +222,7 @@ def test_a_hosts_bans_are_capped_and_revoked_together(fleet):
     wait_for(lambda: not other.banned())
     assert [row["name"] for row in other.fleet_hosts() if row["revoked"]] == ["bad"]
 
+    wait_for(lambda: "this host is revoked" in bad.admin("status").stderr)
     received = good.link()["received"]
     bad.fail("198.18.1.1")
     wait_for(lambda: good.link()["received"] > received)
@@ -203,9 +243,11 @@ def test_a_new_host_catches_up_on_bans_of_every_length(fleet):
         wait_for(lambda number=number: one.link()["sent"] == 250 * (number + 1))
     one.unblock("198.18.0.1", "198.18.2.1")
     one.fail("198.18.2.1", jail="ssh")
-    wait_for(lambda: one.link()["sent"] == 1003)
+    one.block("198.19.0.9", fleet=True)
+    one.block("198.19.0.9", fleet=True, duration="30m")
+    wait_for(lambda: one.link()["sent"] == 1009)
     (new,) = fleet.join("new")
-    wait_for(lambda: new.link()["received"] >= 1003)
+    wait_for(lambda: new.link()["received"] >= 1009)
     one.fail("198.19.0.1")
     new.awaits_ban("198.19.0.1")
     assert new.banned().keys() == {row["address"] for row in one.lists()}

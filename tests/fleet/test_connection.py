@@ -95,6 +95,8 @@ def test_a_silent_host_raises_an_alert_on_the_others_but_an_outage_does_not(flee
     one.fleet_forget("three", credentials=fleet.servers.administrator)
     assert [row["name"] for row in two.fleet_hosts()] == ["one", "two"]
     assert [len(host.events("host_silent")) for host in hosts] == [2, 0, 0]
+    two.stop()
+    wait_for(lambda: len(one.incidents(severity="high")) == 3)
 
 
 def test_servers_that_lost_their_data_are_read_from_the_start(fleet):
@@ -108,6 +110,16 @@ def test_servers_that_lost_their_data_are_read_from_the_start(fleet):
     fleet.servers.start()
     two.awaits_ban("198.18.0.6")
     assert len(two.banned()) == 6
+
+
+def test_a_clone_of_a_host_loses_no_ban(fleet):
+    one, two = fleet.start_servers().join("one", "two")
+    one.stop()
+    clone = fleet.add("clone").write_settings()
+    shutil.copytree(one.paths.state, clone.paths.state)
+    for number, host in enumerate((one, clone), 1):
+        host.run().joined().fail(f"198.18.0.{number}")
+        assert two.awaits_ban(f"198.18.0.{number}")["origin"] == host.name
 
 
 @pytest.fixture
@@ -157,7 +169,12 @@ def test_a_plain_server_just_works_and_bad_messages_are_counted(plain):
     two.admin("block", "198.18.0.0/24", "--fleet")
     assert one.awaits_ban("198.18.0.1")["origin"] == "two"
     assert not one.is_reached_by("198.18.0.1")
+    # Without --fleet, an unblock takes back only what this host has asked for.
+    one.block("198.18.0.0/24")
     two.admin("unblock", "198.18.0.0/24")
+    wait_for(lambda: not one.banned())
+    assert not one.is_reached_by("198.18.0.1")
+    two.admin("unblock", "198.18.0.0/24", "--fleet")
     one.awaits_unban("198.18.0.1")
 
     hostile = "\x1b[2J\n'\"<b>"
@@ -221,6 +238,12 @@ def test_a_stream_that_could_forge_messages_is_not_used(fleet):
     assert "error" not in servers.api("STREAM.CREATE.EBPH_BANS", **config)
     host.change()
     wait_for(lambda: "is not as ebpH makes it" in (host.link()["problem"] or ""))
+
+
+def test_a_copied_credential_is_named(fleet):
+    (one,) = fleet.start_servers().join("one")
+    twin = fleet.add("twin").write_settings(fleet={"credentials": one.credentials}).run()
+    wait_for(lambda: any("another host" in str(each.link()["warnings"]) for each in (one, twin)))
 
 
 def test_a_lost_credential_does_not_stop_the_daemon(fleet):

@@ -46,7 +46,7 @@ def test_each_forbidden_write_is_refused_by_the_server(fleet, release):
             "type": "bans",
             "version": 1,
             "sender": "x",
-            "unbans": [{"address": "198.18.0.1", "time": 2**34}],
+            "unbans": [{"address": "198.18.0.1", "time": 2**34, "anyones": True}],
         }
         await client.request("ebph.bans.hour.one", json.dumps(batch).encode(), 10)
         # A reader can be pointed at any subject, and a cluster then stores its messages there.
@@ -113,7 +113,7 @@ def test_secrets_are_private_and_mistakes_are_named(tmp_path):
         (["--server", "a.example", "b.example"], "two servers cannot"),
         (["--host", "../x"], "is no name for a host"),
         (["--server", "http://a"], "is not a server"),
-        (["--revoke", "z"], "z.creds: No such file"),
+        (["--revoke", "z"], "has no credential of z"),
     ):
         failed = command("ebph-admin", "fleet", "init", folder, *flags, check=False)
         assert (failed.returncode, message in failed.stderr) == (2, True), failed.stderr

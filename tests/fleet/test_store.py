@@ -15,7 +15,7 @@ from ebph.bans import keys
 from ebph.bans.sharing import NewBan
 from ebph.events.log import EventLog
 from ebph.fleet import outbox
-from ebph.fleet.ban_table import EVERYTHING, RemoteBan, RemoteBanTable
+from ebph.fleet.ban_table import EVERYTHING, RemoteBan, RemoteBanTable, RemoteUnban
 from ebph.fleet.store import FleetStore
 from ebph.kernel.loader.layout import struct
 from ebph.kernel.loader.maps import Map
@@ -53,6 +53,7 @@ def test_the_kernel_holds_each_addresss_longest_ban_also_after_a_restart(worksho
     with tempfile.TemporaryDirectory() as folder:
         with opened(folder) as (table, kernel):
             for verb, key, origin, scope, hours in steps:
+                now += 0.001
                 if verb == "ban":
                     table.add(
                         [RemoteBan(key, origin, False, "", scope, "", now, now + 3600 * hours)], 3
@@ -61,7 +62,7 @@ def test_the_kernel_holds_each_addresss_longest_ban_also_after_a_restart(worksho
                     if hours > model.get((key, origin), (None, 0 if has_room else 9))[1]:
                         model[key, origin] = scope, hours
                 elif verb == "unban":
-                    table.unban(key, origin, "", now)
+                    table.unban(RemoteUnban(key, origin, False, None, False, now + 1))
                     model.pop((key, origin), None)
                 else:
                     table.revoke(origin, now + 1)
