@@ -134,6 +134,7 @@ def _measure(lan: Lan, servers: Servers, folder: Path, arguments: argparse.Names
         theirs.close()
         ours.recv()
         _timed("Simulated hosts joined", began, arguments.hosts)
+        time.sleep(_IDLE_SECONDS)  # The servers are still busy with the joining.
         cpu = _servers_cpu(servers)
         time.sleep(_IDLE_SECONDS)
         idle = (_servers_cpu(servers) - cpu) / _IDLE_SECONDS
@@ -142,14 +143,15 @@ def _measure(lan: Lan, servers: Servers, folder: Path, arguments: argparse.Names
 
         began, cpu = time.monotonic(), _servers_cpu(servers)
         print(f"{'In force, among those':34}{_percentiles(list(delays()))}")
-        each = (_servers_cpu(servers) - cpu - idle * (time.monotonic() - began)) / arguments.tries
+        seconds = time.monotonic() - began
+        busy, rate = (_servers_cpu(servers) - cpu) / seconds, arguments.tries / seconds
         time.sleep(1)
         ours.send(0)
         arrivals, failures = ours.recv()
         print(
             f"{'Arrived at the simulated hosts':34}{_percentiles(arrivals)}; {failures} links lost"
         )
-        print(f"{'Servers, for each ban':34}{1000 * each:.1f} ms of CPU")
+        print(f"{'Servers, meanwhile':34}{busy:.1%} of a core, at {rate:.1f} bans a second")
         _timed("fleet hosts", time.monotonic(), len(one.daemon.fleet_hosts()))
         _timed(
             "fleet incidents",

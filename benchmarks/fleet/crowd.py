@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import gc
 import random
 import secrets
 import sys
@@ -120,6 +121,7 @@ class Crowd:
         lives = [asyncio.create_task(self._live(each)) for each in self._accesses]
         while len(self._links) < len(lives):
             await asyncio.sleep(0.1)
+        gc.disable()  # A collection here would pause a thousand hosts at once.
         pipe.send(None)
         while (order := await asyncio.to_thread(pipe.recv)) is not None:
             if order:  # Reading so many as well would take this machine hours.
