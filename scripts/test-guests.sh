@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Runs every kernel test in guests on the distribution's kernel, on 6.12 and on Debian's newest, or
-# on the kernels named, and then the unit and an ordinary day under a real systemd.
+# on the kernels named, and then the unit, an ordinary day and the package under a real systemd.
 set -euo pipefail
 guest=$(dirname "$0")/guest-test.sh
 
@@ -18,3 +18,5 @@ done
 # Each of these changes its guest for good.
 "$guest" --systemd "$1" tests/system/test_systemd.py
 "$guest" --systemd "$1" tests/system/test_ordinary_day.py
+"$(dirname "$0")/build-deb.sh"
+"$guest" --systemd "$1" tests/system/test_package_unit.py
