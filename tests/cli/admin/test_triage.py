@@ -16,7 +16,8 @@ def test_the_schema_is_printed_and_refuses_a_broken_event(alarm):
     assert validator.is_valid(event)
     assert validator.is_valid({"id": "1", "time": event["time"], "type": "later", "message": ""})
     # An older release's events lack these.
-    for field in event.keys() - {"incident", "service", "trigger", "why", "unexplained"}:
+    later = {"incident", "service", "trigger", "why", "unexplained"}
+    for field in event.keys() - later - {"host", "machine_id", "sha256", "technique"}:
         assert not validator.is_valid({name: event[name] for name in event if name != field}), field
 
 
