@@ -53,7 +53,7 @@ def test_killing_the_leader_or_cutting_a_host_off_loses_nothing(fleet, shop, rel
     time.sleep(2.2)  # Incidents are saved every two seconds.
     one.crash()
     one.run()
-    assert one.link()["backlog"] == 61
+    assert one.link()["backlog"] == 62  # The jail and the command each send the unban.
     fleet.lan.set_plugged(one.network, True)
 
     one.awaits_ban("198.19.0.1", LONG)
