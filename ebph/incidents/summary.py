@@ -81,7 +81,7 @@ def _behaviour(alert: LoggedEvent, program: Literal["key", "exe"] = "key") -> Se
         sequence = alert["sequence"]
         unexpected = sorted({sequence[place] for place in alert["unexpected"]})
         # A server's ordinary calls fall differently each time.
-        return alert[program], sorted(alert["unexplained"]) if alert["service"] else unexpected
+        return alert.get(program), sorted(alert["unexplained"]) if alert["service"] else unexpected
     target = alert.get("target") or alert.get("file") or alert.get("exe") or alert.get("victim")
     is_path = (target or "").startswith("/") and alert.get("action") in ("read", "write")
     return alert.get("action"), _VARYING.sub("N", target or "") if is_path else target
