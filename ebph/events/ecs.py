@@ -47,7 +47,7 @@ def _threat(technique: str | None) -> dict[str, object] | None:
 
 
 def _process(facts: EventFacts) -> dict[str, object]:
-    parent = facts.parents[0] if facts.parents else None
+    parent = facts.parent
     return {
         "pid": facts.pid,
         "name": facts.comm,

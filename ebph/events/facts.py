@@ -93,6 +93,10 @@ class EventFacts(Struct):
         return is_response and not self.dry_run
 
     @property
+    def parent(self) -> Parent | None:
+        return self.parents[0] if self.parents else None
+
+    @property
     def command(self) -> str | None:
         return shlex.join(self.command_line) if self.command_line else None
 

@@ -43,7 +43,7 @@ def _file(path: str | None, sha256: str | None = None) -> dict[str, object] | No
 def _process(facts: EventFacts) -> dict[str, object] | None:
     if facts.pid is None:
         return None
-    parent = facts.parents[0] if facts.parents else None
+    parent = facts.parent
     return {
         "pid": facts.pid,
         "tid": facts.tid,

@@ -140,6 +140,9 @@ class FleetBans(EntrySource):
         self._reports, self._allowance = BanReports(context.events), Allowance(200, interval=1)
         self._unreported, self._summary_at = Counter[bool](), 0.0  # by whether they were spared
 
+    def is_revoked(self, host: str) -> bool:
+        return self.revoked_before.get(host) == math.inf
+
     async def find_servers(self) -> None:
         """Spares the servers, or a host could cut the others off before it is revoked."""
         servers = self.settings.servers

@@ -83,10 +83,9 @@ class FleetCommands:
             yield link
 
     async def hosts(self) -> list[FleetHost]:
-        revoked = self._member.bans.revoked_before
         async with self._reading:
             link = await self._member.connection.required()
-            return await self._member.presence.hosts(link, lambda n: revoked.get(n) == math.inf)
+            return await self._member.presence.hosts(link, self._member.bans.is_revoked)
 
     async def incidents(self, severity: str) -> list[FleetIncident]:
         async with self._reading:
@@ -304,7 +303,7 @@ class FleetCommands:
         member = self._member
         async with self._as_administrator(file, "revoke a host's bans") as link:
             count = await member.store.run(member.bans.table.count_of, host)
-            is_revoked = member.bans.revoked_before.get(host) == math.inf
+            is_revoked = member.bans.is_revoked(host)
             if undo and not is_revoked:
                 raise Failure(f"{host} is not revoked")
             own = streams.subject_of("hosts", host)

@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import math
 from collections.abc import Awaitable, Callable, Mapping
 from datetime import datetime
 from pathlib import Path
@@ -135,7 +134,7 @@ class Member:
 
     @property
     def is_revoked(self) -> bool:
-        return self.bans.revoked_before.get(self.name) == math.inf
+        return self.bans.is_revoked(self.name)
 
     async def read_access(self, other: Path | None = None) -> FleetAccess:
         return await asyncio.to_thread(read_access, self.settings, self.name, other)
