@@ -240,6 +240,9 @@ def replay(filter_cache):
     with contextlib.ExitStack() as cleanup:
 
         def make(hosts=(), interface=None, **section):
+            if "flood" in section:  # Each CPU has counts of its own.
+                cleanup.callback(os.sched_setaffinity, 0, os.sched_getaffinity(0))
+                os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
             return cleanup.enter_context(Replayer(filter_cache, section, hosts, interface))
 
         yield make
