@@ -18,6 +18,7 @@ class Paths:
         self.syslog_socket = self.root / "run/ebph-syslog.sock"
         self.lock = self.root / "run/ebphd.pid"
         self.arguments = self.root / "run/ebphd.arguments"
+        self.capture_lock = self.root / "run/ebph-capture.lock"
         self.bpffs = self.root / "run/ebph-bpf"
         self.live_footprints = self.root / "run/ebph-footprints"
         self.state = self.root / "var/lib/ebpH"

@@ -239,11 +239,11 @@ def replay(filter_cache):
     """Makes the real filter from a firewall section, attached to nothing."""
     with contextlib.ExitStack() as cleanup:
 
-        def make(hosts=(), interface=None, **section):
+        def make(hosts=(), interface=None, routes=(), **section):
             if "flood" in section:  # Each CPU has counts of its own.
                 cleanup.callback(os.sched_setaffinity, 0, os.sched_getaffinity(0))
                 os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
-            return cleanup.enter_context(Replayer(filter_cache, section, hosts, interface))
+            return cleanup.enter_context(Replayer(filter_cache, section, hosts, interface, routes))
 
         yield make
 

@@ -1,6 +1,7 @@
 /* The bans of jails and of the fleet. A packet is looked up only among those for its port. */
 
 #include "common/compiler.c"
+#include "firewall/cache.c"
 #include "firewall/context.c"
 #include "firewall/firewall.h"
 #include "firewall/fleet.h"
@@ -9,12 +10,17 @@
 
 #define JAIL_BITS 32
 #define MAPPED_IPV4 0xffff00000000
+/* Who has banned a source: a jail's place in the table, from 1, or the fleet. */
+#define BY_THE_FLEET (MAX_JAILS + 1)
 
 /* As the jails' maps, with a scope in place of the jail. They are made in their real size once
  * there is a fleet, and filled anew by each daemon. */
 BPF_F_TABLE("hash", struct ban_key, u64, fleet_bans, 1, BPF_F_NO_PREALLOC);
 BPF_LPM_TRIE(wide_fleet_bans, struct ban_key, u64, 1);
 BPF_ARRAY(fleet_scopes, u32, 1);
+/* Each counts the times that a ban has ended early. */
+BPF_ARRAY(jail_epoch, u64, 1);
+BPF_ARRAY(fleet_epoch, u64, 1);
 
 /* The high `bits` of a word, of which there may be fewer than none or more than all. */
 INLINE u64 high_bits(u64 word, s64 bits)
@@ -22,12 +28,8 @@ INLINE u64 high_bits(u64 word, s64 bits)
     return bits <= 0 ? 0 : bits >= 64 ? word : word >> (64 - bits) << (64 - bits);
 }
 
-INLINE bool is_running(struct context *context, u64 *until)
-{
-    return until && coarse_time(context) < *until;
-}
-
-INLINE bool jail_bans(struct context *context, struct packet *packet, u64 jail, bool is_fleet)
+/* Returns the end of the jail's ban on the source, which may be past, or 0. */
+INLINE u64 end_of_ban(struct packet *packet, u64 jail, bool is_fleet, u64 now)
 {
     struct ban_key key __attribute__((aligned(8)));
     u64 *address = (u64 *)key.address;
@@ -37,32 +39,23 @@ INLINE bool jail_bans(struct context *context, struct packet *packet, u64 jail, 
     key.jail = jail;
     address[0] = __builtin_bswap64(high_bits(high, length));
     address[1] = __builtin_bswap64(high_bits(low, length - 64));
-    if (is_running(context, is_fleet ? fleet_bans.lookup(&key) : bans.lookup(&key)))
-        return true;
+    u64 *until = is_fleet ? fleet_bans.lookup(&key) : bans.lookup(&key);
+    if (until && now < *until)
+        return *until;
     key.bits = JAIL_BITS + 128;
     address[0] = __builtin_bswap64(high);
     address[1] = __builtin_bswap64(low);
-    return is_running(context, is_fleet ? wide_fleet_bans.lookup(&key) : wide_bans.lookup(&key));
+    until = is_fleet ? wide_fleet_bans.lookup(&key) : wide_bans.lookup(&key);
+    return until ? *until : 0;
 }
 
-INLINE bool is_jailed(struct context *context, struct packet *packet)
+INLINE u64 jails_for(struct context *context, struct packet *packet)
 {
     u64 table = parameter(JAIL_TABLE);
-    u64 jails = word_at(context, table + JAIL_PROTOCOLS + packet->protocol) &
-                word_at(context, table + JAIL_PORTS + packet->destination_port);
-#pragma nounroll
-    for (u64 turn = 0; turn < parameter(JAIL_COUNT) && jails; turn++) {
-        u64 jail = word_at(context, table + ((jails & -jails) * DE_BRUIJN >> 58));
-        jails &= jails - 1;
-        if (jail_bans(context, packet, jail, false)) {
-            u32 id = jail;
-            u64 *drops = ban_drops.lookup(&id);
-            if (drops)
-                ++*drops;
-            return true;
-        }
-    }
-    return false;
+    if (!parameter(JAIL_COUNT))
+        return 0;
+    return word_at(context, table + JAIL_PROTOCOLS + packet->protocol) &
+           word_at(context, table + JAIL_PORTS + packet->destination_port);
 }
 
 INLINE u64 scopes_at(u32 index)
@@ -71,12 +64,55 @@ INLINE u64 scopes_at(u32 index)
     return scopes ? *scopes : 0;
 }
 
-INLINE bool is_banned_by_fleet(struct context *context, struct packet *packet)
+INLINE u64 scopes_for(struct packet *packet)
 {
-    u64 scopes = scopes_at(packet->protocol) & scopes_at(FLEET_PORTS + packet->destination_port);
+    if (!parameter(HAS_FLEET))
+        return 0;
+    return scopes_at(packet->protocol) & scopes_at(FLEET_PORTS + packet->destination_port);
+}
+
+/* Returns who has banned the source, or 0, and sets when that ends. */
+INLINE u64 find_ban(struct context *context, struct packet *packet, u64 jails, u64 scopes, u64 now,
+                    u64 *until)
+{
 #pragma nounroll
-    for (u64 scope = 0; scope < FLEET_SCOPES && scopes; scope++, scopes >>= 1)
-        if (scopes & 1 && jail_bans(context, packet, (u64)FLEET_IPV6_PREFIX << 32 | scope, true))
-            return true;
-    return false;
+    for (u64 turn = 0; turn < parameter(JAIL_COUNT) && jails; turn++, jails &= jails - 1) {
+        u64 place = (jails & -jails) * DE_BRUIJN >> 58;
+        *until = end_of_ban(packet, word_at(context, parameter(JAIL_TABLE) + place), false, now);
+        if (now < *until)
+            return place + 1;
+    }
+#pragma nounroll
+    for (u64 scope = 0; scope < FLEET_SCOPES && scopes; scope++, scopes >>= 1) {
+        *until =
+            scopes & 1 ? end_of_ban(packet, (u64)FLEET_IPV6_PREFIX << 32 | scope, true, now) : 0;
+        if (now < *until)
+            return BY_THE_FLEET;
+    }
+    return 0;
+}
+
+INLINE bool is_banned(struct context *context, struct packet *packet)
+{
+    u32 first = 0;
+    u64 jails = jails_for(context, packet), scopes = scopes_for(packet), until = 0;
+    u64 *of_jails = jail_epoch.lookup(&first), *of_fleet = fleet_epoch.lookup(&first);
+    if (!(jails | scopes) || !of_jails || !of_fleet)
+        return false;
+    u64 now = coarse_time(context), epoch = fresh(*of_jails) + fresh(*of_fleet);
+    u64 hash = cache_hash(packet, epoch, mix(mix(1, jails), scopes), now);
+    u64 banner = find_cached(hash, now);
+    if (!banner) {
+        banner = untracked(context, find_ban(context, packet, jails, scopes, now, &until));
+        if (!banner)
+            return false;
+        add_to_cache(hash, banner, now, until);
+    }
+    if (banner != BY_THE_FLEET) {
+        u32 id = word_at(context, parameter(JAIL_TABLE) + banner - 1);
+        u64 *drops = ban_drops.lookup(&id);
+        if (drops)
+            ++*drops;
+    }
+    return true;
 }

@@ -10,6 +10,7 @@ struct context {
     u64 *table;
     struct filter_state *state;
     u64 zero;
+    u64 detail; /* the rule or the signature that decided, for a capture */
 };
 
 INLINE bool open_context(struct context *context, u64 start, u64 end)
@@ -21,7 +22,7 @@ INLINE bool open_context(struct context *context, u64 start, u64 end)
     context->state = state.lookup(&first);
     if (!context->table || !context->state)
         return false;
-    context->zero = context->state->zero;
+    context->detail = context->zero = context->state->zero;
     return true;
 }
 
@@ -60,12 +61,4 @@ INLINE void count(u32 counter)
 INLINE bool is_drop(enum outcome outcome)
 {
     return outcome >= DROP_POLICY;
-}
-
-INLINE int conclude(struct context *context, u64 outcome)
-{
-    count(outcome);
-    if (parameter(IS_REPLAY))
-        context->state->outcome = outcome;
-    return is_drop(outcome) ? XDP_DROP : XDP_PASS;
 }

@@ -1,4 +1,5 @@
-/* The two entry points: the filter in XDP, and the observer of what this host sends. */
+/* The filter in XDP, and in tc the observer of what this host sends and the marker of held packets.
+ */
 
 #include "common/compiler.c"
 #include "firewall/bans.c"
@@ -7,14 +8,19 @@
 #include "firewall/lists.c"
 #include "firewall/memory.c"
 #include "firewall/packet.c"
+#include "firewall/paths.c"
 #include "firewall/policy.c"
 #include "firewall/rules.c"
+#include "firewall/verdicts.c"
 #include "floods/challenge.c"
+#include "floods/cookies.c"
 #include "floods/floods.c"
 #include "floods/handshakes.c"
 #include "floods/sources.c"
 #include "floods/spreading.c"
+#include "signatures/flows.c"
 #include "signatures/selector.c"
+#include "signatures/stamps.c"
 
 #define NEXT_TC_PROGRAM (-1)
 #define UNREADABLE_PROTOCOL 255
@@ -30,7 +36,7 @@ INLINE enum outcome malformed(bool might_be_blocked)
 INLINE enum outcome apply_rules_and_policy(struct xdp_md *frame, struct context *context,
                                            struct packet *packet)
 {
-    u64 rule = first_match(context, packet);
+    u64 rule = first_match(context, packet, path_of(frame, context, packet));
     enum outcome outcome =
         rule < NO_RULE ? apply_rule(context, rule) : apply_policy(frame, context, packet);
     /* Only the first fragment has ports, so the others follow it. */
@@ -59,9 +65,9 @@ INLINE enum outcome judge(struct xdp_md *frame, struct context *context, struct 
     }
     if (set_holds_source(context, BLOCK_ROOT, packet))
         return DROP_BLOCK_LIST;
-    struct listed *entry = find_listed(context, packet, KIND_BLOCK);
-    if (entry)
-        return entry->outcome;
+    u64 blocked = find_block(context, packet);
+    if (blocked)
+        return blocked == DROP_BAN ? DROP_BAN : DROP_BLOCK_LIST;
 
     u64 is_in_file = untracked(context, set_holds_source(context, FILES_ROOT, packet));
     u64 has_bans = parameter(JAIL_COUNT) | parameter(HAS_FLEET);
@@ -75,9 +81,7 @@ INLINE enum outcome judge(struct xdp_md *frame, struct context *context, struct 
     if (!parameter(RULE_WORDS) && !parameter(POLICY_DROPS) && !has_bans)
         return PASS_POLICY;
     untrack_transport(context, packet);
-    if (parameter(JAIL_COUNT) && is_jailed(context, packet))
-        return DROP_BAN;
-    if (parameter(HAS_FLEET) && is_banned_by_fleet(context, packet))
+    if (has_bans && is_banned(context, packet))
         return DROP_BAN;
     return apply_rules_and_policy(frame, context, packet);
 }
@@ -120,7 +124,7 @@ int ebph_filter(struct xdp_md *frame)
         parameter(HAS_SIGNATURES) && !is_drop(outcome) && is_selected(&context, &packet);
     bool has_later_stages = parameter(FLOOD_TABLE) || has_chain || parameter(SPREAD_COUNT);
     if (!has_later_stages || is_drop(outcome) || !is_ip(outcome))
-        return conclude(&context, outcome);
+        return conclude(frame, &context, untracked(&context, outcome));
 
     has_chain = untracked(&context, has_chain);
     outcome = untracked(&context, outcome);
@@ -129,14 +133,15 @@ int ebph_filter(struct xdp_md *frame)
     if (parameter(FLOOD_TABLE) && outcome != PASS_ALLOW_LIST)
         outcome = untracked(&context, apply_flood_limits(frame, &context, &packet, outcome));
     if (parameter(FLOOD_TABLE) && is_drop(outcome)) {
-        int action = conclude(&context, outcome);
-        return outcome == REPLY_CHALLENGE ? send_challenge(frame, &context, &packet) : action;
+        context.detail = context.zero;
+        int action = conclude(frame, &context, outcome);
+        return outcome == REPLY_CHALLENGE ? send_answer(frame, &context, &packet) : action;
     }
     int passing = parameter(SPREAD_COUNT) ? spread(&context, &packet) : XDP_PASS;
     /* Some verifiers let nothing read the packet after a tail call. */
     if (parameter(HAS_SIGNATURES) && has_chain && may_be_inspected(outcome))
         hand_to_chain(frame, &context, &packet, outcome, passing);
-    conclude(&context, outcome);
+    conclude(frame, &context, outcome);
     return passing;
 }
 
@@ -153,9 +158,20 @@ int ebph_egress(struct __sk_buff *buffer)
         return NEXT_TC_PROGRAM;
     if (parameter(FLOOD_TABLE) && packet.protocol == UDP)
         note_udp_peer(&context, &packet);
-    if (expects_replies(&packet))
+    if (parameter(SIGNATURES_NAME_FLOWS))
+        note_outgoing_opener(&context, &packet);
+    if (expects_replies(&packet)) {
         note_flow(&context, &packet, true);
-    else if (parameter(FLOOD_TABLE) && packet.protocol == TCP && packet.flags & SYN)
+    } else if (packet.protocol == TCP && packet.flags & SYN) {
         note_syn_ack(&context, &packet);
+        if (parameter(ANSWERS_SYNS))
+            note_served_port(&context, &packet);
+    }
+    return NEXT_TC_PROGRAM;
+}
+
+int ebph_mark(struct __sk_buff *buffer)
+{
+    mark_by_stamp(buffer, parameter(HAS_ETHERNET));
     return NEXT_TC_PROGRAM;
 }

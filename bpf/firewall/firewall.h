@@ -2,7 +2,7 @@
  * monitor.h, since Python reads it too. */
 
 #define MAX_PACKET_RULES 16384
-#define MAX_LISTED 500000
+#define MAX_LISTED (1 << 20)
 #define MAX_BANS 500000
 #define MAX_JAILS 64
 #define MAX_TABLE_WORDS (1 << 25)
@@ -46,9 +46,10 @@ enum field {
     FIELD_SOURCE_PORT,
     FIELD_DESTINATION_PORT,
     FIELD_FLAGS,
-    FIELD_INTERFACE,
+    FIELD_PATH, /* a route and a flow's state, with tables for each incoming interface */
     FIELDS,
-    /* Only a signature can name these. */
+    /* Only a signature can name these. It has no path, so that field's place is free. */
+    FIELD_FLOW = FIELD_PATH,
     FIELD_HOP_LIMIT = FIELDS,
     FIELD_SIZE,
     CHAIN_FIELDS
@@ -70,21 +71,25 @@ enum parameter {
     DESTINATION_ROOT = SOURCE_ROOT + 2,
     RULE_WORDS = DESTINATION_ROOT + 2,
     RULE_ACTIONS,
+    RULES_NAME_ROUTES,
+    RULES_NAME_STATES,
     JAIL_TABLE,
     JAIL_COUNT,
     HAS_FLEET,
     FLOOD_TABLE,
     FLOOD_DROPS,
+    ANSWERS_SYNS,
     SPREAD_TABLE,
     SPREAD_COUNT,
     SPREAD_BY,
     HAS_SIGNATURES,
     SIGNATURES_DROP,
+    SIGNATURES_NAME_FLOWS,
     SELECTOR_ROOT,
     /* As FIELD_TABLES, but with the selector's bits in place of each vector. */
     SELECTOR_TABLES = SELECTOR_ROOT + 2,
     /* For each field, 0 if no rule names it. Otherwise, for an address, the vector of those outside
-     * the trie; for the interface, its vector; for the rest, an array of vectors by value. */
+     * the trie; for the rest, an array of vectors by value. */
     FIELD_TABLES = SELECTOR_TABLES + FIELDS,
     PARAMETERS = FIELD_TABLES + CHAIN_FIELDS
 };
@@ -112,6 +117,12 @@ enum slot { SLOT_COUNT = 32, SLOT_SHIFT = 40, SLOT_WIDTH = 48, SLOT_DEPTH = 56 }
 /* No packet has both TCP flags and an ICMP type, so they share a field. */
 #define ICMP_TYPES 257
 #define ICMPV6_TYPES (ICMP_TYPES + 256)
+
+/* A packet's path is its route times FLOW_STATES, plus its state. Each outgoing interface that a
+ * rule names is a route of its own. */
+enum route { ROUTE_LOCAL, ROUTE_FORWARDED, FIRST_NAMED_ROUTE };
+enum flow_state { FLOW_NEW, FLOW_ESTABLISHED, FLOW_UNTRACKED, FLOW_STATES };
+#define MAX_OUT_INTERFACES 256
 
 enum action { ACTION_PASS, ACTION_DROP, ACTION_LIMIT };
 /* Each rule's words at RULE_ACTIONS. The times are in nanoseconds. */
@@ -153,8 +164,10 @@ struct ban_key {
 struct filter_state {
     u64 zero;
     u64 kinds; /* a bit for each that is in use */
+    u64 epoch; /* changes when an entry ends early */
     /* In replay only. */
     u64 clock;
+    u64 route;
     u32 outcome;
     u32 rule; /* from 1 */
 };

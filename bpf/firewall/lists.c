@@ -1,6 +1,7 @@
 /* The allow and block lists: compiled sets, and entries that were added at run time. */
 
 #include "common/compiler.c"
+#include "firewall/cache.c"
 #include "firewall/context.c"
 #include "firewall/firewall.h"
 #include "firewall/maps.c"
@@ -38,13 +39,20 @@ INLINE bool is_in_force(struct context *context, struct listed *entry)
 }
 
 /* `list` is KIND_BLOCK or 0. */
+INLINE u32 kind_of(struct packet *packet, u32 list)
+{
+    return list | (packet->is_ipv6 ? KIND_IPV6 : 0);
+}
+
+INLINE bool may_be_listed(struct context *context, struct packet *packet, u32 list)
+{
+    return context->state->kinds >> kind_of(packet, list) & (1 | 1 << KIND_PREFIXES);
+}
+
 INLINE struct listed *find_listed(struct context *context, struct packet *packet, u32 list)
 {
-    u32 kind = list | (packet->is_ipv6 ? KIND_IPV6 : 0);
+    u32 kind = kind_of(packet, list);
     u64 in_use = context->state->kinds >> kind;
-    if (!(in_use & (1 | 1 << KIND_PREFIXES)))
-        return NULL;
-
     struct listed_key key __attribute__((aligned(8)));
     u64 *address = (u64 *)key.address;
     key.bits = KIND_BITS + (packet->is_ipv6 ? 128 : 32);
@@ -72,7 +80,24 @@ INLINE struct listed *find_listed(struct context *context, struct packet *packet
 
 INLINE bool is_allowed(struct context *context, struct packet *packet)
 {
-    return set_holds_source(context, ALLOW_ROOT, packet) || find_listed(context, packet, 0);
+    return set_holds_source(context, ALLOW_ROOT, packet) ||
+           (may_be_listed(context, packet, 0) && find_listed(context, packet, 0));
+}
+
+/* Returns the outcome of the run-time entry that blocks the source, or 0. */
+INLINE u64 find_block(struct context *context, struct packet *packet)
+{
+    if (!may_be_listed(context, packet, KIND_BLOCK))
+        return 0;
+    u64 now = coarse_time(context), hash = cache_hash(packet, fresh(context->state->epoch), 0, now);
+    u64 outcome = find_cached(hash, now);
+    if (outcome)
+        return outcome;
+    struct listed *entry = find_listed(context, packet, KIND_BLOCK);
+    if (!entry)
+        return 0;
+    add_to_cache(hash, entry->outcome, now, entry->until ?: -1);
+    return entry->outcome;
 }
 
 INLINE bool anything_is_blocked(struct context *context)

@@ -13,6 +13,8 @@ enum { WHOLE, FIRST_FRAGMENT, LATER_FRAGMENT };
 #define OFFSET_MASK 0x7fff
 #define NO_ICMP 256
 #define UNKNOWN_LENGTH 0xffff
+#define TCP_HEADER 20
+#define LONGER_IP_HEADER 40 /* IPv6's; with its TCP header, an IPv4 packet is as long */
 
 /* In host order. An IPv4 address is in `low`. */
 struct address {
@@ -32,6 +34,7 @@ struct packet {
     u64 icmp_type, echo_id;
     u32 sequence, acknowledged;
     u64 network_offset;
+    u64 syn_cookie; /* to answer with, and above it the segment size; 0 for a challenge */
 };
 
 #define be16(at) __builtin_bswap16(*(u16 *)(at))

@@ -64,11 +64,11 @@ INLINE bool could_be_reply(struct packet *packet)
     return !is_icmp(packet) || packet->icmp_type == (packet->is_ipv6 ? ECHO_REPLY_6 : ECHO_REPLY);
 }
 
-/* Covers a connection that has been silent since before the policy, or for too long. */
-INLINE bool has_open_socket(struct xdp_md *frame, struct packet *packet)
+/* Returns the connection or the listener that a segment is for. The caller must release it. */
+INLINE struct bpf_sock *find_socket(struct xdp_md *frame, struct packet *packet)
 {
     if (parameter(IS_REPLAY) || packet->protocol != TCP)
-        return false;
+        return NULL;
     struct bpf_sock_tuple tuple __attribute__((aligned(8)));
     struct bpf_sock *socket;
     if (packet->is_ipv6) {
@@ -87,11 +87,35 @@ INLINE bool has_open_socket(struct xdp_md *frame, struct packet *packet)
         tuple.ipv4.dport = __builtin_bswap16(packet->destination_port);
         socket = bpf_skc_lookup_tcp(frame, &tuple, sizeof tuple.ipv4, BPF_F_CURRENT_NETNS, 0);
     }
+    return socket;
+}
+
+INLINE bool returns_syn_cookie(struct context *context, struct packet *packet,
+                               struct bpf_sock *listener)
+{
+    u8 *network = bytes_at(context, packet->network_offset);
+    u8 *segment = bytes_at(context, packet->offset);
+    return !is_past_end(context, network, LONGER_IP_HEADER) &&
+           !is_past_end(context, segment, TCP_HEADER) &&
+           !bpf_tcp_check_syncookie(listener, network, LONGER_IP_HEADER, (void *)segment,
+                                    TCP_HEADER);
+}
+
+enum connection { NO_CONNECTION, OPEN_CONNECTION, OPENED_BY_COOKIE };
+
+/* Covers a connection that has been silent since before the policy, or for too long, and one whose
+ * SYN the kernel has never seen. */
+INLINE enum connection find_connection(struct xdp_md *frame, struct context *context,
+                                       struct packet *packet)
+{
+    struct bpf_sock *socket = find_socket(frame, packet);
     if (!socket)
-        return false;
-    u32 socket_state = socket->state;
+        return NO_CONNECTION;
+    enum connection found = socket->state == BPF_TCP_LISTEN ? NO_CONNECTION : OPEN_CONNECTION;
+    if (!found && parameter(ANSWERS_SYNS) && returns_syn_cookie(context, packet, socket))
+        found = OPENED_BY_COOKIE;
     bpf_sk_release(socket);
-    return socket_state != BPF_TCP_LISTEN;
+    return found;
 }
 
 INLINE bool quotes_own_packet(struct context *context, struct packet *error)
@@ -116,6 +140,6 @@ INLINE enum outcome apply_policy(struct xdp_md *frame, struct context *context,
         return quotes_own_packet(context, packet) ? PASS_RELATED : DROP_POLICY;
     if (!could_be_reply(packet))
         return DROP_POLICY;
-    bool known = recall_flow(context, packet, false) || has_open_socket(frame, packet);
+    bool known = recall_flow(context, packet, false) || find_connection(frame, context, packet);
     return known ? PASS_REPLY : DROP_POLICY;
 }

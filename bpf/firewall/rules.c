@@ -41,7 +41,7 @@ INLINE u64 lowest_bit(u64 bits)
     return __builtin_popcountll(below);
 }
 
-INLINE u64 first_match(struct context *context, struct packet *packet)
+INLINE u64 first_match(struct context *context, struct packet *packet, u64 path)
 {
     u64 words = parameter(RULE_WORDS), summaries = (words + 63) / 64;
     if (!words)
@@ -54,7 +54,7 @@ INLINE u64 first_match(struct context *context, struct packet *packet)
         value_vector(context, FIELD_SOURCE_PORT, packet->source_port),
         value_vector(context, FIELD_DESTINATION_PORT, packet->destination_port),
         value_vector(context, FIELD_FLAGS, packet->flags),
-        parameter(FIELD_TABLES + FIELD_INTERFACE),
+        value_vector(context, FIELD_PATH, path),
     };
 #pragma nounroll
     for (u64 summary = 0; summary < summaries; summary++) {
@@ -97,6 +97,7 @@ INLINE enum outcome apply_rule(struct context *context, u32 rule)
 
 INLINE void count_match(struct context *context, u32 rule, bool dropped)
 {
+    context->detail = rule + 1;
     if (parameter(IS_REPLAY))
         context->state->rule = rule + 1;
     struct rule_count *counts = rule_counts.lookup(&rule);

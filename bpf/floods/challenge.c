@@ -1,4 +1,4 @@
-/* Turning a SYN round, into the SYN-ACK that challenges its sender. */
+/* Turning a SYN round, into a SYN-ACK: a true one with the kernel's cookie, or a challenge. */
 
 #include "common/compiler.c"
 #include "firewall/context.c"
@@ -7,8 +7,10 @@
 #include "firewall/packet.c"
 #include "floods/handshakes.c"
 
-#define TCP_HEADER 20
 #define HOPS 64
+#define FIRST_WINDOW 64240
+#define SIZE_OPTION 0x02040000
+#define SEGMENT (TCP_HEADER + 4)
 
 INLINE u64 sum_of_words(u64 words)
 {
@@ -32,52 +34,73 @@ INLINE u64 sum_of_addresses(struct packet *packet)
 #define put32(at, value) (*(u32 *)(at) = __builtin_bswap32(value))
 #define put64(at, value) (*(u64 *)(at) = __builtin_bswap64(value))
 
-INLINE void write_segment(u8 *at, struct packet *packet, u32 cookie)
+/* A segment size that the client has offered, and that fits this interface. */
+INLINE u64 segment_size(struct xdp_md *frame, struct packet *packet)
+{
+    u32 mtu = 0;
+    bpf_check_mtu(frame, 0, &mtu, 0, 0);
+    u64 offered = packet->syn_cookie >> 32, room = mtu - TCP_HEADER - (packet->is_ipv6 ? 40 : 20);
+    return offered && offered < room ? offered : (u16)room;
+}
+
+INLINE void write_segment(u8 *at, struct packet *packet, u64 numbers, u32 option)
 {
     u64 ports = packet->destination_port << 16 | packet->source_port;
-    u64 flags_and_window = (TCP_HEADER / 4 << 12 | SYN | ACK) << 16 | 1024;
-    u64 sum =
-        sum_of_addresses(packet) + TCP + TCP_HEADER + ports + flags_and_window + 2ULL * cookie;
+    u64 flags_and_window = (SEGMENT / 4 << 12 | SYN | ACK) << 16 | FIRST_WINDOW;
+    u64 sum = sum_of_addresses(packet) + TCP + SEGMENT + ports + flags_and_window +
+              sum_of_words(numbers) + option;
     put32(at, ports);
-    put32(at + 4, cookie);
-    put32(at + 8, cookie);
+    put64(at + 4, numbers);
     put32(at + 12, flags_and_window);
     *(u16 *)(at + 16) = checksum_of(sum);
     put16(at + 18, 0);
+    put32(at + TCP_HEADER, option);
 }
 
-/* Returns the size of the frame, or 0. */
-INLINE u64 write_challenge(struct context *context, struct packet *packet, u32 cookie)
+INLINE bool write_answer(struct context *context, struct packet *packet, u64 numbers, u32 option)
 {
     u8 *at = bytes_at(context, packet->network_offset);
     if (packet->is_ipv6) {
-        if (is_past_end(context, at, 40 + TCP_HEADER))
-            return 0;
-        put64(at, 6ULL << 60 | TCP_HEADER << 16 | TCP << 8 | HOPS);
+        if (is_past_end(context, at, 40 + SEGMENT))
+            return false;
+        put64(at, 6ULL << 60 | SEGMENT << 16 | TCP << 8 | HOPS);
         put64(at + 8, packet->destination.high);
         put64(at + 16, packet->destination.low);
         put64(at + 24, packet->source.high);
         put64(at + 32, packet->source.low);
-        write_segment(at + 40, packet, cookie);
-        return packet->network_offset + 40 + TCP_HEADER;
+        write_segment(at + 40, packet, numbers, option);
+        return true;
     }
-    if (is_past_end(context, at, 20 + TCP_HEADER))
-        return 0;
-    u64 start = (0x45000000ULL | (20 + TCP_HEADER)) << 32 | 0x4000; /* don't fragment */
+    if (is_past_end(context, at, 20 + SEGMENT))
+        return false;
+    u64 start = (0x45000000ULL | (20 + SEGMENT)) << 32 | 0x4000; /* don't fragment */
     put64(at, start);
     put16(at + 8, HOPS << 8 | TCP);
     *(u16 *)(at + 10) =
         checksum_of(sum_of_words(start) + (HOPS << 8 | TCP) + sum_of_addresses(packet));
     put32(at + 12, packet->destination.low);
     put32(at + 16, packet->source.low);
-    write_segment(at + 20, packet, cookie);
-    return packet->network_offset + 20 + TCP_HEADER;
+    write_segment(at + 20, packet, numbers, option);
+    return true;
 }
 
-INLINE int send_challenge(struct xdp_md *frame, struct context *context, struct packet *packet)
+/* The sequence number, and below it the one that is acknowledged. */
+INLINE u64 numbers_of_answer(struct context *context, struct packet *packet)
 {
-    u8 *link = context->start;
-    u32 cookie = cookie_for(flow_hash(packet, false), coarse_time(context));
+    if (packet->syn_cookie)
+        return packet->syn_cookie << 32 | (u32)(packet->sequence + 1);
+    return cookie_for(flow_hash(packet, false), coarse_time(context)) * 0x100000001ULL;
+}
+
+INLINE int send_answer(struct xdp_md *frame, struct context *context, struct packet *packet)
+{
+    u64 size = packet->network_offset + (packet->is_ipv6 ? 40 : 20) + SEGMENT;
+    if (bpf_xdp_adjust_tail(frame, size - bpf_xdp_get_buff_len(frame)))
+        return XDP_DROP;
+    u64 numbers = untracked(context, numbers_of_answer(context, packet));
+    u32 option = untracked(context, SIZE_OPTION | segment_size(frame, packet));
+    u8 *link = context->start = (u8 *)(u64)frame->data;
+    context->end = (u8 *)(u64)frame->data_end;
     if (is_past_end(context, link, 12))
         return XDP_DROP;
     if (parameter(HAS_ETHERNET)) {
@@ -90,9 +113,5 @@ INLINE int send_challenge(struct xdp_md *frame, struct context *context, struct 
             ((u16 *)link)[word + 3] = ours;
         }
     }
-    u64 size = write_challenge(context, packet, cookie);
-    if (!size)
-        return XDP_DROP;
-    bpf_xdp_adjust_tail(frame, size - (context->end - context->start));
-    return XDP_TX;
+    return write_answer(context, packet, numbers, option) ? XDP_TX : XDP_DROP;
 }

@@ -7,10 +7,12 @@
 #include "firewall/memory.c"
 #include "firewall/packet.c"
 #include "firewall/policy.c"
+#include "floods/cookies.c"
 #include "floods/handshakes.c"
 #include "floods/maps.c"
 #include "floods/meters.c"
 #include "floods/sources.c"
+#include "floods/victims.c"
 
 enum { WANTED_FRAGMENT = 1ULL << 40 }; /* beside a fragment's id */
 
@@ -43,51 +45,21 @@ INLINE u64 vector_of(struct packet *packet)
     return packet->icmp_type == (packet->is_ipv6 ? ECHO_6 : ECHO) ? VECTOR_PING : VECTOR_ICMP;
 }
 
-INLINE u64 victim_of(struct packet *packet)
-{
-    struct flood_address destination;
-    map_address(&destination, packet, &packet->destination);
-    u32 *own = victims.lookup(&destination);
-    return own ? *own : mix(mix(0, destination.high), destination.low) % SHARED_VICTIMS;
-}
-
-INLINE bool is_of_a_connection(struct xdp_md *frame, struct context *context, struct packet *packet,
-                               u64 now)
-{
-    u64 flow = flow_hash(packet, false);
-    if (answers_syn_ack(packet, flow, now)) {
-        note_proof(packet, now);
-        note_flow(context, packet, false);
-        return true;
-    }
-    if (packet->flags & RST && returns_cookie(packet, flow, now)) {
-        note_proof(packet, now);
-        return true;
-    }
-    return has_open_socket(frame, packet);
-}
-
 INLINE bool is_wanted(struct xdp_md *frame, struct context *context, struct packet *packet, u64 now)
 {
     if (packet->part == LATER_FRAGMENT)
         return recall_first_fragment(context, packet, WANTED_FRAGMENT);
-    if (is_neighbour_discovery(packet))
-        return true;
-    if (is_icmp_error(packet))
-        return quotes_own_packet(context, packet);
-    if (!could_be_reply(packet))
-        return false;
-    return recall_flow(context, packet, false) ||
-           (is_tunnelled(packet) && is_udp_peer(packet, now)) ||
-           (packet->protocol == TCP && is_of_a_connection(frame, context, packet, now));
+    return is_neighbour_discovery(packet) || is_established(frame, context, packet, now) ||
+           (is_tunnelled(packet) && is_udp_peer(packet, now));
 }
 
 /* Returns what becomes of an unwanted packet, or 0 to leave that as it was. */
 INLINE u64 judge_unasked(struct xdp_md *frame, struct context *context, struct packet *packet,
                          u64 now)
 {
-    u64 victim = untracked(context, victim_of(packet)),
-        vector = untracked(context, vector_of(packet));
+    u64 vector = untracked(context, vector_of(packet));
+    u64 place = untracked(context, victim_of(context, packet, vector, now)),
+        victim = place % VICTIMS;
     u64 verdict = untracked(context, check_source(context, packet, victim, vector, now));
     u32 index = victim * VECTORS + vector;
     struct meter *meter = meters.lookup(&index);
@@ -106,7 +78,12 @@ INLINE u64 judge_unasked(struct xdp_md *frame, struct context *context, struct p
     /* Even a listed address may have been forged, so its owner can still prove itself. */
     if (vector == VECTOR_SYN)
         refusal = untracked(context, examine_syn(context, packet, meter, now, refusal));
-    if (refusal == PASS_RETRY)
+    /* A listed source gets no answer at once, which would flood whoever owns its address. */
+    if (parameter(ANSWERS_SYNS) && vector == VECTOR_SYN &&
+        (refusal == DROP_FLOOD || refusal == REPLY_CHALLENGE))
+        refusal = untracked(context, choose_answer(frame, context, packet, place, refusal, now));
+    packet->syn_cookie = untracked(context, packet->syn_cookie);
+    if (!refusal || refusal == PASS_RETRY)
         return refusal;
     own->dropped++;
     return parameter(FLOOD_DROPS) ? refusal : PASS_FLOOD;

@@ -14,9 +14,11 @@ enum vector {
     VECTORS
 };
 
-/* Each of the host's addresses has a place. Other destinations share the first few, by a hash. */
+/* Each of the host's addresses has a place, and so has a busy destination that it forwards to. The
+ * others share the first few, by a hash. */
 #define SHARED_VICTIMS 64
 #define VICTIMS 256
+#define FORWARDED VICTIMS /* beside a place */
 #define METERS (VICTIMS * VECTORS)
 
 #define WINDOWS_A_SECOND 10

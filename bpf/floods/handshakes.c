@@ -1,10 +1,10 @@
 /*
  * Telling real TCP clients from forged ones, with no state that forgeries could exhaust.
  *
- * A SYN is first dropped and remembered, since a real client sends it again. What cannot be
- * remembered, or comes again as a mere copy or in too great a crowd, is answered with a wrong
- * SYN-ACK that holds a cookie. A real client returns the cookie in a reset, which proves its
- * address, and then tries again.
+ * A SYN is remembered, since a real client that hears nothing sends it again. It may also be
+ * answered, with the kernel's SYN cookie or else with a challenge: a wrong SYN-ACK that holds a
+ * cookie of ours. A real client returns that in a reset, which proves its address, and then tries
+ * again.
  */
 
 #include "common/compiler.c"
@@ -12,6 +12,7 @@
 #include "firewall/firewall.h"
 #include "firewall/memory.c"
 #include "firewall/packet.c"
+#include "firewall/policy.c"
 #include "floods/floods.h"
 #include "floods/maps.c"
 
@@ -93,6 +94,35 @@ INLINE bool returns_cookie(struct packet *packet, u64 flow, u64 now)
            packet->sequence == cookie_for(flow, now - COOKIE_PERIOD);
 }
 
+INLINE bool is_of_a_connection(struct xdp_md *frame, struct context *context, struct packet *packet,
+                               u64 now)
+{
+    u64 flow = flow_hash(packet, false);
+    if (packet->flags & RST && returns_cookie(packet, flow, now)) {
+        note_proof(packet, now);
+        return true;
+    }
+    if (!answers_syn_ack(packet, flow, now)) {
+        u64 connection = untracked(context, find_connection(frame, context, packet));
+        if (connection != OPENED_BY_COOKIE)
+            return connection;
+    }
+    note_proof(packet, now);
+    note_flow(context, packet, false);
+    return true;
+}
+
+/* Whether the packet answers one that left by a filtered interface, or is an error about one. */
+INLINE bool is_established(struct xdp_md *frame, struct context *context, struct packet *packet,
+                           u64 now)
+{
+    if (is_icmp_error(packet))
+        return quotes_own_packet(context, packet);
+    return could_be_reply(packet) &&
+           (recall_flow(context, packet, false) ||
+            (packet->protocol == TCP && is_of_a_connection(frame, context, packet, now)));
+}
+
 enum syn_history { SYN_IS_NEW, SYN_IS_RETRY, SYN_IS_COPY, SYN_IS_DOUBTFUL };
 
 /* A stack's retransmission has a new id, flow label or timestamp. A recorded flood's has not. */
@@ -144,11 +174,11 @@ INLINE enum syn_history recall_syn(struct context *context, struct packet *packe
     return SYN_IS_NEW;
 }
 
-INLINE bool draw_on(struct budget *budget, u64 now)
+INLINE bool draw_on(struct budget *budget, u64 ration, u64 now)
 {
     if (now - budget->start >= SECOND / WINDOWS_A_SECOND)
         *budget = (struct budget){now, 0};
-    return budget->used < RATION_A_WINDOW && ++budget->used;
+    return budget->used < ration && ++budget->used;
 }
 
 /* For a SYN that would otherwise meet `refusal`. */
@@ -156,8 +186,10 @@ INLINE u64 examine_syn(struct context *context, struct packet *packet, struct me
                        u64 refusal)
 {
     enum syn_history history = recall_syn(context, packet, flow_hash(packet, false), now);
-    if (history == SYN_IS_NEW || (history == SYN_IS_COPY && !draw_on(&meter->copies, now)))
+    if (history == SYN_IS_NEW ||
+        (history == SYN_IS_COPY && !draw_on(&meter->copies, RATION_A_WINDOW, now)))
         return refusal;
-    /* Some firewalls swallow a challenge, so a few pass on the retransmission alone. */
-    return history == SYN_IS_RETRY && draw_on(&meter->retries, now) ? PASS_RETRY : REPLY_CHALLENGE;
+    /* Some firewalls swallow an answer, so a few pass on the retransmission alone. */
+    bool passes = history == SYN_IS_RETRY && draw_on(&meter->retries, RATION_A_WINDOW, now);
+    return passes ? PASS_RETRY : REPLY_CHALLENGE;
 }

@@ -5,11 +5,14 @@
 #include "firewall/firewall.h"
 #include "firewall/packet.c"
 #include "firewall/rules.c"
+#include "firewall/verdicts.c"
 #include "signatures/contents.c"
 #include "signatures/context.c"
+#include "signatures/holding.c"
 #include "signatures/matches.c"
 #include "signatures/module.h"
 #include "signatures/scan.c"
+#include "signatures/sequences.c"
 #include "signatures/signatures.h"
 
 INLINE u64 accepting(struct chain *chain, u64 word)
@@ -35,6 +38,17 @@ INLINE bool holds_contents(struct chain *chain, u64 entry)
     return true;
 }
 
+INLINE bool holds_sequences(struct chain *chain, u64 entry)
+{
+#pragma nounroll
+    for (u64 each = 0; each < MAX_CONTENTS && each < chain_word(chain, entry + ENTRY_LINK_COUNT);
+         each++)
+        if (!call(chain, CALL_FOLLOW_LINK,
+                  chain_word(chain, entry + ENTRY_LINKS) + each * LINK_SIZE))
+            return false;
+    return true;
+}
+
 int try_entry(u64 argument)
 {
     struct chain chain;
@@ -44,12 +58,12 @@ int try_entry(u64 argument)
     u64 entry = parameter(ENTRIES) + chain.item * ENTRY_SIZE;
     /* Both directions of a signature may match. */
     if (chain_word(&chain, entry + ENTRY_SIGNATURE) == work->last_signature ||
-        !holds_contents(&chain, entry))
+        !holds_contents(&chain, entry) || (parameter(HAS_LINKS) && !holds_sequences(&chain, entry)))
         return 0;
     u64 signature = work->last_signature = chain_word(&chain, entry + ENTRY_SIGNATURE);
     u64 step = chain_word(&chain, entry + ENTRY_STEP);
-    if (step == STEP_WORKER)
-        want_copy(work, signature);
+    if (step >= STEP_WORKER)
+        want_copy(work, signature, step == STEP_INLINE);
     else if (step == STEP_MODULE)
         work->modules |= 1ULL << (signature - parameter(FIRST_MODULE_SIGNATURE)) % 64;
     else
@@ -187,9 +201,18 @@ int ebph_chain(struct xdp_md *frame)
             call(&chain, CALL_TRY_GROUP, group);
     }
     run_modules(&chain);
-    if (parameter(WORKERS) && (work->done & (WANTED | DROPPED)) == WANTED)
-        copy_to_worker(work);
+    bool needs_time = parameter(WORKERS) && (parameter(HOLDS_PACKETS) || work->done & WANTED);
+    struct copy_trailer trailer = {needs_time ? exact_time(&chain.context) : 0, 0};
+    bool waits =
+        parameter(HOLDS_PACKETS) && !(work->done & DROPPED) && must_wait(work, trailer.time);
+    chain.context.detail = work->done >> SID_SHIFT;
     u64 outcome = work->done & PASSED ? PASS_SIGNATURE : work->outcome;
-    int action = conclude(&chain.context, work->done & DROPPED ? DROP_SIGNATURE : outcome);
-    return action == XDP_DROP ? action : work->action;
+    if (conclude(frame, &chain.context, work->done & DROPPED ? DROP_SIGNATURE : outcome) ==
+        XDP_DROP)
+        return XDP_DROP;
+    if (waits)
+        trailer.ticket = hold(frame, work, trailer.time);
+    if (parameter(WORKERS) && work->done & WANTED)
+        copy_to_worker(work, trailer);
+    return work->action;
 }

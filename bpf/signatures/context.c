@@ -23,6 +23,7 @@ BPF_ARRAY_OF_MAPS(worker_rings, "copies", MAX_WORKERS);
 
 /* What has been done with the packet. */
 enum { COPIED = 1, SCANNED_ALREADY = 2, MARKED = 4, PASSED = 8, DROPPED = 16, WANTED = 32 };
+enum { WANTED_INLINE = 64, SID_SHIFT = 32 }; /* Above the flags is the sid that decided. */
 
 struct chain {
     struct context context;

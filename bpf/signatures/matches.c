@@ -6,8 +6,10 @@
 #include "firewall/maps.c"
 #include "firewall/rules.c"
 #include "signatures/context.c"
+#include "signatures/holding.c"
 #include "signatures/module.h"
 #include "signatures/signatures.h"
+#include "signatures/thresholds.c"
 
 #define HEADERS __builtin_offsetof(struct ebph_packet, payload)
 #define VERDICT_SHIFT 32
@@ -34,13 +36,20 @@ int record_match(u64 argument)
     u32 signature = chain.item, verdict = chain.item >> VERDICT_SHIFT;
     bool drops = verdict == EBPH_DROP && parameter(SIGNATURES_DROP);
     struct rule_count *counts = rule_counts.lookup(&signature);
-    if (!counts)
+    u32 loudness = parameter(HAS_THRESHOLDS) ? call(&chain, CALL_APPLY_THRESHOLD, signature) : LOUD;
+    if (!counts || loudness == IGNORED)
         return 0;
     counts->matched++;
     counts->dropped += drops;
-    chain.work->done |= drops ? DROPPED : verdict == EBPH_NEXT ? PASSED : 0;
-    if (parameter(IS_REPLAY) || (verdict != EBPH_NEXT && is_within_limit(&chain.context, signature,
-                                                                         parameter(RULE_ACTIONS))))
+    u64 decision = drops ? DROPPED : verdict == EBPH_NEXT ? PASSED : 0;
+    u64 words = parameter(SIGNATURE_WORDS) + signature * SIGNATURE_SIZE;
+    if (decision && !(chain.work->done >> SID_SHIFT))
+        decision |= chain_word(&chain, words + SIGNATURE_SID) << SID_SHIFT;
+    chain.work->done |= decision;
+    bool alerts = loudness == LOUD && verdict != EBPH_NEXT;
+    if (parameter(IS_REPLAY)
+            ? alerts || decision
+            : alerts && is_within_limit(&chain.context, signature, parameter(RULE_ACTIONS)))
         report(&chain, signature, verdict);
     return 0;
 }
@@ -80,32 +89,25 @@ INLINE void run_modules(struct chain *chain)
     }
 }
 
-INLINE void want_copy(struct work *work, u64 signature)
+INLINE void want_copy(struct work *work, u64 signature, bool is_inline)
 {
     u64 unused = WANTED_WORDS - parameter(WANTED_WORDS_USED);
     u64 bit = signature - parameter(FIRST_WORKER_SIGNATURE);
     work->wanted[within(unused + bit / 64, WANTED_WORDS)] |= 1ULL << bit % 64;
-    work->done |= WANTED;
+    work->done |= WANTED | (is_inline ? WANTED_INLINE : 0);
 }
 
-INLINE u32 worker_of(struct ebph_packet *packet)
+INLINE void copy_to_worker(struct work *work, struct copy_trailer trailer)
 {
-    u64 *addresses = (u64 *)packet, hash = (u64)packet->sport << 16 | packet->dport;
-#pragma unroll
-    for (int word = 0; word < 4; word++)
-        hash = mix(hash, addresses[word]);
-    return (hash >> 32) % parameter(WORKERS);
-}
-
-INLINE void copy_to_worker(struct work *work)
-{
-    u32 worker = worker_of(&work->packet);
+    u32 worker = slot_of(&work->packet) % parameter(WORKERS);
     u64 words = parameter(WANTED_WORDS_USED), captured = work->packet.captured;
     void *ring = worker_rings.lookup(&worker);
     opaque(captured);
     if (!ring || captured > EBPH_PAYLOAD)
         return;
     u64 *start = work->wanted + WANTED_WORDS - words;
-    bool is_lost = bpf_ringbuf_output(ring, start, words * 8 + HEADERS + captured, 0);
+    *(struct copy_trailer *)(work->packet.payload + captured) = trailer;
+    u64 size = words * 8 + HEADERS + captured + sizeof trailer;
+    bool is_lost = bpf_ringbuf_output(ring, start, size, 0);
     tally(is_lost ? TALLY_LOST_COPIES : TALLY_COPIED, 1);
 }

@@ -9,6 +9,7 @@
 #include "floods/challenge.c"
 #include "floods/floods.h"
 #include "floods/sources.c"
+#include "signatures/flows.c"
 #include "signatures/handover.c"
 #include "signatures/module.h"
 #include "signatures/signatures.h"
@@ -94,12 +95,15 @@ INLINE void describe_headers(struct context *context, struct packet *packet, str
 INLINE void hand_to_chain(struct xdp_md *frame, struct context *context, struct packet *packet,
                           u64 outcome, u64 action)
 {
+    u64 flow = parameter(SIGNATURES_NAME_FLOWS) ? flow_value(frame, context, packet) : 0;
     u32 cpu = bpf_get_smp_processor_id();
     struct work *work = works.lookup(&cpu);
     if (!work)
         return;
     work->outcome = outcome;
     work->action = action;
+    work->packet.reserved[LACKS_ETHERNET] = !parameter(HAS_ETHERNET);
+    work->values[FIELD_FLOW] = flow;
     describe_headers(context, packet, work);
     u64 offset = work->payload_offset = untracked(context, payload_offset(context, packet));
     u64 size = work->packet.size = payload_size(frame, context, packet, offset);

@@ -13,10 +13,38 @@
 
 /* The chain has a table of its own, with a rule's vectors for each entry: one direction of a
  * signature. Entries are in the order of their steps. */
-enum step { STEP_PASS, STEP_DROP, STEP_ALERT, STEP_MODULE, STEP_WORKER };
-enum entry_word { ENTRY_STEP, ENTRY_SIGNATURE, ENTRY_CONTENTS, ENTRY_CONTENT_COUNT, ENTRY_SIZE };
+enum step { STEP_PASS, STEP_DROP, STEP_ALERT, STEP_MODULE, STEP_WORKER, STEP_INLINE };
+enum entry_word {
+    ENTRY_STEP,
+    ENTRY_SIGNATURE,
+    ENTRY_CONTENTS,
+    ENTRY_CONTENT_COUNT,
+    ENTRY_LINKS,
+    ENTRY_LINK_COUNT,
+    ENTRY_SIZE
+};
 /* Stands for the size of a later fragment's payload. */
 #define NO_SIZE 65536
+/* The value of FIELD_FLOW is the sum of those that apply. */
+enum flow_bit { TO_CLIENT = 1, ESTABLISHED = 2, FLOW_VALUES = 4 };
+
+/* Contents that are placed relative to each other form sequences of links. The end of a link's
+ * content must lie from LEAST to MOST bytes after that of the last one which is not negated. Both
+ * are signed. */
+enum link_word { LINK_CONTENT, LINK_IS_FIRST, LINK_LEAST, LINK_MOST, LINK_SIZE };
+
+/* Each signature's words. The period is in nanoseconds. */
+enum signature_word {
+    SIGNATURE_SID,
+    THRESHOLD_TYPE,
+    THRESHOLD_TRACK,
+    THRESHOLD_COUNT,
+    THRESHOLD_PERIOD,
+    SIGNATURE_SIZE
+};
+enum threshold_type { TYPE_NONE, TYPE_LIMIT, TYPE_THRESHOLD, TYPE_BOTH, TYPE_DETECTION_FILTER };
+enum track_bit { TRACK_SOURCE = 1, TRACK_DESTINATION = 2, TRACK_PORTS = 4 };
+#define TRACKED_BUCKETS 16384
 
 enum chain_parameter {
     ENTRIES = PARAMETERS,
@@ -31,6 +59,10 @@ enum chain_parameter {
     FIRST_WORKER_SIGNATURE,
     WANTED_WORDS_USED,
     WORKERS,
+    SIGNATURE_WORDS,
+    HAS_LINKS,
+    HAS_THRESHOLDS,
+    HOLDS_PACKETS,
     CHAIN_PARAMETERS
 };
 
@@ -57,6 +89,8 @@ enum content_word {
     CONTENT_BEFORE, /* bytes before the place */
     CONTENT_AFTER,
     CONTENT_IS_NEGATED,
+    CONTENT_LEAST_REST, /* of the payload, after the content */
+    CONTENT_MOST_REST,
     CONTENT_WORDS,
     CONTENT_SIZE
 };
@@ -67,7 +101,8 @@ enum content_word {
 
 /* One for each CPU. */
 struct work {
-    /* A worker's copy runs from the words in use, which are the last, to the payload's end. */
+    /* A worker's copy runs from the words in use, which are the last, to the payload's end. A
+     * struct copy_trailer follows there. */
     u64 wanted[WANTED_WORDS];
     struct ebph_packet packet;
     u8 overrun[64];
@@ -91,6 +126,13 @@ struct work {
     u16 next_places[KEY_BYTES * EBPH_PAYLOAD]; /* of the same key, by its length */
 };
 
+#define LACKS_ETHERNET 0 /* among the packet's reserved bytes */
+
+struct copy_trailer {
+    u64 time;
+    u64 ticket; /* 0 unless the packet waits */
+};
+
 struct match {
     u32 signature;
     u32 verdict;
@@ -104,6 +146,9 @@ enum tally {
     TALLY_COPIED,
     TALLY_LOST_COPIES,
     TALLY_LOST_ALERTS,
+    TALLY_LOST_THRESHOLDS,
+    TALLY_INLINE,
+    TALLY_LOST_VERDICTS,
     TALLIES
 };
 
@@ -123,5 +168,8 @@ enum linked {
     CALL_FIND_CONTENT,
     CALL_SEARCH_PLACES,
     CALL_COMPARE_CONTENT,
+    CALL_FOLLOW_LINK,
+    CALL_FILTER_ENDS,
+    CALL_APPLY_THRESHOLD,
     FIRST_MODULE_CALL
 };

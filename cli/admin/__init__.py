@@ -8,6 +8,7 @@ import functools
 
 from .. import common
 from . import (
+    capture,
     daemon,
     firewall,
     fleet,
@@ -34,7 +35,7 @@ def build_parser() -> argparse.ArgumentParser:
     add = functools.partial(common.add_command, commands)
     daemon.add_commands(add, [feature.status_rows for feature in _FEATURES])
     profiles.add_switches(add)
-    for module in (settings, profiles, *_FEATURES, logs, host):
+    for module in (settings, profiles, *_FEATURES, capture, logs, host):
         module.add_commands(add)
     return parser
 

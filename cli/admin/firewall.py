@@ -44,6 +44,7 @@ def status_rows(status: Status) -> dict[str, object]:
         "Lost flows": firewall.lost_flows,
         "Lost fragments": firewall.lost_fragments,
         "Sources not listed": firewall.lost_offenders,
+        "Victims not told apart": firewall.lost_victims,
     }
     return {
         "Firewall": ", ".join(f"{each.name} ({_mode(each)})" for each in firewall.interfaces),

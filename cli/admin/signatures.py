@@ -20,6 +20,8 @@ def status_rows(status: Status) -> dict[str, object]:
     if chains.workers:
         running = f"{sum(map(bool, chains.workers))} of {len(chains.workers)} running"
         rows["Signature workers"] = f"{running}; {chains.examined} copies examined"
+    if chains.inline:
+        rows["Inline"] = f"{chains.inline} packets, {chains.lost_verdicts} without a verdict"
     if chains.long_packets:
         rows["Not inspected"] = f"{chains.bytes_past_limit} bytes of {chains.long_packets} packets"
     losses = {
@@ -27,6 +29,7 @@ def status_rows(status: Status) -> dict[str, object]:
         "Failed checks": chains.failed_checks,
         "Lost alerts": chains.lost_alerts,
         "Lost signature bans": chains.lost_bans,
+        "Lost threshold counts": chains.lost_thresholds,
     }
     return {**rows, **{label: count for label, count in losses.items() if count}}
 

@@ -82,6 +82,13 @@ def build_parser() -> argparse.ArgumentParser:
         help="packets from here are the host's own; ADDR/LEN also gives its network",
     )
     packets.add_argument(
+        "--route",
+        metavar="PREFIX=NAME",
+        action="append",
+        default=[],
+        help="the host forwards these addresses to that interface; may be repeated",
+    )
+    packets.add_argument(
         "--interface",
         metavar="NAME",
         help="where the packets arrive, for rules that name one (default: the first configured)",

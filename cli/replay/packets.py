@@ -22,7 +22,9 @@ def replay_packets(arguments: Arguments) -> None:
     with open_input(arguments.file) as file:
         require_root()
         os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})  # some counts are for each CPU
-        replay = PacketReplay(settings, arguments.host, arguments.interface, paths.cache)
+        replay = PacketReplay(
+            settings, arguments.host, arguments.interface, paths.cache, arguments.route
+        )
         common.warn(replay.warnings)
         totals: Counter[Verdict] = Counter()
         try:

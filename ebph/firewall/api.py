@@ -19,12 +19,15 @@ from ebph.firewall.filtering import Filtering
 from ebph.firewall.results import (
     AddedEntries,
     AddressExplanation,
+    CaptureAccess,
     CountedRule,
     Entry,
+    FilteredLink,
     RemovedEntries,
 )
 from ebph.firewall.spans import SpanSet
 from ebph.firewall.stages import EntrySource
+from ebph.kernel.network.capture import map_ids
 
 _LONGEST_REASON = 500
 _MOST_AT_ONCE = 100_000
@@ -89,7 +92,7 @@ class FirewallApi:
     def methods(self) -> Iterator[Method]:
         for changing in (self.block, self.allow, self.unblock, self.disallow):
             yield Method(changing.__name__, changing, changes=True)
-        for reading in (self.lists, self.rules, self.why):
+        for reading in (self.lists, self.rules, self.why, self.capture):
             yield Method(reading.__name__, reading)
 
     async def block(
@@ -218,6 +221,12 @@ class FirewallApi:
             ]
 
         return await filtering.background.run(read)
+
+    async def capture(self) -> CaptureAccess:
+        if not (engine := self._filtering.engine):
+            raise Failure("the firewall is off; name an interface in firewall.interfaces")
+        links = [FilteredLink(e.index, e.name, e.has_ethernet) for e in engine.attached.links]
+        return CaptureAccess(map_ids(engine.maps.descriptors), links)
 
     async def why(self, address: str) -> AddressExplanation:
         try:

@@ -7,6 +7,7 @@ from functools import cache
 from itertools import groupby, repeat
 
 from ebph._addresses import BITS, Span
+from ebph._errors import BadInput
 from ebph.firewall.rules import ICMP, ICMPV6, Rule
 from ebph.firewall.trie import append_trie, require_room
 from ebph.kernel.loader.layout import const
@@ -16,6 +17,7 @@ Ranges = Iterable[tuple[int, int]]
 _ACTIONS = {"pass": const.ACTION_PASS, "drop": const.ACTION_DROP, "limit": const.ACTION_LIMIT}
 _AS_DIGITS = bytes.maketrans(b"\0\1", b"01")
 _LONGEST_TOLERANCE = 1 << 62
+_MOST_PATHS = 1 << 18
 
 
 def append_rules(image: Image, rules: Sequence[Rule]) -> None:
@@ -37,7 +39,48 @@ def append_rules(image: Image, rules: Sequence[Rule]) -> None:
     vectors.by_value(const.FIELD_SOURCE_PORT, const.NO_PORT, [rule.sport for rule in rules])
     vectors.by_value(const.FIELD_DESTINATION_PORT, const.NO_PORT, [rule.dport for rule in rules])
     vectors.by_value(const.FIELD_FLAGS, const.ICMPV6_TYPES + 255, _flag_ranges(rules))
-    vectors.by_interface([rule.interface for rule in rules])
+    _append_paths(image, vectors, rules)
+
+
+def _by_name(names: Sequence[Sequence[str]]) -> tuple[int, dict[str, int]]:
+    """Returns the rules that accept any interface, and those that accept each one that is named."""
+    wildcards = _wildcards(names)
+    accepting: dict[str, int] = defaultdict(lambda: wildcards)
+    for rule, interfaces in enumerate(names):
+        for name in interfaces:
+            accepting[name] |= 1 << rule
+    return wildcards, accepting
+
+
+def _append_paths(image: Image, vectors: "Vectors", rules: Sequence[Rule]) -> None:
+    """Adds a table of paths for each incoming interface, to be built into its own program."""
+    names_routes = any(rule.traffic or rule.out_interface for rule in rules)
+    names_states = any(rule.state for rule in rules)
+    anywhere, incoming = _by_name([rule.interface for rule in rules])
+    if not (names_routes or names_states or incoming):
+        return
+    image.parameters[const.RULES_NAME_ROUTES] = names_routes
+    image.parameters[const.RULES_NAME_STATES] = names_states
+    unnamed, outgoing = _by_name([rule.out_interface for rule in rules])
+    image.named_routes = {name: n for n, name in enumerate(outgoing, const.FIRST_NAMED_ROUTE)}
+    forwarded = _wildcards([rule.traffic == "local" for rule in rules])
+    routes = [_wildcards([rule.is_for_forwarded for rule in rules])]
+    routes += [forwarded & accepting for accepting in (unnamed, *outgoing.values())]
+    states = [
+        _wildcards([rule.state not in (None, state) for rule in rules])
+        for state in ("new", "established", None)
+    ]
+    paths = [route & state for route in routes for state in states]
+    if len(incoming) * len(paths) > _MOST_PATHS:
+        raise BadInput("the rules name too many interfaces and out_interfaces together; name fewer")
+
+    def append_table(accepting: int) -> int:
+        offsets = [vectors.place(accepting & path) for path in paths]
+        image.words.extend(offsets)
+        return len(image.words) - len(offsets)
+
+    image.parameters[const.FIELD_TABLES + const.FIELD_PATH] = append_table(anywhere)
+    image.path_tables = {name: append_table(accepting) for name, accepting in incoming.items()}
 
 
 def _flag_ranges(rules: Sequence[Rule]) -> list[Sequence[tuple[int, int]]]:
@@ -54,7 +97,7 @@ def _flag_ranges(rules: Sequence[Rule]) -> list[Sequence[tuple[int, int]]]:
     return [ranges(rule.flags, rule.no_flags) or icmp_ranges(rule) for rule in rules]
 
 
-def _wildcards(fields: Sequence[Sequence[object]]) -> int:
+def _wildcards(fields: Sequence[object]) -> int:
     return int("".join("0" if field else "1" for field in reversed(fields)), 2)
 
 
@@ -139,15 +182,3 @@ class Vectors(Fields):
             self._offsets[packed] = len(table)
             table.frombytes(summary.to_bytes((self._words + 63) // 64 * 8, "little") + packed)
         return self._offsets[packed]
-
-    def by_interface(self, names: Sequence[Sequence[str]]) -> None:
-        """Adds a vector for each interface that rules name, to be built into its own program."""
-        if not any(names):
-            return
-        wildcards = _wildcards(names)
-        accepting: dict[str, int] = defaultdict(lambda: wildcards)
-        for rule, interfaces in enumerate(names):
-            for name in interfaces:
-                accepting[name] |= 1 << rule
-        self._image.parameters[const.FIELD_TABLES + const.FIELD_INTERFACE] = self.place(wildcards)
-        self._image.interface_vectors = {n: self.place(bits) for n, bits in accepting.items()}

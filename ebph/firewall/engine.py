@@ -7,7 +7,6 @@ from pathlib import Path
 from ebph._errors import Failure, explain_os_error
 from ebph.firewall import interfaces
 from ebph.firewall.offloads import Offloads
-from ebph.firewall.results import Attachment
 from ebph.firewall.rules import Rule
 from ebph.firewall.settings import FirewallSettings
 from ebph.kernel.loader.layout import const
@@ -25,8 +24,7 @@ class Engine:
 
     def __init__(self, cache: Path, pins: Path) -> None:
         self.maps = FilterMaps(compile_filter(cache), pins)
-        self.attachments: list[Attachment] = []
-        self.offloads = Offloads()
+        self.attached = interfaces.Attached([], Offloads())
         self._pins = pins
         self._settings = FirewallSettings()
         self._programs: Programs | None = None
@@ -57,7 +55,7 @@ class Engine:
 
     def _attach(self, settings: FirewallSettings, programs: Programs) -> None:
         earlier_mode = self._settings.mode if self._programs else None
-        self.attachments, self.offloads = interfaces.attach(
+        self.attached = interfaces.attach(
             self._pins, settings.interfaces, settings.mode, programs, earlier_mode
         )
 
@@ -94,4 +92,5 @@ def packet_counts(maps: FilterMaps | None) -> tuple[dict[str, int], dict[str, in
 
 
 def loss_counts(maps: FilterMaps | None) -> dict[str, int]:
-    return {name: maps.counter(which) if maps else 0 for name, which in _LOSSES.items()}
+    counts = {name: maps.counter(which) if maps else 0 for name, which in _LOSSES.items()}
+    return counts | {"lost_victims": maps.floods.lost_victims() if maps and maps.floods else 0}

@@ -1,8 +1,8 @@
 """The list entries that were added at run time, in an SQLite file."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from ebph._addresses import BITS, Span
 from ebph._database import Database
@@ -24,6 +24,9 @@ CREATE TABLE entries (
 CREATE INDEX by_expiry ON entries (expires) WHERE expires IS NOT NULL;
 """
 _KEY = "list = ? AND address = ? AND length = ?"
+_IN_FORCE = "(expires IS NULL OR expires > ?)"
+_FOUND_AT_ONCE = 10_000
+Row = tuple[str, bytes, int, str | None, bool, float, float | None]
 
 
 class ListEntry(NamedTuple):
@@ -36,13 +39,6 @@ class ListEntry(NamedTuple):
     added: float  # like `expires`, in seconds since 1970
     expires: float | None
 
-    def remaining(self, now: float) -> float | None:
-        """Returns the seconds left, or None if it never ends.
-
-        A clock that was set back does not lengthen it past what was asked for.
-        """
-        return None if self.expires is None else self.expires - max(now, self.added)
-
     def is_in_force(self, now: float) -> bool:
         return self.expires is None or self.expires > now
 
@@ -51,7 +47,12 @@ def expiry_after(now: float, duration: int) -> float | None:
     return None if duration == FOREVER else now + duration / SECOND
 
 
-def _from_row(row: tuple[Any, ...]) -> ListEntry:
+def as_row(entry: ListEntry) -> Row:
+    name, prefix, reason, automatic, added, expires = entry
+    return name, prefix.packed, prefix.length or 0, reason, automatic, added, expires
+
+
+def _from_row(row: Row) -> ListEntry:
     name, address, length, reason, automatic, added, expires = row
     prefix = Span.of_prefix(4 if len(address) == 4 else 6, int.from_bytes(address), length)
     return ListEntry(name, prefix, reason, bool(automatic), added, expires)
@@ -74,14 +75,16 @@ class EntryStore:
         )
 
     def in_force(self, now: float) -> Iterator[ListEntry]:
-        return self._select("expires IS NULL OR expires > ?", now)
+        return self._select(_IN_FORCE, now)
+
+    def rows_in_force(self, now: float) -> Iterator[Row]:
+        return self._database.query(f"SELECT * FROM entries WHERE {_IN_FORCE}", now)
 
     def newest(self, now: float, limit: int) -> Iterator[ListEntry]:
-        in_force = "expires IS NULL OR expires > ?"
-        return self._select(f"{in_force} ORDER BY added DESC LIMIT ?", now, limit)
+        return self._select(f"{_IN_FORCE} ORDER BY added DESC LIMIT ?", now, limit)
 
     def newest_allowed(self, now: float, limit: int) -> list[Span]:
-        in_force = "list = 'allow' AND (expires IS NULL OR expires > ?)"
+        in_force = f"list = 'allow' AND {_IN_FORCE}"
         entries = self._select(f"{in_force} ORDER BY added DESC LIMIT ?", now, limit)
         return [entry.prefix for entry in entries]
 
@@ -90,6 +93,21 @@ class EntryStore:
 
     def get(self, name: str, prefix: Span) -> ListEntry | None:
         return next(self._select(_KEY, *_key(name, prefix)), None)
+
+    def find(self, rows: Sequence[Row]) -> list[ListEntry | None]:
+        """Returns the entry that each row would replace."""
+        found = {}
+        for start in range(0, len(rows), _FOUND_AT_ONCE):
+            part = rows[start : start + _FOUND_AT_ONCE]
+            for name in {row[0] for row in part}:
+                where = f"list = ? AND address IN ({','.join('?' * len(part))})"
+                for entry in self._select(where, name, *(row[1] for row in part)):
+                    found[_key(name, entry.prefix)] = entry
+        return [found.get(row[:3]) for row in rows]
+
+    def count(self) -> int:
+        """Returns how many entries there are, with any that have expired."""
+        return sum(count for (count,) in self._database.query("SELECT count(*) FROM entries"))
 
     def covering(self, span: Span, now: float) -> Iterator[ListEntry]:
         lengths = range(BITS[span.version] - (span.first ^ span.last).bit_length(), -1, -1)
@@ -108,10 +126,9 @@ class EntryStore:
         query = "SELECT list, count(*) FROM entries WHERE expires IS NULL OR expires > ? GROUP BY 1"
         return dict.fromkeys(LISTS, 0) | dict(self._database.query(query, now))
 
-    def change(self, added: Iterable[ListEntry] = (), removed: Iterable[ListEntry] = ()) -> None:
+    def change(self, added: Iterable[Row] = (), removed: Iterable[ListEntry] = ()) -> None:
         """Adds and removes entries in one transaction: all of them, or none."""
         with self._database.transaction() as database:
             keys = (_key(entry.list, entry.prefix) for entry in removed)
             database.executemany(f"DELETE FROM entries WHERE {_KEY}", keys)
-            rows = ((*_key(entry.list, entry.prefix), *entry[2:]) for entry in added)
-            database.executemany("REPLACE INTO entries VALUES (?, ?, ?, ?, ?, ?, ?)", rows)
+            database.executemany("REPLACE INTO entries VALUES (?, ?, ?, ?, ?, ?, ?)", added)

@@ -56,7 +56,7 @@ class Filtering:
 
     @property
     def attachments(self) -> list[Attachment]:
-        return self.engine.attachments if self.engine else []
+        return self.engine.attached.attachments if self.engine else []
 
     def is_filtering(self) -> bool:
         return any(each.mode for each in self.attachments)
@@ -66,9 +66,11 @@ class Filtering:
         if not self.ruleset.settings.interfaces and not self.ruleset.recipe.is_empty:
             problems.append("nothing is filtered, since firewall.interfaces is empty")
         if self.engine and any(stage.reads_payloads for stage in self.ruleset.compiled):
-            problems += self.engine.offloads.merged
+            problems += self.engine.attached.offloads.merged
         if self.engine and any(stage.sends_frames_on() for stage in self.ruleset.recipe.stages):
-            problems += self.engine.offloads.untagged
+            problems += self.engine.attached.offloads.untagged
+        for name in self.engine.attached.absent_routes if self.engine else ():
+            problems.append(f"a rule has out_interface {name}, and there is no such interface yet")
         return problems + self.ruleset.warnings
 
     def last_good_files(self, recipe: Recipe) -> Files:
@@ -155,7 +157,7 @@ class Filtering:
             return None
         if not self.engine:
             self.engine = Engine(self._context.paths.cache, filter_pins(self._context.pins))
-            self.lists.serve(self.engine.maps)
+            self.lists.serve(self.engine.maps.lists)
         return self.engine
 
     def _close_engine(self) -> None:

@@ -5,6 +5,7 @@ import fnmatch
 import socket
 from collections.abc import Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 from ebph._errors import Failure, explain_os_error
 from ebph.firewall.offloads import Offloads, find_offloads
@@ -15,6 +16,15 @@ from ebph.kernel.network.netlink import Link
 from ebph.kernel.network.packet_filter import Programs
 
 _LARGEST_MTU_IN_A_PAGE = 3498
+
+
+class Attached(NamedTuple):
+    """Where the filter is, and what is amiss there."""
+
+    attachments: list[Attachment]
+    offloads: Offloads
+    links: Sequence[Link] = ()  # those that are filtered
+    absent_routes: Sequence[str] = ()  # outgoing interfaces that rules name
 
 
 def _is_named(link: Link, pattern: str) -> bool:
@@ -29,12 +39,13 @@ def _is_named(link: Link, pattern: str) -> bool:
 
 def attach(
     pins: Path, patterns: Sequence[str], mode: str, programs: Programs, earlier_mode: str | None
-) -> tuple[list[Attachment], Offloads]:
+) -> Attached:
     """Puts the filter on the interfaces that the patterns name, and takes it off the others.
 
     An interface changes its mode only when the setting has changed, even in a restart.
     """
     every_link = netlink.links()
+    absent = programs.follow_interfaces({link.name: link.index for link in every_link})
     links = {
         link.index: link
         for link in every_link
@@ -55,7 +66,8 @@ def attach(
     # A container's interface may be gone again by the time that its turn comes.
     attachments = [each for index, each in tried.items() if not each.problem or _exists(index)]
     modes = {index: each.mode for index, each in tried.items() if each.mode}
-    return attachments + missing, find_offloads(every_link, modes)
+    filtered = [links[index] for index in modes]
+    return Attached(attachments + missing, find_offloads(every_link, modes), filtered, absent)
 
 
 def _exists(index: int) -> bool:
@@ -73,13 +85,17 @@ def _attach_one(
         ingress = programs.ingress(link.has_ethernet, link.name)
         # First, since policy drop without it would drop the host's replies.
         if programs.watches_egress:
-            hooks.set_egress(programs.egress(link.has_ethernet))
+            hooks.egress.set(programs.egress(link.has_ethernet))
+        if programs.marks_packets:
+            hooks.marker.set(programs.marker(link.has_ethernet))
         may_detach = earlier_mode != mode if earlier_mode else hooks.mode not in modes
         hooks.set_ingress(link, ingress, modes, may_detach)
         if hooks.mode not in modes:
             problem = f"it refuses {mode} mode"
         if not programs.watches_egress:
-            hooks.remove_egress()
+            hooks.egress.remove()
+        if not programs.marks_packets:
+            hooks.marker.remove()
     except (Failure, OSError) as error:
         problem = explain_os_error(error) if isinstance(error, OSError) else str(error)
         if hooks.mode:

@@ -83,6 +83,21 @@ class Attachment(Struct, frozen=True):
         return f"{self.name} is filtered in {mode}{but}"
 
 
+class FilteredLink(Struct):
+    """An interface as the kernel's copies of packets name it."""
+
+    index: int
+    name: str
+    has_ethernet: bool
+
+
+class CaptureAccess(Struct):
+    """What `ebph-admin capture` needs to read the kernel's copies. It is private."""
+
+    maps: dict[str, int]
+    interfaces: list[FilteredLink]
+
+
 class FilterStatus(Struct):
     """Where the filter is, what it holds, and what it has done."""
 
@@ -96,6 +111,7 @@ class FilterStatus(Struct):
     lost_flows: int = 0
     lost_fragments: int = 0
     lost_offenders: int = 0
+    lost_victims: int = 0
 
 
 class FirewallStatus(Struct):

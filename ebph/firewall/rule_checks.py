@@ -26,7 +26,8 @@ def check_rules(
     numbered = [
         (number, rule)
         for number, rule in enumerate(rules, 1)
-        if not rule.interface or not unfiltered.issuperset(rule.interface)
+        if not rule.is_for_forwarded
+        and (not rule.interface or not unfiltered.issuperset(rule.interface))
     ]
     warnings += _check_neighbour_discovery(numbered)
     for login in logins:
@@ -40,7 +41,7 @@ def _accepts(spans: Sequence[Span], address: Span | None) -> bool:
 
 def _matches_solicitations(rule: Rule) -> bool:
     return (
-        not (rule.dst or rule.sport or rule.dport or rule.flags or rule.no_flags)
+        not (rule.dst or rule.sport or rule.dport or rule.flags or rule.no_flags or rule.state)
         and _accepts(rule.src, _LINK_LOCAL)
         and ICMPV6 in (rule.proto or [ICMPV6])
         and _NEIGHBOUR_SOLICITATION in (rule.icmp_numbers(ICMPV6) or [_NEIGHBOUR_SOLICITATION])
@@ -65,6 +66,7 @@ def _matches_login(rule: Rule, login: Login, flag: str) -> bool:
         and all(not spans or any(s.first <= at <= s.last for s in spans) for spans, at in ports)
         and TCP in (rule.proto or [TCP])
         and rule.accepts_flags(FLAGS[flag])
+        and rule.state in (None, "new" if flag == "syn" else "established")
     )
 
 

@@ -117,6 +117,7 @@ Protocols = Annotated[
     tuple[int, ...], one_or_more(parse_protocol, lambda number: PROTOCOL_NAMES.get(number, number))
 ]
 PortRanges = Annotated[tuple[Ports, ...], one_or_more(parse_ports, Ports.show)]
+_Interfaces = Annotated[tuple[str, ...], one_or_more(_parse_exact_interface)]
 _Flags = Annotated[tuple[str, ...], one_or_more(_parse_flag)]
 
 
@@ -124,7 +125,10 @@ class Rule(Struct, frozen=True, omit_defaults=True):
     """A rule on packets. An empty field accepts everything."""
 
     action: Literal["pass", "drop", "limit"]
-    interface: Annotated[tuple[str, ...], one_or_more(_parse_exact_interface)] = ()
+    interface: _Interfaces = ()
+    out_interface: _Interfaces = ()
+    traffic: Literal["local", "forwarded"] | None = None
+    state: Literal["new", "established"] | None = None
     src: Addresses = ()
     dst: Addresses = ()
     proto: Protocols = ()
@@ -148,11 +152,17 @@ class Rule(Struct, frozen=True, omit_defaults=True):
             raise ValueError("only tcp has flags; give the others a rule of their own")
         if self.icmp_type and not (self.proto and {ICMP, ICMPV6}.issuperset(self.proto)):
             raise ValueError("`icmp_type` needs `proto`: icmp, icmpv6 or both")
+        if self.out_interface and self.traffic == "local":
+            raise ValueError("local traffic has no `out_interface`, so nothing matches")
         if both := set(self.flags) & set(self.no_flags):
             raise ValueError(f"{min(both)} is in both `flags` and `no_flags`, so nothing matches")
         sources, destinations = ({span.version for span in side} for side in (self.src, self.dst))
         if sources and destinations and not sources & destinations:
             raise ValueError("`src` and `dst` are of different families, so nothing matches")
+
+    @property
+    def is_for_forwarded(self) -> bool:
+        return bool(self.out_interface) or self.traffic == "forwarded"
 
     def accepts_flags(self, flags: int) -> bool:
         return all(flags & FLAGS[name] for name in self.flags) and not any(

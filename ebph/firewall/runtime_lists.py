@@ -1,14 +1,14 @@
 """Adding and removing list entries at run time, on disk and in the kernel alike."""
 
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from ebph._addresses import Span
 from ebph._errors import Failure
 from ebph._times import SECOND
-from ebph.firewall.entries import EntryStore, ListEntry
+from ebph.firewall.entries import EntryStore, ListEntry, Row, as_row
 from ebph.kernel.loader.layout import const
-from ebph.kernel.network.packet_filter import FilterMaps
+from ebph.kernel.network.lists import KernelEntry, ListMaps
 
 _SWEPT_AT_ONCE = 20_000
 
@@ -18,32 +18,25 @@ class RuntimeLists:
 
     def __init__(self, store: EntryStore) -> None:
         self.store = store
-        self._maps: FilterMaps | None = None
+        self._maps: ListMaps | None = None
 
-    def serve(self, maps: FilterMaps | None) -> None:
+    def serve(self, maps: ListMaps | None) -> None:
         """Fills these maps, and keeps them up to date from now on."""
         self._maps = maps
-        self._load(self.store.in_force(time.time()))
-
-    def _load(self, entries: Iterable[ListEntry]) -> None:
-        for entry in entries if self._maps else ():
-            remaining = entry.remaining(time.time())
-            until = 0 if remaining is None else time.monotonic_ns() + int(remaining * SECOND)
-            outcome = const.DROP_BAN if entry.automatic else const.DROP_BLOCK_LIST
-            outcome = const.PASS_ALLOW_LIST if entry.list == "allow" else outcome
-            assert self._maps
-            self._maps.add(entry.prefix.packed, entry.prefix.length or 0, outcome, until)
+        if maps:
+            maps.add(_for_the_kernel(self.store.rows_in_force(time.time())))
 
     def add(self, entries: Sequence[ListEntry], share: float = 1) -> list[ListEntry]:
         """Adds the entries, and returns what is now in force for each.
 
         An automatic entry never shortens another. They may fill the lists up to this `share`.
         """
-        now, room = time.time(), share * const.MAX_LISTED
+        room = share * const.MAX_LISTED
         while self.sweep():
             pass
-        earlier = [self.store.get(entry.list, entry.prefix) for entry in entries]
-        size = sum(self.store.sizes(now).values()) + earlier.count(None)
+        rows = list(map(as_row, entries))
+        earlier = self.store.find(rows)
+        size = self.store.count() + earlier.count(None)
         if size > room < const.MAX_LISTED and None in earlier:
             raise Failure("the block list has no more room for bans of this kind")
         if size > const.MAX_LISTED:
@@ -55,8 +48,13 @@ class RuntimeLists:
             old if old and new.automatic and _lasts_as_long(old, new) else new
             for old, new in zip(earlier, entries, strict=True)
         ]
-        self.store.change(added=chosen)
-        self._load(chosen)
+        rows = [row for row, new, kept in zip(rows, entries, chosen, strict=True) if kept is new]
+        self.store.change(added=rows)
+        if self._maps:
+            changed = (
+                old for old, kept in zip(earlier, chosen, strict=True) if old and kept is not old
+            )
+            self._maps.add(_for_the_kernel(rows), map(_kernel_key, changed))
         return chosen
 
     def remove(self, name: str, prefixes: Iterable[Span]) -> list[ListEntry]:
@@ -80,15 +78,27 @@ class RuntimeLists:
     def sweep(self) -> bool:
         """Frees the room of some entries that have expired. Returns whether there were any."""
         entries = self.store.expired(time.time(), _SWEPT_AT_ONCE)
-        self._discard(entries)
+        self._discard(entries, have_ended=True)
         return bool(entries)
 
-    def _discard(self, entries: Sequence[ListEntry]) -> None:
+    def _discard(self, entries: Sequence[ListEntry], have_ended: bool = False) -> None:
         if entries:
             self.store.change(removed=entries)
-        if self._maps:
-            for name, prefix, *_ in entries:
-                self._maps.remove(prefix.packed, prefix.length or 0, blocks=name == "block")
+            if self._maps:
+                self._maps.remove(map(_kernel_key, entries), have_ended)
+
+
+def _kernel_key(entry: ListEntry) -> tuple[bytes, int, bool]:
+    return entry.prefix.packed, entry.prefix.length or 0, entry.list == "block"
+
+
+def _for_the_kernel(rows: Iterable[Row]) -> Iterator[KernelEntry]:
+    """A clock that was set back does not lengthen an entry past what was asked for."""
+    now, monotonic = time.time(), time.monotonic_ns()
+    drops = (const.DROP_BLOCK_LIST, const.DROP_BAN)
+    for name, address, length, _, automatic, added, expires in rows:
+        until = 0 if expires is None else monotonic + int((expires - max(now, added)) * SECOND)
+        yield address, length, const.PASS_ALLOW_LIST if name == "allow" else drops[automatic], until
 
 
 def _lasts_as_long(entry: ListEntry, other: ListEntry) -> bool:

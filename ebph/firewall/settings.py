@@ -28,7 +28,10 @@ def _parse_rules(node: yaml.Node) -> tuple[Rule, ...]:
     )
     if sum(len(v.value) for v in values if isinstance(v, yaml.SequenceNode)) > _MOST_RULE_VALUES:
         raise BadNode(node, f"over {_MOST_RULE_VALUES} values in all; move addresses to a list")
-    return tuple(map(_RULE.parse, nodes))
+    rules = tuple(map(_RULE.parse, nodes))
+    if len({name for rule in rules for name in rule.out_interface}) > const.MAX_OUT_INTERFACES:
+        raise BadNode(node, f"over {const.MAX_OUT_INTERFACES} different out_interfaces")
+    return rules
 
 
 class FirewallSettings(Section, frozen=True):

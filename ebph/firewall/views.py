@@ -1,6 +1,7 @@
 """The lists and rules as the API shows them, and what they make of one address."""
 
 from collections.abc import Iterable, Iterator
+from functools import lru_cache
 from itertools import islice
 from pathlib import Path
 
@@ -14,6 +15,7 @@ from ebph.firewall.ruleset import Ruleset
 
 _MOST_LINES_OF_A_FILE = 20
 _MOST_RULES = 20
+_time = lru_cache(16)(rfc3339)  # The entries of one command have the same times.
 
 
 def describe(entry: ListEntry) -> Entry:
@@ -22,8 +24,8 @@ def describe(entry: ListEntry) -> Entry:
         str(entry.prefix),
         "automatic" if entry.automatic else "command",
         reason=entry.reason,
-        added=rfc3339(entry.added),
-        expires=None if entry.expires is None else rfc3339(entry.expires),
+        added=_time(entry.added),
+        expires=None if entry.expires is None else _time(entry.expires),
     )
 
 

@@ -138,15 +138,17 @@ class RemoteBanTable:
                 for ban in undone:
                     self._count(ban, change)
             raise
-        self._enforce([*added, *replaced])
+        self._enforce(added, replaced)
         return added, refused
 
-    def _enforce(self, changed: Sequence[RemoteBan]) -> None:
+    def _enforce(self, added: Sequence[RemoteBan], gone: Sequence[RemoteBan]) -> None:
         query = "SELECT coalesce(max(expires), 0) FROM bans WHERE key = ? AND scope = ?"
         self._maps.write(
             ((key, self._numbers[scope]), next(self._store.query(query, key, scope))[0])
-            for key, scope in {(ban.key, ban.scope) for ban in changed}
+            for key, scope in {(ban.key, ban.scope) for ban in (*added, *gone)}
         )
+        if max((ban.expires for ban in gone), default=0) > time.time():
+            self._maps.epoch.advance()
         for scope in [each for each in self._numbers if not self._uses[each]]:
             self._maps.toggle_scope(self._numbers.pop(scope), *scope_from(scope))
             del self._uses[scope]
@@ -157,7 +159,7 @@ class RemoteBanTable:
                 database.executemany(f"DELETE FROM bans WHERE {_ONE}", (ban[:4] for ban in bans))
             for ban in bans:
                 self._count(ban, -1)
-            self._enforce(bans)
+            self._enforce([], bans)
 
     def _remove_where(self, condition: str, *values: object) -> int:
         count = 0

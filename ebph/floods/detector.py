@@ -17,15 +17,18 @@ _SAMPLE_SECONDS = 10
 _SAVE_SECONDS = 600
 _SWEEP_SECONDS = 10
 _MOST_SPARED = 60_000
+_SPARE_PLACES = 64
 
 
-def prepare_maps(maps: FloodMaps, ruleset: Ruleset) -> dict[int, int]:
-    """Tells the kernel the host's addresses, and whom to spare. Returns the victims by place."""
+def prepare_maps(maps: FloodMaps, ruleset: Ruleset) -> set[int]:
+    """Tells the kernel the host's addresses, and whom to spare. Returns those addresses."""
     network = ruleset.network
     vital = network.vital(ruleset.settings.never_ban)
     prefixes = [prefix for span in vital for prefix in span.prefixes()][-_MOST_SPARED:]
     maps.spare([prefix.mapped_prefix() for prefix in prefixes])
-    return maps.place_victims([span.mapped_prefix()[0] for span in network.addresses])
+    own = {span.mapped_prefix()[0] for span in network.addresses}
+    maps.place_victims(own)
+    return own
 
 
 class FloodDetector:
@@ -37,6 +40,8 @@ class FloodDetector:
         self._file = file
         self._baselines = file.load()
         self._names: dict[int, str] = {}
+        self._own: set[int] = set()
+        self._victims: dict[int, int] = {}
         self._followed: object = None
         self._was_dry_run = False
         self._packets: dict[int, int] = {}
@@ -51,6 +56,8 @@ class FloodDetector:
         if followed != self._followed:
             self._followed = followed
             self._follow(ruleset, limits.dry_run)
+        if (victims := self.maps.victims()) != self._victims or not self._names:
+            self._name_victims(victims)
             self._set_expectations(limits.by_vector, learning_time)
         news = list(self.attacks.look())
         self._disturbed |= {meter // const.VECTORS for meter in self.attacks.meters()}
@@ -69,26 +76,40 @@ class FloodDetector:
         if self._was_dry_run and not is_dry_run:
             self.maps.forget_offenders([address for address, _ in self.maps.offenders()])
         self._was_dry_run = is_dry_run
-        own = prepare_maps(self.maps, ruleset)
-        self._names = {place: f"shared {place}" for place in range(const.SHARED_VICTIMS)}
-        self._names |= {place: str(Span.of_mapped(address)) for place, address in own.items()}
+        self._own, self._names = prepare_maps(self.maps, ruleset), {}
         for span in ruleset.network.vital(ruleset.settings.never_ban):
             if span.first == span.last:
                 self.pardon(span)
+
+    def _name_victims(self, victims: dict[int, int]) -> None:
+        self._victims = victims
+        self._names = {place: f"shared {place}" for place in range(const.SHARED_VICTIMS)}
+        self._names |= {place: str(Span.of_mapped(address)) for place, address in victims.items()}
+
+    def _free_quiet_places(self, packets: dict[int, float]) -> None:
+        """Keeps some places free, at the cost of the forwarded victims that got the least."""
+        needed = len(self._victims) + _SPARE_PLACES - (const.VICTIMS - const.SHARED_VICTIMS)
+        forwarded = (place for place, address in self._victims.items() if address not in self._own)
+        quiet = sorted(packets.keys() & forwarded, key=packets.__getitem__)
+        for place in quiet[: max(0, needed)]:
+            self.maps.free_place(place, self._victims.pop(place))
+            del self._names[place], self._packets[self._meters(place)[0]]
 
     def _meters(self, place: int) -> range:
         return range(place * const.VECTORS, (place + 1) * const.VECTORS)
 
     def _learn(self, seconds: float, learning_time: int) -> None:
-        earlier = self._packets
+        earlier, totals = self._packets, dict[int, float]()
         self._packets = {n: self.maps.counts(n)[0] for p in self._names for n in self._meters(p)}
         for place, name in self._names.items():
             meters = self._meters(place)
             if place not in self._disturbed and meters[0] in earlier:
                 rates = [(self._packets[meter] - earlier[meter]) / seconds for meter in meters]
+                totals[place] = sum(rates)
                 baseline = self._baselines.pop(name, Baseline())  # the latest are kept longest
                 if baseline.seconds or any(rates) or place >= const.SHARED_VICTIMS:
                     self._baselines[name] = baseline.after(rates, seconds, learning_time)
+        self._free_quiet_places(totals)
         self._disturbed = set()
 
     def _set_expectations(self, limits: tuple[int, ...], learning_time: int) -> None:

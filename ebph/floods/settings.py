@@ -29,6 +29,9 @@ class FloodSettings(Section, frozen=True):
     prefix: ClassVar[str] = "flood."
     enabled: Annotated[bool, about("Detect and drop floods.")] = False
     dry_run: Annotated[bool, about("Report floods, but drop nothing.")] = False
+    answer_syns: Annotated[
+        bool, about("In a SYN flood, answer each SYN, so that new clients need not wait a second.")
+    ] = True
     syn_limit: Annotated[_Rate, _unasked("SYNs")] = 5000
     syn_ack_limit: Annotated[_Rate, _unasked("SYN-ACKs")] = 2000
     ack_limit: Annotated[_Rate, _unasked("other TCP segments")] = 5000

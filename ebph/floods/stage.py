@@ -31,6 +31,7 @@ class FloodStage(Stage):
             settings.gray_time_high,
             settings.block_time,
             settings.dry_run,
+            settings.answer_syns and not settings.dry_run,
         )
         return cls(limits if settings.enabled else None, settings.spread_by, settings.spread_over)
 
@@ -42,6 +43,7 @@ class FloodStage(Stage):
         if self.limits:
             parameters[const.FLOOD_TABLE] = len(words)
             parameters[const.FLOOD_DROPS] = not self.limits.dry_run
+            parameters[const.ANSWERS_SYNS] = self.limits.answers_syns
             words.extend(self.limits.words())
         if self.spread_over:
             build.image.spread_cpus = self.spread_over

@@ -83,9 +83,14 @@ class BanTable:
             (exact if is_exact else others).append(key)
         return jail_id(name), exact, others
 
+    def _latest_end(self, name: str, banned: list[bytes]) -> float:
+        return max(filter(None, map(self.expiries[name].get, banned)), default=0)
+
     def add(self, name: str, banned: list[bytes], expires: float) -> None:
         if self._maps and not self._jails[name].dry_run:
             self._maps.add(*self._in_kernel(name, banned), expires - time.time())
+            if self._latest_end(name, banned) > expires:
+                self._maps.epoch.advance()
         self.expiries[name].update(dict.fromkeys(banned, expires))
         heapq.heappush(self._ends, (expires, name, banned))
 
@@ -101,6 +106,8 @@ class BanTable:
     def remove(self, name: str, banned: list[bytes]) -> None:
         if self._maps and not self._jails[name].dry_run:
             self._maps.remove(*self._in_kernel(name, banned))
+            if self._latest_end(name, banned) > time.time():
+                self._maps.epoch.advance()
         for key in banned:
             self.expiries[name].pop(key, None)
 

@@ -14,7 +14,15 @@ from ebph.signatures.settings import SignatureSettings
 if TYPE_CHECKING:
     from ebph.signatures.running import RunningSignatures
 
-_LOSSES = ("bytes_past_limit", "lost_copies", "failed_checks", "lost_alerts", "lost_bans")
+_LOSSES = (
+    "bytes_past_limit",
+    "lost_copies",
+    "failed_checks",
+    "lost_alerts",
+    "lost_bans",
+    "lost_thresholds",
+    "lost_verdicts",
+)
 
 
 class Signatures(Feature[SignatureSettings, SignaturesStatus]):
@@ -51,6 +59,9 @@ class Signatures(Feature[SignatureSettings, SignaturesStatus]):
         elif maps := self._firewall.filtering.maps:
             maps.set_chain(None)  # An earlier daemon may have left one.
 
+    def warnings(self) -> Iterable[str]:
+        return self._running.warnings() if self._running else ()
+
     async def signatures(self, skipped: bool = False) -> list[CountedSignature] | list[Skipped]:
         return await self._running.signatures(skipped) if self._running else []
 
@@ -64,7 +75,12 @@ class Signatures(Feature[SignatureSettings, SignaturesStatus]):
         states = {"in_force": chains.signatures, "skipped": chains.skipped}
         yield gauge("signatures", "Signatures by state.", states, "state")
         yield gauge("signature_workers", "Workers that run.", sum(map(bool, chains.workers)))
-        stages = {"selected": chains.selected, "copied": chains.copied, "examined": chains.examined}
+        stages = {
+            "selected": chains.selected,
+            "copied": chains.copied,
+            "examined": chains.examined,
+            "inline": chains.inline,
+        }
         yield counter("signature_packets", "Packets by how far they came.", stages, "stage")
         losses = {name: getattr(chains, name) for name in _LOSSES}
         yield counter("signature_lost", "What was not inspected or not reported.", losses, "what")

@@ -73,7 +73,7 @@ class Findings:
     def _report(self, inspector: Inspector, findings: list[Finding]) -> None:
         settings, room = inspector.signature_set.settings, _EVENTS_A_LOOK
         for finding in findings:
-            if finding.verdict == "ban" and settings.ban_time:
+            if finding.bans and settings.ban_time:
                 self._condemned.append(finding)
             if finding.signature.is_in_kernel:
                 self._write_event(finding, settings.dry_run)
@@ -95,7 +95,7 @@ class Findings:
         return True
 
     def _write_event(self, finding: Finding, dry_run: bool) -> None:
-        signature, verdict, packet = finding
+        signature, verdict, packet, _ = finding
         has_ports = packet.proto in (TCP, UDP, SCTP) and not packet.is_later_fragment
         event = SignatureMatched(
             **asdict(name_of(signature)),

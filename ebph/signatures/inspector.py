@@ -12,6 +12,7 @@ from ebph._errors import Failure, explain_os_error
 from ebph.kernel.loader.layout import const
 from ebph.kernel.network.chains import TALLIES, Chain, KernelModule, compile_chain
 from ebph.kernel.network.packet_filter import FilterMaps
+from ebph.signatures.holder_handle import HolderHandle
 from ebph.signatures.model import Signature
 from ebph.signatures.modules import Module
 from ebph.signatures.packets import Packet, read_packet
@@ -32,8 +33,9 @@ class Finding(NamedTuple):
     """A packet that matched a signature, and the verdict on it."""
 
     signature: Signature
-    verdict: str  # pass, log or drop; from a worker, log or ban
+    verdict: str  # pass, log or drop
     packet: Packet
+    bans: bool = False
 
 
 class Inspector:
@@ -50,21 +52,31 @@ class Inspector:
         cache: Path,
         earlier: "Inspector | None" = None,
         replay: bool = False,
+        is_lenient: bool = False,
     ) -> None:
         self.signature_set = signature_set
         self.problems: dict[str, str] = {}  # by topic, until somebody takes them
         self._cache, self._is_replay = cache, replay
         self._modules: dict[tuple[int, str], KernelModule] = {}
         self._by_workers = [each for each in signature_set.signatures if not each.is_in_kernel]
-        self._worker_counts: Counter[int] = Counter()
+        self._worker_counts, self._worker_drops = Counter[int](), Counter[int]()
+        self.holder: HolderHandle | None = None
         self._losses: Counter[str] = Counter()
         with contextlib.ExitStack() as self._cleanup:
             in_kernel = (s.module for s in signature_set.signatures if s.module and s.is_in_kernel)
             modules = [self._load(module, shared, earlier) for module in in_kernel]
             code, image = (
                 compile_chain(cache, may_write=not replay),
-                compile_signatures(signature_set),
+                compile_signatures(signature_set, replay),
             )
+            if image.parameters[const.HOLDS_PACKETS]:
+                self.holder = (
+                    earlier.holder.share() if earlier and earlier.holder else HolderHandle(code)
+                )
+                self._cleanup.callback(self.holder.close)
+                if self.holder.problem and not is_lenient:
+                    raise Failure(f"nothing can be inline: {self.holder.problem}")
+                image.hold_state = self.holder.state_map
             try:
                 self.chain = Chain(code, shared, image, modules, replay)
             except OSError as error:
@@ -96,17 +108,23 @@ class Inspector:
 
     def _job(self, signature: Signature) -> Job:
         if module := signature.module:
-            return Job(file=str(module.file), text=self.signature_set.sources.content(module.file))
-        return Job(signature.pcres, "ban" if signature.action == "drop" else "log")
+            text = self.signature_set.sources.content(module.file)
+            return Job(file=str(module.file), text=text, is_inline=signature.is_inline)
+        verdict = "drop" if signature.is_inline else "ban" if signature.action == "drop" else "log"
+        return Job(
+            signature.pcres, verdict, is_inline=signature.is_inline, threshold=signature.threshold
+        )
 
     def _start_workers(self) -> None:
         plan = JobList(
             list(map(self._job, self._by_workers)),
             bool(self.signature_set.settings.ban_time),
             self._is_replay,
+            self.signature_set.settings.inline_timeout,
         )
+        answers = self.holder.workers_end.fileno() if self.holder else None
         self.workers = [
-            self._cleanup.enter_context(contextlib.closing(WorkerHandle(plan, ring)))
+            self._cleanup.enter_context(contextlib.closing(WorkerHandle(plan, ring, answers)))
             for ring in self.chain.rings
         ]
         for worker in self.workers:
@@ -118,6 +136,8 @@ class Inspector:
 
     def findings(self, most: int) -> list[Finding]:
         """Returns the new findings: up to `most` from the kernel, and all that the workers have."""
+        if self.holder and (warning := self.holder.tend()):
+            self.problems["holder"] = warning
         heard = [each for worker in self.workers for each in self._hear(worker)]
         return self._from_kernel(most) + heard
 
@@ -137,18 +157,25 @@ class Inspector:
         return [finding for report in reports for finding in self._note(report)]
 
     def _note(self, report: WorkerReport) -> list[Finding]:
-        self._losses.update(failed_checks=report.failed, lost_bans=report.lost_bans)
-        for number, count in report.counts:
+        self._losses.update(
+            failed_checks=report.failed,
+            lost_bans=report.lost_bans,
+            lost_thresholds=report.lost_thresholds,
+        )
+        for number, count, drops in report.counts:
             self._worker_counts[self._by_workers[number].sid] += count
+            if not self.signature_set.settings.dry_run:
+                self._worker_drops[self._by_workers[number].sid] += drops
         for number, error in report.errors:
             failing = self._by_workers[number]
             topic = f"sid {failing.sid} {failing.module and failing.module.sha256}"
             self.problems[topic] = f"Signature {failing.sid} failed on a packet: {error}"
         findings = []
-        for number, bans, headers in report.samples:
+        for number, bans, drops, headers in report.samples:
             signature = self._by_workers[number]
-            verdict = "ban" if bans and signature.action != "alert" else "log"
-            findings.append(Finding(signature, verdict, read_packet(headers)))
+            verdict = "drop" if drops and signature.is_inline else "log"
+            bans &= signature.action != "alert"
+            findings.append(Finding(signature, verdict, read_packet(headers), bans))
         return findings
 
     def _waiting(self) -> int:
@@ -169,13 +196,16 @@ class Inspector:
     def counts(self) -> dict[int, tuple[int, int]]:
         """Returns, by sid, how many packets matched and how many of those were dropped."""
         counted = zip(self.signature_set.signatures, self.chain.counts(), strict=True)
-        return {s.sid: (n + self._worker_counts[s.sid], dropped) for s, (n, dropped) in counted}
+        matches, drops = self._worker_counts, self._worker_drops
+        return {s.sid: (n + matches[s.sid], dropped + drops[s.sid]) for s, (n, dropped) in counted}
 
     def totals(self) -> Counter[str]:
         totals = Counter({name: self.chain.tally(name) for name in TALLIES})
         totals["copied"] += totals["lost_copies"]  # the kernel counts a copy as one or the other
         totals["lost_copies"] += sum(worker.lost for worker in self.workers)
         totals["examined"] = sum(worker.done for worker in self.workers)
+        if self.holder:
+            self._losses["lost_verdicts"] += self.holder.take_unanswered()
         return totals + self._losses
 
     def retire(self, most: int) -> list[Finding]:

@@ -34,6 +34,10 @@ class _Probe(NamedTuple):
     dport: int = const.NO_PORT
 
     @property
+    def flow(self) -> int:
+        return int(const.ESTABLISHED if self.proto == TCP and self.flags != FLAGS["syn"] else 0)
+
+    @property
     def size(self) -> int:
         return len(self.payload)
 
@@ -77,7 +81,13 @@ def _probes(logins: Iterable[Login]) -> Iterator[tuple[_Probe, str]]:
 
 
 def check_signatures(signature_set: SignatureSet, logins: Iterable[Login]) -> list[str]:
-    deciding = [s for s in signature_set.signatures if s.action in ("pass", "drop") and not s.pcres]
+    # A rule that acts only on repeated matches lets one login in.
+    deciding = [
+        each
+        for each in signature_set.signatures
+        if each.action in ("pass", "drop") and not each.pcres
+        if not each.threshold or each.threshold.judge(1) != "ignored"
+    ]
     one_of_each = {(login.client, login.server_port): login for login in logins}
     warnings = {}
     for probe, what in (

@@ -6,6 +6,7 @@ from typing import NamedTuple
 from ebph._addresses import Span
 from ebph.signatures.modules import Module
 from ebph.signatures.pcre import Pcre
+from ebph.signatures.thresholds import Threshold
 
 Ranges = tuple[tuple[int, int], ...]
 ACTIONS = ("pass", "drop", "alert")
@@ -33,6 +34,7 @@ class Header(NamedTuple):
     src: tuple[Span, ...] = ()
     ttl: Ranges = ()
     size: Ranges = ()
+    flow: Ranges = ()
 
     def reversed(self) -> "Header":
         return self._replace(src=self.dst, dst=self.src, sport=self.dport, dport=self.sport)
@@ -46,6 +48,18 @@ class Content(NamedTuple):
     nocase: bool = False
     offset: int = 0
     depth: int | None = None  # from the offset
+    distance: int | None = None  # from the end of the last content that is not negated
+    within: int | None = None  # from the distance
+    least_rest: int = 0  # of the payload, after the content
+    most_rest: int | None = None
+
+    @property
+    def is_relative(self) -> bool:
+        return self.distance is not None or self.within is not None
+
+    def without_link(self) -> "Content":
+        """Returns it without its place relative to another content."""
+        return self._replace(distance=None, within=None)
 
 
 @dataclass(frozen=True, slots=True)
@@ -63,6 +77,8 @@ class Signature:
     rev: int = 0
     classtype: str | None = None
     priority: int | None = None
+    threshold: Threshold | None = None
+    is_inline: bool = False  # The packet waits for a worker's verdict.
 
     @property
     def is_in_kernel(self) -> bool:

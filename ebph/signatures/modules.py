@@ -37,6 +37,7 @@ class Module(Struct, frozen=True, omit_defaults=True):
     dst: Addresses = ()
     proto: Protocols = ()
     dport: PortRanges = ()
+    inline: bool = False
 
     def __post_init__(self) -> None:
         # A rule refuses the fields that cannot go together.

@@ -52,6 +52,9 @@ class InspectorStatus(Struct):
     examined: int
     failed_checks: int
     lost_bans: int
+    inline: int = 0
+    lost_verdicts: int = 0
+    lost_thresholds: int = 0
 
 
 class SignaturesStatus(Struct):

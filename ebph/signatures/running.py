@@ -60,6 +60,8 @@ class RunningSignatures:
         """
         maps, compiled = self._filtering.maps, self._filtering.ruleset.stage(CompiledSignatures)
         earlier, current = self._loader.current, compiled.inspector if maps and compiled else None
+        if current and current.holder:
+            current.holder.apply(current.signature_set.settings)
         if maps:
             maps.set_chain(current.chain.program if current else None)
         self._loader.current = current
@@ -84,6 +86,10 @@ class RunningSignatures:
             if status and status.long_packets:
                 self._has_met_long_packets = True
                 self._context.events.warning(_LONG_PACKETS)
+
+    def warnings(self) -> list[str]:
+        holder = self._loader.current.holder if self._loader.current else None
+        return [f"nothing is inline: {holder.problem}"] if holder and holder.problem else []
 
     async def signatures(self, skipped: bool) -> list[CountedSignature] | list[Skipped]:
         def read() -> list[CountedSignature] | list[Skipped]:

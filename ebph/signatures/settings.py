@@ -7,10 +7,12 @@ from typing import Annotated, ClassVar, Literal
 
 import yaml
 
+from ebph._times import SECOND
 from ebph.config.kinds import (
     BAN_TIME,
     Kind,
     about,
+    duration,
     list_of,
     one_of,
     parse_path,
@@ -111,6 +113,15 @@ class SignatureSettings(Section, frozen=True):
         int, about("Processes that run `pcre` and Python modules.", ge=1, le=const.MAX_WORKERS)
     ] = 1
     ban_time: Annotated[int, BAN_TIME, about("How long a worker's ban lasts.")] = 0
+    inline: Annotated[
+        bool, about("Hold packets for `drop` rules with a `pcre`, and drop them.")
+    ] = False
+    inline_timeout: Annotated[
+        int,
+        duration(least=SECOND // 1000, may_be_forever=False),
+        about("How long a packet waits for an inline verdict."),
+    ] = SECOND // 10
+    fail_closed: Annotated[bool, about("Drop a packet that gets no inline verdict.")] = False
     dry_run: Annotated[bool, about("Report drops and bans, but make none.")] = False
 
     @property

@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Iterator
+from dataclasses import replace
 from importlib.resources import files
 from pathlib import Path
 
@@ -27,7 +28,7 @@ _STEPS = dict(zip(ACTIONS, (const.STEP_PASS, const.STEP_DROP, const.STEP_ALERT),
 
 def step_of(signature: Signature) -> int:
     if not signature.is_in_kernel:
-        return int(const.STEP_WORKER)
+        return int(const.STEP_INLINE if signature.is_inline else const.STEP_WORKER)
     return int(const.STEP_MODULE if signature.module else _STEPS[signature.action])
 
 
@@ -92,6 +93,8 @@ class SignatureSet:
                 raise BadInput(f"with {name}, over {_MOST_SKIPPED} lines are not usable rules")
 
     def _add(self, signature: Signature) -> None:
+        if self.settings.inline and signature.pcres and signature.action == "drop":
+            signature = replace(signature, is_inline=True)
         earlier = self._by_sid.setdefault(signature.sid, signature)
         if earlier is not signature:
             kept, other = (
@@ -106,7 +109,11 @@ class SignatureSet:
 
     def may_drop(self) -> bool:
         modules = any(module.is_in_kernel for module in self.settings.modules)
-        return self.drops() or (modules and not self.settings.dry_run)
+        return self.drops() or self.holds_packets() or (modules and not self.settings.dry_run)
+
+    def holds_packets(self) -> bool:
+        """Returns whether any packet waits for a worker's verdict."""
+        return not self.settings.dry_run and any(each.is_inline for each in self.signatures)
 
     def warnings(self) -> list[str]:
         warnings = self.sources.warnings + [each.describe() for each in self.skipped[:_SKIPS_SHOWN]]
@@ -118,11 +125,11 @@ class SignatureSet:
                 + "; see ebph-admin signatures --skipped"
             )
         late = [each.sid for each in self.signatures if each.pcres and each.action == "drop"]
-        if late and not self.settings.ban_time:
+        if late and not self.settings.ban_time and not self.settings.inline:
             warnings.append(
                 f"sid {late[0]}{f' and {len(late) - 1} more' * (len(late) > 1)}: a drop rule with a"
-                " pcre sees a packet after it has passed, and only alerts; to ban its sender, set"
-                " signatures.ban_time"
+                " pcre sees a packet after it has passed, and only alerts; set signatures.inline to"
+                " drop it, or set signatures.ban_time to ban its sender"
             )
         if not self.signatures:
             warnings.append("no signature is in force, since the files hold no usable rule")
@@ -149,4 +156,12 @@ def _as_signature(module: Module) -> Signature:
     protocols = tuple((protocol, protocol) for protocol in module.proto)
     header = Header(proto=protocols, dport=module.dport, dst=module.dst)
     msg = module.msg or module.file.name
-    return Signature(module.sid, "module", (header,), str(module.file), module=module, msg=msg)
+    return Signature(
+        module.sid,
+        "module",
+        (header,),
+        str(module.file),
+        module=module,
+        msg=msg,
+        is_inline=module.inline and not module.is_in_kernel,
+    )

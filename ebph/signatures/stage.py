@@ -34,7 +34,8 @@ class Loader:
 class CompiledSignatures(CompiledStage):
     """A signature set and, once it is loaded, its inspector."""
 
-    def __init__(self, signature_set: SignatureSet, loader: Loader) -> None:
+    def __init__(self, signature_set: SignatureSet, loader: Loader, is_lenient: bool) -> None:
+        self._is_lenient = is_lenient
         self.signature_set = signature_set
         self.inspector: Inspector | None = None
         self.may_drop = signature_set.may_drop()
@@ -49,7 +50,7 @@ class CompiledSignatures(CompiledStage):
             self.inspector = current
         elif self.signature_set.signatures:
             self.inspector = Inspector(
-                self.signature_set, maps, loader.cache, current, loader.is_replay
+                self.signature_set, maps, loader.cache, current, loader.is_replay, self._is_lenient
             )
 
     def discard(self) -> None:
@@ -82,7 +83,7 @@ class SignatureStage(Stage):
         build.warnings += [*self.warnings, *signature_set.warnings()]
         if signature_set.signatures:
             append_selector(build.image, signature_set)
-        return CompiledSignatures(signature_set, self.loader)
+        return CompiledSignatures(signature_set, self.loader, build.is_lenient)
 
     def _read(self, settings: SignatureSettings, build: Build) -> SignatureSet:
         """Returns the set in force if nothing has changed, so that its workers go on."""

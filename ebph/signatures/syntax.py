@@ -6,10 +6,12 @@ from typing import Any
 
 from ebph.firewall.rules import ICMP, ICMPV6, SCTP, TCP, UDP
 from ebph.kernel.loader.layout import const
-from ebph.signatures import pcre, values
+from ebph.signatures import flows, pcre, values
+from ebph.signatures.contents import Contents, content_bytes
 from ebph.signatures.model import ACTIONS, Content, Header, Ranges, Signature, Unusable
 from ebph.signatures.modules import HIGHEST_SID, LONGEST_MESSAGE
 from ebph.signatures.pcre import Pcre
+from ebph.signatures.thresholds import parse_threshold
 
 NOT_A_RULE = "this is not a rule: ACTION PROTOCOL FROM PORT -> TO PORT (OPTIONS)"
 _HIGHEST_SIZE = const.NO_SIZE - 1
@@ -27,9 +29,10 @@ _WITHOUT_EFFECT = {
     "fast_pattern_length": "[0-9]+", "rawbytes": "", "prefilter": "",
 }  # fmt: skip
 # With another gid, or with this in its metadata, a rule is a stub for code that is elsewhere.
-_ONLY = {"gid": "1", "flow": "stateless"}
+_ONLY = {"gid": "1"}
 _STUB = re.compile(r"\b(engine shared|soid)\b")
 _OPTION = re.compile(r'\s*+([\w.-]++)\s*+(?::\s*+((?:[^";\\]|\\.|"(?:[^"\\]|\\.)*+")*+))?(?:;|\Z)')
+_IS_DATA_AT = re.compile(r"(!?) *([0-9]+)((?: *, *(?:relative|rawbytes))*)")
 _SID = re.compile(r"[(;]\s*sid\s*:\s*([0-9]{1,10})\s*[;)]", re.IGNORECASE)
 
 
@@ -63,17 +66,25 @@ def parse_rule(line: str, variables: values.Variables, origin: str) -> Signature
         except ValueError as error:
             raise Unusable(f"{name}: {error}", name) from None
     try:
-        header = draft.header(variables, *words[2:4], *words[5:])
+        contents = draft.contents.finished()
+        header = draft.header(variables, contents, *words[2:4], *words[5:])
+        directions = [header, header.reversed()][: 1 + (words[4] == "<>")]
+        headers = [
+            h for each in directions for h in flows.on_ports_of(draft.services, each, variables)
+        ]
     except ValueError as error:
         raise Unusable(str(error)) from None
     if "sid" not in draft.notes:
         raise Unusable("it has no sid", "sid")
     if action == "pass" and draft.pcres:
         raise Unusable("pcre: a worker sees a packet too late to pass it", "pcre")
-    headers = tuple(dict.fromkeys([header, header.reversed()][: 1 + (words[4] == "<>")]))
-    contents, pcres = tuple(draft.contents), tuple(draft.pcres)
     return Signature(
-        action=action, headers=headers, origin=origin, contents=contents, pcres=pcres, **draft.notes
+        action=action,
+        headers=tuple(dict.fromkeys(headers)),
+        origin=origin,
+        contents=contents,
+        pcres=tuple(draft.pcres),
+        **draft.notes,
     )
 
 
@@ -100,7 +111,7 @@ def _split_options(body: str) -> list[tuple[str, str]]:
 
 
 def _number(text: str, least: int, most: int) -> int:
-    if not re.fullmatch(r"[0-9]{1,10}", text) or not least <= int(text) <= most:
+    if not re.fullmatch(r"-?[0-9]{1,10}", text) or not least <= int(text) <= most:
         raise ValueError(f"{text[:60]!r} is not a number from {least} to {most}")
     return int(text)
 
@@ -116,29 +127,16 @@ def _raw(text: str) -> bytes:
     return text.encode(errors="surrogateescape")
 
 
-def _content_bytes(text: str) -> bytes:
-    def decode(piece: re.Match[bytes]) -> bytes:
-        if piece[1] is not None and re.fullmatch(rb"(?: *[0-9a-fA-F]{2})+ *", piece[1]):
-            return bytes.fromhex(piece[1].decode())
-        if piece[2] and piece[2] in b'";:\\|':
-            return piece[2]
-        raise ValueError(
-            f"{piece[0][:40]!r} is neither pairs of hex digits in |bars| nor an escape"
-        )
-
-    return re.sub(rb"\|([^|]*)\||\\(.)|\|", decode, _raw(text))
-
-
 class _Draft:
     """A rule while it is parsed, to which each option adds."""
 
     def __init__(self, protocols: tuple[int, ...]) -> None:
         self.protocols = protocols
         self.notes: dict[str, Any] = {}
-        self.contents: list[Content] = []
+        self.contents = Contents()
+        self.services: list[str] = []
         self.pcres: list[Pcre] = []
         self._fields: dict[str, Ranges] = {}
-        self._modified: set[str] = set()
 
     def note(self, name: str, value: object) -> None:
         if name in self.notes:
@@ -161,28 +159,27 @@ class _Draft:
         at = [starts[protocol] for protocol in self.protocols]
         self.restrict("flags", tuple((n + low, n + high) for n in at for low, high in ranges))
 
+    def restrict_flow(self, value: str) -> None:
+        if accepted := flows.parse_flow(value):
+            self.restrict("flow", accepted)
+
     def add_content(self, value: str) -> None:
         is_negated, text = _unquoted(value)
-        content = Content(_content_bytes(text), is_negated)
-        if not 0 < len(content.text) <= const.EBPH_PAYLOAD:
-            raise ValueError(f"it must have from 1 to {const.EBPH_PAYLOAD} bytes")
-        if len(self.contents) == const.MAX_CONTENTS:
-            raise ValueError(f"a rule may have {const.MAX_CONTENTS} at most")
-        self.contents.append(content)
-        self._modified.clear()
+        self.contents.add(content_bytes(_raw(text)), is_negated)
 
-    def modify(self, name: str, value: Any) -> None:
-        if not self.contents:
-            raise ValueError("no content comes before it")
-        if name in self._modified or (name == "nocase" and value):
-            raise ValueError("it is given twice, or with a value that it does not take")
-        self._modified.add(name)
-        changes: dict[str, Any] = {name: True if name == "nocase" else value}
-        content = self.contents[-1] = self.contents[-1]._replace(**changes)
-        if content.depth is not None and content.depth < len(content.text):
-            raise ValueError("it is less than the content's length")
-        if content.offset + len(content.text) > const.EBPH_PAYLOAD:
-            raise ValueError(f"only the first {const.EBPH_PAYLOAD} bytes are inspected")
+    def require_data(self, value: str) -> None:
+        if not (match := _IS_DATA_AT.fullmatch(value)):
+            raise ValueError(f"{value[:60]!r} is not a number such as 50 or !1,relative")
+        is_negated, place = bool(match[1]), _number(match[2], 0, _HIGHEST_SIZE - 1)
+        # Suricata counts from 1 after a content, and from 0 otherwise. Snort's 0 is its 1.
+        size = max(1, place) if "relative" in match[3] else place + 1
+        if not ("relative" in match[3] and self.contents.require_rest(size, is_negated)):
+            self.restrict("size", ((1, size - 1) if is_negated else (size, _HIGHEST_SIZE),))
+
+    def set_threshold(self, value: str, has_type: bool) -> None:
+        if "threshold" in self.notes:
+            raise ValueError("a rule may have only one threshold or detection_filter")
+        self.notes["threshold"] = parse_threshold(value, has_type)
 
     def add_pcre(self, value: str) -> None:
         is_negated, text = _unquoted(value)
@@ -190,9 +187,16 @@ class _Draft:
             raise ValueError("it is not /PATTERN/FLAGS")
         self.pcres.append(Pcre(_raw(match[1]), match[2], is_negated))
         pcre.check(self.pcres[-1])
+        self.contents.note_pcre(is_negated)
 
     def header(
-        self, variables: values.Variables, src: str, sport: str, dst: str, dport: str
+        self,
+        variables: values.Variables,
+        contents: tuple[Content, ...],
+        src: str,
+        sport: str,
+        dst: str,
+        dport: str,
     ) -> Header:
         header = Header(
             proto=tuple((protocol, protocol) for protocol in self.protocols),
@@ -202,23 +206,24 @@ class _Draft:
             dport=variables.ports(dport),
             flags=self._fields.get("flags", ()),
             ttl=self._fields.get("ttl", ()),
-            size=self._sizes(),
+            size=self._sizes(contents),
+            flow=self._fields.get("flow", ()),
         )
         if (header.sport or header.dport) and {ICMP, ICMPV6} & set(self.protocols):
             raise ValueError("ICMP has no ports; write any")
         return header
 
-    def _sizes(self) -> Ranges:
+    def _sizes(self, contents: tuple[Content, ...]) -> Ranges:
         """Returns the sizes of payload that the rule accepts.
 
         An empty payload matches no content, even a negated one. And where a later fragment's bytes
         lie in the payload is not known, so only a plain content can match there.
         """
         is_plain = not self.pcres and "size" not in self._fields
-        is_plain &= not any(each.is_negated or each.offset or each.depth for each in self.contents)
+        is_plain &= all(each == Content(each.text, nocase=each.nocase) for each in contents)
         if is_plain:
-            return ((1, const.NO_SIZE),) if self.contents else ()
-        if self.contents or self.pcres:
+            return ((1, const.NO_SIZE),) if contents else ()
+        if contents or self.pcres:
             self.restrict("size", ((1, _HIGHEST_SIZE),))
         return self._fields["size"]
 
@@ -234,6 +239,14 @@ def _word(value: str) -> str:
     return value
 
 
+def _switch(name: str) -> Callable[[_Draft, str], None]:
+    return lambda draft, value: draft.contents.switch_on(name, value)
+
+
+def _placement(name: str, least: int) -> Callable[[_Draft, str], None]:
+    return lambda draft, value: draft.contents.place(name, _number(value, least, _HIGHEST_SIZE))
+
+
 _ICMP_STARTS = {ICMP: const.ICMP_TYPES, ICMPV6: const.ICMPV6_TYPES}
 _READERS: dict[str, Callable[[_Draft, str], None]] = {
     "msg": lambda draft, value: draft.note("msg", _message(value)),
@@ -242,10 +255,17 @@ _READERS: dict[str, Callable[[_Draft, str], None]] = {
     "classtype": lambda draft, value: draft.note("classtype", _word(value)),
     "priority": lambda draft, value: draft.note("priority", _number(value, 0, HIGHEST_SID)),
     "content": _Draft.add_content,
-    "nocase": lambda draft, value: draft.modify("nocase", value),
-    "offset": lambda draft, value: draft.modify("offset", _number(value, 0, _HIGHEST_SIZE)),
-    "depth": lambda draft, value: draft.modify("depth", _number(value, 1, _HIGHEST_SIZE)),
+    **{name: _switch(name) for name in ("nocase", "startswith", "endswith")},
+    "offset": _placement("offset", 0),
+    "depth": _placement("depth", 1),
+    "distance": _placement("distance", -_HIGHEST_SIZE),
+    "within": _placement("within", 1),
+    "isdataat": _Draft.require_data,
     "pcre": _Draft.add_pcre,
+    "flow": _Draft.restrict_flow,
+    "service": lambda draft, value: draft.services.extend(flows.parse_services(value)),
+    "threshold": lambda draft, value: draft.set_threshold(value, has_type=True),
+    "detection_filter": lambda draft, value: draft.set_threshold(value, has_type=False),
     "dsize": lambda draft, value: draft.restrict("size", values.comparison(value, _HIGHEST_SIZE)),
     "ttl": lambda draft, value: draft.restrict("ttl", values.comparison(value, 255)),
     "flags": lambda draft, value: draft.restrict_flags({TCP: 0}, values.tcp_flags(value)),

@@ -2,7 +2,7 @@
 
 from array import array
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain
 
 from ebph._errors import BadInput
@@ -19,6 +19,7 @@ from ebph.signatures.signature_set import SignatureSet, step_of
 ALERT_INTERVAL, ALERT_BURST = 10 * SECOND, 5
 _SELECTOR_BITS = 64
 _CASE_BIT = 0x20
+_WORD = (1 << 64) - 1
 _NOCASE_MASK = bytes(255 ^ _CASE_BIT * bytes([byte]).isalpha() for byte in range(256))
 
 
@@ -36,8 +37,16 @@ def append_selector(image: Image, signature_set: SignatureSet) -> None:
     image.parameters[const.HAS_SIGNATURES] = True
     image.parameters[const.SIGNATURES_DROP] = signature_set.drops()
     image.parameters[const.SELECTOR_TABLES + const.FIELD_DESTINATION] = (1 << _SELECTOR_BITS) - 1
+    signatures = signature_set.signatures
+    image.parameters[const.SIGNATURES_NAME_FLOWS] = any(
+        h.flow for s in signatures for h in s.headers
+    )
+    image.marks_packets = signature_set.holds_packets()
+    # To keep a flow's order, the chain must see all of its packets, whatever their flags.
     headers = {
-        h._replace(src=(), ttl=(), size=()) for s in signature_set.signatures for h in s.headers
+        Header(h.proto, h.dport, h.sport, h.dst, () if s.is_inline else h.flags)
+        for s in signatures
+        for h in s.headers
     }
     groups = [_accepting_all_of(group) for group in _selector_groups(headers)]
     _append_selecting_fields(Fields(image, const.SELECTOR_TABLES), const.SELECTOR_ROOT, groups)
@@ -68,7 +77,7 @@ def _accepting_all_of(headers: Sequence[Header]) -> Header:
     return Header._make(tuple(set(chain(*field))) if all(field) else () for field in fields)
 
 
-def compile_signatures(signature_set: SignatureSet) -> ChainImage:
+def compile_signatures(signature_set: SignatureSet, is_replay: bool = False) -> ChainImage:
     signatures, image = signature_set.signatures, ChainImage()
     entries = [signature for signature in signatures for _ in signature.headers]
     if len(entries) > const.MAX_SIGNATURES:
@@ -78,12 +87,17 @@ def compile_signatures(signature_set: SignatureSet) -> ChainImage:
     parameters[const.RULE_ACTIONS] = len(image.words)
     image.words.extend((const.ACTION_LIMIT, ALERT_INTERVAL, ALERT_INTERVAL * (ALERT_BURST - 1)))
     steps = Counter(map(step_of, signatures))
-    first_worker = parameters[const.FIRST_WORKER_SIGNATURE] = (
-        len(signatures) - steps[const.STEP_WORKER]
-    )
+    jobs = steps[const.STEP_WORKER] + steps[const.STEP_INLINE]
+    first_worker = parameters[const.FIRST_WORKER_SIGNATURE] = len(signatures) - jobs
     parameters[const.FIRST_MODULE_SIGNATURE] = first_worker - steps[const.STEP_MODULE]
-    parameters[const.WANTED_WORDS_USED] = (steps[const.STEP_WORKER] + 63) // 64
-    parameters[const.WORKERS] = signature_set.settings.workers if steps[const.STEP_WORKER] else 0
+    parameters[const.WANTED_WORDS_USED] = (jobs + 63) // 64
+    parameters[const.WORKERS] = signature_set.settings.workers if jobs else 0
+    parameters[const.HOLDS_PACKETS] = signature_set.holds_packets() and not is_replay
+    parameters[const.HAS_THRESHOLDS] = any(s.threshold and s.is_in_kernel for s in signatures)
+    parameters[const.HAS_LINKS] = any(c.is_relative for s in signatures for c in s.contents)
+    parameters[const.SIGNATURE_WORDS] = len(image.words)
+    for each in signatures:
+        image.words.extend((each.sid, *(each.threshold or (const.TYPE_NONE, 0, 0, 0))))
     _append_vectors(image, entries, [header for each in signatures for header in each.headers])
     _append_entries(image, signatures, _append_contents(image, entries))
     require_room(image.words, 0)
@@ -96,6 +110,7 @@ def _append_vectors(image: Image, entries: Sequence[Signature], headers: Sequenc
     vectors.by_address(const.FIELD_SOURCE, const.SOURCE_ROOT, [each.src for each in headers])
     vectors.by_value(const.FIELD_HOP_LIMIT, 255, [each.ttl for each in headers])
     vectors.by_value(const.FIELD_SIZE, const.NO_SIZE, [each.size for each in headers])
+    vectors.by_value(const.FIELD_FLOW, const.FLOW_VALUES - 1, [each.flow for each in headers])
     kinds = {
         const.NEEDS_PAYLOAD: (each.contents or each.pcres or each.module for each in entries),
         const.HAS_CONTENT: (each.contents for each in entries),
@@ -108,7 +123,7 @@ def _append_vectors(image: Image, entries: Sequence[Signature], headers: Sequenc
 
 def _append_contents(image: ChainImage, entries: Sequence[Signature]) -> dict[Content, int]:
     """Appends the contents and their keys, and returns where each content's words are."""
-    contents = dict.fromkeys(content for each in entries for content in each.contents)
+    contents = dict.fromkeys(c.without_link() for each in entries for c in each.contents)
     keys = choose_keys(dict.fromkeys(content.text for content in contents))
     distinct = dict.fromkeys(key.symbols for key in keys.values())
     numbers = {symbols: number for number, symbols in enumerate(distinct, 1)}
@@ -162,7 +177,21 @@ def _content_words(content: Content, key: Key) -> list[int]:
     after, whole = len(text) - 1 - before, _values_and_masks(text, content.nocase)
     words = [len(key.symbols), *_values_and_masks(text[key.start : before + 1], content.nocase)]
     words += [content.offset + before, end - 1 - after, before, after]
-    return [*words, content.is_negated, len(whole) // 2, *whole]
+    rest = content.least_rest, const.NO_SIZE if content.most_rest is None else content.most_rest
+    return [*words, content.is_negated, *rest, len(whole) // 2, *whole]
+
+
+def _links(contents: Sequence[Content], places: dict[Content, int]) -> Iterator[int]:
+    """Yields the words of a link for each relative content, and for any that those start from."""
+    first = None
+    for content in contents:
+        if content.is_relative:
+            yield from (places[first], True, 0, 0) if first else ()
+            first, distance = None, content.distance or 0
+            least, most = distance + len(content.text), distance + (content.within or 1 << 32)
+            yield from (places[content.without_link()], False, least & _WORD, most & _WORD)
+        elif not content.is_negated:
+            first = content
 
 
 def _append_entries(
@@ -170,10 +199,15 @@ def _append_entries(
 ) -> None:
     entries = array("Q")
     for number, signature in enumerate(signatures):
-        entry = (step_of(signature), number, len(image.words), len(signature.contents))
-        entries.extend(entry * len(signature.headers))
+        # Links cost more, so they are followed only if all that they need is somewhere.
+        contents = [
+            c.without_link() for c in signature.contents if not (c.is_relative and c.is_negated)
+        ]
         # The likeliest to fail come first.
-        contents = sorted(signature.contents, key=lambda each: (each.is_negated, -len(each.text)))
-        image.words.extend(places[content] for content in contents)
+        contents.sort(key=lambda each: (each.is_negated, -len(each.text)))
+        links, at = list(_links(signature.contents, places)), len(image.words)
+        parts = (at, len(contents), at + len(contents), len(links) // const.LINK_SIZE)
+        entries.extend((step_of(signature), number, *parts) * len(signature.headers))
+        image.words.extend([*(places[content] for content in contents), *links])
     image.parameters[const.ENTRIES] = len(image.words)
     image.words += entries

@@ -22,6 +22,10 @@ _DEFAULTS = {
     "ORACLE_PORTS": "1521",
     "SSH_PORTS": "22",
     "FTP_PORTS": "21",
+    "SIP_PORTS": "5060:5061",
+    "FILE_DATA_PORTS": "[$HTTP_PORTS,110,143]",
+    "DNP3_PORTS": "20000",
+    "MODBUS_PORTS": "502",
 }
 _FLAGS = {"F": 1, "S": 2, "R": 4, "P": 8, "A": 16, "U": 32, "E": 64, "C": 128, "2": 64, "1": 128}
 _TOKEN = re.compile(r"[\[\],!]|[^\[\],!\s]+")

@@ -34,19 +34,20 @@ class WorkerReport(Struct, array_like=True):
     done: _Amount
     failed: _Amount
     lost_bans: _Amount
-    counts: list[tuple[_Amount, _Amount]]
-    samples: list[tuple[_Amount, bool, _Headers]]
+    lost_thresholds: _Amount
+    counts: list[tuple[_Amount, _Amount, _Amount]]  # a job, its matches and its drops
+    samples: list[tuple[_Amount, bool, bool, _Headers]]  # a job, and whether it bans and drops
     errors: list[tuple[_Amount, str]]
 
 
 class WorkerHandle:
     """One worker as a child process, which is started again when it dies."""
 
-    def __init__(self, plan: JobList, ring: int) -> None:
+    def __init__(self, plan: JobList, ring: int, answers: int | None = None) -> None:
         self.done = self.lost = self.deaths = 0
         self.last_death = ""
         self._last_loaded: int | None = None
-        self._plan, self._ring = plan, ring
+        self._plan, self._ring, self._answers = plan, ring, answers
         self._process: subprocess.Popen[bytes] | None = None
         self._start()
 
@@ -63,6 +64,7 @@ class WorkerHandle:
             with open(os.memfd_create("progress"), "w+b") as progress:
                 progress.truncate(_PROGRESS.size)
                 shared = [self._ring, progress.fileno(), theirs.fileno()]
+                shared += [] if self._answers is None else [self._answers]
                 self._process = subprocess.Popen(
                     [sys.executable, "-P", "-m", f"{__package__}.worker", *map(str, shared)],
                     stdin=plan,
@@ -112,8 +114,8 @@ class WorkerHandle:
 
     def _checked(self, line: bytes) -> WorkerReport:
         report = msgspec.convert(json.loads(line), WorkerReport)
-        jobs = [job for job, _ in (*report.counts, *report.errors)]
-        jobs += [job for job, _, _ in report.samples]
+        jobs = [each[0] for each in report.counts] + [each[0] for each in report.samples]
+        jobs += [job for job, _ in report.errors]
         if max(jobs, default=-1) >= len(self._plan.jobs):
             raise ValueError("there is no such job")
         report.errors = [(job, ascii(text)[1:-1][:1000]) for job, text in report.errors]

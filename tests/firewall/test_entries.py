@@ -1,6 +1,7 @@
 """The store of the list entries that were added at run time."""
 
 import sqlite3
+import time
 
 import pytest
 from hypothesis import given
@@ -8,7 +9,8 @@ from hypothesis import strategies as st
 
 from ebph._addresses import parse_span
 from ebph._errors import Failure
-from ebph.firewall.entries import EntryStore, ListEntry
+from ebph.firewall.entries import EntryStore, ListEntry, as_row
+from ebph.firewall.runtime_lists import _for_the_kernel
 from tests.support.harness import REPOSITORY
 from tests.support.network import FAR
 from tests.support.strategies import spans
@@ -29,7 +31,7 @@ entries = st.builds(
 @given(st.lists(entries, max_size=5, unique_by=lambda entry: entry[:2]))
 def test_stored_entries_come_back_as_they_were(tmp_path_factory, saved):
     path = tmp_path_factory.mktemp("state") / "lists.sqlite"
-    EntryStore(path, pytest.fail).change(added=saved)
+    EntryStore(path, pytest.fail).change(added=map(as_row, saved))
     assert set(EntryStore(path, pytest.fail).in_force(2e9)) == set(saved)
 
 
@@ -46,7 +48,7 @@ def test_a_damaged_store_is_set_aside_and_a_newer_one_left_alone(tmp_path):
     path, warnings = tmp_path / "lists.sqlite", []
     entry = ListEntry("block", parse_span(FAR[4]), None, False, 0, None)
     path.write_bytes(b"rubbish" * 1000)
-    EntryStore(path, warnings.append).change(added=[entry])
+    EntryStore(path, warnings.append).change(added=[as_row(entry)])
     (aside,) = tmp_path.glob("*.damaged-*")
     assert aside.read_bytes() == b"rubbish" * 1000 and str(aside) in warnings.pop()
 
@@ -58,4 +60,7 @@ def test_a_damaged_store_is_set_aside_and_a_newer_one_left_alone(tmp_path):
 
 
 def test_a_clock_that_was_set_back_does_not_lengthen_an_entry():
-    assert ListEntry("block", parse_span(FAR[4]), None, False, 1000, 1060).remaining(now=5) == 60
+    added, before = float(int(time.time()) + 1000), time.monotonic_ns()
+    entry = ListEntry("block", parse_span(FAR[4]), None, False, added, added + 60)
+    ((*_, until),) = _for_the_kernel([as_row(entry)])
+    assert before <= until - 60 * 10**9 <= time.monotonic_ns()

@@ -11,7 +11,7 @@ import pytest
 
 from ebph._times import SECOND
 from ebph.replay.captures import Captured, read_capture
-from ebph.replay.packets import _source_of
+from ebph.replay.routes import ends_of
 from tests.support.harness import command
 from tests.support.packets import (
     ACK,
@@ -128,7 +128,7 @@ def test_a_client_that_tries_again_and_completes_its_handshake_gets_in(wall, ver
     assert wall(inbound(version, tcp(443, flags=ACK, ack=5002))) == "drop flood"
     assert wall(inbound(version, tcp(443, flags=ACK, ack=5001))) == "pass policy"
     assert wall(inbound(version, tcp(443, sport=40001))) == "pass policy"
-    assert wall(next(flood)) == "drop flood"
+    assert wall(next(flood)) == "reply challenge"  # The port is now known to be served.
 
 
 def test_a_flood_that_retransmits_is_challenged(wall):
@@ -231,6 +231,10 @@ def test_a_pass_rule_does_not_skip_it_and_a_dry_run_drops_nothing(replay):
     attack(replay(hosts=[US[4]], flood=ON, rules=rules, policy="drop"), 4, "udp")
     dry = replay(hosts=[US[4]], flood=ON | {"dry_run": True})
     assert pour(dry, forged(4, "udp"), 50_000, 0.04) == {"pass policy": 1000, "pass flood": 1000}
+
+
+def _source_of(frame):
+    return ends_of(frame)[0]
 
 
 def frames_of(path):

@@ -1,10 +1,11 @@
-"""The fixture that reads a text as a rule file."""
+"""The fixtures that read a text as a rule file, and that load rules into the kernel."""
 
 import pytest
 
 from ebph.signatures.settings import SignatureSettings
 from ebph.signatures.signature_set import SignatureSet
 from ebph.signatures.sources import Sources
+from tests.support.inspection import Bench
 
 
 @pytest.fixture
@@ -17,3 +18,19 @@ def read(tmp_path):
         return SignatureSet(settings, Sources(settings, {}))
 
     return catalog
+
+
+@pytest.fixture
+def chain(replay, tmp_path):
+    def make(*rules, signatures=(), **section):
+        (tmp_path / "test.rules").write_text("\n".join(rules))
+        return replay(
+            signatures={"files": [tmp_path / "test.rules"], **dict(signatures)}, **section
+        )
+
+    return make
+
+
+@pytest.fixture
+def bench(wall, tmp_path):
+    return Bench(wall, tmp_path)

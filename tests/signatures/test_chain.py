@@ -34,17 +34,6 @@ ALPHABETS = {
 }
 
 
-@pytest.fixture
-def chain(replay, tmp_path):
-    def make(*rules, signatures=(), **section):
-        (tmp_path / "test.rules").write_text("\n".join(rules))
-        return replay(
-            signatures={"files": [tmp_path / "test.rules"], **dict(signatures)}, **section
-        )
-
-    return make
-
-
 def to_port(port, data, version=4, **options):
     return inbound(version, udp(port, data=data), **options)
 
@@ -238,7 +227,7 @@ def test_ebph_replay_names_the_sid_and_follows_a_workers_ban(tmp_path, filter_ca
         'alert udp any any -> any 53 (content:"ev"; sid:11;)\n'
         'drop udp any any -> any 53 (content:"evil"; sid:12;)\n'
         'drop udp any any -> any 54 (pcre:"/^a+b$/"; sid:13;)\n'
-        'drop udp any any -> any any (content:"e"; flow:established; sid:14;)\n'
+        'drop udp any any -> any any (content:"e"; flowbits:isset,a; sid:14;)\n'
     )
     settings = {"signatures": {"files": [str(tmp_path / "a.rules")], "ban_time": "5s"}}
     (tmp_path / "ebph.yaml").write_text(yaml.safe_dump(settings))
@@ -253,5 +242,5 @@ def test_ebph_replay_names_the_sid_and_follows_a_workers_ban(tmp_path, filter_ca
         {"n": 4, "verdict": "drop", "reason": "ban"},
         {"n": 5, "verdict": "pass", "reason": "policy"},
     ]
-    assert "a.rules:4: sid 14 is skipped: ebpH does not support its flow" in done.stderr
+    assert "a.rules:4: sid 14 is skipped: ebpH does not support its flowbits" in done.stderr
     assert "sid:12" in command("ebph-replay", *flags).stdout

@@ -1,6 +1,5 @@
 """Signatures, modules and workers in a daemon, with packets over veth."""
 
-import hashlib
 import json
 import os
 import signal
@@ -15,11 +14,11 @@ from ebph.metrics import render
 from ebph.signatures.feature import Signatures
 from ebph.signatures.results import SignaturesStatus
 from tests.support.harness import wait_for
+from tests.support.inspection import PORT, Bench
 from tests.support.network import FAR, HOST, OTHER, PEER, is_readable
 from tests.support.packets import ethernet, ip, udp
 
 pytestmark = pytest.mark.beside
-PORT = 5353
 DROP_EVIL = f'drop udp any any -> any {PORT} (msg:"Evil \x1b[2J"; content:"evil"; sid:1; rev:2;)'
 BY_FIRST_BYTE = """
 int inspect(const struct ebph_packet *packet)
@@ -60,50 +59,6 @@ def inspect(packet):
 """
 
 
-class Bench:
-    def __init__(self, site, folder):
-        self.site, self.daemon, self.folder = site, site.daemon, folder
-        self.receivers = {version: site.host.socket(HOST[version], port=PORT) for version in HOST}
-        self.senders = {}
-
-    def module(self, sid, name, text, **fields):
-        (self.folder / name).write_text(text)
-        digest = hashlib.sha256(text.encode()).hexdigest()
-        return {"sid": sid, "file": self.folder / name, "sha256": digest, "dport": PORT} | fields
-
-    def section(self, *rules, **settings):
-        (self.folder / "a.rules").write_text("\n".join(rules))
-        return {"files": [self.folder / "a.rules"], **settings}
-
-    def configure(self, *rules, **settings):
-        return self.site.configure(signatures=self.section(*rules, **settings))
-
-    def send(self, payload, source=PEER[4], times=1):
-        if source not in self.senders:
-            self.senders[source] = self.site.peer.socket(source)
-        for _ in range(times):
-            self.senders[source].sendto(payload, (HOST[6 if ":" in source else 4], PORT))
-
-    def arrives(self, payload, source=PEER[4]):
-        receiver, before = self.receivers[6 if ":" in source else 4], self.site.dropped()
-        self.send(payload, source)
-        wait_for(lambda: is_readable(receiver) or self.site.dropped() > before, "a verdict")
-        return is_readable(receiver) and receiver.recv(9999) == payload
-
-    def counts(self, sid):
-        return next(
-            (r["matched"], r["dropped"]) for r in self.daemon.signatures() if r["sid"] == sid
-        )
-
-    def status(self):
-        return self.daemon.status()["signatures"]
-
-
-@pytest.fixture
-def bench(wall, tmp_path):
-    return Bench(wall, tmp_path)
-
-
 def test_a_live_drop_with_its_events_and_counters(bench):
     assert bench.status() is None
     assert bench.configure(DROP_EVIL) == []
@@ -130,7 +85,11 @@ def test_every_stage_at_once_is_verified_and_drops(bench):
     bench.site.peer.run("ethtool", "-K", "wan0", "tx", "off")
     signatures = bench.section(
         f'drop udp any 1024: -> [{HOST[4]},10.1.0.0/16,{HOST[6]}] {PORT} (content:"evil"; sid:1;)',
+        'drop tcp any any -> any 81 (flow:established,to_server; content:"a"; content:"b";'
+        " within:9; threshold: type both, track by_src, count 9, seconds 9; sid:2;)",
+        'drop tcp any any -> any 82 (pcre:"/a/"; sid:3;)',
         scans="drop",
+        inline=True,
     )
     rules = [
         {
@@ -147,6 +106,7 @@ def test_every_stage_at_once_is_verified_and_drops(bench):
         policy="drop",
         rules=[
             *rules,
+            {"action": "drop", "interface": "wan0", "out_interface": "lo", "state": "new"},
             {"action": "pass", "src": list(PEER.values()), "proto": "udp", "dport": PORT},
         ],
         block=["10.7.0.0/16", "2001:db8:7::/48"],

@@ -69,6 +69,6 @@ def test_of_two_rules_with_one_sid_the_later_revision_stands(read):
 
 def test_many_skipped_rules_are_summed_up(read):
     warnings = read(
-        "\n".join(f"{HEAD} (flow:to_server; sid:{n};)" for n in range(1, 501))
+        "\n".join(f"{HEAD} (flowbits:set,a; sid:{n};)" for n in range(1, 501))
     ).warnings()
-    assert len(warnings) == 22 and "500 rules are skipped in all, 500 for flow" in warnings[20]
+    assert len(warnings) == 22 and "500 rules are skipped in all, 500 for flowbits" in warnings[20]

@@ -44,11 +44,11 @@ def test_a_damaged_rule_is_read_or_skipped_and_never_crashes():
 @pytest.mark.parametrize(
     "rule, named",
     [
-        (f'{HEAD} (content:"a"; flow:established,to_server; sid:5;)', "flow"),
-        (f'{HEAD} (content:"a"; content:"b"; distance:0; within:5; sid:5;)', "distance, within"),
-        (f'{HEAD} (content:"a", distance 2; sid:5;)', "distance"),
+        (f'{HEAD} (content:"a"; flowbits:isset,a; sid:5;)', "flowbits"),
+        (f'{HEAD} (content:"a"; byte_test:1,>,2,0; http_uri; sid:5;)', "byte_test, http_uri"),
+        (f'{HEAD} (content:"a", width 16; sid:5;)', "width"),
         (f'{HEAD} (http.uri; content:"a"; sid:5;)', "http.uri"),
-        (f"{HEAD} (threshold: type limit, track by_src, count 1, seconds 9; sid:5;)", "threshold"),
+        (f"{HEAD} (stream_size:server,<,5; sid:5;)", "stream_size"),
         ("alert http any any -> any any (sid:5;)", "http"),
         ("reject tcp any any -> any any (sid:5;)", "reject"),
         ("alert tcp $NOWHERE any -> any any (sid:5;)", "$NOWHERE"),

@@ -5,6 +5,7 @@ import json
 import struct
 
 from ebph.daemon.features import SCHEMA
+from ebph.kernel.loader import libbpf
 from ebph.replay.captures import Captured
 from ebph.replay.packets import PacketReplay, ReplayConfig
 
@@ -108,8 +109,8 @@ def settings_of(section):
 
 
 class Replayer(PacketReplay):
-    def __init__(self, cache, section, hosts=(), interface=None):
-        super().__init__(settings_of(section), list(hosts), interface, cache)
+    def __init__(self, cache, section, hosts=(), interface=None, routes=()):
+        super().__init__(settings_of(section), list(hosts), interface, cache, routes)
         self.seconds = 0
 
     def __enter__(self):
@@ -120,6 +121,10 @@ class Replayer(PacketReplay):
 
     def verdict(self, frame):
         return self.judge(Captured(round(self.seconds * 10**9), frame))
+
+    def run(self, frame):
+        """Quicker than `verdict`: the clock stays, and nothing is read back."""
+        libbpf.run_on_packet(self._ingress, frame)
 
     def __call__(self, frame):
         """Such as `drop rule`."""

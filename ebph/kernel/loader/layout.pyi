@@ -67,6 +67,24 @@ class struct:
         returned: int
         nanoseconds: int
 
+    class capture_count(_Struct):
+        due: int
+        skipped: int
+        lost: int
+
+    class capture_request(_Struct):
+        outcomes: int
+        interval: int
+        interface: int
+        snap_length: int
+
+    class captured_frame(_Struct):
+        time: int
+        length: int
+        interface: int
+        outcome: int
+        detail: int
+
     class command_slot(_Struct):
         started: int
         pid: int
@@ -87,6 +105,10 @@ class struct:
         origin: int
         service_started: int
         member_flags: int
+
+    class copy_trailer(_Struct):
+        time: int
+        ticket: int
 
     class cpu_state(_Struct):
         address: int
@@ -159,7 +181,9 @@ class struct:
     class filter_state(_Struct):
         zero: int
         kinds: int
+        epoch: int
         clock: int
+        route: int
         outcome: int
         rule: int
 
@@ -179,6 +203,11 @@ class struct:
     class flood_state(_Struct):
         alarms: int
         strict_until: ctypes.Array[ctypes.c_uint64]
+
+    class flow_slot(_Struct):
+        sent: int
+        released: int
+        last_sent_at: int
 
     class footprint_settings(_Struct):
         seed: int
@@ -230,6 +259,15 @@ class struct:
         source: int
         foreign: int
         ancestors: ctypes.Array[ctypes.c_uint32]
+
+    class hold_state(_Struct):
+        timeout: int
+        fails_closed: int
+        alive_until: int
+        sent: int
+        released: int
+        unanswered: int
+        slots: ctypes.Array[struct.flow_slot]
 
     class holdings(_Struct):
         entries: ctypes.Array[ctypes.c_uint64]

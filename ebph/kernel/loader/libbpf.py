@@ -274,6 +274,10 @@ def program_id(program: int) -> int:
     return int(info.id)
 
 
+def map_id(descriptor: int) -> int:
+    return program_id(descriptor)  # Both begin with a type and an id.
+
+
 def linked_program_id(link: int) -> int:
     _read_info(link, words := (c_uint32 * 3)())
     return int(words[2])

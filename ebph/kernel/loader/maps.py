@@ -147,6 +147,26 @@ def _detached(element: Any) -> Any:
     return element if isinstance(element, int) else type(element).from_buffer_copy(element)
 
 
+class Queue(Generic[_V]):
+    """A BPF queue."""
+
+    def __init__(self, descriptor: int, value: type[_V]) -> None:
+        self._descriptor = descriptor
+        self._value = value
+
+    def push(self, value: _V) -> None:
+        result = library().bpf_map_update_elem(self._descriptor, None, byref(value), c_uint64(0))
+        checked(result, "add to a BPF queue")
+
+    def pop(self) -> _V | None:
+        value = self._value()
+        result = library().bpf_map_lookup_and_delete_elem(self._descriptor, None, byref(value))
+        if result == -errno.ENOENT:
+            return None
+        checked(result, "read a BPF queue")
+        return value
+
+
 class RingBuffer:
     """The reading end of a BPF ring buffer."""
 

@@ -14,8 +14,8 @@ _INCLUDE = re.compile(r'^#include "([^"]+)"$', re.MULTILINE)
 # listed here.
 _RELEASED_FINGERPRINTS = {
     "c725ab9ff34cbcd0": "d8bab3338107fac5",  # the monitor
-    "9c7141541742d621": "d6d564a0d9da7609",  # the packet filter
-    "caa105cf0cb4f710": "0ae598ed03a68daf",  # the jails' bans
+    "02815682481aaaba": "d6d564a0d9da7609",  # the packet filter
+    "f636e2b06a0eb6e9": "0ae598ed03a68daf",  # the jails' bans
 }
 
 

@@ -2,18 +2,19 @@
 
 import time
 from collections.abc import Collection, Iterator, Mapping
-from ctypes import c_uint8, c_uint32
+from ctypes import c_uint8, c_uint32, c_uint64
 from dataclasses import dataclass
 
 from ebph.kernel.loader import libbpf
 from ebph.kernel.loader.headers import set_bytes
 from ebph.kernel.loader.layout import const, struct
-from ebph.kernel.loader.maps import Map
+from ebph.kernel.loader.maps import Map, Queue
 
 MAP_NAMES = (
     *("flood_state", "victims", "meters", "meter_counts", "expectations", "source_counts"),
     *("offenders", "spared", "sent_syn_acks", "proven", "first_syns"),
 )
+OWN_MAPS = ("free_places", "lost_victims")  # which no daemon hands on
 # A release pinned these under other names, and a restart must find them.
 RELEASED_PINS = {"meters": "lanes", "meter_counts": "lane_counts", "sent_syn_acks": "greetings"}
 VECTORS = tuple(name[7:].lower() for name in vars(const) if name.startswith("VECTOR_"))
@@ -32,6 +33,7 @@ class FloodLimits:
     gray_time_high: int
     block_time: int
     dry_run: bool
+    answers_syns: bool
 
     def words(self) -> list[int]:
         rates = (*self.by_vector, self.by_source)
@@ -57,6 +59,8 @@ class FloodMaps:
         self._counts = Map(descriptors["meter_counts"], c_uint32, per_cpu)
         self._state = Map(descriptors["flood_state"], c_uint32, struct.flood_state)
         self._victims = Map(descriptors["victims"], struct.flood_address, c_uint32)
+        self._free_places = Queue(descriptors["free_places"], c_uint32)
+        self._lost_victims = Map(descriptors["lost_victims"], c_uint32, c_uint64)
         self._offenders = Map(descriptors["offenders"], struct.flood_address, struct.offender)
         self._spared = Map(descriptors["spared"], struct.spared_key, c_uint8)
 
@@ -69,19 +73,44 @@ class FloodMaps:
         packets, size = sum(cpu.packets for cpu in cpus), sum(cpu.bytes for cpu in cpus)
         return packets, size, sum(cpu.dropped for cpu in cpus)
 
-    def place_victims(self, addresses: Collection[int]) -> dict[int, int]:
-        """Gives the addresses places of their own, and returns the address in each place.
+    def victims(self) -> dict[int, int]:
+        """Returns the address in each place."""
+        return {
+            place.value % const.FORWARDED: number_of(key) for key, place in self._victims.items()
+        }
+
+    def place_victims(self, addresses: Collection[int]) -> None:
+        """Gives the host's addresses places, and leaves the others to busy forwarded destinations.
 
         An address that has a place keeps it.
         """
-        places = {place.value: number_of(key) for key, place in self._victims.items()}
-        for place in [place for place, address in places.items() if address not in addresses]:
-            self._victims.discard(_address(places.pop(place)))
-        free = (p for p in range(const.SHARED_VICTIMS, const.VICTIMS) if p not in places)
-        for address, place in zip(sorted(set(addresses) - {*places.values()}), free, strict=False):
-            self._victims[_address(address)] = c_uint32(place)
-            places[place] = address
-        return places
+        while self._free_places.pop():
+            pass
+        places = {number_of(key): place.value for key, place in self._victims.items()}
+        new = sorted(set(addresses) - places.keys())
+        others = [address for address in places if address not in addresses]
+        staying = [address for address in others if places[address] & const.FORWARDED]
+        room = const.VICTIMS - const.SHARED_VICTIMS - len(addresses)
+        for address in set(others) - set(staying[: max(0, room)]):
+            self._victims.discard(_address(address))
+            del places[address]
+        taken = {place % const.FORWARDED for place in places.values()}
+        free = (p for p in range(const.SHARED_VICTIMS, const.VICTIMS) if p not in taken)
+        places |= zip(new, free, strict=False)
+        for address in places.keys() & set(addresses):
+            self._victims[_address(address)] = c_uint32(places[address] % const.FORWARDED)
+        for place in free:
+            self._free_places.push(c_uint32(place | const.FORWARDED))
+
+    def free_place(self, place: int, address: int) -> None:
+        """Sends a forwarded victim back to its group."""
+        self._victims.discard(_address(address))
+        for meter in range(place * const.VECTORS, (place + 1) * const.VECTORS):
+            self.expectations[meter] = struct.expectation()
+        self._free_places.push(c_uint32(place | const.FORWARDED))
+
+    def lost_victims(self) -> int:
+        return self._lost_victims[0].value
 
     def spare(self, prefixes: Collection[tuple[int, int]]) -> None:
         """Replaces the spared prefixes with these, each of which is an address and a length."""

@@ -14,9 +14,9 @@ from ebph.kernel.network import netlink
 from ebph.kernel.network.netlink import Link
 
 _XDP_FLAGS = {"native": 4, "generic": 2}
-_ATTACH_TCX_EGRESS = 47
+_ATTACH_TCX = {"ingress": 46, "egress": 47}
 _TCX_FIRST = 1 << 3
-_CLSACT_EGRESS = 2
+_CLSACT_SIDES = {"ingress": 1, "egress": 2}
 _CLSACT_HANDLE = _CLSACT_PRIORITY = 0xEB
 _CLSACT_REPLACE = 1
 
@@ -67,15 +67,59 @@ def _remove_link(pin: Path) -> None:
         pin.unlink()
 
 
+class TcHook:
+    """A tc program on one side of an interface: a tcx link, or before Linux 6.6 a clsact filter."""
+
+    def __init__(self, folder: Path, index: int, side: str, stand_in: str) -> None:
+        self._index = index
+        self._side = side
+        self._tcx = folder / side
+        self._hook = _ClsactHook(index=index, side=_CLSACT_SIDES[side])
+        # A tc filter is no link and has no pin. This folder stands for it, in this namespace.
+        self._clsact = folder / f"{stand_in}-{os.stat('/proc/thread-self/ns/net').st_ino}"
+
+    def set(self, program: int) -> None:
+        if self._tcx.exists():
+            _swap(self._tcx, program)
+            return
+        self._tcx.parent.mkdir(exist_ok=True)
+        try:
+            _create_link(self._tcx, program, self._index, _ATTACH_TCX[self._side], _TCX_FIRST)
+        except OSError as error:
+            if error.errno != errno.EINVAL:
+                raise
+            self._set_clsact(program)
+
+    def _set_clsact(self, program: int) -> None:
+        if (qdisc := netlink.ingress_qdisc(self._index)) is None:
+            checked(library().bpf_tc_hook_create(byref(self._hook)), "add a clsact qdisc")
+        elif qdisc != "clsact" and self._side == "egress":
+            raise Failure(f"its {qdisc} qdisc leaves no egress hook; replace that with clsact")
+        self._clsact.mkdir(exist_ok=True)
+        options = _ClsactFilter(
+            program=program, flags=_CLSACT_REPLACE, handle=_CLSACT_HANDLE, priority=_CLSACT_PRIORITY
+        )
+        checked(
+            library().bpf_tc_attach(byref(self._hook), byref(options)), f"attach to {self._side}"
+        )
+
+    def remove(self) -> None:
+        _remove_link(self._tcx)
+        if self._clsact.exists():
+            # The qdisc stays, since others may have come to use it.
+            options = _ClsactFilter(handle=_CLSACT_HANDLE, priority=_CLSACT_PRIORITY)
+            library().bpf_tc_detach(byref(self._hook), byref(options))
+            self._clsact.rmdir()
+
+
 class Hooks:
-    """The packet filter's ingress and egress hooks on one interface."""
+    """The packet filter's hooks on one interface: XDP, and the two sides of tc."""
 
     def __init__(self, pins: Path, index: int) -> None:
         self.index = index
         self._folder = pins / f"interface-{index}"
-        self._tcx = self._folder / "egress"
-        # A tc filter is no link and has no pin. This folder stands for it, in this namespace.
-        self._clsact = self._folder / f"clsact-{os.stat('/proc/thread-self/ns/net').st_ino}"
+        self.egress = TcHook(self._folder, index, "egress", "clsact")
+        self.marker = TcHook(self._folder, index, "ingress", "clsact-ingress")
 
     @classmethod
     def existing(cls, pins: Path) -> list["Hooks"]:
@@ -115,43 +159,11 @@ class Hooks:
                 problem = _explain_refusal(link, mode, error)
         raise Failure(problem)
 
-    def set_egress(self, program: int) -> None:
-        if self._tcx.exists():
-            _swap(self._tcx, program)
-            return
-        self._folder.mkdir(exist_ok=True)
-        try:
-            _create_link(self._tcx, program, self.index, _ATTACH_TCX_EGRESS, _TCX_FIRST)
-        except OSError as error:
-            if error.errno != errno.EINVAL:  # tcx came with Linux 6.6
-                raise
-            self._set_clsact(program)
-
-    def _set_clsact(self, program: int) -> None:
-        hook = _ClsactHook(index=self.index, side=_CLSACT_EGRESS)
-        if (qdisc := netlink.ingress_qdisc(self.index)) is None:
-            checked(library().bpf_tc_hook_create(byref(hook)), "add a clsact qdisc")
-        elif qdisc != "clsact":
-            raise Failure(f"its {qdisc} qdisc leaves no egress hook; replace that with clsact")
-        self._clsact.mkdir(exist_ok=True)
-        options = _ClsactFilter(
-            program=program, flags=_CLSACT_REPLACE, handle=_CLSACT_HANDLE, priority=_CLSACT_PRIORITY
-        )
-        checked(library().bpf_tc_attach(byref(hook), byref(options)), "attach to egress")
-
-    def remove_egress(self) -> None:
-        _remove_link(self._tcx)
-        if self._clsact.exists():
-            # The qdisc stays, since others may have come to use it.
-            hook = _ClsactHook(index=self.index, side=_CLSACT_EGRESS)
-            options = _ClsactFilter(handle=_CLSACT_HANDLE, priority=_CLSACT_PRIORITY)
-            library().bpf_tc_detach(byref(hook), byref(options))
-            self._clsact.rmdir()
-
     def remove(self) -> None:
         for mode in _XDP_FLAGS:
             _remove_link(self._folder / mode)
-        self.remove_egress()
+        self.egress.remove()
+        self.marker.remove()
         shutil.rmtree(self._folder, ignore_errors=True)
 
 

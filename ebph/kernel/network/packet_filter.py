@@ -7,25 +7,30 @@ import secrets
 import shutil
 import sys
 from array import array
+from collections.abc import Mapping
 from ctypes import c_uint32, c_uint64
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from ebph.kernel.loader import libbpf
-from ebph.kernel.loader.headers import set_bytes
 from ebph.kernel.loader.layout import const, struct
 from ebph.kernel.loader.maps import Map, RingBuffer
 from ebph.kernel.loader.objects import CompiledObject, compiled
 from ebph.kernel.loader.sources import fingerprint
-from ebph.kernel.network import floods
+from ebph.kernel.network import capture, floods, lists
 
 _SPREAD_QUEUE = 2048  # packets
 _HANDED_ON = ("outcomes", "hash_key", "flows", "fragments", "chain_slot")
+_NEED_FLOWS = (
+    const.FLOOD_TABLE,
+    const.POLICY_DROPS,
+    const.RULES_NAME_STATES,
+    const.SIGNATURES_NAME_FLOWS,
+)
 _LAYOUTS = (
     *("firewall/firewall.h", "floods/floods.h", "signatures/module.h", "signatures/signatures.h"),
     *("firewall/maps.c", "floods/maps.c", "signatures/handover.c"),
 )
-_KIND_BITS = 32
 
 
 def _name_outcomes() -> list[tuple[str, str]]:
@@ -49,7 +54,9 @@ class Image:
     rules: int = 0
     spread_cpus: tuple[int, ...] = ()
     ban_maps: dict[str, int] = field(default_factory=dict)  # of the jails and the fleet
-    interface_vectors: dict[str, int] = field(default_factory=dict)  # for those that rules name
+    path_tables: dict[str, int] = field(default_factory=dict)  # of the interfaces that rules name
+    named_routes: dict[str, int] = field(default_factory=dict)  # by outgoing interface
+    marks_packets: bool = False  # for netfilter's queue
 
 
 class FilterMaps:
@@ -57,13 +64,13 @@ class FilterMaps:
 
     def __init__(self, code: CompiledObject, pins: Path | None = None) -> None:
         self.code = code
-        self.descriptors = {name: code.create_map(name) for name in ("state", "hosts", "prefixes")}
+        self.descriptors = {
+            name: code.create_map(name) for name in lists.MAP_NAMES
+        } | capture.create_maps(code)
+        self.lists = lists.ListMaps(self.descriptors)
         folder = self._folder = _map_folder(pins) if pins else None
         self.floods: floods.FloodMaps | None = None
         self.descriptors |= {name: self._hand_on(name, folder) for name in _HANDED_ON}
-        self.state = Map(self.descriptors["state"], c_uint32, struct.filter_state)
-        self.kinds = 0
-        self._kind_sizes = [0] * 2 * const.KIND_BLOCK
         keys = Map(self.descriptors["hash_key"], c_uint32, struct.hash_key)
         if not keys[0].words[0]:
             keys[0] = struct.hash_key(tuple(secrets.randbits(64) | 1 for _ in range(3)))
@@ -77,17 +84,21 @@ class FilterMaps:
             libbpf.pin(descriptor, pin)
         return descriptor
 
+    def open(self, name: str, entries: int = 0) -> int:
+        """Returns a map that is handed on, and is large enough to be made only when needed."""
+        if name not in self.descriptors:
+            self.descriptors[name] = self._hand_on(name, self._folder, entries)
+        return self.descriptors[name]
+
     def open_flood_maps(self) -> None:
-        """Opens the flood maps. They are large, so they are made only when first needed."""
         if not self.floods:
-            self.descriptors |= {n: self._hand_on(n, self._folder) for n in floods.MAP_NAMES}
+            self.descriptors |= {name: self.open(name) for name in floods.MAP_NAMES}
+            self.descriptors |= {name: self.code.create_map(name) for name in floods.OWN_MAPS}
             self.floods = floods.FloodMaps(self.descriptors)
 
     def open_works(self) -> int:
         """Returns the `works` map, which is made only when there are signatures."""
-        if "works" not in self.descriptors:
-            self.descriptors["works"] = self._hand_on("works", self._folder, libbpf.possible_cpus())
-        return self.descriptors["works"]
+        return self.open("works", libbpf.possible_cpus())
 
     def set_chain(self, program: int | None) -> None:
         """Puts a signature chain in force, or none, in one step for every interface."""
@@ -113,44 +124,9 @@ class FilterMaps:
         per_cpu = c_uint64 * libbpf.possible_cpus()
         return sum(Map(self.descriptors["outcomes"], c_uint32, per_cpu)[which])
 
-    def _locate(
-        self, blocks: bool, address: bytes, length: int
-    ) -> tuple[Map[struct.listed], struct.listed_key]:
-        is_prefix = length < 8 * len(address)
-        kind = const.KIND_BLOCK * blocks + const.KIND_PREFIXES * is_prefix
-        key = struct.listed_key(_KIND_BITS + length, kind + const.KIND_IPV6 * (len(address) > 4))
-        set_bytes(key.address, address)
-        descriptor = self.descriptors["prefixes" if is_prefix else "hosts"]
-        return Map(descriptor, struct.listed_key, struct.listed), key
-
-    def add(self, address: bytes, length: int, outcome: int, until: int) -> None:
-        """Puts a prefix on a list. `until` is on the monotonic clock, or 0 for ever."""
-        entries, key = self._locate(outcome != const.PASS_ALLOW_LIST, address, length)
-        is_new = not _holds(entries, key)
-        entries[key] = struct.listed(until, key.bits, outcome)
-        self._resize_kind(key.kind, is_new)
-
-    def remove(self, address: bytes, length: int, blocks: bool) -> None:
-        entries, key = self._locate(blocks, address, length)
-        if _holds(entries, key):
-            entries.discard(key)
-            self._resize_kind(key.kind, -1)
-
-    def _resize_kind(self, kind: int, change: int) -> None:
-        self._kind_sizes[kind] += change
-        if self._kind_sizes[kind] <= 1:
-            self.kinds = sum(1 << each for each, size in enumerate(self._kind_sizes) if size)
-            self.state[0] = struct.filter_state(kinds=self.kinds)
-
     def close(self) -> None:
         for descriptor in self.descriptors.values():
             os.close(descriptor)
-
-
-def _holds(entries: Map[struct.listed], key: struct.listed_key) -> bool:
-    """Returns whether this very key is there. A trie answers with any prefix that covers it."""
-    entry = entries.get(key)
-    return entry is not None and entry.bits == key.bits
 
 
 def _map_folder(pins: Path) -> Path:
@@ -178,6 +154,21 @@ def read_counts(descriptor: int) -> list[tuple[int, int]]:
     return [(sum(each[::2]), sum(each[1::2])) for _, each in counts.items()]
 
 
+def _open_shared_maps(shared: FilterMaps, image: Image) -> None:
+    parameters = image.parameters
+    if parameters[const.FLOOD_TABLE]:
+        shared.open_flood_maps()
+    if parameters[const.HAS_SIGNATURES]:
+        shared.open_works()
+    if parameters[const.RULES_NAME_STATES] or parameters[const.SIGNATURES_NAME_FLOWS]:
+        shared.open("sent_syn_acks")
+    if parameters[const.SIGNATURES_NAME_FLOWS]:
+        shared.open("openers")
+    if image.marks_packets:
+        shared.open("stamps")
+        shared.open("next_mark")
+
+
 class Programs:
     """One rule set's programs and maps in the kernel.
 
@@ -187,16 +178,14 @@ class Programs:
     def __init__(self, shared: FilterMaps, image: Image, replay: bool = False) -> None:
         self._code = shared.code
         self._rules = image.rules
-        self._interface_vectors = image.interface_vectors
+        self._path_tables = image.path_tables
+        self._named_routes = image.named_routes
+        self.marks_packets = image.marks_packets
         self._loaded: dict[tuple[str, bool, int], int] = {}
         self._parameters = list(image.parameters)
         self._parameters[const.IS_REPLAY] = replay
-        detects_floods = bool(image.parameters[const.FLOOD_TABLE])
-        self.watches_egress = detects_floods or bool(image.parameters[const.POLICY_DROPS])
-        if detects_floods:
-            shared.open_flood_maps()
-        if image.parameters[const.HAS_SIGNATURES]:
-            shared.open_works()
+        self.watches_egress = any(image.parameters[each] for each in _NEED_FLOWS)
+        _open_shared_maps(shared, image)
         if replay:
             self._parameters[const.SPREAD_COUNT] = 0
         with contextlib.ExitStack() as self._cleanup:
@@ -204,6 +193,8 @@ class Programs:
             for name in ("rule_counts", "rule_clocks"):
                 self._maps[name] = self._keep(self._code.create_map(name, entries=image.rules))
             self._maps |= {name: self._keep(os.dup(d)) for name, d in image.ban_maps.items()}
+            for name in ("cache", "cache_size", "named_routes", "queue_fillers"):
+                self._maps[name] = self._keep(self._code.create_map(name))
             self._add_cpus(() if replay else image.spread_cpus)
             for name in self._code.map_names - self._maps.keys():  # of stages that are off
                 self._maps[name] = self._keep(self._code.create_map(name, entries=1))
@@ -228,19 +219,32 @@ class Programs:
         return self._keep(descriptor)
 
     def ingress(self, has_ethernet: bool = True, interface: str = "") -> int:
-        unnamed = self._parameters[const.FIELD_TABLES + const.FIELD_INTERFACE]
-        vector = self._interface_vectors.get(interface, unnamed)
-        return self._load("ebph_filter", libbpf.PROGRAM_XDP, has_ethernet, vector)
+        unnamed = self._parameters[const.FIELD_TABLES + const.FIELD_PATH]
+        paths = self._path_tables.get(interface, unnamed)
+        return self._load("ebph_filter", libbpf.PROGRAM_XDP, has_ethernet, paths)
+
+    def marker(self, has_ethernet: bool) -> int:
+        return self._load("ebph_mark", libbpf.PROGRAM_TC, has_ethernet, 0)
+
+    def follow_interfaces(self, indexes: Mapping[str, int]) -> list[str]:
+        """Gives the outgoing interfaces that rules name their indexes. Returns those with none."""
+        routes = Map(self._maps["named_routes"], c_uint32, c_uint32)
+        wanted = {indexes[n]: route for n, route in self._named_routes.items() if n in indexes}
+        for index in set(routes.keys()) - wanted.keys():
+            routes.discard(index)
+        for index, route in wanted.items():
+            routes[index] = c_uint32(route)
+        return sorted(self._named_routes.keys() - indexes.keys())
 
     def egress(self, has_ethernet: bool = True) -> int:
         return self._load("ebph_egress", libbpf.PROGRAM_TC, has_ethernet, 0)
 
-    def _load(self, name: str, kind: int, has_ethernet: bool, interface_vector: int) -> int:
-        variant = (name, has_ethernet, interface_vector)
+    def _load(self, name: str, kind: int, has_ethernet: bool, path_table: int) -> int:
+        variant = (name, has_ethernet, path_table)
         if variant not in self._loaded:
             parameters = list(self._parameters)
             parameters[const.HAS_ETHERNET] = has_ethernet
-            parameters[const.FIELD_TABLES + const.FIELD_INTERFACE] = interface_vector
+            parameters[const.FIELD_TABLES + const.FIELD_PATH] = path_table
             self._loaded[variant] = self._keep(self._code.load(name, kind, self._maps, parameters))
         return self._loaded[variant]
 
