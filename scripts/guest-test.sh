@@ -102,7 +102,7 @@ fi
 cat >"$out/run" <<EOF
 export PIP_NO_INDEX=1 PIP_FIND_LINKS=${out@Q}/wheels
 export PATH=${PATH@Q} CI=${CI:-} EBPH_TEST_GUEST=1 TMPDIR=/run/t EBPH_TEST_WORKSHOP=/run/t/workshop
-modprobe --dirname ${kernel@Q} -a loop tun veth sch_ingress cls_bpf
+modprobe --dirname ${kernel@Q} -a loop tun veth sch_ingress cls_bpf nf_tables nft_queue nfnetlink_queue
 mkdir /run/t && mount -t tmpfs tmpfs /run/t && cp -r ${out@Q}/workshop /run/t && cd ${repository@Q}
 mkdir /run/t/copy && tar -b 1000 -xf ${out@Q}/python.tar -C /run/t/copy
 for folder in ${in_memory[*]@Q}; do mount --bind "/run/t/copy\$folder" "\$folder"; done

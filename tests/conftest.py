@@ -33,6 +33,7 @@ from tests.support.harness import (
 from tests.support.namespace import Namespace
 from tests.support.network import Site
 from tests.support.packets import Replayer
+from tests.support.router import Router
 
 settings.register_profile(
     "seeded",
@@ -288,3 +289,16 @@ def new_actor(build, srv, started):
             return Actor(daemon, build("actor"), home, network, started)
 
         yield make
+
+
+@pytest.fixture(scope="module")
+def module_router(module_site):
+    made = Router(module_site)
+    with contextlib.closing(made.inside):
+        yield made
+
+
+@pytest.fixture
+def router(wall, module_router):
+    yield module_router
+    module_router.inside.close_sockets()

@@ -10,6 +10,7 @@
 #include "firewall/packet.c"
 #include "firewall/paths.c"
 #include "firewall/policy.c"
+#include "firewall/replies.c"
 #include "firewall/rules.c"
 #include "firewall/verdicts.c"
 #include "floods/challenge.c"

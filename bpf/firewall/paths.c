@@ -5,7 +5,7 @@
 #include "firewall/firewall.h"
 #include "firewall/memory.c"
 #include "firewall/packet.c"
-#include "firewall/policy.c"
+#include "firewall/replies.c"
 #include "floods/handshakes.c"
 
 enum { FAMILY_IPV4 = 2, FAMILY_IPV6 = 10 };

@@ -5,7 +5,7 @@
 #include "firewall/context.c"
 #include "firewall/memory.c"
 #include "firewall/packet.c"
-#include "firewall/policy.c"
+#include "firewall/replies.c"
 #include "floods/floods.h"
 #include "floods/handshakes.c"
 #include "floods/sources.c"

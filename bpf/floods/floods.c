@@ -6,7 +6,7 @@
 #include "firewall/firewall.h"
 #include "firewall/memory.c"
 #include "firewall/packet.c"
-#include "firewall/policy.c"
+#include "firewall/replies.c"
 #include "floods/cookies.c"
 #include "floods/handshakes.c"
 #include "floods/maps.c"

@@ -12,7 +12,7 @@
 #include "firewall/firewall.h"
 #include "firewall/memory.c"
 #include "firewall/packet.c"
-#include "firewall/policy.c"
+#include "firewall/replies.c"
 #include "floods/floods.h"
 #include "floods/maps.c"
 

@@ -7,7 +7,7 @@
 #include "firewall/maps.c"
 #include "firewall/memory.c"
 #include "firewall/packet.c"
-#include "firewall/policy.c"
+#include "firewall/replies.c"
 #include "floods/challenge.c"
 #include "floods/floods.h"
 #include "floods/handshakes.c"

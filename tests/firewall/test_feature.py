@@ -10,10 +10,11 @@ from datetime import datetime
 import pytest
 
 from ebph.kernel.loader import objects
+from ebph.kernel.loader.layout import const
 from ebph.kernel.network.packet_filter import compile_filter
 from tests.support.harness import IN_GUEST, wait_for
 from tests.support.network import FAR, HOST, OTHER, PEER, carries, is_readable
-from tests.support.packets import THEM, ethernet, ip, udp
+from tests.support.packets import THEM, ethernet, ip, sent_by, udp
 
 pytestmark = pytest.mark.beside
 both_families = pytest.mark.parametrize("version", [4, 6])
@@ -283,6 +284,39 @@ def test_a_full_flow_table_is_counted(wall):
     for port in range(1, 60_001):
         sender.sendto(b"", (PEER[4], port))
     assert 0 < wall.status()["lost_flows"] < 1000
+
+
+@pytest.mark.parametrize("version", [4, 6])
+def test_a_block_that_has_dropped_packets_ends_when_it_is_lifted_or_shortened(wall, version):
+    source = FAR[version]
+    for lift in (wall.daemon.unblock, lambda each: wall.daemon.block(each, duration="1ms")):
+        wall.daemon.block(source, duration="1h")
+        assert [wall.reaches(source) for _ in range(3)] == [False] * 3
+        lift(source)
+        wait_for(lambda: wall.reaches(source), "its end")
+
+
+@pytest.mark.host_only
+def test_more_timed_entries_than_the_cache_starts_with_end_on_time(replay):
+    judge, start = replay(), 30 * 86400 * 10**9
+    blocked = [(0xF0000000 + 2 * n).to_bytes(4) for n in range(30_000)]
+    ends = (start + (10 + n % 2 * 9000) * 10**9 for n in range(len(blocked)))
+    judge._maps.lists.add(
+        (each, 32, const.DROP_BAN, end) for each, end in zip(blocked, ends, strict=True)
+    )
+    frame = sent_by("240.0.0.0")
+
+    def fates(sources):
+        return [judge(frame[:26] + each + frame[30:]) for each in sources]
+
+    assert set(fates(blocked)) == {"drop ban"}
+    assert set(fates(each[:3] + bytes([each[3] + 1]) for each in blocked[:2000])) == {"pass policy"}
+    for judge.seconds, expected in (
+        (9.9, ["drop ban"] * 2),
+        (10, ["pass policy", "drop ban"]),
+        (9010, ["pass policy"] * 2),
+    ):
+        assert fates(blocked[:2000]) == expected * 1000
 
 
 def test_nested_prefixes_come_and_go_one_by_one(wall):

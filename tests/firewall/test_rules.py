@@ -170,6 +170,7 @@ def test_the_verifier_takes_the_most_rules_with_every_stage_and_the_deepest_trie
     deep = [str(ADDRESS[v](1 << bit)) for v in (4, 6) for bit in range(1, BITS[v])]
     (tmp_path / "deep").write_text("\n".join(deep))
     everything = {"src": deep, "dst": deep, "sport": 1, "flags": "syn", "interface": "eth0"}
+    everything |= {"out_interface": "eth1", "state": "new"}
     rules = [{"action": "limit", "rate": "1/s", "proto": "tcp", **everything}]
     rules += [{"action": "pass", "dport": port} for port in range(2, const.MAX_PACKET_RULES + 1)]
     judge = replay(

@@ -131,6 +131,31 @@ def test_a_client_that_tries_again_and_completes_its_handshake_gets_in(wall, ver
     assert wall(next(flood)) == "reply challenge"  # The port is now known to be served.
 
 
+@pytest.mark.parametrize("answers", [True, False])
+def test_only_a_port_that_is_served_is_answered_for_and_never_to_a_listed_source(replay, answers):
+    wall = replay(hosts=[US[4]], flood=ON | {"answer_syns": answers})
+    flood = attack(wall, 4, "syn")
+    wall(outbound(4, tcp(40000, sport=443, flags=SYN | ACK)))
+    assert pour(wall, flood, 50_000, 0.002) == {"reply challenge" if answers else "drop flood": 100}
+    assert wall(inbound(4, tcp(444))) == "drop flood"
+    syns = (inbound(4, tcp(443, seq=number)) for number in itertools.count())
+    pour(wall, syns, 50_000, 0.01)
+    assert pour(wall, syns, 50_000, 0.002) == {"drop gray_list": 100}
+
+
+def to_inner_host(number, source="198.51.100.8"):
+    return ethernet(ip(source, ipaddress.ip_address(0x0A010000 + number), udp(9)))
+
+
+def test_a_flood_on_a_forwarded_host_costs_no_other_a_packet(wall):
+    sources = (ipaddress.ip_address(0xF0000000 + number) for number in itertools.count())
+    flood = (to_inner_host(0, source) for source in sources)
+    pour(wall, flood, 50_000, 0.03)
+    assert pour(wall, flood, 50_000, 0.004) == {"drop flood": 200}
+    others = map(to_inner_host, range(1, 1000), sources)
+    assert pour(wall, others, 10_000, 0.05) == {"pass policy": 500}
+
+
 def test_a_flood_that_retransmits_is_challenged(wall):
     pour(wall, forged(4, "syn"), 50_000, 0.05)
     wall.seconds += 0.95

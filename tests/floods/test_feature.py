@@ -59,7 +59,7 @@ def test_real_work_goes_on_under_two_floods_which_give_two_events_each(wall):
 @pytest.mark.parametrize("version", [4, 6])
 def test_a_real_client_answers_the_challenge(site, version):
     """Forged SYNs come again after a second, and use up what may pass on that alone."""
-    wall = site.start(flood=LIMITS, mode="generic")
+    wall = site.start(flood=LIMITS | {"answer_syns": False}, mode="generic")
     listener, client = (
         wall.host.listen(HOST[version], 443),
         wall.peer.socket(FAR[version], socket.SOCK_STREAM),
@@ -74,16 +74,7 @@ def test_a_real_client_answers_the_challenge(site, version):
         peer = listener.accept()[1][0]
     assert peer == FAR[version]
     # Had it passed as a retry, the client would have had nothing to reset.
-    counters = dict(
-        zip(
-            *(
-                line.split()
-                for line in wall.peer.run("grep", "^Tcp:", "/proc/net/snmp").splitlines()
-            ),
-            strict=True,
-        )
-    )
-    assert (int(counters["OutRsts"]) > 0, wall.status()["dropped"]["challenge"] > 0) == (True, True)
+    assert tcp_counter(wall.peer, "OutRsts") > 0 < wall.status()["dropped"]["challenge"]
 
 
 def test_a_gray_source_is_shown_and_pardoned_and_the_gateway_only_limited(wall):
@@ -148,3 +139,36 @@ def test_packets_are_spread_over_the_chosen_cpus(site, policy):
         by_flow.append(arrivals)
     assert {len(each) for each in by_flow} == {len(cpus) if policy == "round_robin" else 1}
     assert len(set().union(*by_flow)) == (1 if policy == "2_tuple" else len(cpus))
+
+
+def tcp_counter(side, name):
+    names, values = (
+        line.split() for line in side.run("grep", "^Tcp:", "/proc/net/snmp").splitlines()
+    )
+    return int(values[names.index(name)])
+
+
+@pytest.mark.parametrize("version", [4, 6])
+def test_a_new_client_gets_the_kernels_cookie_while_the_flood_stays_out(site, version):
+    """Only its SYN has a rule, so the policy must know the cookie too."""
+    site.peer.run("ethtool", "-K", "wan0", "gro", "on", "tso", "off")
+    site.host.ip("link set wan0 mtu 1400")
+    site.peer.ip("link set wan0 mtu 1400")
+    rules = [{"action": "pass", "proto": "tcp", "flags": "syn"}]
+    wall = site.start(flood=LIMITS, policy="drop", rules=rules)
+    listener, client = (
+        wall.host.listen(HOST[version], 443),
+        wall.peer.socket(FAR[version], socket.SOCK_STREAM),
+    )
+    listener.listen(8)
+    with flooding(wall, forged(wall, tcp(443), version)):
+        wall.daemon.event("flood_start", vector="syn")
+        segments, answered = tcp_counter(wall.host, "InSegs"), wall.status()["dropped"]["challenge"]
+        client.connect(listener.getsockname()[:2])
+        with listener.accept()[0] as served:
+            assert carries(client, served) and carries(served, client)
+            wait_for(lambda: wall.status()["dropped"]["challenge"] > answered + 1000, "the flood")
+            assert tcp_counter(wall.host, "InSegs") < segments + 100
+            assert carries(client, served, 30_000)
+    # It needed neither a second SYN nor a reset.
+    assert (wall.status()["passed"]["retry"], tcp_counter(wall.peer, "OutRsts")) == (0, 0)

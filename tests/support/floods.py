@@ -8,17 +8,18 @@ import time
 
 from tests.support.harness import PATIENCE
 from tests.support.network import HOST
-from tests.support.packets import ethernet, ip
+from tests.support.packets import checksummed, ethernet
 
 MOST_PACKETS = 2_000_000
 
 
-def forged(wall, inner, version=4, source=None, count=20_000):
+def forged(wall, inner, version=4, source=None, count=20_000, victim=None):
     address = bytes.fromhex(wall.host.link("wan0")["address"].replace(":", ""))
     sources = (
         f"240.0.{n >> 8}.{n & 255}" if version == 4 else f"3fff:{n:x}::1" for n in range(count)
     )
-    return [address + ethernet(ip(source or each, HOST[version], inner))[6:] for each in sources]
+    packets = (checksummed(source or each, victim or HOST[version], inner) for each in sources)
+    return [ethernet(each, to=address) for each in packets]
 
 
 @contextlib.contextmanager

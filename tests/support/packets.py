@@ -56,6 +56,16 @@ def ip(src, dst, inner, *, offset=0, more=False, id=1, options=b"", hops=64, len
     return struct.pack("!BBHHHBBH", *fields, 0xFFFF - total % 0xFFFF) + addresses + options + body
 
 
+def checksummed(src, dst, inner):
+    """A packet whose TCP checksum is right, so that a listener takes it."""
+    protocol, body = inner
+    if protocol == TCP:
+        words = ipaddress.ip_address(src).packed + ipaddress.ip_address(dst).packed + body
+        total = int.from_bytes(words + bytes(len(words) % 2)) + TCP + len(body)
+        body = body[:16] + (-total % 0xFFFF).to_bytes(2) + body[18:]
+    return ip(src, dst, (protocol, body))
+
+
 def ethernet(packet, tags=(), type=None, to=b"\xff" * 6):
     type = type or (0x86DD if packet[0] >> 4 == 6 else 0x0800)
     stack = b"".join(struct.pack("!HH", tag, 5) for tag in tags)

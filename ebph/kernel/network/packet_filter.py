@@ -58,6 +58,10 @@ class Image:
     named_routes: dict[str, int] = field(default_factory=dict)  # by outgoing interface
     marks_packets: bool = False  # for netfilter's queue
 
+    @property
+    def needs_flows(self) -> bool:
+        return any(self.parameters[each] for each in _NEED_FLOWS)
+
 
 class FilterMaps:
     """The maps that outlast a rule set. With `pins`, some outlast the daemon."""
@@ -160,7 +164,7 @@ def _open_shared_maps(shared: FilterMaps, image: Image) -> None:
         shared.open_flood_maps()
     if parameters[const.HAS_SIGNATURES]:
         shared.open_works()
-    if parameters[const.RULES_NAME_STATES] or parameters[const.SIGNATURES_NAME_FLOWS]:
+    if image.needs_flows:
         shared.open("sent_syn_acks")
     if parameters[const.SIGNATURES_NAME_FLOWS]:
         shared.open("openers")
@@ -184,7 +188,7 @@ class Programs:
         self._loaded: dict[tuple[str, bool, int], int] = {}
         self._parameters = list(image.parameters)
         self._parameters[const.IS_REPLAY] = replay
-        self.watches_egress = any(image.parameters[each] for each in _NEED_FLOWS)
+        self.watches_egress = image.needs_flows
         _open_shared_maps(shared, image)
         if replay:
             self._parameters[const.SPREAD_COUNT] = 0
