@@ -12,6 +12,7 @@ from ebph.kernel.loader import libbpf
 
 _DROP_EVERYTHING = bytes.fromhex("b700000001000000 9500000000000000")
 _XDP_NATIVE = 4
+_AT_ONCE = 100_000
 
 
 class Load(NamedTuple):
@@ -131,7 +132,7 @@ class Ebph:
         self._by_command = by_command
 
     def __call__(self, bed: Testbed, load: Load) -> Callable[[], object]:
-        if self._by_command and (load.port_rules or not 0 < load.addresses <= 100_000):
+        if self._by_command and (load.port_rules or not load.addresses):
             raise OutOfReach("")
         daemon, sources = self._new_daemon(), load.sources()
         listed = daemon.folder / "sources.txt"
@@ -148,7 +149,8 @@ class Ebph:
         with bed.host.entered():
             daemon.ebphd("start")
         if self._by_command:
-            return lambda: daemon.block(*sources, duration="1d")
+            parts = [sources[at : at + _AT_ONCE] for at in range(0, len(sources), _AT_ONCE)]
+            return lambda: [len(daemon.block(*part, duration="1d")) for part in parts]
         rules = [{"action": "drop", "proto": "udp", "dport": port} for port in load.ports()]
         configure(block_files=[str(listed)] if sources else [], rules=rules)
         return daemon.reload

@@ -57,10 +57,10 @@ class Case:
         self.gigabits.append(self.bed.gigabits(4 if self.round_trips[0] > 40 else 512))
 
 
-def set_up(contenders: dict[str, Filter]) -> list[Case]:
+def set_up(contenders: dict[str, Filter], loads: list[Load] = LOADS) -> list[Case]:
     cases: list[Case] = []
     for name, prepare in contenders.items():
-        for load in LOADS:
+        for load in loads:
             if all(load) and name != "ebpH":
                 continue
             bed = Testbed("wan0")
@@ -126,7 +126,6 @@ def main() -> None:
                 NETFILTER_FLOOR: filters.empty_nftables_drop,
                 "no filter": filters.no_filter,
                 "ebpH": Ebph(new_daemon),
-                "ebpH, timed entries": Ebph(new_daemon, by_command=True),
                 "xdp-filter": filters.xdp_filter,
                 "nftables set": filters.nftables_set,
                 "ipset": filters.ipset,

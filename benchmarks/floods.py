@@ -8,6 +8,7 @@ import os
 import re
 import socket
 import statistics
+import subprocess
 import threading
 import time
 from collections.abc import Iterator
@@ -23,6 +24,7 @@ from ebph.kernel.network.floods import SPREADINGS, VECTORS
 SOURCES = range(1, 10_000_001)
 ROUNDS, PACKETS = 7, 100_000
 CLIENTS, LOOKUPS, LOAD_SECONDS = 1000, 500, 14
+WANTED = 20_000
 ON = {"enabled": True}
 NO_LIMITS = ON | {f"{name}_limit": "never" for name in (*VECTORS, "source")}
 
@@ -194,6 +196,11 @@ async def _real_work(floods: Floods) -> None:
         times = [each for each in await connecting if each is not None]
     show(f"  of {CLIENTS} new clients, served within 3 s", len(times))
     show("  their median wait", statistics.median(times or [0]) * 1000, "ms")
+    show(
+        "  their 99th percentile",
+        max(sorted(times)[: len(times) * 99 // 100], default=0) * 1000,
+        "ms",
+    )
     show(f"  of {LOOKUPS} look-ups, answered", sum(answered))
 
 
@@ -213,10 +220,22 @@ def _download(floods: Floods) -> None:
     show("  the open download", received * 8 / 3e6, "Mbit/s")
 
 
+def _syns_taken(floods: Floods) -> int:
+    """By a counter of nftables, which it adds the first time."""
+    host = floods.testbed.host
+    if "seen" not in host.run("nft", "list tables"):
+        chain = "chain syns { type filter hook input priority 0; tcp flags syn / syn,ack counter; }"
+        host.run("nft", f"table inet seen {{ {chain}; }}")
+    return int(host.run("nft", "list table inet seen").split("packets")[1].split()[0])
+
+
 def live(floods: Floods) -> None:
     floods.testbed.peer.ip("route add local 10.78.0.0/16 dev lo")
+    floods.testbed.peer.run("ethtool", "-K", "far", "gro", "on")  # or it gets nothing from XDP
     for name, settings, cookies in (
         ("ebpH", ON, 1),
+        ("ebpH, with no cookies to be had", ON, 0),
+        ("ebpH, with answer_syns off", ON | {"answer_syns": False}, 1),
         ("no protection", {}, 1),
         ("no protection, and no SYN cookies", {}, 0),
     ):
@@ -224,16 +243,51 @@ def live(floods: Floods) -> None:
         with floods.testbed.host.entered():
             Path("/proc/sys/net/ipv4/tcp_syncookies").write_text(str(cookies))
         print(name)
+        syns = _syns_taken(floods)
         asyncio.run(_real_work(floods))
+        show("  SYNs that reached the stack", _syns_taken(floods) - syns)
         _download(floods)
 
 
+def behind(floods: Floods) -> None:
+    """tcpdump writes all that it sees, as an IDS would read it. The wanted packets are of a flow
+    that the host has opened."""
+    bed, file = floods.testbed, floods.daemon.folder / "behind.pcap"
+    receiver, sender = bed.host.socket(HOST, port=5000), bed.peer.socket(PEER, port=5001)
+    cpus = sorted(os.sched_getaffinity(0))
+    for name, settings in (("ebpH", ON), ("no protection", {})):
+        floods.start(settings)
+        receiver.sendto(b"?", sender.getsockname())
+        invocation = ["tcpdump", "-i", bed.name, "-Z", "root", "-w", str(file)]
+        os.sched_setaffinity(0, cpus[:1])  # As on a small host, the tool has no core of its own.
+        with bed.host.entered():
+            tool = subprocess.Popen(invocation, stderr=subprocess.PIPE, text=True)
+        with tool:
+            assert tool.stderr and "listening" in tool.stderr.readline()
+            print(name)
+            with _both_floods(floods):
+                for number in range(WANTED):
+                    sender.sendto(bytes(1000), receiver.getsockname())
+                    time.sleep(0.001 * (number % 10 == 0))
+            time.sleep(2)
+            tool.terminate()
+            tool.communicate()
+        os.sched_setaffinity(0, cpus)
+        counted = bed.host.run(
+            "tcpdump", "--count", "-r", str(file), "udp dst port 5000", stderr=subprocess.DEVNULL
+        )
+        show(f"  of {WANTED} wanted packets, captured", int(counted.split()[0]))
+        show("  the capture's size", file.stat().st_size / 1e6, "MB")
+
+
 def main() -> None:
-    parts = {part.__name__: part for part in (first_drop, cost, spreading, memory, live)}
+    parts = {part.__name__: part for part in (first_drop, cost, spreading, memory, live, behind)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", choices=parts, action="append")
     arguments = parser.parse_args()
-    require_programs({"ethtool": "ethtool", "iperf3": "iperf3"})
+    require_programs(
+        {"nft": "nftables"} | {name: name for name in ("ethtool", "iperf3", "tcpdump")}
+    )
     with bench() as daemon:
         floods = Floods(daemon)
         for name in arguments.only or parts:

@@ -1,21 +1,19 @@
 """Signatures in the kernel, in a worker and in iptables: throughput, delay and loss."""
 
 import argparse
-import ctypes
 import json
 import os
 import random
 import socket
 import statistics
 import string
-import struct
 import time
 from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from benchmarks.bench import Bench, bench, compile_c, require_programs
-from benchmarks.testbed import FLOOD_PORT, HOST, HOST_MAC, PEER, Testbed, scatter
+from benchmarks.bench import Bench, bench, require_programs
+from benchmarks.testbed import FLOOD_PORT, HOST, PEER, Pacer, Testbed, frame, scatter
 from ebph.kernel.loader import libbpf
 
 SIZES = (0, 1, 50, 200, 2000)
@@ -24,17 +22,6 @@ OFFERED, SECONDS = 100_000, 0.5
 ALPHABETS = {"text": (string.ascii_letters + string.digits).encode(), "binary": bytes(range(256))}
 _PROBE_PORT = FLOOD_PORT + 1
 _PORTS = f"{FLOOD_PORT}:{_PROBE_PORT}"
-
-
-def frame(
-    source: int, sport: int, payload: bytes, dport: int = FLOOD_PORT, dst: str = HOST
-) -> bytes:
-    addresses = socket.inet_aton(scatter(source)) + socket.inet_aton(dst)
-    start = struct.pack("!BBHIBB", 0x45, 0, 28 + len(payload), 0, 64, socket.IPPROTO_UDP)
-    checksum = 0xFFFF - sum(struct.unpack("!9H", start + addresses)) % 0xFFFF
-    link = bytes.fromhex(HOST_MAC.replace(":", "") + "0200000000020800")
-    udp = struct.pack("!HHHH", sport, dport, 8 + len(payload), 0)
-    return link + start + checksum.to_bytes(2) + addresses + udp + payload
 
 
 class Case(NamedTuple):
@@ -63,9 +50,7 @@ class Case(NamedTuple):
 class Inspection:
     def __init__(self, daemon: Bench) -> None:
         self.daemon, self._ours, self._theirs = daemon, Testbed("wan0"), Testbed("wan1")
-        library = compile_c("offer.c", daemon.folder / "offer.so", "-shared", "-fPIC")
-        self._offer = ctypes.CDLL(str(library)).offer
-        self._offer.restype = ctypes.c_long
+        self._pacer = Pacer(daemon.folder)
         self._write_config([])
         with self._ours.host.entered():
             daemon.ebphd("start")
@@ -121,9 +106,7 @@ class Inspection:
         frames, in_worker = self.frames(case), case.path == "worker" and case.size
 
         def offer(seconds: float) -> None:
-            arguments = (b"".join(frames), FRAMES, len(frames[0]))
-            times = (ctypes.c_double(rate), ctypes.c_double(seconds))
-            self._offer(testbed.sender.fileno(), *arguments, *times)
+            self._pacer.offer(testbed, frames, rate, seconds)
 
         def inspected() -> int:
             if not in_worker:

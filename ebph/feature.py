@@ -1,6 +1,6 @@
 """What a feature is, and what it is given. docs/architecture.md shows how to add one."""
 
-from collections.abc import Awaitable, Callable, Iterable, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
@@ -83,6 +83,9 @@ class Method(NamedTuple):
     name: str
     handler: Callable[..., Awaitable[object]]
     changes: bool = False  # Each call is then logged, with its caller.
+
+
+Handlers = Mapping[str, Callable[..., Awaitable[Any]]]  # of methods, by their names
 
 
 class Feature(Protocol[S, T]):

@@ -67,6 +67,15 @@ fetch_peer() {
     (cd "$folder" && apt-get "${apt_options[@]}" download -qq "$1" && dpkg-deb -x "$1"_*.deb . && rm "$1"_*.deb)
 }
 
+# Unpacks Debian 13's Suricata and its libraries into .peers/, since Debian 12 has none.
+fetch_suricata() {
+    local folder=$repository/.peers/suricata
+    [ ! -d "$folder" ] && command -v mmdebstrap >/dev/null || return 0
+    rm -rf "$folder.part"
+    mmdebstrap --quiet --variant=extract --include=suricata trixie "$folder.part"
+    mv "$folder.part" "$folder"
+}
+
 # Unpacks Elastic's own package of the ECS fields into .peers/.
 fetch_ecs() {
     local folder=$repository/.peers/ecs

@@ -12,6 +12,7 @@ fetch_peer fail2ban sid
 fetch_peer sshguard
 fetch_peer nats-server
 fetch_peer nats-server trixie
+fetch_suricata
 fetch_ecs
 cd "$repository" || exit
 [ $# = 0 ] || exec pytest "$@"

@@ -16,6 +16,7 @@ from ebph.feature import CALLER, Method, Strings
 from ebph.firewall import views
 from ebph.firewall.entries import ListEntry, expiry_after
 from ebph.firewall.filtering import Filtering
+from ebph.firewall.lists.plain import plain_entry
 from ebph.firewall.results import (
     AddedEntries,
     AddressExplanation,
@@ -35,9 +36,14 @@ _MOST_EXPLAINED = 3
 _MOST_WARNINGS = 20
 
 
+def _prefixes_in(text: str) -> Iterable[Span]:
+    entry = plain_entry(text, 0)
+    return [Span._make(entry[:3])] if entry else parse_span(text).prefixes()
+
+
 def _prefixes(addresses: list[str]) -> list[Span]:
     try:
-        each = (prefix for text in addresses for prefix in parse_span(text).prefixes())
+        each = chain.from_iterable(map(_prefixes_in, addresses))
         prefixes = list(islice(each, _MOST_AT_ONCE + 1))
     except ValueError as error:
         raise BadInput(str(error)) from error

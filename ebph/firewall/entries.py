@@ -1,6 +1,7 @@
 """The list entries that were added at run time, in an SQLite file."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from operator import itemgetter
 from pathlib import Path
 from typing import NamedTuple
 
@@ -131,4 +132,5 @@ class EntryStore:
         with self._database.transaction() as database:
             keys = (_key(entry.list, entry.prefix) for entry in removed)
             database.executemany(f"DELETE FROM entries WHERE {_KEY}", keys)
-            database.executemany("REPLACE INTO entries VALUES (?, ?, ?, ?, ?, ?, ?)", added)
+            in_order = sorted(added, key=itemgetter(1))  # which touches each page only once
+            database.executemany("REPLACE INTO entries VALUES (?, ?, ?, ?, ?, ?, ?)", in_order)

@@ -105,6 +105,12 @@ class Filtering:
             raise
         self.report(anew=files is None)
 
+    async def compile_again(self) -> None:
+        """Compiles the settings and the files that are in force. Hold `changing` around it."""
+        recipe, logins, files = self.ruleset.recipe, self.ruleset.logins, self.ruleset.files
+        async with self.changing_to(recipe, logins, files, is_lenient=True):
+            pass
+
     async def _prepare(
         self, recipe: Recipe, logins: Set[ssh.Login], files: Files | None, is_lenient: bool
     ) -> tuple[Ruleset, Programs | None]:

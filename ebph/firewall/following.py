@@ -58,6 +58,4 @@ async def _spare_anew(filtering: Filtering) -> None:
             await filtering.background.run(filtering.lift_bans, network)
         ruleset.network = network
     else:
-        recipe, logins, files = ruleset.recipe, ruleset.logins, ruleset.files
-        async with filtering.changing_to(recipe, logins, files, is_lenient=True):
-            pass
+        await filtering.compile_again()

@@ -10,7 +10,9 @@ from pathlib import Path
 from ebph import _lookups
 from ebph._errors import explain_os_error
 from ebph._files import Damaged, Unpacked
-from ebph.firewall.lists.reader import LARGEST_LIST, Complain, FileEntry, ListReader
+from ebph.firewall.lists.plain import FileEntry
+from ebph.firewall.lists.reader import LARGEST_LIST, Complain, ListReader
+from ebph.firewall.spans import Columns
 
 
 class UnreadableList(Exception):
@@ -43,6 +45,9 @@ class Snapshot:
     ) -> Iterator[FileEntry]:
         """Yields the entries for a list that is to `allow` or to `block`."""
         return ListReader(self.content(), purpose, complain).entries()
+
+    def columns(self, complain: Complain, purpose: str) -> Iterator[Columns]:
+        return ListReader(self.content(), purpose, complain).columns()
 
 
 def _read_bounded(path: Path) -> bytes:

@@ -1,11 +1,14 @@
 """Keeping lists from cutting the host off."""
 
+from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Iterator, Sequence, Set
+from itertools import compress, repeat
+from operator import eq, not_
 
-from ebph._addresses import LOOPBACK, Span, parse_span
+from ebph._addresses import BITS, LOOPBACK, Span, parse_span
 from ebph.bans.host_network import HostNetwork
 from ebph.bans.ssh import Login
-from ebph.firewall.spans import SpanSet
+from ebph.firewall.spans import Columns, SpanSet, columns_of
 
 # A neighbour that has no address yet sends from these.
 _UNSPECIFIED = (parse_span("0.0.0.0"), parse_span("::"))
@@ -26,44 +29,42 @@ class Sparing:
         self.spared: dict[Span, str] = {}
         self.warnings: list[str] = []
 
-    def own_list(self, spans: Iterable[Span]) -> SpanSet:
+    def own_list(self, spans: Sequence[Span]) -> SpanSet:
         """Returns what firewall.block blocks. Whoever names a gateway there is taken to mean it."""
         source = "firewall.block"
-        blocked = SpanSet(self._around_own_networks(source, spans))
+        blocked = SpanSet([], self._around_own_networks(source, columns_of(spans)))
         self._cut_out(source, blocked, self._clients)
         for span, kind in self._vital.items():
             if blocked.overlaps(span):
                 self.warnings.append(f"{source} blocks {span}, which is {kind}")
         return blocked
 
-    def published_lists(self, spans: Iterable[tuple[int, int, int]]) -> SpanSet:
+    def published_lists(self, columns: Iterable[Columns]) -> SpanSet:
         source = "a list in firewall.block_files"
-        blocked = SpanSet(self._around_own_networks(source, spans))
+        blocked = SpanSet([], self._around_own_networks(source, columns))
         self._cut_out(source, blocked, self._vital | self._clients)
         for address in _UNSPECIFIED:
             blocked.cut_out(address)
         return blocked
 
-    def _around_own_networks(
-        self, source: str, spans: Iterable[tuple[int, int, int]]
-    ) -> Iterator[tuple[int, int, int]]:
+    def _around_own_networks(self, source: str, columns: Iterable[Columns]) -> Iterator[Columns]:
         """Yields the entries with the host's own networks cut out.
 
         An entry that names only a part of such a network stands.
         """
-        networks = self._networks
-        for entry in spans:
-            version, first, last = entry
-            covered = first < last and [
-                net for net in networks if first <= net[1] and net[2] <= last and net[0] == version
-            ]
-            if not covered:
-                yield entry
+        starts = {v: [net.first for net in self._networks if net.version == v] for v in BITS}
+        for version, firsts, lasts in columns:
+            if firsts == lasts or not starts[version]:
+                yield version, firsts, lasts
                 continue
-            rest = SpanSet([entry])
-            self._cut_out(source, rest, dict.fromkeys(covered, "a network of this host"))
-            for ends in zip(rest.firsts[version], rest.lasts[version], strict=True):
-                yield version, *ends
+            before = map(bisect_left, repeat(starts[version]), firsts)
+            is_clear = list(map(eq, before, map(bisect_right, repeat(starts[version]), lasts)))
+            yield version, list(compress(firsts, is_clear)), list(compress(lasts, is_clear))
+            for ends in compress(zip(firsts, lasts, strict=True), map(not_, is_clear)):
+                rest, entry = SpanSet([(version, *ends)]), Span(version, *ends)
+                covered = filter(entry.covers, self._networks) if entry.first < entry.last else ()
+                self._cut_out(source, rest, dict.fromkeys(covered, "a network of this host"))
+                yield version, rest.firsts[version], rest.lasts[version]
 
     def _cut_out(self, source: str, blocked: SpanSet, spared: dict[Span, str]) -> None:
         for span, kind in spared.items():

@@ -1,6 +1,6 @@
 """Compiling the firewall's settings, list files and stages into what the kernel runs."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
+from collections.abc import Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple, TypeVar
@@ -15,7 +15,7 @@ from ebph.firewall.listfiles import Snapshot, UnreadableList
 from ebph.firewall.lockout import Sparing
 from ebph.firewall.rule_checks import check_rules
 from ebph.firewall.settings import FirewallSettings
-from ebph.firewall.spans import SpanSet
+from ebph.firewall.spans import Columns, SpanSet
 from ebph.firewall.stages import Build, CompiledStage, Stage
 from ebph.firewall.trie import append_trie
 from ebph.kernel.loader.layout import const
@@ -93,7 +93,7 @@ def compile_ruleset(
     """
     settings, ruleset, image = recipe.settings, Ruleset(recipe, network, logins), Image()
     reader = _FileReader(ruleset, earlier_files, reread)
-    allowed = SpanSet([*settings.allow, *reader.spans(settings.allow_files, "allow")])
+    allowed = SpanSet(settings.allow, reader.spans(settings.allow_files, "allow"))
     sparing = Sparing(network, logins, settings.never_ban)
     blocked = sparing.own_list(settings.block)
     blocked_by_files = sparing.published_lists(reader.spans(settings.block_files, "block"))
@@ -137,7 +137,7 @@ class _FileReader:
         self._earlier = earlier
         self._reread = reread
 
-    def spans(self, paths: Sequence[Path], purpose: str) -> Iterator[tuple[int, int, int]]:
+    def spans(self, paths: Sequence[Path], purpose: str) -> Iterator[Columns]:
         for path in paths:
             try:
                 self._ruleset.file_sizes[path] = 0
@@ -154,7 +154,7 @@ class _FileReader:
 
     def _read(
         self, path: Path, snapshot: Snapshot, purpose: str, complain: bool = True
-    ) -> Iterable[tuple[int, int, int]]:
+    ) -> Iterator[Columns]:
         warnings, bad_lines = self._ruleset.warnings, 0
 
         def note_bad_line(line: int, problem: str) -> None:
@@ -166,10 +166,10 @@ class _FileReader:
                 raise UnreadableList(f"{path} is not an address list")
 
         size, room = 0, MOST_FILE_ENTRIES - sum(self._ruleset.file_sizes.values())
-        for size, entry in enumerate(snapshot.entries(note_bad_line, purpose), 1):
-            if size > room:
+        for columns in snapshot.columns(note_bad_line, purpose):
+            if (size := size + len(columns[1])) > room:
                 raise BadInput(f"with {path}, the list files hold over {MOST_FILE_ENTRIES} entries")
-            yield entry[:3]
+            yield columns
         if bad_lines > _BAD_LINES_SHOWN:
             warnings.append(f"{path}: {bad_lines - _BAD_LINES_SHOWN} more lines have problems")
         if not size:

@@ -2,11 +2,22 @@
 
 from array import array
 from bisect import bisect_left, bisect_right
-from collections.abc import Iterable, MutableSequence
-from itertools import compress, repeat
+from collections.abc import Iterable, Iterator, MutableSequence, Sequence
+from itertools import chain, compress, repeat
 from operator import add, lt
 
 from ebph._addresses import BITS, Span
+
+# Many spans of one family: the version, the first addresses and the last ones.
+Columns = tuple[int, Sequence[int], Sequence[int]]
+
+
+def columns_of(
+    spans: Sequence[tuple[int, int, int] | tuple[int, int, int, int, str]],
+) -> Iterator[Columns]:
+    for version in BITS:
+        if alike := [each for each in spans if each[0] == version]:
+            yield version, [each[1] for each in alike], [each[2] for each in alike]
 
 
 def _numbers(version: int, values: Iterable[int] = ()) -> MutableSequence[int]:
@@ -22,12 +33,12 @@ def _in_order(version: int, values: Iterable[int]) -> MutableSequence[int]:
 class SpanSet:
     """A set of IPv4 and IPv6 addresses, held as sorted spans that do not touch."""
 
-    def __init__(self, spans: Iterable[tuple[int, int, int]]) -> None:
+    def __init__(self, spans: Sequence[tuple[int, int, int]], more: Iterable[Columns] = ()) -> None:
         self.firsts = firsts = {version: _numbers(version) for version in BITS}
         self.lasts = lasts = {version: _numbers(version) for version in BITS}
-        for version, first, last in spans:
-            firsts[version].append(first)
-            lasts[version].append(last)
+        for version, some_firsts, some_lasts in chain(columns_of(spans), more):
+            firsts[version].extend(some_firsts)
+            lasts[version].extend(some_lasts)
         for version in BITS:
             self._merge(version)
 

@@ -7,14 +7,15 @@ depth depends on how the spans cluster, and hardly on how many there are.
 from array import array
 from bisect import bisect_left
 from collections.abc import Sequence
-from itertools import chain, repeat
+from itertools import chain, compress, count, islice, repeat
+from operator import add, gt, mul, sub
 
 from ebph._addresses import BITS
 from ebph._errors import BadInput
 from ebph.kernel.loader.layout import const
 
 _LEAST_WIDTH = 4  # bounds the depth at a quarter of the address's bits
-_HALF = (1 << 64) - 1
+_PACKED_AT_ONCE = 4096
 
 
 def require_room(words: "array[int]", more: int) -> None:
@@ -23,6 +24,13 @@ def require_room(words: "array[int]", more: int) -> None:
             f"the lists and rules compile to over {const.MAX_TABLE_WORDS >> 17} MiB; use fewer, or"
             " move addresses from rules to lists"
         )
+
+
+def _joined(lows: "array[int]", highs: "array[int]") -> "array[int]":
+    """Returns words with these halves."""
+    halves = lows + highs
+    halves[::2], halves[1::2] = lows, highs
+    return array("Q", halves.tobytes())
 
 
 def append_trie(
@@ -35,23 +43,21 @@ def append_trie(
     """Appends a trie of the spans to the table, and returns its root, which is 0 for no spans."""
     if not firsts:
         return 0
-    columns: list[Sequence[int]]
+    stride = (1 if version == 4 else 4) + (values is not None)
+    require_room(words, stride * len(firsts))
+    builder = _Builder(words, firsts, lasts, stride)
     if version == 4:
-        columns = [
-            array("Q", (first << 32 | last for first, last in zip(firsts, lasts, strict=True)))
-        ]
+        spans = _joined(array("I", lasts), array("I", firsts))
     else:
-        columns = [
-            array("Q", (address >> shift & _HALF for address in ends))
-            for ends in (firsts, lasts)
-            for shift in (64, 0)
-        ]
-    columns += [] if values is None else [values]
-    require_room(words, len(columns) * len(firsts))
-    builder = _Builder(words, firsts, lasts, len(columns))
-    words.extend(
-        columns[0] if len(columns) == 1 else chain.from_iterable(zip(*columns, strict=True))
-    )
+        ends = chain.from_iterable(zip(firsts, lasts, strict=True))
+        spans = array("Q")
+        while part := b"".join(map(int.to_bytes, islice(ends, _PACKED_AT_ONCE), repeat(16))):
+            spans.frombytes(part)
+        spans.byteswap()
+    if values is None:
+        words.extend(spans)
+    else:
+        words.extend(chain.from_iterable(zip(*[iter(spans)] * (stride - 1), values, strict=True)))
     root = builder.slot(0, len(firsts), 0, (1 << BITS[version]) - 1, 0)
     return int(root | builder.depth << const.SLOT_DEPTH)
 
@@ -67,6 +73,7 @@ class _Builder:
         self._lasts = lasts
         self._spans_at = len(words)
         self._stride = stride
+        self._are_single = firsts == lasts
         self.depth = 0
 
     def slot(self, start: int, stop: int, lowest: int, highest: int, depth: int) -> int:
@@ -88,18 +95,25 @@ class _Builder:
     def _append_branch(self, start: int, stop: int, edges: range, depth: int) -> int:
         words, at, step = self._words, len(self._words), edges.step
         require_room(words, len(edges))
-        upper_edges = range(edges.start + step, edges.stop + step, step)
-        bounds = repeat(start), repeat(stop)
-        starts = array("I", map(bisect_left, repeat(self._lasts), edges, *bounds))
-        stops = array("I", map(bisect_left, repeat(self._firsts), upper_edges, *bounds))
-        spans_at, stride, count_at = self._spans_at, self._stride, const.SLOT_COUNT
-        most = const.LEAF_SPANS
-        words.extend(
-            spans_at + first * stride | end - first << count_at
-            for first, end in zip(starts, stops, strict=True)
+        starts = array(
+            "I", map(bisect_left, repeat(self._lasts), edges, repeat(start), repeat(stop))
         )
-        for index, (first, end) in enumerate(zip(starts, stops, strict=True)):
-            if end - first > most:
-                edge = edges[index]
-                words[at + index] = self.slot(first, end, edge, edge + step - 1, depth + 1)
+        if self._are_single:
+            stops = starts[1:] + array("I", [stop])
+        else:
+            upper_edges = range(edges.start + step, edges.stop + step, step)
+            # At most one span reaches over an edge, into the next slot.
+            following = starts[1:] + array("I", [stop])
+            limits = map(min, map(add, following, repeat(1)), repeat(stop))
+            stops = array(
+                "I", map(bisect_left, repeat(self._firsts), upper_edges, following, limits)
+            )
+        counts = array("I", map(sub, stops, starts))
+        offsets = map(add, map(mul, starts, repeat(self._stride)), repeat(self._spans_at))
+        words.extend(_joined(array("I", offsets), counts))
+        for index in compress(count(), map(gt, counts, repeat(const.LEAF_SPANS))):
+            edge = edges[index]
+            words[at + index] = self.slot(
+                starts[index], stops[index], edge, edge + step - 1, depth + 1
+            )
         return at

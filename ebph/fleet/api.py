@@ -1,13 +1,13 @@
 """The socket API's methods for the fleet. Three wrap the methods of the same name."""
 
-from collections.abc import Awaitable, Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from ebph._errors import BadInput, Failure
 from ebph.config.kinds import parse_path
 from ebph.events.types import SEVERITIES
-from ebph.feature import Method, Strings
+from ebph.feature import Handlers, Method, Strings
 from ebph.fleet.results import FleetHost, FleetIncident, Published, Revoked
 from ebph.fleet.settings import parse_name
 
@@ -39,7 +39,7 @@ class FleetApi:
     def __init__(
         self,
         current: "Callable[[], FleetCommands | None]",
-        local: Mapping[str, Callable[..., Awaitable[Any]]],
+        local: Handlers,
     ) -> None:
         self._current = current
         self._local = local

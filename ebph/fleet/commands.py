@@ -15,10 +15,11 @@ from ebph._addresses import parse_span
 from ebph._errors import BadInput, Failure
 from ebph.bans import keys
 from ebph.bans.sharing import NewBan
+from ebph.feature import Handlers
 from ebph.firewall.results import AddedEntries, Entry, RemovedEntries
 from ebph.fleet import acceptances, messages, offers, outbox, streams
 from ebph.fleet.link import FleetLink, LinkDown, connected
-from ebph.fleet.member import Handlers, Member
+from ebph.fleet.member import Member
 from ebph.fleet.messages import (
     Answer,
     Offer,

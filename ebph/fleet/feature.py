@@ -16,6 +16,7 @@ from ebph.fleet.results import FleetStatus
 from ebph.fleet.settings import FleetSettings
 from ebph.fleet.stage import FleetStage
 from ebph.metrics import Metric, counter, gauge, losses
+from ebph.signatures.feature import Signatures
 
 if TYPE_CHECKING:
     from ebph.fleet.access import FleetAccess
@@ -67,6 +68,7 @@ class Fleet(Feature[FleetSettings, FleetStatus]):
         self._firewall.propose(
             FleetStage, FleetStage(member.bans.maps) if member and new.servers else None
         )
+        self._context.feature(Signatures).fetched.may_come = bool(new.servers)
         if cause.is_start:  # The other features write events and make bans as they start.
             self._context.events.host.name = name
             self._adopt(member)

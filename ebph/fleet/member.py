@@ -2,10 +2,9 @@
 
 import asyncio
 import contextlib
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Mapping
 from datetime import datetime
 from pathlib import Path
-from typing import Any
 
 from ebph import __version__
 from ebph._addresses import Span, parse_span
@@ -14,7 +13,7 @@ from ebph._errors import Failure
 from ebph._times import SECOND
 from ebph.bans import keys
 from ebph.events.types import LoggedEvent
-from ebph.feature import Context
+from ebph.feature import Context, Handlers
 from ebph.firewall.feature import Firewall
 from ebph.firewall.results import RemovedEntries
 from ebph.fleet import acceptances, messages, offers, streams
@@ -25,6 +24,7 @@ from ebph.fleet.drops import Drops
 from ebph.fleet.incidents import IncidentSharing
 from ebph.fleet.link import FleetLink
 from ebph.fleet.messages import Answer, Heartbeat, Offer, Question, Refusal, Unreadable
+from ebph.fleet.modules import ModuleSharing
 from ebph.fleet.orders import Orders
 from ebph.fleet.outbox import Outbox
 from ebph.fleet.presence import BEATS_IN_A_SILENCE, Presence
@@ -38,8 +38,8 @@ from ebph.footprints.feature import Footprints
 from ebph.incidents.feature import Incidents
 from ebph.jails.feature import Jails
 from ebph.profiles.feature import Profiles
+from ebph.signatures.feature import Signatures
 
-Handlers = Mapping[str, Callable[..., Awaitable[Any]]]
 _TICK = 1  # seconds, like the next
 _GOODBYE = 1
 _LARGEST_QUESTION = 4096
@@ -60,6 +60,7 @@ class Member:
         self.presence = Presence(store, events, self.drops, self._heartbeat)
         self.keeper = context.feature(Incidents).keeper
         self.incidents = IncidentSharing(self.keeper.book, self.drops)
+        self._modules = ModuleSharing(context.feature(Signatures), events, self.drops)
         self.settings = FleetSettings()
         self._context = context
         self._local = local
@@ -185,6 +186,7 @@ class Member:
             self.incidents.keep(link, self._interval),
             self._receiver.read_orders(link, has_orders.set),
             read_bans(),
+            self._modules.keep(link),
         )
 
     async def answer(self, question: Question) -> Answer:

@@ -194,6 +194,12 @@ class Revocation(_Dated, tag="revoke"):
     undo: bool = False
 
 
+class SharedModule(FleetMessage, tag="module"):
+    """The text of a signature module, as gzip. Its digest is in the subject."""
+
+    packed: bytes
+
+
 class Question(FleetMessage, tag="question"):
     """An administrator's request to one host, for a service's training or for an acceptance."""
 

@@ -43,7 +43,10 @@ HOSTS = Stream("EBPH_HOSTS", "ebph.hosts.*", 1 << 10, {**_LATEST_OF_EACH})
 INCIDENTS = Stream("EBPH_INCIDENTS", "ebph.incidents.*", 1000 << 10, {**_LATEST_OF_EACH})
 # Nothing may push an administrator's order out.
 ORDERS = Stream("EBPH_ORDERS", "ebph.orders.>", 1000 << 10, {"max_msgs": 10**6, "discard": "new"})
-STREAMS = (ORDERS, BANS, HOSTS, INCIDENTS)
+MODULES = Stream(
+    "EBPH_MODULES", "ebph.modules.*.*", 1000 << 10, _LATEST_OF_EACH | {"max_msgs": 1000}
+)
+STREAMS = (ORDERS, BANS, HOSTS, INCIDENTS, MODULES)
 
 
 def token_of(name: str) -> str:
@@ -67,7 +70,8 @@ def inbox_of(name: str) -> str:
 def host_permissions(name: str) -> dict[str, object]:
     """Returns all that a host's credential allows. Its readers bear its name too."""
     own = token_of(name)
-    writes = [subject_of(kind, name) for kind in ("bans.*", "hosts", "incidents", "answers.*")]
+    kinds = ("bans.*", "hosts", "incidents", "modules.*", "answers.*")
+    writes = [subject_of(kind, name) for kind in kinds]
     api = [
         *(f"STREAM.CREATE.{stream.name}" for stream in STREAMS),
         *("STREAM.INFO.*", f"STREAM.MSG.GET.{HOSTS.name}"),

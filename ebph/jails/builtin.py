@@ -1,8 +1,10 @@
-"""The filters that come with ebpH, for sshd, web servers and mail servers.
+"""The filters that come with ebpH, for sshd, web and mail servers, and Suricata.
 
 A client chooses its user name and its request, so each pattern takes the address from where that
 text cannot reach: before it, or after it with the rest of the line fixed.
 """
+
+from collections.abc import Iterable
 
 from ebph.jails.definitions import Filter
 
@@ -100,6 +102,23 @@ def _sshd(patterns: list[str]) -> Filter:
     return Filter(tuple(patterns), (), prefix, _AT_THE_START, 1, (*commands, "_UID=0"))
 
 
+# An alert on an answer has the server as its source. Older versions of Suricata give no direction.
+_EVE_FIELDS = (
+    *("event_type", "src_ip", "direction|event_type"),
+    *(f"{each}|event_type" for each in ("alert.severity", "alert.category", "alert.action")),
+    *("proto|event_type", "app_proto|event_type"),
+)
+# Serious, or from a rule with no classtype, which is the user's own, or from one that drops.
+_WORTH_A_BAN = (("[12]", ".*", ".*"), (".*", "|alert", ".*"), (".*", ".*", "blocked"))
+
+
+def _suricata(
+    kinds: Iterable[tuple[str, ...]], transport: tuple[str, str] = (".*", ".*")
+) -> Filter:
+    failures = tuple(("alert", "<ADDR>", "to_server|alert", *each, *transport) for each in kinds)
+    return Filter((), dates=_AT_THE_START, fields=_EVE_FIELDS, field_failures=failures)
+
+
 FILTERS = {
     "sshd": _sshd(_SSHD),
     "nginx-http-auth": Filter(
@@ -138,6 +157,12 @@ FILTERS = {
         dates=_AT_THE_START,
         journal_match=("_SYSTEMD_UNIT=dovecot.service",),
     ),
+    "suricata": _suricata(_WORTH_A_BAN),
     "recidive": Filter((r"^\s*\S+ \[\d+\]: NOTICE \[\S+\] Ban <ADDR>$",), dates=_AT_THE_START),
 }
-MODES = {("sshd", "aggressive"): _sshd(_SSHD + _SSHD_PROBES)}
+MODES = {
+    ("sshd", "aggressive"): _sshd(_SSHD + _SSHD_PROBES),
+    ("suricata", "aggressive"): _suricata([(".*",) * 3]),
+    # Suricata names a TCP connection's protocol only after a handshake, which no forger completes.
+    ("suricata", "established"): _suricata(_WORTH_A_BAN, ("TCP", "(?!alert).+")),
+}

@@ -18,6 +18,7 @@ from ebph.kernel.loader.layout import const
 from ebph.kernel.network.packet_filter import OUTCOMES, FilterMaps, Programs, compile_filter
 from ebph.replay.captures import Captured
 from ebph.replay.routes import Routes, ends_of
+from ebph.signatures.fetched import FetchedModules
 from ebph.signatures.inspector import Inspector
 from ebph.signatures.settings import SignatureSettings
 from ebph.signatures.stage import CompiledSignatures, Loader, SignatureStage
@@ -60,7 +61,10 @@ class PacketReplay:
     ) -> None:
         interface = interface or "".join(config.firewall.interfaces[:1])
         self._routes = Routes(hosts, routes, interface)
-        network, loader = HostNetwork.of_addresses(hosts), Loader(cache, is_replay=True)
+        network, loader = (
+            HostNetwork.of_addresses(hosts),
+            Loader(cache, FetchedModules(cache), is_replay=True),
+        )
         settings, signatures = config.firewall, config.signatures
         chain = SignatureStage(signatures, loader) if signatures.is_on else None
         stages = tuple(filter(None, [FloodStage.of(config.flood), chain]))

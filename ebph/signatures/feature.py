@@ -1,13 +1,16 @@
 """Signatures as a feature of the daemon."""
 
+import asyncio
 import contextlib
 from collections.abc import AsyncIterator, Iterable, Iterator
 from typing import TYPE_CHECKING
 
 from ebph.feature import Cause, Context, Feature, Method
 from ebph.firewall.feature import Firewall
+from ebph.firewall.listfiles import Snapshot
 from ebph.metrics import Metric, counter, gauge
 from ebph.signatures.events import SignatureMatched
+from ebph.signatures.fetched import FetchedModules
 from ebph.signatures.results import CountedSignature, SignaturesStatus, Skipped
 from ebph.signatures.settings import SignatureSettings
 
@@ -34,6 +37,7 @@ class Signatures(Feature[SignatureSettings, SignaturesStatus]):
     def __init__(self, context: Context) -> None:
         self._context = context
         self._firewall = context.feature(Firewall)
+        self.fetched = FetchedModules(context.paths.cache)
         self._running: RunningSignatures | None = None
         # It goes first, since until then the new selector feeds the old chain.
         self._firewall.filtering.on_switch.insert(0, self._switch_chain)
@@ -46,7 +50,7 @@ class Signatures(Feature[SignatureSettings, SignaturesStatus]):
         if new.is_on and not self._running:
             from ebph.signatures import running  # A daemon with no signatures never loads it.
 
-            self._running = running.RunningSignatures(self._context, self._firewall)
+            self._running = running.RunningSignatures(self._context, self._firewall, self.fetched)
         if self._running:
             self._running.propose(new)
         yield
@@ -58,6 +62,16 @@ class Signatures(Feature[SignatureSettings, SignaturesStatus]):
             self._running.switch_chain()
         elif maps := self._firewall.filtering.maps:
             maps.set_chain(None)  # An earlier daemon may have left one.
+
+    def modules(self) -> dict[str, Snapshot | None]:
+        """Returns each module's text by its digest, or None for one that is awaited."""
+        return self._running.modules() if self._running else {}
+
+    async def supply(self, content: bytes) -> None:
+        """Puts an awaited module in force."""
+        await asyncio.to_thread(self.fetched.add, content)
+        async with self._firewall.filtering.changing:
+            await self._firewall.filtering.compile_again()
 
     def warnings(self) -> Iterable[str]:
         return self._running.warnings() if self._running else ()

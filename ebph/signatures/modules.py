@@ -11,6 +11,7 @@ from ebph.firewall.rules import Addresses, PortRanges, Protocols, Rule
 
 HIGHEST_SID = (1 << 32) - 1
 LONGEST_MESSAGE = 500
+LARGEST_MODULE = 1 << 20
 
 
 def _parse_file(text: str) -> Path:

@@ -7,7 +7,9 @@ from msgspec.structs import asdict
 from ebph._errors import Failure
 from ebph.feature import Context
 from ebph.firewall.feature import Firewall
+from ebph.firewall.listfiles import Snapshot
 from ebph.signatures import bans
+from ebph.signatures.fetched import FetchedModules
 from ebph.signatures.findings import Findings, name_of
 from ebph.signatures.inspector import TOTALS
 from ebph.signatures.results import CountedSignature, InspectorStatus, Skipped
@@ -26,12 +28,12 @@ _LONG_PACKETS = (
 class RunningSignatures:
     """Follows the filter from one inspector to the next, on the firewall's thread."""
 
-    def __init__(self, context: Context, firewall: Firewall) -> None:
+    def __init__(self, context: Context, firewall: Firewall, fetched: FetchedModules) -> None:
         self._context = context
         self._firewall = firewall
         self._filtering = firewall.filtering
         self._background = firewall.filtering.background
-        self._loader = Loader(context.paths.cache)
+        self._loader = Loader(context.paths.cache, fetched)
         self._findings = Findings(context.events)
         self._watcher: asyncio.Future[object] | None = None
         self._looks = 0
@@ -86,6 +88,13 @@ class RunningSignatures:
             if status and status.long_packets:
                 self._has_met_long_packets = True
                 self._context.events.warning(_LONG_PACKETS)
+
+    def modules(self) -> dict[str, Snapshot | None]:
+        if not (compiled := self._filtering.ruleset.stage(CompiledSignatures)):
+            return {}
+        named, sources = compiled.signature_set.settings.modules, compiled.signature_set.sources
+        held = {each.sha256: sources.files.get(each.file) for each in named}
+        return held | dict.fromkeys(each.sha256 for each in sources.awaited)
 
     def warnings(self) -> list[str]:
         holder = self._loader.current.holder if self._loader.current else None

@@ -52,7 +52,8 @@ class SignatureSet:
         for module in settings.modules:
             if other := self._by_sid.get(module.sid):
                 raise ModuleRefused(module, f"{other.origin} has that sid")
-            self._by_sid[module.sid] = _as_signature(module)
+            if module not in sources.awaited:
+                self._by_sid[module.sid] = _as_signature(module)
         self.signatures = sorted(self._by_sid.values(), key=step_of)
         self.numbers = {each.sid: number for number, each in enumerate(self.signatures)}
         if sum(not each.is_in_kernel for each in self.signatures) > 64 * const.WANTED_WORDS:
@@ -131,7 +132,7 @@ class SignatureSet:
                 " pcre sees a packet after it has passed, and only alerts; set signatures.inline to"
                 " drop it, or set signatures.ban_time to ban its sender"
             )
-        if not self.signatures:
+        if not self.signatures and not self.sources.awaited:
             warnings.append("no signature is in force, since the files hold no usable rule")
         return warnings
 

@@ -14,6 +14,7 @@ from msgspec import structs
 from ebph._errors import Failure
 from ebph.firewall.stages import Build, CompiledStage, Stage
 from ebph.kernel.network.packet_filter import FilterMaps
+from ebph.signatures.fetched import FetchedModules
 from ebph.signatures.inspector import Inspector
 from ebph.signatures.lockout import check_signatures
 from ebph.signatures.settings import SignatureSettings
@@ -27,6 +28,7 @@ class Loader:
     """What loading needs beyond the settings. `current` is the inspector in force."""
 
     cache: Path
+    fetched: FetchedModules
     is_replay: bool = False
     current: Inspector | None = None
 
@@ -88,7 +90,9 @@ class SignatureStage(Stage):
     def _read(self, settings: SignatureSettings, build: Build) -> SignatureSet:
         """Returns the set in force if nothing has changed, so that its workers go on."""
         rereads = build.rereads and self.may_reread
-        sources = Sources(settings, build.earlier_files, rereads, build.is_lenient)
+        sources = Sources(
+            settings, build.earlier_files, rereads, build.is_lenient, self.loader.fetched
+        )
         current = self.loader.current.signature_set if self.loader.current else None
         if current and (current.settings, current.sources.files) == (settings, sources.files):
             current.sources = sources

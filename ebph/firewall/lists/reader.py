@@ -4,20 +4,19 @@ import io
 import json
 import marshal
 import re
-import sys
-from array import array
 from bisect import bisect_left
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from itertools import chain, repeat
-from socket import AF_INET, AF_INET6, inet_pton
 
-from ebph._addresses import BITS, Span
+from ebph._addresses import Span
 from ebph._errors import BadInput
 from ebph._files import as_text, blocks_of_lines
 from ebph.firewall.lists.lines import LineReader
+from ebph.firewall.lists.plain import FileEntry, PlainBlock, plain_block, plain_entry
 from ebph.firewall.lists.records import findings_in
 from ebph.firewall.lists.verdicts import Listed
+from ebph.firewall.spans import Columns, columns_of
 
 LARGEST_LIST = 256 << 20
 LARGEST_DOCUMENT = 64 << 20
@@ -26,15 +25,18 @@ _MOST_CUTS = 5_000_000
 _DOCUMENT = re.compile(r'\s*(?:\[\s*["{\[]|\{\s*"(?![^\r\n]*[^\s,:\[{][ \t]*[\r\n]+\s*\{"))')
 _NOT_BLANK = re.compile(r"\S")
 _BLOCK_BYTES = 8192
-_PLAIN_IPV4 = re.compile(r"^([0-9.]+)(?:[ \t,][0-9]+)?$", re.MULTILINE)
-_IPV4, _IPV6 = (
-    (version, family, {str(n): (1 << BITS[version] - n) - 1 for n in range(BITS[version] + 1)})
-    for version, family in ((4, AF_INET), (6, AF_INET6))
-)
-
-# The family, the first and last address, the line's number, and what the list says of the entry.
-FileEntry = tuple[int, int, int, int, str]
 Complain = Callable[[int, str], None]
+_Batch = PlainBlock | list[FileEntry]
+
+
+def _entries_of(batch: _Batch) -> Iterable[FileEntry]:
+    return batch.entries() if isinstance(batch, PlainBlock) else batch
+
+
+def _has_only_addresses(batch: _Batch) -> bool:
+    if isinstance(batch, PlainBlock):
+        return batch.firsts == batch.lasts
+    return all(each[1] == each[2] for each in batch)
 
 
 class ListReader:
@@ -49,17 +51,27 @@ class ListReader:
         self._cuts = 0
 
     def entries(self) -> Iterator[FileEntry]:
+        return chain.from_iterable(map(_entries_of, self._final_batches()))
+
+    def columns(self) -> Iterator[Columns]:
+        """Yields the same addresses as `entries`, much more quickly."""
+        for batch in self._final_batches():
+            yield from [batch[:3]] if isinstance(batch, PlainBlock) else columns_of(batch)
+
+    def _final_batches(self) -> Iterator[_Batch]:
         # An exception may stand anywhere, so from the first prefix on, entries wait for the end.
-        waiting: list[bytes] = []
+        waiting: list[PlainBlock | bytes] = []
         for batch in self._batches():
-            if isinstance(batch, list) or waiting:
-                waiting.append(marshal.dumps(list(batch)))  # a tenth of their size as objects
-            else:
-                yield from batch
-        entries: Iterator[FileEntry] = chain.from_iterable(map(marshal.loads, waiting))
-        if exceptions := sorted(self._exceptions):
-            entries = chain.from_iterable(self._without(exceptions, each) for each in entries)
-        yield from entries
+            if not waiting and _has_only_addresses(batch):
+                yield batch
+            else:  # Packed, entries take a tenth of their size as objects.
+                waiting.append(batch if isinstance(batch, PlainBlock) else marshal.dumps(batch))
+        exceptions = sorted(self._exceptions)
+        for kept in waiting:
+            batch = marshal.loads(kept) if isinstance(kept, bytes) else kept
+            if exceptions:
+                batch = [rest for e in _entries_of(batch) for rest in self._without(exceptions, e)]
+            yield batch
 
     def _kept(self, found: Iterable[tuple[int, Listed]]) -> Iterator[FileEntry]:
         for number, (span, verdict, note) in found:
@@ -72,8 +84,7 @@ class ListReader:
                 left_out = f"it and any others like it are not on the {self._purpose} list"
                 self._complain(number, f"{span} is listed to {verdict}, so {left_out}")
 
-    def _batches(self) -> Iterator[list[FileEntry] | Iterator[FileEntry]]:
-        """Yields the entries some at a time. Those that come in no list are single addresses."""
+    def _batches(self) -> Iterator[_Batch]:
         if (document := self._document()) is not None:
             yield list(self._kept(_read_document(*document, self._complain)))
             return
@@ -81,18 +92,16 @@ class ListReader:
         pieces = iter(partial(io.BytesIO(self._content).read, _BLOCK_BYTES), b"")
         for lines in blocks_of_lines(pieces, LARGEST_LIST):
             numbers = range(start, start := start + len(lines))
-            if reader.is_plain and not self._exceptions and (addresses := _plain_ipv4(lines)):
-                yield zip(repeat(4), addresses, addresses, numbers, repeat(""))
-            else:
-                batch = self._read_lines(reader, zip(numbers, lines, strict=True))
-                yield iter(batch) if all(each[1] == each[2] for each in batch) else batch
+            is_plain = reader.is_plain and not self._exceptions
+            block = plain_block(lines, numbers.start) if is_plain else None
+            yield block or self._read_lines(reader, zip(numbers, lines, strict=True))
         if reader.is_cut_short:
             self._complain(start - 1, "the file ends inside a rule or an open bracket")
 
     def _read_lines(self, reader: LineReader, lines: Iterable[tuple[int, str]]) -> list[FileEntry]:
         batch, is_plain = [], reader.is_plain
         for number, line in lines:
-            if is_plain and not self._exceptions and (entry := _plain_entry(line, number)):
+            if is_plain and not self._exceptions and (entry := plain_entry(line, number)):
                 batch.append(entry)
                 continue
             try:
@@ -153,33 +162,3 @@ def _read_document(text: str, value: object, complain: Complain) -> Iterator[tup
                 yield number, found
     except (ValueError, RecursionError) as error:
         complain(number, str(error))
-
-
-def _plain_ipv4(lines: list[str]) -> "array[int] | None":
-    """Returns the addresses if each line is one IPv4 address, alone or with a count.
-
-    Most blocks of a long list are like that, and need no loop in Python.
-    """
-    written = _PLAIN_IPV4.findall("\n".join(lines))
-    if len(written) != len(lines):
-        return None
-    try:
-        addresses = array("I", b"".join(map(inet_pton, repeat(AF_INET), written)))
-    except OSError:
-        return None
-    if sys.byteorder == "little":
-        addresses.byteswap()
-    return addresses
-
-
-def _plain_entry(line: str, number: int) -> FileEntry | None:
-    """Parses a lone address or prefix, in a fraction of the time that a LineReader takes."""
-    written, slash, length = line.rstrip().partition("/")
-    version, family, host_bits = _IPV6 if ":" in written else _IPV4
-    try:
-        address = int.from_bytes(inet_pton(family, written))
-        rest = host_bits[length] if slash else 0
-    except (OSError, ValueError, KeyError):
-        return None
-    may_be_mapped = version == 6 and not address >> 48
-    return None if may_be_mapped else (version, address & ~rest, address | rest, number, "")
