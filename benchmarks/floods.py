@@ -24,7 +24,7 @@ from ebph.kernel.network.floods import SPREADINGS, VECTORS
 SOURCES = range(1, 10_000_001)
 ROUNDS, PACKETS = 7, 100_000
 CLIENTS, LOOKUPS, LOAD_SECONDS = 1000, 500, 14
-WANTED = 20_000
+WANTED, _MARKER = 20_000, b"this packet is wanted"
 ON = {"enabled": True}
 NO_LIMITS = ON | {f"{name}_limit": "never" for name in (*VECTORS, "source")}
 
@@ -249,35 +249,35 @@ def live(floods: Floods) -> None:
         _download(floods)
 
 
-def behind(floods: Floods) -> None:
-    """tcpdump writes all that it sees, as an IDS would read it. The wanted packets are of a flow
-    that the host has opened."""
-    bed, file = floods.testbed, floods.daemon.folder / "behind.pcap"
-    receiver, sender = bed.host.socket(HOST, port=5000), bed.peer.socket(PEER, port=5001)
-    cpus = sorted(os.sched_getaffinity(0))
-    for name, settings in (("ebpH", ON), ("no protection", {})):
-        floods.start(settings)
+def _captured(floods: Floods, decodes: bool) -> int:
+    """The wanted packets are of a flow that the host has opened. The tool has a core of its own."""
+    bed, file, cpus = floods.testbed, floods.daemon.folder / "seen", sorted(os.sched_getaffinity(0))
+    invocation = ["tcpdump", "-n", "-i", bed.name, *(["-vv"] if decodes else ["-w", "-"])]
+    os.sched_setaffinity(0, cpus[-1:])
+    with bed.host.entered(), file.open("wb") as output:
+        tool = subprocess.Popen(invocation, stdout=output, stderr=subprocess.PIPE, text=True)
+    os.sched_setaffinity(0, cpus[:1])
+    with tool, bed.host.socket(HOST) as receiver, bed.peer.socket(PEER, port=5001) as sender:
+        assert tool.stderr and "listening" in tool.stderr.readline()
         receiver.sendto(b"?", sender.getsockname())
-        invocation = ["tcpdump", "-i", bed.name, "-Z", "root", "-w", str(file)]
-        os.sched_setaffinity(0, cpus[:1])  # As on a small host, the tool has no core of its own.
-        with bed.host.entered():
-            tool = subprocess.Popen(invocation, stderr=subprocess.PIPE, text=True)
-        with tool:
-            assert tool.stderr and "listening" in tool.stderr.readline()
-            print(name)
-            with _both_floods(floods):
-                for number in range(WANTED):
-                    sender.sendto(bytes(1000), receiver.getsockname())
-                    time.sleep(0.001 * (number % 10 == 0))
-            time.sleep(2)
-            tool.terminate()
-            tool.communicate()
-        os.sched_setaffinity(0, cpus)
-        counted = bed.host.run(
-            "tcpdump", "--count", "-r", str(file), "udp dst port 5000", stderr=subprocess.DEVNULL
-        )
-        show(f"  of {WANTED} wanted packets, captured", int(counted.split()[0]))
-        show("  the capture's size", file.stat().st_size / 1e6, "MB")
+        with _both_floods(floods):
+            for number in range(WANTED):
+                sender.sendto(_MARKER.ljust(1000), receiver.getsockname())
+                if number % 10 == 0:
+                    time.sleep(0.001)
+        time.sleep(2)
+        tool.terminate()
+        tool.communicate()
+    os.sched_setaffinity(0, cpus)
+    return file.read_bytes().count(f"{PEER}.5001 >".encode() if decodes else _MARKER)
+
+
+def behind(floods: Floods) -> None:
+    for name, settings in (("behind ebpH", ON), ("with no protection", {})):
+        floods.start(settings)
+        for decodes in (False, True):
+            print(f"tcpdump {'-vv' if decodes else '-w'}, {name}")
+            show(f"  of {WANTED} wanted packets, captured", _captured(floods, decodes))
 
 
 def main() -> None:

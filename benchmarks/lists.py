@@ -70,11 +70,12 @@ def loading(new_daemon: Callable[[], Bench]) -> None:
     def load(files: list[str]) -> None:
         firewall = {"interfaces": bed.name, "block_files": files}
         daemon.paths.config.write_text(json.dumps(plain | {"firewall": firewall}))
-        assert not daemon.reload()["warnings"]
+        assert not daemon.call("reload")["warnings"]
 
     def by_nftables(type: str, entries: list[str], flags: str) -> float:
         bed.host.run("nft", "flush ruleset")
-        script = f"table inet t {{ set s {{ type {type}; {flags} elements = {{{','.join(entries)}}} }}; }}\n"
+        body = f"type {type}; {flags} elements = {{{','.join(entries)}}}"
+        script = f"table inet bench {{ set listed {{ {body} }}; }}\n"
         return _seconds(bed.host.run, "nft", "-f", "-", input=script)
 
     print("| A million | ebpH, s | nftables, s |")

@@ -90,15 +90,17 @@ INLINE struct bpf_sock *find_socket(struct xdp_md *frame, struct packet *packet)
     return socket;
 }
 
-INLINE bool returns_syn_cookie(struct context *context, struct packet *packet,
-                               struct bpf_sock *listener)
+/* Returns 0 if the segment holds the listener's SYN cookie, and otherwise an error. */
+INLINE long check_syn_cookie(struct context *context, struct packet *packet,
+                             struct bpf_sock *listener)
 {
     u8 *network = bytes_at(context, packet->network_offset);
     u8 *segment = bytes_at(context, packet->offset);
-    return !is_past_end(context, network, LONGER_IP_HEADER) &&
-           !is_past_end(context, segment, TCP_HEADER) &&
-           !bpf_tcp_check_syncookie(listener, network, LONGER_IP_HEADER, (void *)segment,
-                                    TCP_HEADER);
+    if (is_past_end(context, network, LONGER_IP_HEADER) ||
+        is_past_end(context, segment, TCP_HEADER))
+        return -1;
+    return bpf_tcp_check_syncookie(listener, network, LONGER_IP_HEADER, (void *)segment,
+                                   TCP_HEADER);
 }
 
 enum connection { NO_CONNECTION, OPEN_CONNECTION, OPENED_BY_COOKIE };
@@ -112,7 +114,7 @@ INLINE enum connection find_connection(struct xdp_md *frame, struct context *con
     if (!socket)
         return NO_CONNECTION;
     enum connection found = socket->state == BPF_TCP_LISTEN ? NO_CONNECTION : OPEN_CONNECTION;
-    if (!found && parameter(ANSWERS_SYNS) && returns_syn_cookie(context, packet, socket))
+    if (!found && parameter(ANSWERS_SYNS) && !check_syn_cookie(context, packet, socket))
         found = OPENED_BY_COOKIE;
     bpf_sk_release(socket);
     return found;

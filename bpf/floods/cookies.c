@@ -10,8 +10,9 @@
 #include "floods/handshakes.c"
 #include "floods/sources.c"
 
-#define QUEUE_HAS_ROOM (-2) /* ENOENT */
-#define FILLING_SHARE 5     /* of the SYN limit */
+#define NO_COOKIE (-2)        /* ENOENT */
+#define COOKIES_ARE_OFF (-22) /* EINVAL */
+#define FILLING_SHARE 5       /* of the SYN limit */
 #define FIRST_OPTION 4
 
 enum { SERVED_PORT_SALT = 1ULL << 59 | 1ULL << 39 };
@@ -70,9 +71,12 @@ INLINE u64 choose_answer(struct xdp_md *frame, struct context *context, struct p
     if (!socket)
         return is_served_port(packet, now) ? REPLY_CHALLENGE : refusal;
     s64 cookie = socket->state == BPF_TCP_LISTEN ? ask_for_cookie(context, packet, socket) : -1;
+    /* Only the check tells a queue that has room from a host on which cookies are off. */
+    bool has_room =
+        cookie == NO_COOKIE && check_syn_cookie(context, packet, socket) != COOKIES_ARE_OFF;
     bpf_sk_release(socket);
     if (cookie > 0)
         packet->syn_cookie = cookie;
     u64 ration = flood_word(context, VECTOR_SYN) / FILLING_SHARE + 1;
-    return cookie == QUEUE_HAS_ROOM && draw_on(fillers, ration, now) ? 0 : REPLY_CHALLENGE;
+    return has_room && draw_on(fillers, ration, now) ? 0 : REPLY_CHALLENGE;
 }

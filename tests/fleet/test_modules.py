@@ -26,7 +26,7 @@ def test_a_missing_module_is_fetched_past_a_false_copy_and_kept(fleet):
     subject = f"ebph.modules.{DIGEST}.three"
     fleet.servers.talk(lambda client: client.request(subject, false))
 
-    (warning,) = two.write_settings(**naming(two)).reload()["warnings"]
+    (warning,) = two.write_settings(**naming(two)).call("reload")["warnings"]
     assert "m.py is missing, and the fleet has not supplied it yet" in warning
     wait_for(lambda: two.link()["lost_fleet_malformed"], "the false copy")
     assert two.signatures() == []

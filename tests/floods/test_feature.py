@@ -172,3 +172,17 @@ def test_a_new_client_gets_the_kernels_cookie_while_the_flood_stays_out(site, ve
             assert carries(client, served, 30_000)
     # It needed neither a second SYN nor a reset.
     assert (wall.status()["passed"]["retry"], tcp_counter(wall.peer, "OutRsts")) == (0, 0)
+
+
+@pytest.mark.host_only
+def test_without_the_kernels_cookies_no_forged_syn_is_let_in_to_fill_a_queue(site):
+    site.host.run("sysctl", "-qw", "net.ipv4.tcp_syncookies=0")
+    wall = site.start(flood=LIMITS, mode="generic")
+    listener = wall.host.listen(HOST[4], 443)
+    with flooding(wall, forged(wall, tcp(443))):
+        wall.daemon.event("flood_start", vector="syn")
+        segments, answered = tcp_counter(wall.host, "InSegs"), wall.status()["dropped"]["challenge"]
+        wait_for(lambda: wall.status()["dropped"]["challenge"] > answered + 5000, "the flood")
+        assert tcp_counter(wall.host, "InSegs") == segments
+        connects(wall, listener, FAR[4])
+    assert wall.status()["passed"]["retry"] == 0
