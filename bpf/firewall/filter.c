@@ -37,7 +37,7 @@ INLINE enum outcome malformed(bool might_be_blocked)
 INLINE enum outcome apply_rules_and_policy(struct xdp_md *frame, struct context *context,
                                            struct packet *packet)
 {
-    u64 rule = first_match(context, packet, path_of(frame, context, packet));
+    u64 rule = match_on_path(frame, context, packet);
     enum outcome outcome =
         rule < NO_RULE ? apply_rule(context, rule) : apply_policy(frame, context, packet);
     /* Only the first fragment has ports, so the others follow it. */

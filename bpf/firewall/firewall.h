@@ -120,13 +120,15 @@ enum slot { SLOT_COUNT = 32, SLOT_SHIFT = 40, SLOT_WIDTH = 48, SLOT_DEPTH = 56 }
 
 /* A packet's path is its route times FLOW_STATES, plus its state. Each outgoing interface that a
  * rule names is a route of its own. */
-enum route { ROUTE_LOCAL, ROUTE_FORWARDED, FIRST_NAMED_ROUTE };
-enum flow_state { FLOW_NEW, FLOW_ESTABLISHED, FLOW_UNTRACKED, FLOW_STATES };
+enum route { ROUTE_UNKNOWN, ROUTE_LOCAL, ROUTE_FORWARDED, FIRST_NAMED_ROUTE };
+enum flow_state { FLOW_UNKNOWN, FLOW_NEW, FLOW_ESTABLISHED, FLOW_UNTRACKED, FLOW_STATES };
 #define MAX_OUT_INTERFACES 256
+/* The parts of the path that a rule names. An unknown part accepts every rule. */
+enum path_part { NAMES_ROUTE = 1, NAMES_STATE = 2 };
 
 enum action { ACTION_PASS, ACTION_DROP, ACTION_LIMIT };
 /* Each rule's words at RULE_ACTIONS. The times are in nanoseconds. */
-enum rule_word { RULE_ACTION, RULE_INTERVAL, RULE_TOLERANCE, RULE_SIZE };
+enum rule_word { RULE_ACTION, RULE_INTERVAL, RULE_TOLERANCE, RULE_PATH_PARTS, RULE_SIZE };
 
 struct rule_count {
     u64 matched;

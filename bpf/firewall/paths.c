@@ -6,12 +6,14 @@
 #include "firewall/memory.c"
 #include "firewall/packet.c"
 #include "firewall/replies.c"
+#include "firewall/rules.c"
 #include "floods/handshakes.c"
 
 enum { FAMILY_IPV4 = 2, FAMILY_IPV6 = 10 };
 
 /* The route of each interface that a rule names, by its index. Made anew for each rule set. */
 BPF_F_TABLE("hash", u32, u32, named_routes, 2 * MAX_OUT_INTERFACES, 0);
+BPF_PERCPU_ARRAY(route_queries, struct bpf_fib_lookup, 1); /* The stack has no room for one. */
 
 INLINE void write_ends(struct bpf_fib_lookup *query, struct packet *packet)
 {
@@ -31,20 +33,24 @@ INLINE u64 route_of(struct xdp_md *frame, struct context *context, struct packet
 {
     if (parameter(IS_REPLAY))
         return context->state->route;
-    struct bpf_fib_lookup query __attribute__((aligned(8))) = {};
-    query.family = packet->is_ipv6 ? FAMILY_IPV6 : FAMILY_IPV4;
-    query.l4_protocol = packet->protocol;
-    query.sport = __builtin_bswap16(packet->source_port);
-    query.dport = __builtin_bswap16(packet->destination_port);
-    query.ifindex = frame->ingress_ifindex;
-    write_ends(&query, packet);
-    long result = bpf_fib_lookup(frame, &query, sizeof query, 0);
+    u32 first = 0;
+    struct bpf_fib_lookup *query = route_queries.lookup(&first);
+    if (!query)
+        return ROUTE_LOCAL;
+    __builtin_memset(__builtin_assume_aligned(query, 8), 0, sizeof *query);
+    query->family = packet->is_ipv6 ? FAMILY_IPV6 : FAMILY_IPV4;
+    query->l4_protocol = packet->protocol;
+    query->sport = __builtin_bswap16(packet->source_port);
+    query->dport = __builtin_bswap16(packet->destination_port);
+    query->ifindex = frame->ingress_ifindex;
+    write_ends(query, packet);
+    long result = bpf_fib_lookup(frame, query, sizeof *query, 0);
     if (result < 0 || result == BPF_FIB_LKUP_RET_NOT_FWDED ||
         result == BPF_FIB_LKUP_RET_FWD_DISABLED)
         return ROUTE_LOCAL;
     if (result != BPF_FIB_LKUP_RET_SUCCESS && result != BPF_FIB_LKUP_RET_NO_NEIGH)
         return ROUTE_FORWARDED;
-    u32 *named = named_routes.lookup(&query.ifindex);
+    u32 *named = named_routes.lookup(&query->ifindex);
     return named ? *named : ROUTE_FORWARDED;
 }
 
@@ -56,13 +62,28 @@ INLINE u64 state_of(struct xdp_md *frame, struct context *context, struct packet
                                                                         : FLOW_NEW;
 }
 
-/* Each half is worked out only if some rule names it. */
-INLINE u64 path_of(struct xdp_md *frame, struct context *context, struct packet *packet)
+INLINE u64 parts_named_by(struct context *context, u64 rule)
 {
-    u64 path = 0;
-    if (parameter(RULES_NAME_ROUTES))
-        path = untracked(context, route_of(frame, context, packet)) * FLOW_STATES;
-    if (parameter(RULES_NAME_STATES))
-        path += untracked(context, state_of(frame, context, packet));
-    return path;
+    u64 words = parameter(RULE_ACTIONS) + rule * RULE_SIZE;
+    return rule < NO_RULE ? word_at(context, words + RULE_PATH_PARTS) : 0;
+}
+
+/* Returns the first rule that matches. The path costs more than all the other fields, so it is worked
+ * out only when a rule that names it would otherwise match. The state comes first, as it is cheaper. */
+INLINE u64 match_on_path(struct xdp_md *frame, struct context *context, struct packet *packet)
+{
+    if (!parameter(RULE_WORDS))
+        return NO_RULE;
+    u64 vectors[FIELDS], path = context->zero;
+    find_vectors(context, packet, vectors);
+    u64 rule = first_match(context, vectors, path);
+    if (parameter(RULES_NAME_STATES) && parts_named_by(context, rule)) {
+        path = untracked(context, state_of(frame, context, packet));
+        rule = first_match(context, vectors, path);
+    }
+    if (parameter(RULES_NAME_ROUTES) && parts_named_by(context, rule) & NAMES_ROUTE) {
+        path += untracked(context, route_of(frame, context, packet)) * FLOW_STATES;
+        rule = first_match(context, vectors, path);
+    }
+    return rule;
 }

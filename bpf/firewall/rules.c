@@ -41,21 +41,24 @@ INLINE u64 lowest_bit(u64 bits)
     return __builtin_popcountll(below);
 }
 
-INLINE u64 first_match(struct context *context, struct packet *packet, u64 path)
+/* Finds all but that of the path. */
+INLINE void find_vectors(struct context *context, struct packet *packet, u64 *vectors)
+{
+    vectors[FIELD_SOURCE] =
+        address_vector(context, FIELD_SOURCE, SOURCE_ROOT, &packet->source, packet->is_ipv6);
+    vectors[FIELD_DESTINATION] = address_vector(context, FIELD_DESTINATION, DESTINATION_ROOT,
+                                                &packet->destination, packet->is_ipv6);
+    vectors[FIELD_PROTOCOL] = value_vector(context, FIELD_PROTOCOL, packet->protocol);
+    vectors[FIELD_SOURCE_PORT] = value_vector(context, FIELD_SOURCE_PORT, packet->source_port);
+    vectors[FIELD_DESTINATION_PORT] =
+        value_vector(context, FIELD_DESTINATION_PORT, packet->destination_port);
+    vectors[FIELD_FLAGS] = value_vector(context, FIELD_FLAGS, packet->flags);
+}
+
+INLINE u64 first_match(struct context *context, u64 *vectors, u64 path)
 {
     u64 words = parameter(RULE_WORDS), summaries = (words + 63) / 64;
-    if (!words)
-        return NO_RULE;
-    u64 vectors[FIELDS] = {
-        address_vector(context, FIELD_SOURCE, SOURCE_ROOT, &packet->source, packet->is_ipv6),
-        address_vector(context, FIELD_DESTINATION, DESTINATION_ROOT, &packet->destination,
-                       packet->is_ipv6),
-        value_vector(context, FIELD_PROTOCOL, packet->protocol),
-        value_vector(context, FIELD_SOURCE_PORT, packet->source_port),
-        value_vector(context, FIELD_DESTINATION_PORT, packet->destination_port),
-        value_vector(context, FIELD_FLAGS, packet->flags),
-        value_vector(context, FIELD_PATH, path),
-    };
+    vectors[FIELD_PATH] = value_vector(context, FIELD_PATH, path);
 #pragma nounroll
     for (u64 summary = 0; summary < summaries; summary++) {
         u64 candidates = shared_bits(context, vectors, FIELDS, summary);

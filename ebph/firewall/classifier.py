@@ -30,7 +30,9 @@ def append_rules(image: Image, rules: Sequence[Rule]) -> None:
         interval = rule.rate.interval if rule.rate else 0
         burst = rule.burst or (rule.rate.packets if rule.rate else 1)
         tolerance = min(interval * (burst - 1), _LONGEST_TOLERANCE)
-        image.words.extend((_ACTIONS[rule.action], interval, tolerance))
+        parts = const.NAMES_ROUTE * bool(rule.traffic or rule.out_interface)
+        parts += const.NAMES_STATE * bool(rule.state)
+        image.words.extend((_ACTIONS[rule.action], interval, tolerance, parts))
 
     vectors = Vectors(image, len(rules))
     vectors.by_address(const.FIELD_SOURCE, const.SOURCE_ROOT, [rule.src for rule in rules])
@@ -64,9 +66,10 @@ def _append_paths(image: Image, vectors: "Vectors", rules: Sequence[Rule]) -> No
     unnamed, outgoing = _by_name([rule.out_interface for rule in rules])
     image.named_routes = {name: n for n, name in enumerate(outgoing, const.FIRST_NAMED_ROUTE)}
     forwarded = _wildcards([rule.traffic == "local" for rule in rules])
-    routes = [_wildcards([rule.is_for_forwarded for rule in rules])]
+    every = (1 << len(rules)) - 1
+    routes = [every, _wildcards([rule.is_for_forwarded for rule in rules])]
     routes += [forwarded & accepting for accepting in (unnamed, *outgoing.values())]
-    states = [
+    states = [every] + [
         _wildcards([rule.state not in (None, state) for rule in rules])
         for state in ("new", "established", None)
     ]

@@ -169,12 +169,19 @@ def test_a_prefix_of_one_family_says_nothing_of_the_other(replay):
 def test_the_verifier_takes_the_most_rules_with_every_stage_and_the_deepest_tries(replay, tmp_path):
     deep = [str(ADDRESS[v](1 << bit)) for v in (4, 6) for bit in range(1, BITS[v])]
     (tmp_path / "deep").write_text("\n".join(deep))
+    (tmp_path / "a.rules").write_text("alert tcp any any -> any 1 (flow:established; sid:1;)")
     everything = {"src": deep, "dst": deep, "sport": 1, "flags": "syn", "interface": "eth0"}
     everything |= {"out_interface": "eth1", "state": "new"}
     rules = [{"action": "limit", "rate": "1/s", "proto": "tcp", **everything}]
     rules += [{"action": "pass", "dport": port} for port in range(2, const.MAX_PACKET_RULES + 1)]
     judge = replay(
-        allow=deep, block=deep, block_files=[tmp_path / "deep"], policy="drop", rules=rules
+        allow=deep,
+        block=deep,
+        block_files=[tmp_path / "deep"],
+        policy="drop",
+        rules=rules,
+        flood={"enabled": True},
+        signatures={"files": [tmp_path / "a.rules"]},
     )
     assert judge.verdict(inbound(6, udp(const.MAX_PACKET_RULES))).rule == const.MAX_PACKET_RULES
     assert judge(inbound(4, udp(1))) == "drop policy"
