@@ -18,6 +18,7 @@ from benchmarks.firewall import spread
 from benchmarks.testbed import FLOOD_PORT, INNER, Pacer, Testbed, frame
 
 LOADS = [Load(), Load(5000), Load(50_000), Load(0, 5000), Load(50_000, 5000)]
+STATEFUL = "the same, after a rule that passes established flows"
 OFFERED, SECONDS = 100_000, 0.3
 _UNLISTED = 2_000_000
 
@@ -26,13 +27,14 @@ def _ports(load: Load) -> list[int]:
     return [port - 1 for port in load.ports()]
 
 
-def ebph(bed: Testbed, load: Load, daemon: Bench) -> None:
+def ebph(bed: Testbed, load: Load, is_stateful: bool, daemon: Bench) -> None:
     (listed := daemon.folder / "sources.txt").write_text("\n".join(load.sources()))
     rule = {"action": "drop", "out_interface": "lan0", "state": "new", "proto": "udp"}
     firewall = {
         "interfaces": [bed.name, "lan0"],
         "block_files": [str(listed)] * bool(load.addresses),
-        "rules": [rule | {"dport": port} for port in _ports(load)],
+        "rules": [{"action": "pass", "state": "established"}] * is_stateful
+        + [rule | {"dport": port} for port in _ports(load)],
     }
     daemon.paths.config.write_text(
         json.dumps({"profiles": {"enabled": False}, "firewall": firewall})
@@ -41,21 +43,23 @@ def ebph(bed: Testbed, load: Load, daemon: Bench) -> None:
         daemon.ebphd("start")
 
 
-def nftables(bed: Testbed, load: Load) -> None:
+def nftables(bed: Testbed, load: Load, is_stateful: bool) -> None:
     """With sets, which is how it is meant to be used."""
     rules = [f"ip saddr {{ {','.join(load.sources())} }} drop"] * bool(load.addresses)
+    rules += ["ct state established,related accept"] * is_stateful
     ports = ",".join(map(str, _ports(load)))
     rules += [f"oif lan0 ct state new udp dport {{ {ports} }} drop"] * bool(ports)
     chain = "\n".join(["chain through { type filter hook forward priority 0", *rules, "}"])
     bed.host.run("nft", "-f", "-", input=f"table inet bench {{\n{chain}\n}}\n")
 
 
-def iptables(bed: Testbed, load: Load) -> None:
+def iptables(bed: Testbed, load: Load, is_stateful: bool) -> None:
     matches = [f"-s {source}" for source in load.sources()]
     new = "-m conntrack --ctstate NEW"
     matches += [f"-o lan0 -p udp --dport {port} {new}" for port in _ports(load)]
     rules = "".join(f"-A FORWARD {match} -j DROP\n" for match in matches)
-    bed.host.run("iptables-restore", input=f"*filter\n{rules}COMMIT\n")
+    first = "-A FORWARD -m conntrack --ctstate ESTABLISHED,RELATED -j ACCEPT\n" * is_stateful
+    bed.host.run("iptables-restore", input=f"*filter\n{first}{rules}COMMIT\n")
 
 
 def udp_loss(bed: Testbed, pacer: Pacer) -> float:
@@ -97,15 +101,16 @@ def main() -> None:
     )
     with contextlib.ExitStack() as cleanup:
         pacer = Pacer(cleanup.enter_context(bench()).folder)
-        filters: dict[str, Callable[[Testbed, Load], None]] = {
-            "ebpH": lambda bed, load: ebph(bed, load, cleanup.enter_context(bench())),
+        filters: dict[str, Callable[[Testbed, Load, bool], None]] = {
+            "ebpH": lambda bed, load, state: ebph(bed, load, state, cleanup.enter_context(bench())),
             "nftables": nftables,
             "iptables": iptables,
         }
-        beds = {(name, load): Testbed("wan0", is_router=True) for name in filters for load in LOADS}
+        loads = {str(load): load for load in LOADS} | {STATEFUL: LOADS[-1]}
+        beds = {(name, load): Testbed("wan0", is_router=True) for name in filters for load in loads}
         for (name, load), bed in beds.items():
-            filters[name](bed, load)
-            check_that_it_drops(bed, load)
+            filters[name](bed, loads[load], load == STATEFUL)
+            check_that_it_drops(bed, loads[load])
         results: dict[Testbed, list[tuple[float, ...]]] = defaultdict(list)
         for _ in range(rounds):
             for bed in random.sample(list(beds.values()), len(beds)):
@@ -117,8 +122,8 @@ def main() -> None:
             speed, trips, loss = map(statistics.median, zip(*results[bed], strict=True))
             print(f"| {name} | {load} | {speed:.2f} | {trips:,.0f} | {loss:.1f} |")
         print(f"\nebpH as a percentage of itself with nothing, in {10 * rounds} pairs:")
-        for load in LOADS[2:]:
-            pair = beds["ebpH", LOADS[0]], beds["ebpH", load]
+        for load in list(loads)[2:]:
+            pair = beds["ebpH", str(Load())], beds["ebpH", load]
             speeds = compare(*pair, lambda bed: bed.gigabits(256), 10 * rounds)
             rates = compare(*pair, lambda bed: 1 / bed.round_trip_microseconds(), 10 * rounds)
             print(f"| {load} | throughput {speeds} | TCP_RR {rates} |")

@@ -18,9 +18,6 @@
 BPF_F_TABLE("hash", struct ban_key, u64, fleet_bans, 1, BPF_F_NO_PREALLOC);
 BPF_LPM_TRIE(wide_fleet_bans, struct ban_key, u64, 1);
 BPF_ARRAY(fleet_scopes, u32, 1);
-/* Each counts the times that a ban has ended early. */
-BPF_ARRAY(jail_epoch, u64, 1);
-BPF_ARRAY(fleet_epoch, u64, 1);
 
 /* The high `bits` of a word, of which there may be fewer than none or more than all. */
 INLINE u64 high_bits(u64 word, s64 bits)
@@ -72,9 +69,10 @@ INLINE u64 scopes_for(struct packet *packet)
 }
 
 /* Returns who has banned the source, or 0, and sets when that ends. */
-INLINE u64 find_ban(struct context *context, struct packet *packet, u64 jails, u64 scopes, u64 now,
+INLINE u64 find_ban(struct context *context, struct packet *packet, u64 jails, u64 scopes,
                     u64 *until)
 {
+    u64 now = coarse_time(context);
 #pragma nounroll
     for (u64 turn = 0; turn < parameter(JAIL_COUNT) && jails; turn++, jails &= jails - 1) {
         u64 place = (jails & -jails) * DE_BRUIJN >> 58;
@@ -94,19 +92,16 @@ INLINE u64 find_ban(struct context *context, struct packet *packet, u64 jails, u
 
 INLINE bool is_banned(struct context *context, struct packet *packet)
 {
-    u32 first = 0;
-    u64 jails = jails_for(context, packet), scopes = scopes_for(packet), until = 0;
-    u64 *of_jails = jail_epoch.lookup(&first), *of_fleet = fleet_epoch.lookup(&first);
-    if (!(jails | scopes) || !of_jails || !of_fleet)
+    u64 jails = jails_for(context, packet), scopes = scopes_for(packet);
+    if (!(jails | scopes))
         return false;
-    u64 now = coarse_time(context), epoch = fresh(*of_jails) + fresh(*of_fleet);
-    u64 hash = cache_hash(packet, epoch, mix(mix(1, jails), scopes), now);
-    u64 banner = find_cached(hash, now);
+    struct cache_key key = cache_key_of(context, packet, mix(mix(1, jails), scopes));
+    u64 banner = find_cached(context, key), until = 0;
     if (!banner) {
-        banner = untracked(context, find_ban(context, packet, jails, scopes, now, &until));
+        banner = untracked(context, find_ban(context, packet, jails, scopes, &until));
         if (!banner)
             return false;
-        add_to_cache(hash, banner, now, until);
+        add_to_cache(context, key, banner, until);
     }
     if (banner != BY_THE_FLEET) {
         u32 id = word_at(context, parameter(JAIL_TABLE) + banner - 1);

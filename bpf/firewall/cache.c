@@ -3,93 +3,120 @@
  * memory, where one in the kernel's maps is a call and several.
  *
  * An entry is one word: a tag from a keyed hash, a detail, and when it ends. Nothing is ever
- * removed. When a ban ends early, user space changes an epoch, which is part of every hash.
+ * removed. When a ban ends early, user space changes a salt, which is part of every hash.
  */
 
 #include "common/compiler.c"
 #include "firewall/context.c"
-#include "firewall/maps.c"
-#include "firewall/memory.c"
+#include "firewall/firewall.h"
 #include "firewall/packet.c"
 
 #define CACHE_WAYS 4
-#define LEAST_CACHE_BUCKETS (1 << 12)
+#define LEAST_CACHE_BUCKETS (1 << 10)
 #define MOST_CACHE_BUCKETS (1 << 18)
-#define TICK_SHIFT 30 /* a tick is about a second */
 #define END_BITS 20
 #define DETAIL_BITS 7
 #define LAST_TICK ((1 << END_BITS) - 1)
-#define LONGEST_STAY 4096
+#define LONGEST_STAY 8192
+/* Jiffies need no call. Taken to be as long as on any server's kernel, they never make a stay too
+ * long. */
+#define JIFFIES_A_TICK 128
+#define LONGEST_TICK (JIFFIES_A_TICK * SECOND / 100)
 
 struct cache_bucket {
     u64 ways[CACHE_WAYS];
 };
 
-struct cache_size {
-    u64 doublings;
-    u64 evictions;
+struct evictions {
+    u64 tick;
+    u64 count;
 };
 
 /* Made anew for each rule set. */
 BPF_F_TABLE("array", u32, struct cache_bucket, cache, MOST_CACHE_BUCKETS, BPF_F_MMAPABLE);
-BPF_ARRAY(cache_size, struct cache_size, 1);
+BPF_ARRAY(evictions, struct evictions, 1);
 
-/* The ticks start over every 13 days, and so do the hashes. */
-INLINE u64 cache_hash(struct packet *packet, u64 epoch, u64 scope, u64 now)
+struct cache_key {
+    u64 hash;
+    u64 tick;
+};
+
+INLINE u64 scramble(u64 hash, u64 word)
 {
-    u32 first = 0;
-    struct hash_key *key = hash_key.lookup(&first);
-    if (!key)
-        return 0;
-    u64 start = key->words[0] ^ epoch << 16 ^ now >> (TICK_SHIFT + END_BITS) << 1 ^ packet->is_ipv6;
-    u64 hash = stir(key, stir(key, key->words[2], start), scope);
-    return stir(key, stir(key, hash, packet->source.high), packet->source.low);
+    hash = (hash ^ word) * parameter(CACHE_FACTOR);
+    return hash ^ hash >> 32;
 }
 
-INLINE struct cache_bucket *find_cache_bucket(u64 hash, struct cache_size *size)
+/* When the ticks start over, so do the hashes. `scope` tells apart what one source may be in. */
+INLINE struct cache_key cache_key_of(struct context *context, struct packet *packet, u64 scope)
 {
-    u32 index = hash & ((LEAST_CACHE_BUCKETS << size->doublings) - 1) & (MOST_CACHE_BUCKETS - 1);
+    u64 ticks = parameter(IS_REPLAY) ? context->state->clock / LONGEST_TICK
+                                     : bpf_jiffies64() / JIFFIES_A_TICK;
+    u64 hash = fresh(context->state->cache_salt) ^ scope ^ ticks >> END_BITS << 32;
+    if (packet->is_ipv6)
+        hash = scramble(scramble(hash, packet->source.high), 0);
+    return (struct cache_key){scramble(scramble(hash, packet->source.low), 0), ticks & LAST_TICK};
+}
+
+INLINE u64 buckets_in_use(struct context *context)
+{
+    return LEAST_CACHE_BUCKETS << context->state->cache_doublings;
+}
+
+INLINE struct cache_bucket *find_cache_bucket(struct context *context, struct cache_key key)
+{
+    u32 index = key.hash & (buckets_in_use(context) - 1) & (MOST_CACHE_BUCKETS - 1);
     return cache.lookup(&index);
 }
 
 /* Returns the detail, which is never 0, or 0. */
-INLINE u64 find_cached(u64 hash, u64 now)
+INLINE u64 find_cached(struct context *context, struct cache_key key)
 {
-    u32 first = 0;
-    struct cache_size *size = cache_size.lookup(&first);
-    struct cache_bucket *bucket = size ? find_cache_bucket(hash, size) : NULL;
+    struct cache_bucket *bucket = find_cache_bucket(context, key);
     if (!bucket)
         return 0;
     u64 found = 0;
 #pragma unroll
     for (int way = CACHE_WAYS - 1; way >= 0; way--) {
         u64 entry = fresh(bucket->ways[way]);
-        u64 same = (s64)(((entry ^ hash) >> (END_BITS + DETAIL_BITS)) - 1) >> 63;
+        u64 same = (s64)(((entry ^ key.hash) >> (END_BITS + DETAIL_BITS)) - 1) >> 63;
         opaque(same); /* or it would be a branch, which the CPU mispredicts */
         found ^= (found ^ entry) & same;
     }
-    bool is_in_force = (found & LAST_TICK) > (now >> TICK_SHIFT & LAST_TICK);
-    return is_in_force ? found >> END_BITS & ((1 << DETAIL_BITS) - 1) : 0;
+    return (found & LAST_TICK) > key.tick ? found >> END_BITS & ((1 << DETAIL_BITS) - 1) : 0;
 }
 
-/* The part in use starts small, so that a few sources take few pages, and doubles when crowded. */
-INLINE void add_to_cache(u64 hash, u64 detail, u64 now, u64 until)
+/* The part in use starts small, so that a few sources take few pages. It doubles when crowded. */
+INLINE void note_eviction(struct context *context, u64 tick)
 {
     u32 first = 0;
-    struct cache_size *size = cache_size.lookup(&first);
-    struct cache_bucket *bucket = size ? find_cache_bucket(hash, size) : NULL;
-    u64 tick = now >> TICK_SHIFT & LAST_TICK, stay = (until >> TICK_SHIFT) - (now >> TICK_SHIFT);
-    if (!bucket || !stay)
+    struct evictions *recent = evictions.lookup(&first);
+    u64 doublings = fresh(context->state->cache_doublings),
+        buckets = LEAST_CACHE_BUCKETS << doublings;
+    if (!recent || buckets >= MOST_CACHE_BUCKETS)
         return;
-    u64 end = tick + (stay < LONGEST_STAY ? stay : LONGEST_STAY);
-    u64 buckets = LEAST_CACHE_BUCKETS << size->doublings;
-    if ((bucket->ways[CACHE_WAYS - 1] & LAST_TICK) > tick && buckets < MOST_CACHE_BUCKETS &&
-        ++size->evictions > buckets / 16)
-        *size = (struct cache_size){size->doublings + 1, 0};
+    if (recent->tick != tick)
+        *recent = (struct evictions){tick, 0};
+    if (++recent->count > buckets / 32) {
+        recent->count = 0;
+        context->state->cache_doublings = doublings + 1;
+    }
+}
+
+/* `until` is on the monotonic clock. */
+INLINE void add_to_cache(struct context *context, struct cache_key key, u64 detail, u64 until)
+{
+    struct cache_bucket *bucket = find_cache_bucket(context, key);
+    u64 now = coarse_time(context), stay = (until - now) / LONGEST_TICK;
+    if (!bucket || until <= now || !stay)
+        return;
+    if ((bucket->ways[CACHE_WAYS - 1] & LAST_TICK) > key.tick)
+        note_eviction(context, key.tick);
 #pragma unroll
     for (int way = CACHE_WAYS - 1; way; way--)
         fresh(bucket->ways[way]) = bucket->ways[way - 1];
-    u64 tag = hash >> (END_BITS + DETAIL_BITS);
+    u64 tag = key.hash >> (END_BITS + DETAIL_BITS);
+    u64 end = key.tick + (stay < LONGEST_STAY ? stay : LONGEST_STAY);
     fresh(bucket->ways[0]) =
         (tag << DETAIL_BITS | detail) << END_BITS | (end < LAST_TICK ? end : LAST_TICK);
 }

@@ -4,7 +4,6 @@
 #define CAPTURE_BURST 250000000 /* nanoseconds' worth of the rate that may come at once */
 
 struct capture_request {
-    u64 outcomes;  /* a bit for each that is wanted */
     u64 interval;  /* in nanoseconds, for each outcome on each CPU */
     u32 interface; /* 0 for all */
     u32 snap_length;

@@ -63,6 +63,7 @@ enum parameter {
     RULES_DROP,
     LISTS_DROP,
     TABLE_MASK,
+    CACHE_FACTOR, /* random and odd */
     /* The root of a trie for IPv4, then one for IPv6, then for a list its buckets. */
     ALLOW_ROOT,
     BLOCK_ROOT = ALLOW_ROOT + 3,
@@ -163,10 +164,13 @@ struct ban_key {
     u8 address[16]; /* IPv4 is mapped */
 };
 
+/* All that every packet reads and that can change, in one line of the CPU's cache. */
 struct filter_state {
     u64 zero;
-    u64 kinds; /* a bit for each that is in use */
-    u64 epoch; /* changes when an entry ends early */
+    u64 kinds;      /* a bit for each that is in use */
+    u64 captured;   /* a bit for each outcome that a capture wants */
+    u64 cache_salt; /* changes when an entry or a ban ends early */
+    u64 cache_doublings;
     /* In replay only. */
     u64 clock;
     u64 route;

@@ -89,14 +89,14 @@ INLINE u64 find_block(struct context *context, struct packet *packet)
 {
     if (!may_be_listed(context, packet, KIND_BLOCK))
         return 0;
-    u64 now = coarse_time(context), hash = cache_hash(packet, fresh(context->state->epoch), 0, now);
-    u64 outcome = find_cached(hash, now);
+    struct cache_key key = cache_key_of(context, packet, 0);
+    u64 outcome = find_cached(context, key);
     if (outcome)
         return outcome;
     struct listed *entry = find_listed(context, packet, KIND_BLOCK);
     if (!entry)
         return 0;
-    add_to_cache(hash, entry->outcome, now, entry->until ?: -1);
+    add_to_cache(context, key, entry->outcome, entry->until ?: -1);
     return entry->outcome;
 }
 

@@ -8,7 +8,7 @@ BPF_PERCPU_ARRAY(rule_counts, struct rule_count, 1);
 BPF_ARRAY(rule_clocks, u64, 1);
 
 /* Filled anew by each daemon. */
-BPF_ARRAY(state, struct filter_state, 1);
+BPF_F_TABLE("array", u32, struct filter_state, state, 1, BPF_F_MMAPABLE);
 BPF_F_TABLE("hash", struct listed_key, struct listed, hosts, MAX_LISTED, BPF_F_NO_PREALLOC);
 BPF_LPM_TRIE(prefixes, struct listed_key, struct listed, MAX_LISTED);
 

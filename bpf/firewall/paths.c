@@ -68,8 +68,9 @@ INLINE u64 parts_named_by(struct context *context, u64 rule)
     return rule < NO_RULE ? word_at(context, words + RULE_PATH_PARTS) : 0;
 }
 
-/* Returns the first rule that matches. The path costs more than all the other fields, so it is worked
- * out only when a rule that names it would otherwise match. The state comes first, as it is cheaper. */
+/* Returns the first rule that matches. The path costs more than all the other fields, so it is
+ * worked out only when a rule that names it would otherwise match. The state comes first, as it is
+ * cheaper. */
 INLINE u64 match_on_path(struct xdp_md *frame, struct context *context, struct packet *packet)
 {
     if (!parameter(RULE_WORDS))

@@ -58,6 +58,11 @@ class Filtering:
     def attachments(self) -> list[Attachment]:
         return self.engine.attached.attachments if self.engine else []
 
+    def clear_cache(self) -> None:
+        """Any thread calls this once it has ended a ban early."""
+        if engine := self.engine:
+            engine.maps.lists.clear_cache()
+
     def is_filtering(self) -> bool:
         return any(each.mode for each in self.attachments)
 

@@ -148,7 +148,7 @@ class RemoteBanTable:
             for key, scope in {(ban.key, ban.scope) for ban in (*added, *gone)}
         )
         if max((ban.expires for ban in gone), default=0) > time.time():
-            self._maps.epoch.advance()
+            self._maps.clear_cache()
         for scope in [each for each in self._numbers if not self._uses[each]]:
             self._maps.toggle_scope(self._numbers.pop(scope), *scope_from(scope))
             del self._uses[scope]

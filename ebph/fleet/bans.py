@@ -19,6 +19,7 @@ from ebph.bans.events import BanDecision
 from ebph.bans.keys import Range
 from ebph.bans.reports import BanReports, MadeBan
 from ebph.feature import Context
+from ebph.firewall.feature import Firewall
 from ebph.firewall.results import Entry
 from ebph.firewall.stages import EntrySource
 from ebph.fleet import streams
@@ -120,7 +121,7 @@ class FleetBans(EntrySource):
     def __init__(
         self, context: Context, store: FleetStore, ignored: Callable[[], list[Range]]
     ) -> None:
-        self.maps = FleetMaps()
+        self.maps = FleetMaps(context.feature(Firewall).filtering.clear_cache)
         self.table = RemoteBanTable(store, self.maps)
         self.settings = FleetSettings()
         self.revoked_before: dict[str, float] = {}  # by host, a time

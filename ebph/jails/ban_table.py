@@ -90,7 +90,7 @@ class BanTable:
         if self._maps and not self._jails[name].dry_run:
             self._maps.add(*self._in_kernel(name, banned), expires - time.time())
             if self._latest_end(name, banned) > expires:
-                self._maps.epoch.advance()
+                self._maps.clear_cache()
         self.expiries[name].update(dict.fromkeys(banned, expires))
         heapq.heappush(self._ends, (expires, name, banned))
 
@@ -107,7 +107,7 @@ class BanTable:
         if self._maps and not self._jails[name].dry_run:
             self._maps.remove(*self._in_kernel(name, banned))
             if self._latest_end(name, banned) > time.time():
-                self._maps.epoch.advance()
+                self._maps.clear_cache()
         for key in banned:
             self.expiries[name].pop(key, None)
 

@@ -18,7 +18,7 @@ class RunningJails:
     """Loads each new plan, gives the filter its stage, and then has the supervisor run the plan."""
 
     def __init__(self, context: Context, firewall: Firewall) -> None:
-        self.supervisor = Supervisor(context)
+        self.supervisor = Supervisor(context, firewall.filtering.clear_cache)
         self.views = JailViews(self.supervisor, context.events)
         self._config = JailsConfig()
         self._firewall = firewall

@@ -32,7 +32,8 @@ _FORGET_SECONDS = 600
 class Supervisor:
     """Runs the jails of a plan: restarts their worker, sweeps their bans, and lifts wrong ones."""
 
-    def __init__(self, context: Context) -> None:
+    def __init__(self, context: Context, clear_cache: Callable[[], None]) -> None:
+        self._clear_cache = clear_cache
         self.plan = JailPlan()
         self.run: JailRun | None = None
         self.maps: BanMaps | None = None
@@ -53,7 +54,7 @@ class Supervisor:
     def prepare(self, plan: JailPlan) -> None:
         """Opens the maps, which the filter needs before it is loaded."""
         if plan.jails and not self.maps:
-            self.maps = BanMaps(self._pins)
+            self.maps = BanMaps(self._pins, self._clear_cache)
 
     async def switch_to(self, plan: JailPlan, anew: bool) -> None:
         """Puts a plan in force. With `anew`, it says again what is not supported."""

@@ -103,14 +103,14 @@ class PacketReplay:
         route = (
             self._named_routes.get(way_out, const.ROUTE_FORWARDED) if way_out else const.ROUTE_LOCAL
         )
-        self._maps.lists.write_state(self._clock, route)
+        state = self._maps.state
+        state.clock, state.route, state.rule = self._clock, route, 0
         if self._routes.is_outgoing(source):
             if self._programs.watches_egress:
                 frame = packet.frame[:_OUTGOING_BYTES].ljust(60, b"\0")
                 libbpf.run_on_packet(self._programs.egress(), frame)
             return Verdict("pass", "outgoing")
         result = libbpf.run_on_packet(self._ingress, packet.frame.ljust(_SHORTEST_FRAME, b"\0"))
-        state = self._maps.lists.read_state()
         verdict = Verdict(_XDP_VERDICTS[result], OUTCOMES[state.outcome][1], state.rule or None)
         return self._with_signatures(verdict, self.inspector) if self.inspector else verdict
 

@@ -7,7 +7,6 @@ ready, or its problem, and ends when its input does.
 """
 
 import contextlib
-import mmap
 import select
 import socket
 import sys
@@ -15,11 +14,11 @@ import time
 from array import array
 from collections import defaultdict, deque
 from collections.abc import Iterator
-from ctypes import sizeof
 
 from ebph._errors import Failure
 from ebph._times import SECOND
 from ebph.kernel.loader.layout import const, struct
+from ebph.kernel.loader.maps import mapped
 from ebph.kernel.network.nfqueue import PacketQueue
 
 # An answer is a word: one of these, and below it the packet's ticket.
@@ -31,10 +30,6 @@ _BEAT, _LEASE = SECOND // 10, SECOND // 2
 _BEATS_OF_AN_ANSWER = 10
 _BATCH = 256
 _LAST_ARRIVALS = 0.01  # seconds
-
-
-def map_state(descriptor: int) -> struct.hold_state:
-    return struct.hold_state.from_buffer(mmap.mmap(descriptor, sizeof(struct.hold_state)))
 
 
 def _slot_of(ticket: int) -> int:
@@ -130,7 +125,10 @@ class _Holder:
 
 
 def main() -> None:
-    state, answers = map_state(int(sys.argv[1])), socket.socket(fileno=int(sys.argv[2]))
+    state, answers = (
+        mapped(int(sys.argv[1]), struct.hold_state),
+        socket.socket(fileno=int(sys.argv[2])),
+    )
     mark, mask = const.HOLD_MARK << const.TICKET_BITS, 0xFFFFFFFF ^ _TICKET
     try:
         queue = PacketQueue(mark, mask, 2 * const.MOST_HELD)

@@ -10,8 +10,9 @@ import time
 from typing import Self
 
 from ebph._times import SECOND
+from ebph.kernel.loader.layout import struct
+from ebph.kernel.loader.maps import mapped
 from ebph.kernel.loader.objects import CompiledObject
-from ebph.signatures.holder import map_state
 from ebph.signatures.settings import SignatureSettings
 
 _PATIENCE, _PATIENCE_AT_THE_END = 90, 2  # seconds, like the next two
@@ -26,7 +27,7 @@ class HolderHandle:
         self.state_map = code.create_map("hold_state")
         self.problem: str | None = None
         self.workers_end, self._holders_end = socket.socketpair(type=socket.SOCK_DGRAM)
-        self._state = map_state(self.state_map)
+        self._state = mapped(self.state_map, struct.hold_state)
         self._process: subprocess.Popen[bytes] | None = None
         self._users = 1
         self._counted = 0

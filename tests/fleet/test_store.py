@@ -36,7 +36,7 @@ STEPS = st.tuples(
 def opened(folder):
     store = FleetStore(Path(folder, "fleet.sqlite"), pytest.fail)
     store.open()
-    with contextlib.closing(FleetMaps()) as maps:
+    with contextlib.closing(FleetMaps(lambda: None)) as maps:
         (table := RemoteBanTable(store, maps)).load()
         yield table, Map(maps.descriptors["fleet_bans"], struct.ban_key, c_uint64)
 

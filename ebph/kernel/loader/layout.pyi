@@ -73,7 +73,6 @@ class struct:
         lost: int
 
     class capture_request(_Struct):
-        outcomes: int
         interval: int
         interface: int
         snap_length: int
@@ -181,7 +180,9 @@ class struct:
     class filter_state(_Struct):
         zero: int
         kinds: int
-        epoch: int
+        captured: int
+        cache_salt: int
+        cache_doublings: int
         clock: int
         route: int
         outcome: int

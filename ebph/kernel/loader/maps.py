@@ -2,6 +2,7 @@
 
 import ctypes
 import errno
+import mmap
 import os
 import time
 from collections.abc import Callable, Iterator
@@ -11,6 +12,7 @@ from typing import Any, Generic, TypeVar
 from ebph.kernel.loader.libbpf import checked, library, quick_library
 
 _V = TypeVar("_V", bound="ctypes.Structure | ctypes.Array[Any] | ctypes._SimpleCData[int]")
+_S = TypeVar("_S", bound=ctypes.Structure)
 _BATCH_BYTES = 256 << 10
 
 
@@ -145,6 +147,11 @@ class Map(Generic[_V]):
 
 def _detached(element: Any) -> Any:
     return element if isinstance(element, int) else type(element).from_buffer_copy(element)
+
+
+def mapped(descriptor: int, layout: type[_S]) -> _S:
+    """Returns the first value of an array that can be mapped, as memory shared with the kernel."""
+    return layout.from_buffer(mmap.mmap(descriptor, sizeof(layout)))
 
 
 class Queue(Generic[_V]):

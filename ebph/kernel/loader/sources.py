@@ -14,8 +14,8 @@ _INCLUDE = re.compile(r'^#include "([^"]+)"$', re.MULTILINE)
 # listed here.
 _RELEASED_FINGERPRINTS = {
     "c725ab9ff34cbcd0": "d8bab3338107fac5",  # the monitor
-    "02815682481aaaba": "d6d564a0d9da7609",  # the packet filter
-    "f636e2b06a0eb6e9": "0ae598ed03a68daf",  # the jails' bans
+    "e5654594fa45ef73": "d6d564a0d9da7609",  # the packet filter
+    "627f19fc72b1a2b4": "0ae598ed03a68daf",  # the jails' bans
 }
 
 

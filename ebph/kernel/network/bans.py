@@ -6,7 +6,7 @@ import shutil
 import time
 import zlib
 from array import array
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from ctypes import c_uint32, c_uint64, sizeof
 from pathlib import Path
 from struct import Struct
@@ -76,17 +76,6 @@ def remove_pins(pins: Path, keep: Path | None = None) -> None:
             shutil.rmtree(folder)
 
 
-class Epoch:
-    """A number that the filter's cache of bans depends on. It must change when one ends early."""
-
-    def __init__(self, name: str) -> None:
-        self.descriptors = {name: libbpf.create_map(name, _ARRAY, 4, 8, 1, 0)}
-        self._map = Map(self.descriptors[name], c_uint32, c_uint64)
-
-    def advance(self) -> None:
-        self._map[0] = c_uint64(self._map[0].value + 1)
-
-
 class BanMaps:
     """The maps of the jails' bans, and of the packets that those dropped.
 
@@ -94,13 +83,13 @@ class BanMaps:
     `exact` keys are as long as their jail bans by; `wide` ones have any other length.
     """
 
-    def __init__(self, pins: Path) -> None:
+    def __init__(self, pins: Path, clear_cache: Callable[[], None]) -> None:
+        """`clear_cache` must be called once a ban has ended early."""
+        self.clear_cache = clear_cache
         folder = pins / f"bans-{fingerprint('firewall/firewall.h')}"
         remove_pins(pins, keep=folder)
         folder.mkdir(exist_ok=True)
-        self.epoch = Epoch("jail_epoch")
         self.descriptors = {name: _open(name, folder / name) for name in MAP_NAMES}
-        self.descriptors |= self.epoch.descriptors
         self._exact, self._wide = (
             Map(self.descriptors[name], struct.ban_key, c_uint64) for name in ("bans", "wide_bans")
         )
@@ -132,7 +121,7 @@ class BanMaps:
             for jail, *keys in wanted:
                 strays.difference_update(_kernel_keys(jail, keys[place - 1]))
             table.discard_many(b"".join(strays))
-        self.epoch.advance()
+        self.clear_cache()
         jails, counted = {each[0] for each in wanted}, set(self._drops.keys())
         for jail in counted - jails:
             self._drops.discard(jail)
@@ -150,7 +139,8 @@ class BanMaps:
 class FleetMaps:
     """The maps of other hosts' bans. A ban is known by its key and by the number of its scope."""
 
-    def __init__(self) -> None:
+    def __init__(self, clear_cache: Callable[[], None]) -> None:
+        self.clear_cache = clear_cache
         size, places = sizeof(struct.ban_key), const.FLEET_PORTS + const.NO_PORT + 1
         self.descriptors = {
             name: libbpf.create_map(name, kind, size, 8, const.MAX_FLEET_BANS, _NO_PREALLOCATION)
@@ -161,8 +151,6 @@ class FleetMaps:
             "fleet_scopes", _ARRAY, 4, 4, places, 0
         )
         self._scopes = Map(self.descriptors["fleet_scopes"], c_uint32, c_uint32)
-        self.epoch = Epoch("fleet_epoch")
-        self.descriptors |= self.epoch.descriptors
         self._bits = array("I", bytes(4 * places))
 
     def toggle_scope(

@@ -12,10 +12,10 @@ from typing import NamedTuple
 from ebph._times import SECOND
 from ebph.kernel.loader import libbpf
 from ebph.kernel.loader.layout import const, struct
-from ebph.kernel.loader.maps import Map
+from ebph.kernel.loader.maps import Map, mapped
 from ebph.kernel.loader.objects import CompiledObject
 
-_REQUEST, _COUNTS, _RINGS = _MAP_NAMES = ("capture_request", "capture_counts", "capture_rings")
+_MAP_NAMES = ("capture_request", "capture_counts", "capture_rings")
 _HEADER = packing.Struct("=QIIII")  # struct captured_frame
 _ALL_RINGS_BYTES, _LEAST_RING_BYTES = 32 << 20, 1 << 20
 
@@ -32,13 +32,13 @@ class CopiedFrame(NamedTuple):
 
 
 def create_maps(code: CompiledObject) -> dict[str, int]:
-    sizes = {_RINGS: libbpf.possible_cpus()}
+    sizes = {"capture_rings": libbpf.possible_cpus()}
     return {name: code.create_map(name, entries=sizes.get(name, 0)) for name in _MAP_NAMES}
 
 
 def map_ids(descriptors: Mapping[str, int]) -> dict[str, int]:
     """Returns the ids by which another process can open the maps of a capture."""
-    return {name: libbpf.map_id(descriptors[name]) for name in _MAP_NAMES}
+    return {name: libbpf.map_id(descriptors[name]) for name in ("state", *_MAP_NAMES)}
 
 
 class Tap:
@@ -49,16 +49,17 @@ class Tap:
     def __init__(
         self, ids: Mapping[str, int], outcomes: Iterable[int], interface: int, rate: int, snap: int
     ) -> None:
-        wanted = sum(1 << outcome for outcome in outcomes)
-        self._wanted = struct.capture_request(wanted, SECOND // rate, interface, snap)
+        self._outcomes, self._snap_length = sum(1 << outcome for outcome in outcomes), snap
         self._frames: list[CopiedFrame] = []
         self._callback = self._Callback(self._collect)
         with contextlib.ExitStack() as self._cleanup:
             request, counts, rings = (self._open(ids[name]) for name in _MAP_NAMES)
-            self._request = Map(request, c_uint32, struct.capture_request)
+            self._state = mapped(self._open(ids["state"]), struct.filter_state)
             per_cpu = struct.capture_count * libbpf.possible_cpus()
             self._counts = Map(counts, c_uint32, per_cpu)
             self.stop()
+            wanted = struct.capture_request(SECOND // rate, interface, snap)
+            Map(request, c_uint32, struct.capture_request)[0] = wanted
             for outcome in range(const.OUTCOMES):
                 self._counts[outcome] = per_cpu()
             self._rings = self._map_rings(rings)
@@ -84,7 +85,7 @@ class Tap:
     def _collect(self, _context: int, _cpu: int, data: int, size: int) -> None:
         record = ctypes.string_at(data, size)
         header = _HEADER.unpack_from(record)
-        end = _HEADER.size + min(header[1], self._wanted.snap_length)  # The record is padded.
+        end = _HEADER.size + min(header[1], self._snap_length)  # The record is padded.
         self._frames.append(CopiedFrame._make((*header, record[_HEADER.size : end])))
 
     def read(self) -> list[CopiedFrame]:
@@ -100,10 +101,10 @@ class Tap:
 
     def renew(self) -> None:
         """Makes the request. The filter withdraws it if some CPU has no ring."""
-        self._request[0] = self._wanted
+        self._state.captured = self._outcomes
 
     def stop(self) -> None:
-        self._request[0] = struct.capture_request()
+        self._state.captured = 0
 
     def close(self) -> None:
         self._cleanup.close()

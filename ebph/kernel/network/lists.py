@@ -1,15 +1,15 @@
 """The list entries that were added at run time, in the kernel."""
 
+import secrets
 from collections import Counter
 from collections.abc import Iterable, Mapping
-from ctypes import c_uint32
 from itertools import islice
 from struct import Struct
 
 from ebph.kernel.loader.layout import const, struct
 from ebph.kernel.loader.maps import Map
 
-MAP_NAMES = ("state", "hosts", "prefixes")
+MAP_NAMES = ("hosts", "prefixes")
 _KEY, _VALUE = Struct("=II16s"), Struct("=QII")  # struct listed_key, and struct listed
 _KIND_BITS = 32
 _AT_ONCE = 20_000
@@ -23,15 +23,15 @@ def _kind_of(address: bytes, length: int, blocks: bool) -> int:
 
 
 class ListMaps:
-    """The maps of the run-time entries, and the filter's state, which says which are in use."""
+    """The maps of the run-time entries. The filter's state says which kinds there are."""
 
-    def __init__(self, descriptors: Mapping[str, int]) -> None:
-        self._state = Map(descriptors["state"], c_uint32, struct.filter_state)
+    def __init__(self, descriptors: Mapping[str, int], state: struct.filter_state) -> None:
+        self._state = state
         self._hosts, self._prefixes = (
-            Map(descriptors[name], struct.listed_key, struct.listed) for name in MAP_NAMES[1:]
+            Map(descriptors[name], struct.listed_key, struct.listed) for name in MAP_NAMES
         )
         self._sizes: Counter[int] = Counter()
-        self._epoch = 0
+        self.clear_cache()
 
     def _map_of(self, kind: int) -> Map[struct.listed]:
         return self._prefixes if kind & const.KIND_PREFIXES else self._hosts
@@ -58,8 +58,7 @@ class ListMaps:
                 self._sizes[kind] += len(alike)
                 self._map_of(kind).update_many(b"".join(keys), b"".join(values))
         self._sizes.subtract(replaced)
-        self._epoch += bool(replaced)
-        self.write_state()
+        self._note_change(bool(replaced))
 
     def remove(self, entries: Iterable[tuple[bytes, int, bool]], have_ended: bool = False) -> None:
         """Removes entries, each known by its address, its length and whether it blocks."""
@@ -67,13 +66,13 @@ class ListMaps:
             if key := self._key_if_there(*each):
                 self._map_of(key.kind).discard(key)
                 self._sizes[key.kind] -= 1
-        self._epoch += not have_ended
-        self.write_state()
+        self._note_change(not have_ended)
 
-    def write_state(self, clock: int = 0, route: int = 0) -> None:
-        """The arguments are for a replay."""
-        kinds = sum(1 << kind for kind, size in self._sizes.items() if size)
-        self._state[0] = struct.filter_state(0, kinds, self._epoch, clock, route)
+    def _note_change(self, has_ended_early: bool) -> None:
+        self._state.kinds = sum(1 << kind for kind, size in self._sizes.items() if size)
+        if has_ended_early:
+            self.clear_cache()
 
-    def read_state(self) -> struct.filter_state:
-        return self._state[0]
+    def clear_cache(self) -> None:
+        """Has the filter forget which sources it has dropped for entries and bans."""
+        self._state.cache_salt = secrets.randbits(64)

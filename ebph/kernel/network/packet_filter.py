@@ -14,7 +14,7 @@ from pathlib import Path
 
 from ebph.kernel.loader import libbpf
 from ebph.kernel.loader.layout import const, struct
-from ebph.kernel.loader.maps import Map, RingBuffer
+from ebph.kernel.loader.maps import Map, RingBuffer, mapped
 from ebph.kernel.loader.objects import CompiledObject, compiled
 from ebph.kernel.loader.sources import fingerprint
 from ebph.kernel.network import capture, floods, lists
@@ -69,9 +69,10 @@ class FilterMaps:
     def __init__(self, code: CompiledObject, pins: Path | None = None) -> None:
         self.code = code
         self.descriptors = {
-            name: code.create_map(name) for name in lists.MAP_NAMES
+            name: code.create_map(name) for name in ("state", *lists.MAP_NAMES)
         } | capture.create_maps(code)
-        self.lists = lists.ListMaps(self.descriptors)
+        self.state = mapped(self.descriptors["state"], struct.filter_state)
+        self.lists = lists.ListMaps(self.descriptors, self.state)
         folder = self._folder = _map_folder(pins) if pins else None
         self.floods: floods.FloodMaps | None = None
         self.descriptors |= {name: self._hand_on(name, folder) for name in _HANDED_ON}
@@ -188,6 +189,7 @@ class Programs:
         self._loaded: dict[tuple[str, bool, int], int] = {}
         self._parameters = list(image.parameters)
         self._parameters[const.IS_REPLAY] = replay
+        self._parameters[const.CACHE_FACTOR] = secrets.randbits(64) | 1
         self.watches_egress = image.needs_flows
         _open_shared_maps(shared, image)
         if replay:
@@ -197,7 +199,7 @@ class Programs:
             for name in ("rule_counts", "rule_clocks"):
                 self._maps[name] = self._keep(self._code.create_map(name, entries=image.rules))
             self._maps |= {name: self._keep(os.dup(d)) for name, d in image.ban_maps.items()}
-            for name in ("cache", "cache_size", "named_routes", "queue_fillers"):
+            for name in ("cache", "named_routes", "queue_fillers"):
                 self._maps[name] = self._keep(self._code.create_map(name))
             self._add_cpus(() if replay else image.spread_cpus)
             for name in self._code.map_names - self._maps.keys():  # of stages that are off
