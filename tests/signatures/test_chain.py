@@ -205,13 +205,15 @@ def test_a_rule_that_would_end_ipv6_draws_a_warning(chain):
 
 @pytest.mark.host_only
 def test_the_manuals_modules_work_as_they_are_printed(replay, tmp_path):
-    page = (REPOSITORY / "docs/signatures.md").read_text()
+    page = "".join((REPOSITORY / f"docs/{n}.md").read_text() for n in ("signatures", "inline"))
     examples = re.findall(r"```(?:c|python)\n(.*?)```\s+```yaml\n(.*?)```", page, re.DOTALL)
     modules = []
     for code, settings in examples:
         modules += yaml.safe_load(settings)["signatures"]["modules"]
-        modules[-1]["file"] = tmp_path / modules[-1]["file"].rpartition("/")[2]
+        modules[-1]["file"] = tmp_path / f"{len(modules)}{modules[-1]['file'].rpartition('/')[2]}"
         modules[-1]["file"].write_text(code)
+    inline = replay(signatures={"modules": [modules.pop()]})
+    assert inline(inbound(4, tcp(80, flags=ACK, data=b"../" * 6))) == "drop sid:2000003"
     filter = replay(signatures={"modules": modules})
     ntp = [filter(to_port(123, bytes([mode]))) for mode in (3, 6, 7)]
     assert ntp == ["pass policy", "pass sid:2000001", "drop sid:2000001"]
