@@ -45,6 +45,8 @@ on_oldest_kernel() {
         'tests/floods/test_detection.py::test_a_client_that_tries_again_and_completes_its_handshake_gets_in[6]' \
         'tests/signatures/test_chain.py::test_random_rules_and_packets_agree_with_the_reference[40-True-binary]' \
         tests/signatures/test_feature.py::test_every_stage_at_once_is_verified_and_drops tests/fleet/test_stage.py \
+        'tests/signatures/test_inline.py::test_a_modules_drop_falls_on_the_packet[native]' \
+        'tests/firewall/test_router.py::test_rules_tell_forwarded_from_local_and_new_from_established[6]' \
         tests/timing/test_bpfbench.py::test_the_whole_host_is_counted \
         tests/firewall/test_interfaces.py::test_{a_vlan_device_and_the_one_under_it_are_filtered,a_trunk_that_strips_tags_or_merges_packets_is_warned_of}
 }

@@ -17,7 +17,8 @@
 #define END_BITS 20
 #define DETAIL_BITS 7
 #define LAST_TICK ((1 << END_BITS) - 1)
-#define LONGEST_STAY 8192
+/* In ticks. It bounds the harm when a jump of the date ends a ban with no new salt. */
+#define LONGEST_STAY 256
 /* Jiffies need no call. Taken to be as long as on any server's kernel, they never make a stay too
  * long. */
 #define JIFFIES_A_TICK 128

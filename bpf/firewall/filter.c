@@ -134,6 +134,9 @@ int ebph_filter(struct xdp_md *frame)
     if (parameter(FLOOD_TABLE) && outcome != PASS_ALLOW_LIST)
         outcome = untracked(&context, apply_flood_limits(frame, &context, &packet, outcome));
     if (parameter(FLOOD_TABLE) && is_drop(outcome)) {
+        /* A cookie would open the connection with no SYN for the chain to see. */
+        if (parameter(SIGNATURES_DROP_SYNS) && has_chain)
+            packet.syn_cookie = context.zero;
         context.detail = context.zero;
         int action = conclude(frame, &context, outcome);
         return outcome == REPLY_CHALLENGE ? send_answer(frame, &context, &packet) : action;

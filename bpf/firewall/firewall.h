@@ -85,6 +85,7 @@ enum parameter {
     SPREAD_BY,
     HAS_SIGNATURES,
     SIGNATURES_DROP,
+    SIGNATURES_DROP_SYNS,
     SIGNATURES_NAME_FLOWS,
     SELECTOR_ROOT,
     /* As FIELD_TABLES, but with the selector's bits in place of each vector. */

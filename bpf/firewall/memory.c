@@ -42,19 +42,25 @@ INLINE bool recall(struct bucket *bucket, u64 hash, u64 now, u64 life)
     return false;
 }
 
-/* Returns when the sighting that had to make room was last seen, or 0. */
-INLINE u64 note(struct bucket *bucket, u64 hash, u64 now)
+/* Takes one of the first `ways`. Returns when the sighting that had to make room was last seen, or
+ * 0. */
+INLINE u64 note_among(struct bucket *bucket, int ways, u64 hash, u64 now)
 {
     if (recall(bucket, hash, now, TCP_FLOW_LIFE))
         return 0;
     struct sighting *oldest = bucket->ways;
 #pragma unroll
-    for (int way = 1; way < BUCKET_WAYS; way++)
+    for (int way = 1; way < ways; way++)
         if (bucket->ways[way].time < oldest->time)
             oldest = &bucket->ways[way];
     u64 last_seen = oldest->time;
     *oldest = (struct sighting){hash, now};
     return last_seen;
+}
+
+INLINE u64 note(struct bucket *bucket, u64 hash, u64 now)
+{
+    return note_among(bucket, BUCKET_WAYS, hash, now);
 }
 
 INLINE u64 flow_hash(struct packet *packet, bool outgoing)

@@ -10,6 +10,7 @@
 #include "floods/handshakes.c"
 
 enum { FAMILY_IPV4 = 2, FAMILY_IPV6 = 10 };
+enum { LOOPBACK = 1 };
 
 /* The route of each interface that a rule names, by its index. Made anew for each rule set. */
 BPF_F_TABLE("hash", u32, u32, named_routes, 2 * MAX_OUT_INTERFACES, 0);
@@ -45,6 +46,12 @@ INLINE u64 route_of(struct xdp_md *frame, struct context *context, struct packet
     query->ifindex = frame->ingress_ifindex;
     write_ends(query, packet);
     long result = bpf_fib_lookup(frame, query, sizeof *query, 0);
+    /* IPv6 is forwarded even from an interface whose own switch is off. Loopback's follows the
+     * host's. */
+    if (result == BPF_FIB_LKUP_RET_FWD_DISABLED && packet->is_ipv6) {
+        query->ifindex = LOOPBACK;
+        result = bpf_fib_lookup(frame, query, sizeof *query, 0);
+    }
     if (result < 0 || result == BPF_FIB_LKUP_RET_NOT_FWDED ||
         result == BPF_FIB_LKUP_RET_FWD_DISABLED)
         return ROUTE_LOCAL;
@@ -68,6 +75,15 @@ INLINE u64 parts_named_by(struct context *context, u64 rule)
     return rule < NO_RULE ? word_at(context, words + RULE_PATH_PARTS) : 0;
 }
 
+/* A rule that was the first while less of the path was known stays so, if it accepts the rest. */
+INLINE u64 match_again(struct context *context, u64 *vectors, u64 path, u64 rule)
+{
+    u64 bits = value_vector(context, FIELD_PATH, path) + (parameter(RULE_WORDS) + 63) / 64;
+    return word_at(context, bits + rule / 64) >> rule % 64 & 1
+               ? rule
+               : first_match(context, vectors, path);
+}
+
 /* Returns the first rule that matches. The path costs more than all the other fields, so it is
  * worked out only when a rule that names it would otherwise match. The state comes first, as it is
  * cheaper. */
@@ -80,11 +96,11 @@ INLINE u64 match_on_path(struct xdp_md *frame, struct context *context, struct p
     u64 rule = first_match(context, vectors, path);
     if (parameter(RULES_NAME_STATES) && parts_named_by(context, rule)) {
         path = untracked(context, state_of(frame, context, packet));
-        rule = first_match(context, vectors, path);
+        rule = match_again(context, vectors, path, rule);
     }
     if (parameter(RULES_NAME_ROUTES) && parts_named_by(context, rule) & NAMES_ROUTE) {
         path += untracked(context, route_of(frame, context, packet)) * FLOW_STATES;
-        rule = first_match(context, vectors, path);
+        rule = match_again(context, vectors, path, rule);
     }
     return rule;
 }

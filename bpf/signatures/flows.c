@@ -28,7 +28,7 @@ INLINE void note_outgoing_opener(struct context *context, struct packet *packet)
     u64 flow = flow_hash(packet, true), now = coarse_time(context);
     struct bucket *bucket = openers_of(flow);
     if (bucket && (is_tcp || !recall(bucket, flow ^ OPENED_BY_PEER, now, FLOW_LIFE)))
-        note(bucket, flow, now);
+        note_among(bucket, BUCKET_WAYS - 1, flow, now);
 }
 
 /* A flow of unknown origin counts as the peer's, so that nobody escapes a rule for servers. */

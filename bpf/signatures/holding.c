@@ -44,21 +44,22 @@ INLINE bool must_wait(struct work *work, u64 now)
     return can_wait;
 }
 
-/* Returns the packet's ticket. */
-INLINE u32 hold(struct xdp_md *frame, struct work *work, u64 now)
+/* Returns the packet's ticket, as a worker gets it. */
+INLINE u64 hold(struct xdp_md *frame, struct work *work, u64 now)
 {
     u32 first = 0, slot = within(slot_of(&work->packet), FLOW_SLOTS);
     struct hold_state *state = hold_state.lookup(&first);
     if (!state)
         return 0;
     struct flow_slot *flow = &state->slots[within(slot, FLOW_SLOTS)];
+    u64 serial = fetch_and_increment(&flow->sent) + 1;
     u32 ticket = (work->done & WANTED_INLINE ? NEEDS_VERDICT : 0) | slot << SERIAL_BITS |
-                 ((fetch_and_increment(&flow->sent) + 1) & SERIAL_MASK);
+                 (serial & SERIAL_MASK);
     flow->last_sent_at = now;
     bool has_ethernet = !work->packet.reserved[LACKS_ETHERNET];
     stamp_frame(frame, has_ethernet, fetch_and_increment(&state->sent),
                 (u32)HOLD_MARK << TICKET_BITS | ticket);
     if (!has_ethernet) /* It must stay on this CPU. */
         work->action = XDP_PASS;
-    return ticket;
+    return serial << WHOLE_SERIAL_AT | ticket;
 }

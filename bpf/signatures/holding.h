@@ -7,6 +7,8 @@
 #define TICKET_BITS 24
 #define NEEDS_VERDICT (1 << 23)
 #define SERIAL_BITS 13
+/* A worker also gets the whole number, above the ticket and its answer. */
+#define WHOLE_SERIAL_AT 26
 #define FLOW_SLOTS 1024
 #define MOST_HELD 4096
 

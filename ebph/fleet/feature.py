@@ -68,7 +68,8 @@ class Fleet(Feature[FleetSettings, FleetStatus]):
         self._firewall.propose(
             FleetStage, FleetStage(member.bans.maps) if member and new.servers else None
         )
-        self._context.feature(Signatures).fetched.may_come = bool(new.servers)
+        fetched = self._context.feature(Signatures).fetched
+        fetched.may_come = bool(new.servers)
         if cause.is_start:  # The other features write events and make bans as they start.
             self._context.events.host.name = name
             self._adopt(member)
@@ -77,6 +78,7 @@ class Fleet(Feature[FleetSettings, FleetStatus]):
         except BaseException:
             # A filter that is already in force may have its maps, so it is kept for the next try.
             self._member = member
+            fetched.may_come = bool(self._settings.servers)
             raise
         self._context.events.host.name, self._settings = name, new
         if member and new.servers:

@@ -21,7 +21,7 @@ _HALF_LIFE = 7 * 86400
 _DOUBLING_TIME = 600  # so that nobody can teach it a flood in a hurry
 _LOW, _HIGH = 4, 16  # times the baseline
 _LEAST_LOW, _LEAST_HIGH = 0.1, 0.25  # of the hard limit
-_MOST_VICTIMS = 4096
+MOST_VICTIMS = 4096
 _LARGEST_FILE = 16 << 20
 
 
@@ -78,7 +78,7 @@ class NewerFormat(ValueError):
 def to_text(baselines: dict[str, Baseline]) -> str:
     victims = {
         victim: _SavedVictim(each.seconds, dict(zip(VECTORS, each.rates, strict=True)))
-        for victim, each in list(baselines.items())[-_MOST_VICTIMS:]
+        for victim, each in list(baselines.items())[-MOST_VICTIMS:]
     }
     return json.dumps(msgspec.to_builtins(_SavedBaselines(FORMAT, VERSION, victims))) + "\n"
 

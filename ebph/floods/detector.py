@@ -8,7 +8,7 @@ from ebph._times import SECOND, rfc3339
 from ebph.firewall.results import Entry
 from ebph.firewall.ruleset import Ruleset
 from ebph.floods.attacks import Attacks
-from ebph.floods.baselines import Baseline, BaselineFile
+from ebph.floods.baselines import MOST_VICTIMS, Baseline, BaselineFile
 from ebph.floods.results import Flood, VictimRates
 from ebph.kernel.loader.layout import const, struct
 from ebph.kernel.network.floods import PRIORITIES, VECTORS, FloodLimits, FloodMaps
@@ -109,6 +109,8 @@ class FloodDetector:
                 baseline = self._baselines.pop(name, Baseline())  # the latest are kept longest
                 if baseline.seconds or any(rates) or place >= const.SHARED_VICTIMS:
                     self._baselines[name] = baseline.after(rates, seconds, learning_time)
+        for name in set(list(self._baselines)[:-MOST_VICTIMS]) - set(self._names.values()):
+            del self._baselines[name]
         self._free_quiet_places(totals)
         self._disturbed = set()
 

@@ -5,7 +5,7 @@ import socket
 import time
 from array import array
 
-from ebph.signatures.holder import MOST_ANSWERS
+from ebph.signatures.holder import DROPS, MOST_ANSWERS
 
 _LONGEST_WAIT = 200_000  # nanoseconds
 _USABLE_SHARE = 0.9  # of the time limit
@@ -16,7 +16,7 @@ class Answers:
 
     def __init__(self, channel: socket.socket, timeout: int) -> None:
         self._channel, self._timeout = channel, timeout
-        self._words = array("I")
+        self._words = array("Q")
         self._began = self._sent_at = self._last_took = 0
 
     def has_time_for(self, arrival: int) -> bool:
@@ -36,7 +36,9 @@ class Answers:
         if not ticket or now >= arrival + self._timeout:
             return False
         self._words.append(answer | ticket)
-        if now > self._sent_at + _LONGEST_WAIT or len(self._words) == MOST_ANSWERS:
+        # The next packet may hang this worker, and must not take a drop with it.
+        is_due = answer == DROPS or now > self._sent_at + _LONGEST_WAIT
+        if is_due or len(self._words) == MOST_ANSWERS:
             self.flush()
         return True
 

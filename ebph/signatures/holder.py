@@ -21,10 +21,12 @@ from ebph.kernel.loader.layout import const, struct
 from ebph.kernel.loader.maps import mapped
 from ebph.kernel.network.nfqueue import PacketQueue
 
-# An answer is a word: one of these, and below it the packet's ticket.
+# An answer is a word: the packet's ticket as the worker got it, with one of these.
 PASSES, DROPS, UNJUDGED = (number << const.TICKET_BITS for number in range(3))
 MOST_ANSWERS = 256  # in one message
 _TICKET = (1 << const.TICKET_BITS) - 1
+_ANSWER = PASSES | DROPS | UNJUDGED
+_WORD = (1 << 64) - 1
 _SERIAL = (1 << const.SERIAL_BITS) - 1
 _BEAT, _LEASE = SECOND // 10, SECOND // 2
 _BEATS_OF_AN_ANSWER = 10
@@ -53,15 +55,19 @@ class _Holder:
     def _take_packets(self, now: int) -> Iterator[int]:
         deadline = now + self._state.timeout
         for id, mark in self._queue.receive(_BATCH):
-            self._flows[slot := _slot_of(mark)].append((id, mark & _TICKET, deadline))
+            # A mark has too little of the number to tell an old answer from this packet's.
+            latest = self._state.slots[slot := _slot_of(mark)].sent
+            serial = latest - (latest - mark & _SERIAL)
+            ticket = serial << const.WHOLE_SERIAL_AT & _WORD | mark & _TICKET
+            self._flows[slot].append((id, ticket, deadline))
             yield slot
 
     def _take_answers(self) -> Iterator[int]:
         with contextlib.suppress(BlockingIOError):
             for _ in range(_BATCH):
-                message = self._socket.recv(4 * MOST_ANSWERS, socket.MSG_DONTWAIT)
-                for word in array("I", message[: len(message) & ~3]):
-                    self._answers[word & _TICKET] = word & ~_TICKET
+                message = self._socket.recv(8 * MOST_ANSWERS, socket.MSG_DONTWAIT)
+                for word in array("Q", message[: len(message) & ~7]):
+                    self._answers[word & ~_ANSWER] = word & _ANSWER
                     yield _slot_of(word)
 
     def _release(self, slots: set[int], now: int) -> None:

@@ -9,9 +9,10 @@ from pathlib import Path
 
 from ebph._errors import BadInput
 from ebph._files import as_text, is_utf8
+from ebph.firewall.rules import FLAGS, TCP
 from ebph.kernel.loader.layout import const
 from ebph.signatures import syntax
-from ebph.signatures.model import ACTIONS, Header, Signature, Unusable
+from ebph.signatures.model import ACTIONS, Header, Ranges, Signature, Unusable
 from ebph.signatures.modules import Module
 from ebph.signatures.results import Skipped
 from ebph.signatures.settings import SignatureSettings
@@ -112,6 +113,16 @@ class SignatureSet:
         modules = any(module.is_in_kernel for module in self.settings.modules)
         return self.drops() or self.holds_packets() or (modules and not self.settings.dry_run)
 
+    def may_drop_syns(self) -> bool:
+        """Returns whether a SYN with no payload may be dropped."""
+        syn = {"proto": TCP, "flags": FLAGS["syn"], "size": 0, "flow": 0}
+        return not self.settings.dry_run and any(
+            all(_accepts(getattr(header, name), value) for name, value in syn.items())
+            for each in self.signatures
+            if each.is_inline or step_of(each) in (const.STEP_DROP, const.STEP_MODULE)
+            for header in each.headers
+        )
+
     def holds_packets(self) -> bool:
         """Returns whether any packet waits for a worker's verdict."""
         return not self.settings.dry_run and any(each.is_inline for each in self.signatures)
@@ -135,6 +146,10 @@ class SignatureSet:
         if not self.signatures and not self.sources.awaited:
             warnings.append("no signature is in force, since the files hold no usable rule")
         return warnings
+
+
+def _accepts(ranges: Ranges, value: int) -> bool:
+    return not ranges or any(first <= value <= last for first, last in ranges)
 
 
 def _logical_lines(text: str) -> Iterator[tuple[int, str]]:

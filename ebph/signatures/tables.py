@@ -35,7 +35,8 @@ def _append_selecting_fields(
 
 def append_selector(image: Image, signature_set: SignatureSet) -> None:
     image.parameters[const.HAS_SIGNATURES] = True
-    image.parameters[const.SIGNATURES_DROP] = signature_set.drops()
+    image.parameters[const.SIGNATURES_DROP] = signature_set.drops() or signature_set.holds_packets()
+    image.parameters[const.SIGNATURES_DROP_SYNS] = signature_set.may_drop_syns()
     image.parameters[const.SELECTOR_TABLES + const.FIELD_DESTINATION] = (1 << _SELECTOR_BITS) - 1
     signatures = signature_set.signatures
     image.parameters[const.SIGNATURES_NAME_FLOWS] = any(

@@ -67,7 +67,7 @@ class _Copy(NamedTuple):
     arrival: int
 
 
-class _Match(NamedTuple):
+class _JobMatch(NamedTuple):
     """A job's verdict on a packet. Unless it is loud, a threshold keeps it from alerting."""
 
     job: int
@@ -166,7 +166,7 @@ class _SignatureWorker:
             self._note(match, packet.headers, drops and match is matches[-1])
         return drops
 
-    def _run(self, wanted: int, packet: _Copy) -> tuple[list[_Match], bool]:
+    def _run(self, wanted: int, packet: _Copy) -> tuple[list[_JobMatch], bool]:
         """Returns the matches, up to one that drops the packet, and whether no check failed."""
         matches, is_sure = [], True
         while wanted:
@@ -183,7 +183,7 @@ class _SignatureWorker:
                 self._errors[number] = _describe(error)
         return matches, is_sure
 
-    def _match(self, number: int, verdict: object, packet: _Copy) -> _Match | None:
+    def _match(self, number: int, verdict: object, packet: _Copy) -> _JobMatch | None:
         job, loudness = self._jobs[number], "loud"
         if verdict == "drop" and not job.is_inline:
             raise ValueError('inspect returned "drop", which needs `inline: true`')
@@ -192,9 +192,11 @@ class _SignatureWorker:
         if threshold := job.threshold:
             count = self._tracker.count(number, threshold, packet.headers, packet.arrival)
             loudness = threshold.judge(count)
-        return None if loudness == "ignored" else _Match(number, str(verdict), loudness == "loud")
+        return (
+            None if loudness == "ignored" else _JobMatch(number, str(verdict), loudness == "loud")
+        )
 
-    def _note(self, match: _Match, headers: bytes, drops: bool) -> None:
+    def _note(self, match: _JobMatch, headers: bytes, drops: bool) -> None:
         number = match.job
         self._counts[number] += 1
         self._drops[number] += drops

@@ -97,6 +97,16 @@ def test_under_policy_drop_a_rule_for_the_syn_lets_a_forwarded_connection_in(rou
 
 
 @pytest.mark.host_only
+def test_ipv6_is_forwarded_even_from_an_interface_that_acts_as_a_host(router):
+    site = router.site
+    site.configure(rules=[{"action": "drop", "out_interface": "lan0", "dport": 80}])
+    site.host.run("sysctl", "-qw", "net.ipv6.conf.wan0.forwarding=0")
+    for port, passes in ((80, False), (81, True)):
+        assert router.connects(site.peer, PEER[6], router.inside, LAN[6], port) == passes
+    site.host.run("sysctl", "-qw", "net.ipv6.conf.wan0.forwarding=1")
+
+
+@pytest.mark.host_only
 def test_an_outgoing_interface_is_followed_by_its_name(router):
     site = router.site
     site.host.ip("link delete dmz0")

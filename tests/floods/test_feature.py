@@ -186,3 +186,18 @@ def test_without_the_kernels_cookies_no_forged_syn_is_let_in_to_fill_a_queue(sit
         assert tcp_counter(wall.host, "InSegs") == segments
         connects(wall, listener, FAR[4])
     assert wall.status()["passed"]["retry"] == 0
+
+
+@pytest.mark.host_only
+def test_a_flood_opens_no_way_past_a_signature_on_syns(site, tmp_path):
+    (tmp_path / "a.rules").write_text(f"drop tcp {FAR[4]} any -> any 443 (flags:S; sid:1;)")
+    wall = site.start(flood=LIMITS, mode="generic", signatures={"files": [tmp_path / "a.rules"]})
+    listener, client = wall.host.listen(HOST[4], 443), wall.peer.socket(FAR[4], socket.SOCK_STREAM)
+    listener.listen(8)
+    client.setblocking(False)
+    with flooding(wall, forged(wall, tcp(443))):
+        wall.daemon.event("flood_start", vector="syn")
+        client.connect_ex(listener.getsockname())
+        assert wall.daemon.event("signature", sid=1)["dropped"]
+        connects(wall, listener, PEER[4])
+        assert listener.accept()[1][0] == PEER[4]

@@ -176,10 +176,12 @@ def test_a_later_fragment_matches_only_plain_contents(chain, version):
 
 
 @pytest.mark.host_only
-def test_a_packet_that_hides_its_flags_is_dropped_only_if_a_rule_drops(replay):
+def test_a_packet_that_hides_its_flags_is_dropped_only_if_a_rule_drops(replay, chain):
     tiny = inbound(4, (6, tcp(80, flags=0)[1][:8]), more=True)
     assert replay(signatures={"scans": "drop"})(tiny) == "drop malformed"
     assert replay(signatures={"scans": "alert"})(tiny) == "pass malformed"
+    late = 'drop tcp any any -> any any (pcre:"/a/"; sid:1;)'
+    assert chain(late, signatures={"inline": True})(tiny) == "drop malformed"
     dry = replay(signatures={"scans": "drop", "dry_run": True})
     assert (dry(tiny), dry(inbound(4, tcp(80, flags=0)))) == (
         "pass malformed",

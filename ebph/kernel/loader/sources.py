@@ -14,8 +14,8 @@ _INCLUDE = re.compile(r'^#include "([^"]+)"$', re.MULTILINE)
 # listed here.
 _RELEASED_FINGERPRINTS = {
     "c725ab9ff34cbcd0": "d8bab3338107fac5",  # the monitor
-    "e5654594fa45ef73": "d6d564a0d9da7609",  # the packet filter
-    "627f19fc72b1a2b4": "0ae598ed03a68daf",  # the jails' bans
+    "8898b4faedc5a5f8": "d6d564a0d9da7609",  # the packet filter
+    "f1016590f86bbd59": "0ae598ed03a68daf",  # the jails' bans
 }
 
 
