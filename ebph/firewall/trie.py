@@ -98,16 +98,11 @@ class _Builder:
         starts = array(
             "I", map(bisect_left, repeat(self._lasts), edges, repeat(start), repeat(stop))
         )
-        if self._are_single:
-            stops = starts[1:] + array("I", [stop])
-        else:
+        stops = starts[1:] + array("I", [stop])
+        if not self._are_single:  # Then one span may reach over an edge, into the next slot.
             upper_edges = range(edges.start + step, edges.stop + step, step)
-            # At most one span reaches over an edge, into the next slot.
-            following = starts[1:] + array("I", [stop])
-            limits = map(min, map(add, following, repeat(1)), repeat(stop))
-            stops = array(
-                "I", map(bisect_left, repeat(self._firsts), upper_edges, following, limits)
-            )
+            limits = map(min, map(add, stops, repeat(1)), repeat(stop))
+            stops = array("I", map(bisect_left, repeat(self._firsts), upper_edges, stops, limits))
         counts = array("I", map(sub, stops, starts))
         offsets = map(add, map(mul, starts, repeat(self._stride)), repeat(self._spans_at))
         words.extend(_joined(array("I", offsets), counts))

@@ -8,6 +8,7 @@ ready, or its problem, and ends when its input does.
 
 import contextlib
 import select
+import signal
 import socket
 import sys
 import time
@@ -28,7 +29,7 @@ _TICKET = (1 << const.TICKET_BITS) - 1
 _ANSWER = PASSES | DROPS | UNJUDGED
 _WORD = (1 << 64) - 1
 _SERIAL = (1 << const.SERIAL_BITS) - 1
-_BEAT, _LEASE = SECOND // 10, SECOND // 2
+_BEAT, _LEASE = SECOND // 10, SECOND
 _BEATS_OF_AN_ANSWER = 10
 _BATCH = 256
 _LAST_ARRIVALS = 0.01  # seconds
@@ -131,10 +132,10 @@ class _Holder:
 
 
 def main() -> None:
-    state, answers = (
-        mapped(int(sys.argv[1]), struct.hold_state),
-        socket.socket(fileno=int(sys.argv[2])),
-    )
+    # systemd signals the whole unit, and the packets that wait must be released first.
+    signal.pthread_sigmask(signal.SIG_BLOCK, (signal.SIGTERM, signal.SIGUSR2))
+    state = mapped(int(sys.argv[1]), struct.hold_state)
+    answers = socket.socket(fileno=int(sys.argv[2]))
     mark, mask = const.HOLD_MARK << const.TICKET_BITS, 0xFFFFFFFF ^ _TICKET
     try:
         queue = PacketQueue(mark, mask, 2 * const.MOST_HELD)

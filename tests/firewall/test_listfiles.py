@@ -140,3 +140,12 @@ def test_a_published_list_is_blocked_whole(replay, public_data):
         neighbour = str(ipaddress.ip_address(address) + 1)
         assert judge(sent_by(address)) == "drop block_list"
         assert (judge(sent_by(neighbour)) == "drop block_list") == (neighbour in listed)
+
+
+@given(st.data(), st.sampled_from(["", "/24", "/128", "/", "/024", "-", "-9.0.0.1", "-ff::", " 7"]))
+def test_plain_lines_mean_the_same_without_the_quick_reader(data, usual):
+    addresses = data.draw(st.sampled_from([st.ip_addresses(v=4), st.ip_addresses(v=6)]))
+    ends = st.sampled_from([usual, usual, usual, ""])
+    lines = data.draw(st.lists(st.builds("{}{}".format, addresses, ends), min_size=1, max_size=4))
+    quick, slow = (read("".join(each + end for each in lines).encode()) for end in ("\n", " #\n"))
+    assert (quick[0], quick[1].keys()) == (slow[0], slow[1].keys())

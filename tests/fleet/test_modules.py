@@ -1,13 +1,17 @@
 """A module that one host has and another only names."""
 
+import contextlib
 import gzip
 import hashlib
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from ebph.client import Error
 from ebph.fleet import messages
-from ebph.fleet.messages import SharedModule
+from ebph.fleet.messages import SharedModule, Unreadable
+from ebph.fleet.modules import _unpack
 from tests.support.harness import wait_for
 
 pytestmark = pytest.mark.host_only
@@ -45,3 +49,11 @@ def test_a_missing_module_is_fetched_past_a_false_copy_and_kept(fleet):
     (two.paths.cache / "modules" / DIGEST).unlink()
     with pytest.raises(Error, match=r"module 9 cannot be loaded: cannot read \S+m\.py"):
         two.reload()
+
+
+@given(st.binary(max_size=40), st.integers(0, 60))
+def test_only_the_module_itself_unpacks(noise, place):
+    packed = gzip.compress(TEXT)
+    with contextlib.suppress(Unreadable):
+        assert _unpack(SharedModule(packed[:place] + noise + packed[place:]), DIGEST) == TEXT
+    assert _unpack(SharedModule(packed), DIGEST) == TEXT

@@ -1,7 +1,6 @@
 """The places of forwarded victims, in the real filter."""
 
 import ipaddress
-import itertools
 
 import pytest
 
@@ -23,8 +22,8 @@ def test_quiet_victims_give_way_and_those_with_no_place_are_counted(replay, tmp_
     def send(hosts):
         for host in hosts:
             wall.seconds += 1
-            for frame in itertools.repeat(to_inner_host(host), 20):
-                wall(frame)
+            for source in range(20):
+                wall(to_inner_host(host, f"240.0.0.{source}"))
         detector.look(Ruleset(), limits, SECOND // 10**6)
 
     def placed():

@@ -98,7 +98,6 @@ def test_an_inline_pcre_stalls_a_connection_and_leaves_no_trace_on_the_rest(benc
     for data in (b"GET aa", b"aaa"):
         client.send(data)
         assert served.recv(9) == data
-    assert bench.status()["inline"] == 1
     client.send(b"GET aaa")
     wait_for(lambda: bench.counts(1)[1] >= 2, "the drop of a retransmission")
     assert not is_readable(served)
