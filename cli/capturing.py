@@ -1,6 +1,7 @@
 """Copying the filter's packets into a pcapng file. They do not go through the daemon."""
 
 import contextlib
+import errno
 import fcntl
 import math
 import os
@@ -14,7 +15,7 @@ from typing import BinaryIO
 from ebph._errors import BadInput, Failure
 from ebph._text import printable
 from ebph._times import FOREVER, SECOND, read_duration
-from ebph.client import Client, Error
+from ebph.client import Client, Error, NotRunning
 from ebph.firewall.pcapng import Pcapng
 from ebph.firewall.results import CaptureAccess, FilteredLink
 from ebph.kernel.loader.layout import const
@@ -50,14 +51,16 @@ def _outcomes(arguments: Arguments) -> list[int]:
     return chosen
 
 
-def _check_numbers(arguments: Arguments) -> None:
+def _check_flags(arguments: Arguments) -> None:
     if arguments.count is not None and arguments.count < 1:
         raise BadInput("--count must be at least 1")
     if not 0 < arguments.rate <= _HIGHEST_RATE:
         raise BadInput(f"--rate must be from 1 to {_HIGHEST_RATE}")
     if not 0 <= arguments.snap_length <= const.MAX_SNAP_LENGTH:
         raise BadInput(f"--snap-length must be at most {const.MAX_SNAP_LENGTH}, or 0 for that")
-    if arguments.output == "-" and sys.stdout.isatty():
+    if len(arguments.interface or ()) > 1:
+        raise BadInput("give one --interface, or none for all that are filtered")
+    if arguments.output == "-" and (not sys.stdout or sys.stdout.isatty()):
         raise BadInput("pcapng is not for a terminal; add -w FILE, or | tcpdump -n -r -")
 
 
@@ -80,10 +83,17 @@ def _alone(arguments: Arguments) -> Iterator[None]:
         yield
 
 
-def _open_output(name: str) -> BinaryIO:
-    if name == "-":
-        return open(sys.stdout.fileno(), "wb", closefd=False)
-    return open(name, "wb", opener=lambda path, flags: os.open(path, flags, 0o600))
+@contextlib.contextmanager
+def _open_output(name: str) -> Iterator[BinaryIO]:
+    flags = os.O_WRONLY | os.O_CREAT | os.O_TRUNC
+    descriptor = os.dup(sys.stdout.fileno()) if name == "-" else os.open(name, flags, 0o600)
+    try:
+        with open(descriptor, "wb") as output:
+            yield output
+    except OSError as error:
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT):
+            raise
+        raise Failure(f"{name} is cut short: {error.strerror}") from error
 
 
 class _Capture:
@@ -93,14 +103,10 @@ class _Capture:
         self._client = client
         self._access = self._ask()
         self.links = {each.index: each for each in self._access.interfaces}
-        if arguments.interface is not None:
-            self.links = {i: e for i, e in self.links.items() if e.name == arguments.interface}
+        for name in arguments.interface or ():
+            self.links = {i: each for i, each in self.links.items() if each.name == name}
         if not self.links:
-            what = (
-                "no interface is"
-                if arguments.interface is None
-                else f"{arguments.interface} is not"
-            )
+            what = f"{arguments.interface[0]} is not" if arguments.interface else "no interface is"
             raise Failure(f"{what} filtered; see ebph-admin status")
         self.maps = self._access.maps
         self.written = 0
@@ -114,7 +120,8 @@ class _Capture:
         try:
             access, self._asked_at = self._ask(), time.monotonic()
         except Error as error:
-            raise Failure(f"the capture ends here: {error}") from error
+            why = "ebphd has stopped or is restarting" if isinstance(error, NotRunning) else error
+            raise Failure(f"the capture ends here: {why}") from error
         if access.maps != self.maps:
             raise Failure("the capture ends here, since the firewall was started anew")
         self.links |= {each.index: each for each in access.interfaces}
@@ -157,14 +164,14 @@ class _Capture:
 
 
 def capture(arguments: Arguments) -> None:
-    _check_numbers(arguments)
+    _check_flags(arguments)
     duration = FOREVER if arguments.duration is None else read_duration(arguments.duration)
     outcomes, snap_length = _outcomes(arguments), arguments.snap_length or const.MAX_SNAP_LENGTH
     with common.client_for(arguments) as client, contextlib.ExitStack() as cleanup:
         run, pcapng = _Capture(arguments, client), Pcapng(snap_length)
         cleanup.enter_context(_alone(arguments))
         output = cleanup.enter_context(_open_output(arguments.output))
-        only = 0 if arguments.interface is None else next(iter(run.links))
+        only = next(iter(run.links)) if arguments.interface else 0
         tap = Tap(run.maps, outcomes, only, arguments.rate, snap_length)
         cleanup.callback(tap.close)
         names = [each.name for each in run.links.values()]

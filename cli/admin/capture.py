@@ -18,7 +18,7 @@ def add_commands(add: AddCommand) -> None:
     flag(
         "--reason", action="append", default=[], help="only this one, as in status; may be repeated"
     )
-    flag("-i", "--interface", metavar="NAME", help="default: all that are filtered")
+    flag("-i", "--interface", metavar="NAME", action="append", help="only this one")
     flag("-c", "--count", metavar="N", type=int, help="stop after this many")
     flag("--for", dest="duration", metavar="DURATION", help="stop after this long, such as 30s")
     flag(

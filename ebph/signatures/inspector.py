@@ -61,6 +61,7 @@ class Inspector:
         self._by_workers = [each for each in signature_set.signatures if not each.is_in_kernel]
         self._worker_counts, self._worker_drops = Counter[int](), Counter[int]()
         self.holder: HolderHandle | None = None
+        self._lost_verdicts = 0
         self._losses: Counter[str] = Counter()
         with contextlib.ExitStack() as self._cleanup:
             in_kernel = (s.module for s in signature_set.signatures if s.module and s.is_in_kernel)
@@ -136,10 +137,20 @@ class Inspector:
 
     def findings(self, most: int) -> list[Finding]:
         """Returns the new findings: up to `most` from the kernel, and all that the workers have."""
-        if self.holder and (warning := self.holder.tend()):
-            self.problems["holder"] = warning
+        if self.holder:
+            self._tend(self.holder)
         heard = [each for worker in self.workers for each in self._hear(worker)]
         return self._from_kernel(most) + heard
+
+    def _tend(self, holder: HolderHandle) -> None:
+        if warning := holder.tend():
+            self.problems["holder"] = warning
+        earlier, self._lost_verdicts = self._lost_verdicts, self.totals()["lost_verdicts"]
+        if self._lost_verdicts > earlier:
+            self.problems["verdicts"] = (
+                "Packets get no inline verdict: a worker is slow or failing, or a bridge passes"
+                " them on without netfilter"
+            )
 
     def _from_kernel(self, most: int) -> list[Finding]:
         return [

@@ -143,6 +143,11 @@ class SignatureSet:
                 " pcre sees a packet after it has passed, and only alerts; set signatures.inline to"
                 " drop it, or set signatures.ban_time to ban its sender"
             )
+        if self.settings.inline and not late:
+            warnings.append(
+                "signatures.inline is for drop rules with a pcre, and there is none; a module needs"
+                " an `inline: true` of its own"
+            )
         if not self.signatures and not self.sources.awaited:
             warnings.append("no signature is in force, since the files hold no usable rule")
         return warnings

@@ -15,10 +15,12 @@ import socket
 import struct
 import sys
 import time
+import traceback
 import types
 from base64 import b64encode
 from collections import Counter
 from collections.abc import Callable
+from inspect import signature
 from typing import NamedTuple
 
 from ebph import _privileges
@@ -90,11 +92,18 @@ def _load(job: Job) -> Check:
     exec(compile(job.text, job.file, "exec"), vars(module))
     if not callable(inspect := getattr(module, "inspect", None)):
         raise TypeError("it has no function inspect(packet)")
+    if isinstance(inspect, types.FunctionType):
+        try:
+            signature(inspect).bind(None)
+        except TypeError:
+            raise TypeError("its inspect does not take one packet") from None
     return lambda headers, payload: inspect(read_packet(headers, payload))
 
 
-def _describe(error: BaseException) -> str:
-    return f"{type(error).__name__}: {error}"[:_LONGEST_ERROR]
+def _describe(error: BaseException, job: Job) -> str:
+    frames = traceback.walk_tb(error.__traceback__)
+    lines = [f" (line {n})" for frame, n in frames if frame.f_code.co_filename == job.file]
+    return f"{type(error).__name__}: {error}"[:_LONGEST_ERROR] + "".join(lines[-1:])
 
 
 class _SignatureWorker:
@@ -116,7 +125,7 @@ class _SignatureWorker:
             try:
                 self._checks.append(_load(job))
             except BaseException as error:  # a module may do anything, sys.exit too
-                self._errors[number] = _describe(error)
+                self._errors[number] = _describe(error, job)
                 self._checks.append(lambda _headers, _payload: None)
         self._report()
 
@@ -180,7 +189,7 @@ class _SignatureWorker:
                         break
             except Exception as error:
                 self._failed, is_sure = self._failed + 1, False
-                self._errors[number] = _describe(error)
+                self._errors[number] = _describe(error, self._jobs[number])
         return matches, is_sure
 
     def _match(self, number: int, verdict: object, packet: _Copy) -> _JobMatch | None:

@@ -117,6 +117,7 @@ def test_there_is_one_at_a_time_and_one_that_is_killed_leaves_nothing(wall, capt
         (("--reason", "bans"), "no such packet has the reason 'bans'"),
         (("--passed", "--reason", "ban"), "no such packet has the reason 'ban'"),
         (("-i", "lo"), "lo is not filtered"),
+        (("-i", "wan0", "-i", "lo"), "give one --interface"),
         (("--rate", 0), "--rate must be from 1"),
     ):
         assert (
@@ -128,6 +129,10 @@ def test_there_is_one_at_a_time_and_one_that_is_killed_leaves_nothing(wall, capt
     assert not wall.reaches(FAR[4])
     assert finish(capture("--for", "100ms"), stop=False)[1].startswith(
         "0 packets captured, 0 skipped"
+    )
+    assert (
+        "/dev/full is cut short"
+        in wall.daemon.admin("capture", "-w", "/dev/full", **refused).stderr
     )
     last = capture()
     wall.configure(interfaces=[])

@@ -82,6 +82,8 @@ def test_a_modules_drop_falls_on_the_packet(bench, mode):
         2,
     )
     assert "12 packets, 2 without a verdict" in bench.daemon.admin("status").stdout
+    for warning in ("KeyError:  (line 9)", "Packets get no inline verdict"):
+        wait_for(lambda text=warning: text in bench.daemon.paths.log.read_text(), warning)
     bench.site.configure()
     assert "ebph" not in bench.site.host.run("nft", "list", "tables")
     assert not holder_of(bench.daemon)
@@ -187,6 +189,10 @@ def test_a_reload_says_why_nothing_can_be_held(bench):
     with pytest.raises(Error, match="another process has the table inet ebph"):
         configure(bench)
     bench.site.host.run("nft", "delete table inet ebph")
+    with pytest.raises(Error, match="does not take one packet"):
+        bench.configure(modules=[bench.module(9, "m.py", "def inspect(): pass")])
+    (warning,) = configure(bench, inline=True)
+    assert "a module needs an `inline: true` of its own" in warning
 
 
 @pytest.mark.host_only
