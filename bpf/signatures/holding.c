@@ -9,7 +9,7 @@
 #define SERIAL_MASK ((1 << SERIAL_BITS) - 1)
 
 /* It outlasts a chain, so that a flow keeps its order through a reload. */
-BPF_F_TABLE("array", u32, struct hold_state, hold_state, 1, BPF_F_MMAPABLE);
+BPF_F_TABLE("array", u32, struct queue_state, queue_state, 1, BPF_F_MMAPABLE);
 
 /* All the packets of a flow have one slot, and so one worker. */
 INLINE u32 slot_of(struct ebph_packet *packet)
@@ -26,7 +26,7 @@ INLINE u32 slot_of(struct ebph_packet *packet)
 INLINE bool must_wait(struct work *work, u64 now)
 {
     u32 first = 0;
-    struct hold_state *state = hold_state.lookup(&first);
+    struct queue_state *state = queue_state.lookup(&first);
     if (!state)
         return false;
     bool can_wait = now < state->alive_until && (s64)(state->sent - state->released) < MOST_HELD;
@@ -48,7 +48,7 @@ INLINE bool must_wait(struct work *work, u64 now)
 INLINE u64 hold(struct xdp_md *frame, struct work *work, u64 now)
 {
     u32 first = 0, slot = within(slot_of(&work->packet), FLOW_SLOTS);
-    struct hold_state *state = hold_state.lookup(&first);
+    struct queue_state *state = queue_state.lookup(&first);
     if (!state)
         return 0;
     struct flow_slot *flow = &state->slots[within(slot, FLOW_SLOTS)];

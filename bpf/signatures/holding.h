@@ -19,7 +19,7 @@ struct flow_slot {
 };
 
 /* Times are in nanoseconds, on the monotonic clock. */
-struct hold_state {
+struct queue_state {
     u64 timeout;
     u64 fails_closed;
     u64 alive_until;

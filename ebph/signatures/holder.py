@@ -43,7 +43,7 @@ class _Holder:
     """Joins the queue's packets with the workers' answers, whichever comes first."""
 
     def __init__(
-        self, queue: PacketQueue, answers: socket.socket, state: struct.hold_state
+        self, queue: PacketQueue, answers: socket.socket, state: struct.queue_state
     ) -> None:
         self._queue, self._socket, self._state = queue, answers, state
         # By slot: each packet's id, ticket and deadline.
@@ -134,7 +134,7 @@ class _Holder:
 def main() -> None:
     # systemd signals the whole unit, and the packets that wait must be released first.
     signal.pthread_sigmask(signal.SIG_BLOCK, (signal.SIGTERM, signal.SIGUSR2))
-    state = mapped(int(sys.argv[1]), struct.hold_state)
+    state = mapped(int(sys.argv[1]), struct.queue_state)
     answers = socket.socket(fileno=int(sys.argv[2]))
     mark, mask = const.HOLD_MARK << const.TICKET_BITS, 0xFFFFFFFF ^ _TICKET
     try:

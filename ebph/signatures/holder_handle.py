@@ -24,10 +24,10 @@ class HolderHandle:
     """The holder as a child process. Inspectors share it, so that a reload loses no held packet."""
 
     def __init__(self, code: CompiledObject) -> None:
-        self.state_map = code.create_map("hold_state")
+        self.state_map = code.create_map("queue_state")
         self.problem: str | None = None
         self.workers_end, self._holders_end = socket.socketpair(type=socket.SOCK_DGRAM)
-        self._state = mapped(self.state_map, struct.hold_state)
+        self._state = mapped(self.state_map, struct.queue_state)
         self._process: subprocess.Popen[bytes] | None = None
         self._users = 1
         self._counted = 0

@@ -77,7 +77,7 @@ class Inspector:
                 self._cleanup.callback(self.holder.close)
                 if self.holder.problem and not is_lenient:
                     raise Failure(f"nothing can be inline: {self.holder.problem}")
-                image.hold_state = self.holder.state_map
+                image.queue_state = self.holder.state_map
             try:
                 self.chain = Chain(code, shared, image, modules, replay)
             except OSError as error:

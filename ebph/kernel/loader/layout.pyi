@@ -261,15 +261,6 @@ class struct:
         foreign: int
         ancestors: ctypes.Array[ctypes.c_uint32]
 
-    class hold_state(_Struct):
-        timeout: int
-        fails_closed: int
-        alive_until: int
-        sent: int
-        released: int
-        unanswered: int
-        slots: ctypes.Array[struct.flow_slot]
-
     class holdings(_Struct):
         entries: ctypes.Array[ctypes.c_uint64]
 
@@ -419,6 +410,15 @@ class struct:
         surprises: ctypes.Array[ctypes.c_uint64]
         learned_at: int
         learned_from: ctypes.Array[ctypes.c_uint16]
+
+    class queue_state(_Struct):
+        timeout: int
+        fails_closed: int
+        alive_until: int
+        sent: int
+        released: int
+        unanswered: int
+        slots: ctypes.Array[struct.flow_slot]
 
     class ring_share(_Struct):
         due: ctypes.Array[ctypes.c_uint64]

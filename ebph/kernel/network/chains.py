@@ -46,7 +46,7 @@ class ChainImage(Image):
     automaton: "array[int]" = field(default_factory=lambda: array("I"))
     marks: int = 0
     signatures: int = 0
-    hold_state: int | None = None  # the map that it shares with the holder of packets
+    queue_state: int | None = None  # the map that it shares with the holder of packets
 
 
 class KernelModule:
@@ -122,11 +122,11 @@ class Chain:
             self._create("tallies")
             self._create("end_lists", entries=libbpf.possible_cpus())
             self._create("tracked", entries=0 if image.parameters[const.HAS_THRESHOLDS] else 1)
-            if image.hold_state is None:
-                for name in ("hold_state", "stamps", "next_mark"):
+            if image.queue_state is None:
+                for name in ("queue_state", "stamps", "next_mark"):
                     self._create(name, entries=1)
             else:
-                self._maps["hold_state"] = image.hold_state
+                self._maps["queue_state"] = image.queue_state
             self._create_rings(image)
             self.program = self._keep(self._load(modules))
             self._cleanup = self._cleanup.pop_all()
