@@ -37,6 +37,8 @@ from ebph.profiles.catalog import is_detecting
 
 _ANSWER_SECONDS = 30
 _RECEIPT_SECONDS = 1
+# An order comes back through the servers and is then written to disk, which a busy host can delay.
+_IN_FORCE_SECONDS = 10
 _ASKED_AT_ONCE = 8
 _NEEDS_ADMINISTRATOR = "only an administrator's credential can {}; give one with --credentials"
 
@@ -214,9 +216,9 @@ class FleetCommands:
         if replaced:
             with contextlib.suppress(LinkDown):  # It only takes room.
                 await link.delete(ORDERS, replaced)
-        deadline = time.monotonic() + _RECEIPT_SECONDS
+        deadline = time.monotonic() + _IN_FORCE_SECONDS
         while orders.stamp_of(order) == earlier and time.monotonic() < deadline:
-            await asyncio.sleep(_RECEIPT_SECONDS / 100)
+            await asyncio.sleep(0.01)
         await self._member.uptake.apply_all()
 
     async def publish(self, service: str, hosts: list[str], file: Path | None) -> Published:
